@@ -1,0 +1,16 @@
+import sys
+
+from .core.pipe import ENGINE_FLAG
+
+
+def main() -> None:
+    # Each side imports only what it needs: the engine no Qt, and the commands no llama.cpp.
+    if sys.argv[1:] == [ENGINE_FLAG]:
+        from .llama.host import main as run
+    else:
+        from .cli.root import main as run
+    run()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,86 @@
+"""Results on stdout; progress, warnings and errors on stderr."""
+
+import re
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import msgspec
+from rich.console import Console
+from rich.progress import BarColumn, TaskID, TextColumn
+from rich.progress import Progress as Bars
+
+from ..core.events import Progress
+from ..core.pace import Pace
+from ..core.watcher import Watcher
+
+CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """Text from a model or the Hub must not get to steer the terminal."""
+    return CONTROL_CHARACTERS.sub("\ufffd", text.replace("\r\n", "\n"))
+
+
+def say(message: str) -> None:
+    print(printable(message), file=sys.stderr)
+
+
+def print_json(value: object) -> None:
+    print(msgspec.json.format(msgspec.json.encode(value).decode(), indent=2))
+
+
+class ProgressLine:
+    """A bar on a terminal. Elsewhere, one line for each stage of a download or conversion."""
+
+    def __init__(self) -> None:
+        self._bars: Bars | None = None
+        self._pace = Pace()
+        self._stage = ""
+
+    def show(self, progress: Progress) -> None:
+        if not sys.stderr.isatty():
+            if progress.unit == "bytes" and progress.stage != self._stage:
+                say(f"{progress.stage}…")
+                self._stage = progress.stage
+            return
+        if self._bars is None:
+            stage, detail = (
+                TextColumn(f"{{task.{t}}}", markup=False) for t in ("description", "fields[detail]")
+            )
+            self._bars = Bars(
+                stage, BarColumn(), detail, console=Console(stderr=True), transient=True
+            )
+            self._bars.add_task("", detail="")
+            self._bars.start()
+        self._bars.update(
+            TaskID(0),
+            description=printable(progress.stage),
+            completed=progress.done,
+            total=progress.total or 1,
+            detail=self._pace.describe(progress),
+        )
+
+    def clear(self) -> None:
+        if self._bars:
+            self._bars.stop()
+        self._bars = None
+
+
+@contextmanager
+def watching() -> Iterator[tuple[Watcher, ProgressLine]]:
+    """The first Ctrl-C cancels in good order, and a second at once."""
+    line = ProgressLine()
+    watcher = Watcher(line.show)
+
+    def interrupt(_signal: int, _frame: object) -> None:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        watcher.cancel.set()
+
+    previous = signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield watcher, line
+    finally:
+        signal.signal(signal.SIGINT, previous)
+        line.clear()

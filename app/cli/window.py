@@ -1,0 +1,43 @@
+"""`draftscope` with no command."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ..core.errors import DraftscopeError
+from ..core.requests import well_formed
+from ..services.choosing import find_model
+from ..services.launch import Launch
+from ..sessions.opening import open_session
+
+
+def window(
+    session: Annotated[Path | None, Argument(help="A session to show.")] = None,
+    target: Annotated[str | None, Option(help="The target: a path or library name.")] = None,
+    draft: Annotated[str | None, Option(help="The draft: a path or library name.")] = None,
+    prompt: Annotated[str | None, Option(help="Start generating at once.")] = None,
+) -> None:
+    """Open the window. This is what runs when no command is given."""
+    launch = Launch(
+        session=open_session(session) if session else None,
+        target=find_model(target) if target else None,
+        draft=find_model(draft) if draft else None,
+        prompt=well_formed(prompt) if prompt else None,
+    )
+    displays = ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")
+    if sys.platform == "linux" and not any(map(os.environ.get, displays)):
+        raise DraftscopeError(
+            "There is no display to open the window on. Run it from a desktop, or use "
+            "`draftscope generate`."
+        )
+    try:
+        from ..ui.application import run
+    except ImportError as error:
+        raise DraftscopeError(
+            f"Qt could not be loaded: {error}. Install its system libraries, which "
+            "`python3 packaging/bootstrap.py` does for you."
+        ) from error
+    run(launch)

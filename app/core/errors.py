@@ -1,0 +1,26 @@
+"""Failures that are shown to people. Each message gives the cause, then a remedy."""
+
+
+class DraftscopeError(Exception):
+    exit_code = 1
+
+
+class InputError(DraftscopeError):
+    """Something that the user gave us cannot be used."""
+
+    exit_code = 2
+
+
+class EngineDiedError(DraftscopeError):
+    """The engine's process ended by itself, so the models must be loaded again."""
+
+    def __init__(self, message: str, log_tail: str) -> None:
+        super().__init__(message)
+        self.log_tail = log_tail
+
+
+class CancelledError(DraftscopeError):
+    exit_code = 130
+
+    def __init__(self) -> None:
+        super().__init__("Cancelled.")

@@ -1,0 +1,77 @@
+"""Learns how likely a guess is to be accepted, from what its drafter and the others said."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .drafters.base import Proposal
+
+# Weights for: 1, its two signals, the other drafter's first signal, its recent hit rate.
+# They are starting points, fitted by tests/benchmarks/replay.py; every round corrects them.
+PRIOR_WEIGHTS: dict[str, list[float]] = {
+    "lookup alone": [-1.4, 1.0, 0.6, 0.0, 1.5],
+    "lookup agreed": [0.6, 0.5, 0.2, 0.5, 0.5],
+    "lookup disputed": [-2.8, 1.0, 0.4, -0.4, 1.5],
+    "model alone": [0.3, 0.7, 0.1, 0.0, 0.8],
+    "model agreed": [0.6, 0.6, 0.1, 0.5, 0.8],
+    "model disputed": [0.5, 0.6, 0.1, -0.7, 0.8],
+}
+LEARNING_RATE = 0.02
+RECENT_RATE = 0.12
+FORGETTING_RATE = 0.004
+
+
+@dataclass(slots=True)
+class Rated:
+    proposal: Proposal
+    acceptance: float
+    situation: str
+    features: tuple[float, ...]
+
+
+class AcceptanceModel:
+    """A small logistic regression for each drafter and each way that the others responded."""
+
+    def __init__(self, weights: dict[str, list[float]] | None = None) -> None:
+        known = weights or {}
+        self.weights = {name: list(known.get(name, w)) for name, w in PRIOR_WEIGHTS.items()}
+        self._recent: dict[str, float] = {}
+
+    def start(self) -> None:
+        """Whether the last reply was being copied says nothing about this one."""
+        self._recent = {}
+
+    def rate(self, proposals: Sequence[Proposal]) -> list[Rated]:
+        rated = []
+        for proposal in proposals:
+            other = next((p for p in proposals if p is not proposal), None)
+            relation = "alone"
+            if other:
+                relation = "agreed" if other.token == proposal.token else "disputed"
+            situation = f"{proposal.drafter} {relation}"
+            recent = self._recent.get(proposal.drafter, 0.0)
+            features = (1.0, *proposal.signals, other.signals[0] if other else 0.0, recent)
+            score = sum(map(float.__mul__, self.weights[situation], features))
+            acceptance = 1 / (1 + math.exp(-max(-20.0, min(score, 5.0))))
+            rated.append(Rated(proposal, acceptance, situation, features))
+        return rated
+
+    def learn(self, rated: Rated, target_token: int) -> None:
+        hit = rated.proposal.token == target_token
+        step = LEARNING_RATE * (hit - rated.acceptance)
+        weights = self.weights[rated.situation]
+        for index, feature in enumerate(rated.features):
+            weights[index] += step * feature
+        drafter = rated.proposal.drafter
+        recent = self._recent.get(drafter, 0.0)
+        self._recent[drafter] = recent + RECENT_RATE * ((1.0 if hit else -1.0) - recent)
+
+    def forget(self, drafter: str) -> None:
+        """Drifts back to the prior while a drafter is not asked, so that it gets another try."""
+        self._recent[drafter] = self._recent.get(drafter, 0.0) * (1 - RECENT_RATE / 4)
+        for situation, prior in PRIOR_WEIGHTS.items():
+            if situation.startswith(drafter):
+                weights = self.weights[situation]
+                weights[:] = [
+                    w + FORGETTING_RATE * (p - w) for w, p in zip(weights, prior, strict=True)
+                ]

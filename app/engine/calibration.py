@@ -1,0 +1,45 @@
+"""What has been measured and learnt about one target on one machine, kept between runs."""
+
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from ..core import paths, store
+from ..core.errors import DraftscopeError
+
+FORMAT_VERSION = 1
+
+
+class Calibration(msgspec.Struct, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    pass_ms: dict[int, float]
+    idle_rounds: dict[int, int] = {}
+    identical: dict[int, bool]  # by size of pass: whether its logits equal single tokens'
+    probed_deep: bool
+    acceptance_weights: dict[str, dict[str, list[float]]] = {}  # by the draft's file name
+
+    @property
+    def exact_sizes(self) -> set[int]:
+        return {1} | {size for size, same in self.identical.items() if same}
+
+    @property
+    def exactness_is_free(self) -> bool:
+        return len(self.identical) > 1 and all(self.identical.values())
+
+    def save(self, path: Path) -> None:
+        """A read-only or full disk costs only a repeat of the probe."""
+        with suppress(DraftscopeError):
+            store.save(path, self)
+
+
+def calibration_path(*identity: object) -> Path:
+    digest = hashlib.sha256(msgspec.json.encode(identity)).hexdigest()
+    return paths.home() / "calibration" / f"{digest[:20]}.json"
+
+
+def load_calibration(path: Path) -> Calibration | None:
+    found = store.load(path, Calibration, FORMAT_VERSION)
+    usable = found and 1 in found.pass_ms and all(ms > 0 for ms in found.pass_ms.values())
+    return found if usable else None

@@ -1,0 +1,89 @@
+"""Guesses by finding the longest earlier match of the text's end, and copying what followed."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..protocols import common_prefix
+from ..sampling import Sampler
+from .base import Proposal
+
+MAX_MATCH = 32
+MAX_VOTERS = 24  # the most recent of the longest matches
+SHORTER_MATCH_WEIGHT = 0.3
+
+Lengths = NDArray[np.uint8]
+
+
+class LookupDrafter:
+    """Keeps, for every position, how far the text before it matches the text's end.
+
+    One token updates that row in a few vector operations. A row is kept for each guess, so a
+    rejection is a truncation.
+    """
+
+    name = "lookup"
+
+    def __init__(self) -> None:
+        self._tokens = np.empty(0, dtype=np.int32)
+        self._settled = 0
+        self._guessed: list[int] = []
+        self._rows: list[Lengths] = []
+
+    def start(self, prompt: Sequence[int], sampler: Sampler, read_budget_ms: float) -> None:
+        self._settled = max(0, len(prompt) - MAX_MATCH)
+        self._tokens = np.array(prompt, dtype=np.int32)
+        self._guessed = []
+        self._rows = [np.zeros(self._settled, dtype=np.uint8)]
+
+    def step_ms(self) -> float:
+        return 0.0
+
+    def backlog_ms(self, history: Sequence[int]) -> float:
+        return 0.0
+
+    def read_some(self, history: Sequence[int]) -> bool:
+        return False
+
+    def rest(self) -> None:
+        pass
+
+    def propose(self, history: Sequence[int], draft: Sequence[int]) -> Proposal | None:
+        row = self._row_after(history, draft)
+        longest = int(row.max(initial=0))
+        if longest == 0:
+            return None
+        votes: dict[int, float] = {}
+        ends = (row >= max(1, longest - 1)).nonzero()[0]
+        ends = ends[row[ends].argsort(kind="stable")[-MAX_VOTERS:]]
+        followers = zip(self._tokens[ends].tolist(), row[ends].tolist(), strict=True)
+        for token, length in reversed(list(followers)):  # the most recent wins a tie
+            weight = 1.0 if length == longest else SHORTER_MATCH_WEIGHT
+            votes[token] = votes.get(token, 0.0) + weight
+        token = max(votes, key=votes.__getitem__)
+        total = sum(votes.values())
+        consensus = math.log((votes[token] + 0.5) / (total - votes[token] + 0.5))
+        return Proposal(self.name, token, votes[token] / total, (math.log(longest), consensus))
+
+    def _row_after(self, history: Sequence[int], draft: Sequence[int]) -> Lengths:
+        wanted = [*history[self._settled :], *draft]
+        kept = common_prefix(self._guessed, wanted)
+        del self._rows[kept + 1 :]
+        for token in wanted[kept:]:
+            self._rows.append(self._extended(self._rows[-1], token))
+        newly_settled = len(history) - self._settled
+        del self._rows[:newly_settled]
+        self._guessed, self._settled = wanted[newly_settled:], len(history)
+        return self._rows[-1]
+
+    def _extended(self, row: Lengths, token: int) -> Lengths:
+        length = len(row)
+        if length == len(self._tokens):
+            self._tokens = np.resize(self._tokens, 2 * length + 1)
+        self._tokens[length] = token
+        longer = np.zeros(length + 1, dtype=np.uint8)
+        hits = (self._tokens[:length] == token).nonzero()[0]
+        longer[hits + 1] = np.minimum(row[hits], MAX_MATCH - 1) + 1
+        return longer

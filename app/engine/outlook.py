@@ -1,0 +1,44 @@
+"""What a costly drafter is likely to offer, before it is paid to offer it."""
+
+from bisect import bisect
+
+FREE_EDGES = (0.15, 0.4, 0.7, 0.9)
+ANSWER_EDGES = (0.35, 0.55, 0.75, 0.9)
+# A row for each band of the free guess's acceptance: the share of answers in each band.
+PRIOR_SHARES = (
+    (0.22, 0.24, 0.18, 0.16, 0.20),
+    (0.18, 0.20, 0.16, 0.16, 0.30),
+    (0.10, 0.15, 0.12, 0.15, 0.48),
+    (0.04, 0.08, 0.08, 0.10, 0.70),
+    (0.01, 0.02, 0.02, 0.05, 0.90),
+)
+PRIOR_ACCEPTANCES = (0.26, 0.45, 0.65, 0.83, 0.96)
+LEARNING_RATE = 0.04
+FORGETTING_RATE = 0.005
+
+
+class Outlook:
+    """A running histogram of the best acceptance on offer once the drafter has answered."""
+
+    def __init__(self) -> None:
+        self._shares = [list(row) for row in PRIOR_SHARES]
+        self._acceptances = [list(PRIOR_ACCEPTANCES) for _ in PRIOR_SHARES]
+
+    def answers(self, free_acceptance: float) -> list[tuple[float, float]]:
+        """Pairs of share and acceptance."""
+        band = bisect(FREE_EDGES, free_acceptance)
+        return list(zip(self._shares[band], self._acceptances[band], strict=True))
+
+    def learn(self, free_acceptance: float, acceptance: float) -> None:
+        band, answer = bisect(FREE_EDGES, free_acceptance), bisect(ANSWER_EDGES, acceptance)
+        shares, acceptances = self._shares[band], self._acceptances[band]
+        shares[:] = [share * (1 - LEARNING_RATE) for share in shares]
+        shares[answer] += LEARNING_RATE
+        acceptances[answer] += 4 * LEARNING_RATE * (acceptance - acceptances[answer])
+
+    def forget(self) -> None:
+        for learnt, prior in (
+            *zip(self._shares, PRIOR_SHARES, strict=True),
+            *((row, PRIOR_ACCEPTANCES) for row in self._acceptances),
+        ):
+            learnt[:] = [x + FORGETTING_RATE * (p - x) for x, p in zip(learnt, prior, strict=True)]

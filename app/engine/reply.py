@@ -1,0 +1,119 @@
+"""The reply as it grows: each token's origin, the limits, and the record of each round."""
+
+from collections.abc import Sequence
+
+from ..core.events import (
+    Candidate,
+    FinishReason,
+    Guess,
+    GuessOutcome,
+    Origin,
+    Round,
+    RoundFinished,
+    RunFinished,
+    Token,
+)
+from ..core.requests import Options
+from .acceptance import Rated
+from .controller import Draft
+from .protocols import Vocabulary
+from .sampling import Pick
+from .text import TextAssembler
+
+TOP_RECORDED = 5
+
+
+class Reply:
+    def __init__(
+        self, prompt: Sequence[int], options: Options, context: int, vocabulary: Vocabulary
+    ) -> None:
+        self.history = list(prompt)
+        self.finish_reason: FinishReason | None = None
+        self._vocabulary = vocabulary
+        self._text = TextAssembler(options.stop)
+        self._prompt_length = len(prompt)
+        self._token_limit = options.max_tokens
+        self._end = min(context, len(prompt) + (options.max_tokens or context))
+        self._round = 0
+        self._accepted = 0
+        self._first_ms: float | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        return len(self.history) == self._prompt_length
+
+    @property
+    def room(self) -> int:
+        return self._end - len(self.history)
+
+    def add(self, pick: Pick, guess: int | None, *, drafted: bool) -> None:
+        origin: Origin = "bonus" if drafted else "plain"
+        if guess is not None:
+            origin = "accepted" if guess == pick.token else "corrected"
+        self._accepted += origin == "accepted"
+        self.history.append(pick.token)
+        token = Token(
+            id=pick.token,
+            text="",
+            origin=origin,
+            round=self._round,
+            label=self._vocabulary.label(pick.token),
+            probability=_rounded(pick.probability_of(pick.token)),
+            top=self._top(pick),
+        )
+        ends = self._vocabulary.is_end(pick.token)
+        if self._text.add(token, b"" if ends else self._vocabulary.piece(pick.token)):
+            self.finish_reason = "stop"
+        elif ends:
+            self.finish_reason = "end"
+        elif self.room == 0:
+            at_limit = len(self.history) - self._prompt_length == self._token_limit
+            self.finish_reason = "length" if at_limit else "context"
+
+    def end_round(
+        self, draft: Draft, picks: Sequence[Pick], draft_ms: float, verify_ms: float, now_ms: float
+    ) -> RoundFinished:
+        if self._first_ms is None:
+            self._first_ms = now_ms
+        finished = Round(
+            drafted=draft.tokens,
+            accepted=self._accepted,
+            draft_ms=round(draft_ms, 3),
+            verify_ms=round(verify_ms, 3),
+            end_ms=round(now_ms - self._first_ms, 3),
+            draft_end=draft.end,
+            guesses=[
+                self._guess(guess, picks[index] if index < len(picks) else None)
+                for index, guess in enumerate(draft.guesses)
+            ],
+        )
+        self._round, self._accepted = self._round + 1, 0
+        return RoundFinished(finished, self._text.release())
+
+    def finish(self, error: str | None = None) -> RunFinished:
+        reason = "error" if error else self.finish_reason or "cancelled"
+        return RunFinished(reason, self._text.finish(), error)
+
+    def _guess(self, rated: Rated, pick: Pick | None) -> Guess:
+        proposal = rated.proposal
+        outcome: GuessOutcome = "unchecked"
+        if pick:
+            outcome = "accepted" if pick.token == proposal.token else "rejected"
+        return Guess(
+            id=proposal.token,
+            label=self._vocabulary.label(proposal.token),
+            drafter=proposal.drafter,
+            outcome=outcome,
+            draft_probability=_rounded(proposal.probability),
+            target_probability=_rounded(pick.probability_of(proposal.token)) if pick else None,
+            expected_acceptance=_rounded(rated.acceptance),
+            top=self._top(proposal.pick) if proposal.pick else [],
+        )
+
+    def _top(self, pick: Pick) -> list[Candidate]:
+        label = self._vocabulary.label
+        return [Candidate(token, label(token), _rounded(p)) for token, p in pick.top(TOP_RECORDED)]
+
+
+def _rounded(probability: float) -> float:
+    return round(probability, 5)

@@ -1,0 +1,91 @@
+"""Probes a target as far as a request needs, once, and remembers the result."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ..core.events import Progress
+from ..core.requests import Options
+from ..engine.calibration import Calibration, load_calibration
+from ..engine.costs import LARGEST_PASS
+from ..engine.probe import DEEP, SHALLOW, SIZES, Probe
+from .model import Model
+
+CHEAP_DEPTH_MS = 3000
+STAGE = "Measuring this model on this machine (once)"
+
+
+def probe_text(model: Model) -> list[int]:
+    """Arbitrary tokens do: neither timing nor rounding cares what they say."""
+    tokens = np.random.default_rng(0).integers(model.tokenizer.size, size=DEEP + LARGEST_PASS)
+    return [int(token) for token in tokens]
+
+
+class Calibrator:
+    def __init__(self, target: Model, path: Path) -> None:
+        self._target = target
+        self._path = path
+        self._calibration = load_calibration(path)
+
+    @property
+    def calibration(self) -> Calibration:
+        assert self._calibration, "prepare() comes first"
+        return self._calibration
+
+    def _first_probe(self) -> Iterator[Progress]:
+        probe = Probe(self._target, probe_text(self._target))
+        yield from self._run(probe, SHALLOW, SIZES)
+        costs_ms = probe.costs_ms()
+        self._calibration = Calibration(pass_ms=costs_ms, identical={}, probed_deep=False)
+        self._record(probe)
+        largest = max(costs_ms)
+        # On a CPU the unified cache rules out a change with depth, so there a slow check can wait.
+        if self._target.info.gpu_layers or DEEP * costs_ms[largest] / largest < CHEAP_DEPTH_MS:
+            yield from self._deepen()
+        self.save()
+
+    def prepare(self, options: Options) -> Iterator[Progress]:
+        """A fixed length may need a size that was not tried, and a promise needs the deep check."""
+        if self._calibration is None:
+            yield from self._first_probe()
+        calibration = self.calibration
+        size = (options.draft_tokens or 0) + 1
+        wants_exact = calibration.exactness_is_free if options.exact is None else options.exact
+        if options.exact and not calibration.probed_deep:
+            yield from self._deepen()
+            self.save()
+        if wants_exact and size > 1 and size not in calibration.identical:
+            probe = Probe(self._target, probe_text(self._target))
+            for depth in (SHALLOW, DEEP) if options.exact else (SHALLOW,):
+                yield from self._run(probe, depth, [size])
+            self._record(probe)
+            self.save()
+
+    def save(self) -> None:
+        self.calibration.save(self._path)
+
+    def _deepen(self) -> Iterator[Progress]:
+        if sizes := sorted(self.calibration.exact_sizes - {1}):
+            probe = Probe(self._target, probe_text(self._target))
+            yield from self._run(probe, DEEP, sizes)
+            for untried in set(sizes) - probe.identical - probe.different:
+                del self.calibration.identical[untried]
+            self._record(probe)
+        self.calibration.probed_deep = True
+
+    def _record(self, probe: Probe) -> None:
+        # Replaying after a rejection takes passes of any size, so recurrent models get no promise.
+        for size in (probe.identical | probe.different) - {1}:
+            same = size not in probe.different and not self._target.is_recurrent
+            self.calibration.identical[size] = same
+
+    def _run(self, probe: Probe, depth: int, sizes: Sequence[int]) -> Iterator[Progress]:
+        total = depth + sum(sizes)
+        try:
+            for done in probe.descend(depth, self._target.chunk):
+                yield Progress(STAGE, done, total)
+            for size in probe.try_sizes(sizes):
+                yield Progress(STAGE, depth + sum(sizes[: sizes.index(size)]), total)
+        finally:
+            self._target.rewind(0)

@@ -1,0 +1,36 @@
+"""Saved recurrent states, for models whose cache cannot simply drop its last tokens."""
+
+import ctypes
+from typing import Any
+
+import llama_cpp
+
+KEPT = 6
+PARTIAL = llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
+
+
+class Checkpoints:
+    def __init__(self, context: Any) -> None:
+        self._context = context
+        self._states: dict[int, Any] = {}
+
+    def save(self, length: int) -> None:
+        if length == 0 or length in self._states:
+            return
+        size = llama_cpp.llama_state_seq_get_size_ext(self._context, 0, PARTIAL)
+        state = self._states[length] = (ctypes.c_uint8 * size)()
+        llama_cpp.llama_state_seq_get_data_ext(self._context, state, size, 0, PARTIAL)
+        if len(self._states) > KEPT:
+            # Thins them so that gaps grow with age.
+            saved = [0, *self._states]
+            spans = zip(saved, saved[1:], saved[2:], strict=False)
+            del self._states[min(spans, key=lambda s: (s[2] - s[0]) / (length - s[1]))[1]]
+
+    def restore(self, length: int) -> int:
+        """Goes back to the last state at or before `length`. Returns its length; 0 for none."""
+        self._states = {saved: state for saved, state in self._states.items() if saved <= length}
+        if not self._states:
+            return 0
+        saved, state = next(reversed(self._states.items()))
+        done = llama_cpp.llama_state_seq_set_data_ext(self._context, state, len(state), 0, PARTIAL)
+        return saved if done else 0

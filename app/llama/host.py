@@ -1,0 +1,91 @@
+"""The main loop of the engine's process.
+
+llama.cpp ends its process on a failed assertion, and a busy window would distort the timings that
+the controller learns from. So it runs here, behind standard input and output.
+"""
+
+import os
+import queue
+import sys
+import threading
+import time
+from typing import BinaryIO
+
+import msgspec
+
+from ..core.errors import DraftscopeError
+from ..core.events import Progress
+from ..core.pipe import Command, Done, Job, Report, Stop
+from ..core.requests import Quantise, Request, Setup
+from .engine import Engine
+from .library import Library
+from .quantise import quantise
+from .stop import StopFlag
+
+PROGRESS_INTERVAL_SECONDS = 0.1
+
+
+class Host:
+    def __init__(self, reports: BinaryIO) -> None:
+        self._reports = reports
+        self._jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
+        self._stop = StopFlag()
+        self._library = Library()
+        self._engine: Engine | None = None
+        self._last_progress = ("", 0.0)
+
+    def serve(self) -> None:
+        threading.Thread(target=self._listen, daemon=True).start()
+        while True:
+            job = self._jobs.get()
+            try:
+                self._do(job)
+            except DraftscopeError as error:
+                self._send(Done(str(error), error.exit_code))
+            else:
+                self._send(Done())
+
+    def _listen(self) -> None:
+        decoder = msgspec.json.Decoder(Command)
+        try:
+            for line in sys.stdin.buffer:
+                command = decoder.decode(line)
+                if isinstance(command, Stop):
+                    self._stop.set()
+                else:
+                    self._stop.clear()
+                    self._jobs.put(command)
+        finally:
+            os._exit(0)  # the pipe closes however the parent ends, so nothing outlives it
+
+    def _do(self, job: Job) -> None:
+        match job:
+            case Setup():
+                self._engine = Engine(self._library, self._stop, job, self._send)
+                self._send(self._engine.loaded)
+            case Request():
+                assert self._engine, "the client loads before it generates"
+                for event in self._engine.generate(job):
+                    self._send(event)
+            case Quantise():
+                quantise(self._library, job)
+
+    def _send(self, report: Report) -> None:
+        if isinstance(report, Progress):
+            stage, sent = self._last_progress
+            if stage == report.stage and time.monotonic() - sent < PROGRESS_INTERVAL_SECONDS:
+                return
+            self._last_progress = (report.stage, time.monotonic())
+        self._reports.write(msgspec.json.encode(report) + b"\n")
+        self._reports.flush()
+
+
+def main() -> None:
+    reports = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # whatever a library prints must stay out of the pipe
+    try:
+        Host(reports).serve()
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+        sys.stderr.flush()
+    os._exit(1)  # an orderly exit would wait on the listener's hold of standard input

@@ -1,0 +1,44 @@
+"""Starts llama.cpp, listens to its log and describes its build."""
+
+import ctypes
+import sys
+from collections import deque
+
+import llama_cpp
+
+from .. import __version__
+from ..core.events import Build
+
+WARNING, ERROR = 3, 4  # ggml.h's levels; the bindings' own table is stale
+
+
+class Library:
+    """One for the life of the process, since llama.cpp keeps the callback's address."""
+
+    def __init__(self) -> None:
+        self._errors: deque[str] = deque(maxlen=4)
+        self._callback = llama_cpp.llama_log_callback(self._log)
+        llama_cpp.llama_log_set(self._callback, ctypes.c_void_p(0))
+        llama_cpp.llama_backend_init()
+
+    def _log(self, level: int, text: bytes, _user_data: object) -> None:
+        if level in (WARNING, ERROR):
+            line = text.decode("utf-8", "replace")
+            sys.stderr.write(line)  # for the crash report
+            sys.stderr.flush()
+            if level == ERROR:
+                self._errors.append(line.strip())
+
+    def take_cause(self) -> str:
+        """Why the last call failed, which llama.cpp says only in its log."""
+        cause = self._errors[0].partition(": ")[2] if self._errors else ""
+        self._errors.clear()
+        return cause[:300].rstrip(".") or "it gave no reason"
+
+    def build(self) -> Build:
+        return Build(
+            draftscope=__version__,
+            llama_cpp_python=llama_cpp.__version__,
+            features=llama_cpp.llama_print_system_info().decode().strip(" |"),
+            gpu_offload=bool(llama_cpp.llama_supports_gpu_offload()),
+        )

@@ -1,0 +1,111 @@
+"""A model's tokenizer: text to ids, and ids to bytes."""
+
+import ctypes
+import re
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import llama_cpp
+
+_PARSED_ONLY_ON_REQUEST = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
+_ASCII_SPACE = " \t\n\v\f\r"
+
+
+class Tokenizer:
+    def __init__(self, vocab: Any) -> None:
+        self._vocab = vocab
+        self._pieces: dict[int, bytes] = {}
+        self._labels: dict[int, str] = {}
+        self.size: int = llama_cpp.llama_vocab_n_tokens(vocab)
+        self.bos: int = llama_cpp.llama_vocab_bos(vocab)
+        self.eos: int = llama_cpp.llama_vocab_eos(vocab)
+        self.wants_bos = bool(llama_cpp.llama_vocab_get_add_bos(vocab)) and self.bos >= 0
+
+    def piece(self, token: int) -> bytes:
+        if token not in self._pieces:
+            self._pieces[token] = self._to_bytes(token, special=False)
+        return self._pieces[token]
+
+    def label(self, token: int) -> str:
+        if token not in self._labels:
+            piece = self._to_bytes(token, special=True)
+            self._labels[token] = piece.decode("utf-8", "backslashreplace")
+        return self._labels[token]
+
+    def is_end(self, token: int) -> bool:
+        return bool(llama_cpp.llama_vocab_is_eog(self._vocab, token))
+
+    @cached_property
+    def controls(self) -> dict[str, int]:
+        """The control tokens, by their text."""
+        attributes = llama_cpp.llama_vocab_get_attr
+        tokens = (
+            t for t in range(self.size) if attributes(self._vocab, t) & _PARSED_ONLY_ON_REQUEST
+        )
+        return {self.label(token): token for token in tokens if self.label(token)}
+
+    @cached_property
+    def suppressed(self) -> list[int]:
+        """Tokens that the model's file forbids it to write."""
+        count = ctypes.c_int32()
+        tokens = llama_cpp.llama_vocab_get_suppress_tokens(self._vocab, ctypes.byref(count))
+        return [tokens[index] for index in range(count.value)]
+
+    def encode(self, text: str) -> list[int]:
+        """Plain text: anything that looks like a control token stays text."""
+        data = text.encode("utf-8")
+        tokens = self._filled(
+            llama_cpp.llama_token,
+            len(data) + 8,
+            lambda buffer: llama_cpp.llama_tokenize(
+                self._vocab, data, len(data), buffer, len(buffer), False, False
+            ),
+        )
+        return list(tokens)
+
+    def encode_marked(self, text: str, mark: str) -> list[int]:
+        """Turns control tokens' text into control tokens, except where it follows `mark`."""
+        pattern = self.control_pattern(text)
+        parts = re.split(f"(?<!{mark})({pattern})", text) if pattern else [text]
+        controls: Sequence[int | None] = [None, *map(self.controls.get, parts[1::2]), None]
+        tokens: list[int] = []
+        for before, part, after in zip(controls, parts[::2], controls[1:], strict=False):
+            if self._has(before, llama_cpp.LLAMA_TOKEN_ATTR_RSTRIP):
+                part = part.lstrip(_ASCII_SPACE)
+            if self._has(after, llama_cpp.LLAMA_TOKEN_ATTR_LSTRIP):
+                part = part.rstrip(_ASCII_SPACE)
+            tokens += self.encode(part.replace(mark, ""))
+            if after is not None:
+                tokens.append(after)
+        return tokens
+
+    def control_pattern(self, text: str) -> str:
+        """A regular expression for the control tokens that occur in `text`; empty for none."""
+        present = sorted((name for name in self.controls if name in text), key=len, reverse=True)
+        return "|".join(map(re.escape, present))
+
+    def _has(self, token: int | None, attribute: int) -> bool:
+        return token is not None and bool(
+            llama_cpp.llama_vocab_get_attr(self._vocab, token) & attribute
+        )
+
+    def _to_bytes(self, token: int, *, special: bool) -> bytes:
+        if not 0 <= token < self.size:  # llama.cpp would abort
+            return b""
+        return bytes(
+            self._filled(
+                ctypes.c_char,
+                64,
+                lambda buffer: llama_cpp.llama_token_to_piece(
+                    self._vocab, token, buffer, len(buffer), 0, special
+                ),
+            )
+        )
+
+    @staticmethod
+    def _filled(element: Any, size: int, fill: Callable[[Any], int]) -> Any:
+        """llama.cpp answers a buffer that is too small with minus the size that it needs."""
+        while (count := fill(buffer := (element * size)())) < 0:
+            size = -count
+        return buffer[:count]

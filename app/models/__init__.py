@@ -1,0 +1,1 @@
+"""Model files: reading, judging, fetching and converting them."""

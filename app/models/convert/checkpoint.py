@@ -1,0 +1,69 @@
+"""Writes a checkpoint folder as one unquantised GGUF, a tensor at a time."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import gguf
+import numpy as np
+
+from ...core.errors import InputError
+from ...core.files import require_free_space
+from .config import llama3_rope_divisors, read_config, write_config
+from .tensors import Tensor, list_tensors
+from .vocabulary import write_vocabulary
+
+
+@contextmanager
+def explaining_damage(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise InputError(
+            f"{error.filename} is missing. Give a folder with config.json, tokenizer.json and "
+            "every safetensors file of the model."
+        ) from error
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"The checkpoint in {folder} is damaged ({error}). Download it again."
+        ) from error
+
+
+def write_gguf(folder: Path, name: str, output: Path, report: Callable[[int, int], None]) -> None:
+    """`report` gets bytes written and bytes in all, and may raise to cancel."""
+    with explaining_damage(folder):
+        config = read_config(folder)
+        writer = gguf.GGUFWriter(output, config.model_type)
+        writer.add_name(name)
+        write_config(writer, config)
+        write_vocabulary(writer, folder, config.vocab_size)
+        tensors = list_tensors(folder, config)
+
+    total_bytes = sum(tensor.stored_bytes for tensor in tensors)
+    require_free_space(output.parent, total_bytes)
+    computed = {}
+    if config.rope.kind == "llama3":
+        computed["rope_freqs.weight"] = llama3_rope_divisors(config)
+    for key, values in computed.items():
+        writer.add_tensor_info(key, values.shape, values.dtype, values.nbytes)
+    for tensor in tensors:
+        _announce(writer, tensor)
+    with closing(writer):
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_ti_data_to_file()
+        for values in computed.values():
+            writer.write_tensor_data(values)
+        done_bytes = 0
+        for tensor in tensors:
+            report(done_bytes, total_bytes)
+            writer.write_tensor_data(tensor.read())
+            done_bytes += tensor.stored_bytes
+
+
+def _announce(writer: gguf.GGUFWriter, tensor: Tensor) -> None:
+    # Any dtype but uint8 makes the writer take the shape as elements rather than bytes.
+    elements = np.dtype(np.float32)
+    writer.add_tensor_info(
+        tensor.name, tensor.source.shape, elements, tensor.stored_bytes, tensor.stored_type
+    )

@@ -1,0 +1,120 @@
+"""A checkpoint's config.json, and the GGUF keys that say the same."""
+
+from pathlib import Path
+
+import gguf
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from ...core.errors import InputError
+
+ARCHITECTURES = {
+    "llama": gguf.MODEL_ARCH.LLAMA,
+    "qwen2": gguf.MODEL_ARCH.QWEN2,
+    "qwen3": gguf.MODEL_ARCH.QWEN3,
+}
+USE_READY_GGUF = "Download a ready GGUF of this model instead."
+
+
+class Rope(msgspec.Struct):
+    rope_type: str | None = None
+    type: str | None = None
+    rope_theta: float | None = None
+    factor: float = 1.0
+    low_freq_factor: float = 1.0
+    high_freq_factor: float = 4.0
+    original_max_position_embeddings: int | None = None
+
+    @property
+    def kind(self) -> str:
+        return self.rope_type or self.type or "default"
+
+
+class Kind(msgspec.Struct):
+    model_type: str = "unnamed"
+    quantization_config: object = None
+
+
+class Config(msgspec.Struct):
+    model_type: str
+    hidden_size: int
+    intermediate_size: int
+    num_hidden_layers: int
+    num_attention_heads: int
+    vocab_size: int
+    max_position_embeddings: int = 2048
+    rms_norm_eps: float = 1e-6
+    num_key_value_heads: int | None = None
+    head_dim: int | None = None
+    tie_word_embeddings: bool = False
+    rope_theta: float = 10_000.0
+    rope_scaling: Rope | None = None
+    rope_parameters: Rope | None = None
+
+    @property
+    def key_heads(self) -> int:
+        return self.num_key_value_heads or self.num_attention_heads
+
+    @property
+    def head_size(self) -> int:
+        return self.head_dim or self.hidden_size // self.num_attention_heads
+
+    @property
+    def rope(self) -> Rope:
+        return self.rope_scaling or self.rope_parameters or Rope()
+
+    @property
+    def rope_base(self) -> float:
+        return (self.rope_parameters or self.rope).rope_theta or self.rope_theta
+
+
+def read_config(folder: Path) -> Config:
+    content = (folder / "config.json").read_text("utf-8-sig")
+    kind = msgspec.json.decode(content, type=Kind)
+    if kind.model_type not in ARCHITECTURES:
+        raise InputError(
+            f"The converter reads Llama, Qwen2 and Qwen3 models, and this one is "
+            f"{kind.model_type!r}. {USE_READY_GGUF}"
+        )
+    if kind.quantization_config:
+        raise InputError("This checkpoint is already quantised. Convert the original weights.")
+    config = msgspec.json.decode(content, type=Config)
+    if config.rope.kind not in ("default", "linear", "yarn", "llama3"):
+        raise InputError(
+            f"The converter does not know {config.rope.kind!r} RoPE scaling. {USE_READY_GGUF}"
+        )
+    return config
+
+
+def write_config(writer: gguf.GGUFWriter, config: Config) -> None:
+    writer.add_block_count(config.num_hidden_layers)
+    writer.add_context_length(config.max_position_embeddings)
+    writer.add_embedding_length(config.hidden_size)
+    writer.add_feed_forward_length(config.intermediate_size)
+    writer.add_head_count(config.num_attention_heads)
+    writer.add_head_count_kv(config.key_heads)
+    writer.add_key_length(config.head_size)
+    writer.add_value_length(config.head_size)
+    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+    writer.add_vocab_size(config.vocab_size)
+    writer.add_rope_dimension_count(config.head_size)
+    writer.add_rope_freq_base(config.rope_base)
+    rope = config.rope
+    if rope.kind in ("linear", "yarn"):
+        writer.add_rope_scaling_type(gguf.RopeScalingType(rope.kind))
+        writer.add_rope_scaling_factor(rope.factor)
+    if rope.kind == "yarn":
+        writer.add_rope_scaling_orig_ctx_len(
+            rope.original_max_position_embeddings or config.max_position_embeddings
+        )
+
+
+def llama3_rope_divisors(config: Config) -> NDArray[np.float32]:
+    """Llama 3 slows its long waves, keeps its short ones and blends those between."""
+    rope = config.rope
+    exponents = np.arange(0, config.head_size, 2) / config.head_size
+    wavelengths = 2 * np.pi * config.rope_base**exponents
+    turns = (rope.original_max_position_embeddings or 8192) / wavelengths
+    kept = np.interp(turns, [rope.low_freq_factor, rope.high_freq_factor], [0.0, 1.0])
+    return np.asarray(1 / (kept + (1 - kept) / rope.factor), dtype=np.float32)

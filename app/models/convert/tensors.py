@@ -1,0 +1,86 @@
+"""A checkpoint's weights, under llama.cpp's names and in its row order."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gguf
+import msgspec
+import numpy as np
+from gguf.utility import LocalTensor, SafetensorsLocal
+from numpy.typing import NDArray
+
+from ...core.errors import InputError
+from .config import ARCHITECTURES, USE_READY_GGUF, Config
+
+INDEX_FILE = "model.safetensors.index.json"
+F32 = gguf.GGMLQuantizationType.F32
+
+
+class Index(msgspec.Struct):
+    weight_map: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    source: LocalTensor
+    rotary_heads: int | None
+
+    @property
+    def stored_type(self) -> gguf.GGMLQuantizationType:
+        """Matrices keep their bits; llama.cpp wants vectors as F32."""
+        return self._source_type if len(self.source.shape) > 1 else F32
+
+    @property
+    def stored_bytes(self) -> int:
+        return int(np.prod(self.source.shape)) * gguf.GGML_QUANT_SIZES[self.stored_type][1]
+
+    @property
+    def _source_type(self) -> gguf.GGMLQuantizationType:
+        return gguf.GGMLQuantizationType[self.source.dtype]
+
+    def read(self) -> NDArray[Any]:
+        data = np.asarray(self.source.mmap_bytes())
+        if len(self.source.shape) == 1:
+            data = gguf.quants.dequantize(data, self._source_type)
+        rows = data.reshape(self.source.shape[0], -1)
+        if self.rotary_heads is None:
+            return rows
+        # Transformers rotates row i with row i + half of a head; llama.cpp rotates neighbours.
+        halves = np.arange(len(rows)).reshape(self.rotary_heads, 2, -1)
+        return rows[halves.transpose(0, 2, 1).ravel()]
+
+
+def weight_files(folder: Path) -> list[Path]:
+    if not (folder / INDEX_FILE).exists():
+        return [folder / "model.safetensors"]
+    index = msgspec.json.decode((folder / INDEX_FILE).read_bytes(), type=Index)
+    return [folder / name for name in sorted(set(index.weight_map.values()))]
+
+
+def list_tensors(folder: Path, config: Config) -> list[Tensor]:
+    names = gguf.get_tensor_name_map(ARCHITECTURES[config.model_type], config.num_hidden_layers)
+    tensors = []
+    for file in weight_files(folder):
+        for original, source in SafetensorsLocal(file).tensors.items():
+            tied = original == "lm_head.weight" and config.tie_word_embeddings
+            if tied or original.endswith("rotary_emb.inv_freq"):
+                continue
+            name = names.get_name(original, try_suffixes=(".weight", ".bias"))
+            if name is None or source.dtype not in ("F32", "F16", "BF16"):
+                raise InputError(
+                    f"The converter does not know the {source.dtype} tensor {original!r}. "
+                    + USE_READY_GGUF
+                )
+            if source.data_range.offset + source.data_range.size > file.stat().st_size:
+                raise InputError(f"{file} is cut short. Download it again.")
+            tensors.append(Tensor(name, source, _rotary_heads(name, config)))
+    return tensors
+
+
+def _rotary_heads(name: str, config: Config) -> int | None:
+    if config.model_type != "llama":
+        return None
+    heads = {"attn_q": config.num_attention_heads, "attn_k": config.key_heads}
+    return heads.get(name.split(".")[-2])

@@ -1,0 +1,57 @@
+"""Gets a repository's safetensors checkpoint onto this disk."""
+
+import fnmatch
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from huggingface_hub import try_to_load_from_cache
+
+from ...core import paths
+from ...core.watcher import Watcher
+from ..convert.checkpoint import explaining_damage
+from ..convert.config import read_config
+from ..convert.tensors import weight_files
+from .connection import NotOnHubError, explaining_hub_errors
+from .download import download, sole_access
+from .repository import fetch_repository
+
+DESCRIPTIONS = ("config.json", "tokenizer.json", "tokenizer_config.json")
+EXTRAS = ("chat_template.jinja", "chat_template.json", "model.safetensors.index.json")
+
+
+def cached_checkpoint(repository: str) -> Path | None:
+    """The Hugging Face cache's copy, if it has a whole one."""
+    with explaining_hub_errors(repository):
+        config = try_to_load_from_cache(repository, "config.json")
+    if not isinstance(config, str):
+        return None
+    folder = Path(config).parent
+    needed = [*(folder / name for name in DESCRIPTIONS), *weight_files(folder)]
+    return folder if all(path.exists() for path in needed) else None
+
+
+@contextmanager
+def checkpoint_folder(repository: str, watcher: Watcher) -> Iterator[Path]:
+    """A download is deleted once it has been used, and kept for resuming otherwise."""
+    if cached := cached_checkpoint(repository):
+        yield cached
+        return
+    files = fetch_repository(repository, watcher).files
+    weights = [files[name] for name in fnmatch.filter(files, "model*.safetensors")]
+    if not weights or "config.json" not in files:
+        raise NotOnHubError(
+            f"{repository} has no safetensors checkpoint. Choose a repository that has."
+        )
+    folder = paths.home() / "checkpoints" / repository.replace("/", "--")
+    stage = f"Downloading {repository.rpartition('/')[2]}"
+    with sole_access(folder, watcher):
+        download(
+            [files[name] for name in DESCRIPTIONS + EXTRAS if name in files], folder, stage, watcher
+        )
+        with explaining_damage(folder):
+            read_config(folder)  # refuses an unknown architecture before gigabytes are fetched
+        download(weights, folder, stage, watcher)
+        yield folder
+        shutil.rmtree(folder, ignore_errors=True)

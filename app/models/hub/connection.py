@@ -1,0 +1,104 @@
+"""huggingface-hub's HTTP session, with time limits, and a message for each way it fails."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import httpx2
+import huggingface_hub
+from huggingface_hub import errors
+from huggingface_hub.utils._http import default_client_factory
+
+from ...core.errors import DraftscopeError, InputError
+
+STALL_SECONDS = 20.0
+GIVE_A_TOKEN = "give an access token by setting HF_TOKEN or running `hf auth login`"
+
+
+class HubError(DraftscopeError):
+    pass
+
+
+class NotOnHubError(HubError, InputError):
+    """The Hub answered, and does not have this or will not give it."""
+
+
+class ConnectionLostError(HubError):
+    """Worth another try."""
+
+
+@cache
+def hub_api() -> huggingface_hub.HfApi:
+    huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
+    huggingface_hub.set_client_factory(_client)
+    return huggingface_hub.HfApi()
+
+
+def _client() -> httpx2.Client:
+    client = default_client_factory()
+    client.timeout = httpx2.Timeout(STALL_SECONDS)  # the library's default is to wait for ever
+    client.event_hooks["response"].append(_refuse_to_wait)
+    return client
+
+
+def _refuse_to_wait(response: httpx2.Response) -> None:
+    """The library would sleep through a rate limit, where nobody can cancel it."""
+    if response.status_code == httpx2.codes.TOO_MANY_REQUESTS:
+        seconds = response.headers.get("Retry-After", "")
+        wait = f"{int(seconds)} seconds" if seconds.isdecimal() else "a few minutes"
+        raise HubError(
+            f"The Hub's rate limit was reached (too many requests). Wait {wait} and try again; "
+            "a token in HF_TOKEN raises the limit."
+        )
+
+
+@contextmanager
+def explaining_hub_errors(subject: str) -> Iterator[None]:
+    """The library's own texts are never shown: they carry signed addresses."""
+    try:
+        yield
+    except errors.OfflineModeIsEnabled:
+        raise HubError(
+            "Offline mode is on, so the Hub was not asked. Unset HF_HUB_OFFLINE, or use local files."
+        ) from None
+    except errors.HFValidationError:
+        raise NotOnHubError(f"{subject} is not a repository id. Write it as owner/name.") from None
+    except errors.GatedRepoError:
+        raise HubError(
+            f"{subject} is gated. Accept its terms on huggingface.co, then {GIVE_A_TOKEN}."
+        ) from None
+    except errors.HfHubHTTPError as error:
+        raise _refusal(subject, error) from None
+    except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.UnsupportedProtocol):
+        raise HubError(
+            "The Hub cannot be reached, so you may be offline. Check the network connection (and "
+            "HF_ENDPOINT, if set) and try again; local models still work."
+        ) from None
+    except httpx2.TimeoutException:
+        raise HubError(
+            f"The transfer of {subject} stalled: nothing came for {STALL_SECONDS:.0f} seconds. "
+            "Try again; a download resumes where it stopped."
+        ) from None
+    except httpx2.HTTPError:
+        raise ConnectionLostError(
+            f"The connection broke while fetching {subject}. Try again; a download resumes."
+        ) from None
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise HubError(
+            f"The Hub's answer about {subject} made no sense. A sign-in page or a proxy may be in "
+            "the way: check the network and HF_TOKEN, and try again."
+        ) from None
+
+
+def _refusal(subject: str, error: errors.HfHubHTTPError) -> HubError:
+    status = error.response.status_code
+    if status == httpx2.codes.NOT_FOUND or isinstance(error, errors.RepositoryNotFoundError):
+        return NotOnHubError(
+            f"{subject} was not found on the Hub. Check the spelling; if it is private, "
+            f"{GIVE_A_TOKEN}."
+        )
+    if status in (httpx2.codes.UNAUTHORIZED, httpx2.codes.FORBIDDEN):
+        return NotOnHubError(
+            f"The Hub refused access to {subject} ({status}). If you have access, {GIVE_A_TOKEN}."
+        )
+    return HubError(f"The Hub answered with error {status} for {subject}. Try again later.")

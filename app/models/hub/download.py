@@ -1,0 +1,138 @@
+"""Resumable, verified downloads. huggingface-hub neither resumes between calls nor checks hashes."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import filelock
+import httpx2
+
+from ...core.events import Progress
+from ...core.files import explaining_write_errors, require_free_space
+from ...core.watcher import Watcher
+from .connection import ConnectionLostError, HubError
+from .repository import RemoteFile
+
+BLOCK_BYTES = 2**20
+FRUITLESS_ATTEMPTS = 3
+
+
+def download(files: Sequence[RemoteFile], folder: Path, stage: str, watcher: Watcher) -> None:
+    """A file takes its name only once it is whole and verified; until then it is a .part."""
+    total_bytes, done_bytes = sum(file.size_bytes for file in files), 0
+    with explaining_write_errors(folder):
+        held_bytes = sum(_held_bytes(file, folder / file.name) for file in files)
+        require_free_space(folder, total_bytes - held_bytes)
+
+        def report(file_bytes: int) -> None:
+            watcher.update(Progress(stage, done_bytes + file_bytes, total_bytes, "bytes"))
+
+        for file in files:
+            path = folder / file.name
+            with sole_access(path, watcher):
+                if not _is_intact(file, path, watcher):
+                    _fetch(file, path, watcher, report)
+            report(file.size_bytes)
+            done_bytes += file.size_bytes
+
+
+def discard_parts(files: Sequence[RemoteFile], folder: Path) -> None:
+    """Leaves alone a part that another instance is writing."""
+    for file in files:
+        path = folder / file.name
+        with suppress(OSError), filelock.FileLock(_lock_path(path), blocking=False):
+            _part_path(file, path).unlink()
+
+
+@contextmanager
+def sole_access(path: Path, watcher: Watcher) -> Iterator[None]:
+    lock = filelock.FileLock(_lock_path(path))
+    with explaining_write_errors(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        while not lock.is_locked:
+            try:
+                lock.acquire(timeout=0.2)
+            except filelock.Timeout:
+                watcher.update(Progress(f"Waiting for another Draftscope to finish {path.name}"))
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _lock_path(path: Path) -> Path:
+    return path.with_name(f".{path.name}.lock")
+
+
+def _part_path(file: RemoteFile, path: Path) -> Path:
+    """Named by content, so that a file that changed upstream never extends the old bytes."""
+    version = hashlib.sha256((file.sha256 or file.commit).encode()).hexdigest()[:12]
+    return path.with_name(f"{path.name}.{version}.part")
+
+
+def _held_bytes(file: RemoteFile, path: Path) -> int:
+    held = [found.stat().st_size for found in (path, _part_path(file, path)) if found.exists()]
+    return min(max(held, default=0), file.size_bytes)
+
+
+def _is_intact(file: RemoteFile, path: Path, watcher: Watcher) -> bool:
+    if not path.exists() or path.stat().st_size != file.size_bytes:
+        return False
+    with path.open("rb") as existing:
+        return file.sha256 in (None, _digest_of(existing, file, watcher).hexdigest())
+
+
+def _digest_of(content: BinaryIO, file: RemoteFile, watcher: Watcher) -> "hashlib._Hash":
+    digest = hashlib.sha256()
+    content.seek(0)
+    while block := content.read(8 * BLOCK_BYTES):
+        digest.update(block)
+        watcher.update(Progress(f"Checking {file.name}", content.tell(), file.size_bytes, "bytes"))
+    return digest
+
+
+def _fetch(file: RemoteFile, path: Path, watcher: Watcher, report: Callable[[int], None]) -> None:
+    part_path = _part_path(file, path)
+    resumed = part_path.exists() and part_path.stat().st_size > 0
+    with part_path.open("a+b") as part:
+        digest, fruitless = _digest_of(part, file, watcher), 0
+        while (start := part.seek(0, os.SEEK_END)) < file.size_bytes:
+            report(start)
+            try:
+                for offset, block in watcher.follow(lambda: _blocks(file, start)):  # noqa: B023
+                    if offset == 0:  # also where a server ignores Range
+                        part.truncate(0)
+                        digest = hashlib.sha256()
+                    part.write(block)
+                    digest.update(block)
+                    report(offset + len(block))
+            except ConnectionLostError:
+                fruitless += part.seek(0, os.SEEK_END) <= start
+                if fruitless == FRUITLESS_ATTEMPTS:
+                    raise
+    if part_path.stat().st_size == file.size_bytes and file.sha256 in (None, digest.hexdigest()):
+        part_path.replace(path)
+        return
+    part_path.unlink()
+    if not resumed:
+        raise HubError(
+            f"{file.name} arrived damaged: its SHA-256 checksum is not the Hub's. It was discarded; "
+            "try again."
+        )
+    _fetch(file, path, watcher, report)  # the damage may have been in the old part
+
+
+def _blocks(file: RemoteFile, start: int) -> Iterator[tuple[int, bytes]]:
+    """Offsets and bytes. This runs in its own thread, so hashing overlaps with the network."""
+    with file.open(start) as response:
+        offset = start if response.status_code == httpx2.codes.PARTIAL_CONTENT else 0
+        for block in response.iter_bytes():
+            yield offset, block
+            offset += len(block)
+            if offset > file.size_bytes:
+                return
+        if offset < file.size_bytes:
+            raise httpx2.ReadError("the body ended early")

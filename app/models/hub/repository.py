@@ -1,0 +1,127 @@
+"""A repository's files at one commit, and ranged reads of them."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+import httpx2
+from huggingface_hub import get_session, hf_hub_url
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
+
+from ...core.watcher import Watcher
+from ..model_file import shard_names
+from .connection import STALL_SECONDS, NotOnHubError, explaining_hub_errors, hub_api
+
+QUANT_IN_NAME = re.compile(
+    r"(?<![A-Z0-9])((?:UD-)?(?:I?Q\d(?:_[A-Z0-9]{1,3}){1,3}|TQ\d_\d|BF16|FP?16|FP?32|MXFP4))(?![A-Z0-9])"
+)
+COMPANION_NAME = re.compile(r"mmproj|imatrix|(^|[-_.])(mtp|eagle3|dflash|dspark)-", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class RemoteFile:
+    repository: str
+    commit: str
+    name: str
+    size_bytes: int
+    sha256: str | None
+
+    @contextmanager
+    def open(self, start: int = 0, end: int | None = None) -> Iterator[httpx2.Response]:
+        """The client drops the token when the Hub redirects to its storage."""
+        hub_api()
+        headers = build_hf_headers() | {"Accept-Encoding": "identity"}
+        if start or end:
+            headers["Range"] = f"bytes={start}-{end - 1 if end else ''}"
+        with explaining_hub_errors(f"{self.repository}/{self.name}"):
+            url = hf_hub_url(self.repository, self.name, revision=self.commit)
+            with get_session().stream("GET", url, headers=headers) as response:
+                hf_raise_for_status(response)
+                yield response
+
+
+@dataclass(frozen=True)
+class RemoteModel:
+    """One GGUF, in one file or several."""
+
+    shards: tuple[RemoteFile, ...]
+
+    @property
+    def name(self) -> str:
+        return self.shards[0].name
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(shard.size_bytes for shard in self.shards)
+
+    @property
+    def quantisation(self) -> str:
+        found = QUANT_IN_NAME.findall(self.name.upper())
+        return str(found[-1]) if found else "unknown"
+
+
+@dataclass(frozen=True)
+class Repository:
+    id: str
+    files: dict[str, RemoteFile]
+
+    def model(self, name: str) -> RemoteModel:
+        """Any shard names the whole model, in any letter case, with or without its folder."""
+        matches = [known for known in self.files if known == name] or [
+            known
+            for known in self.files
+            if name.lower() in (known.lower(), PurePosixPath(known).name.lower())
+        ]
+        if not matches or not name.lower().endswith(".gguf"):
+            offered = ", ".join(model.name for model in self.models()[:8]) or "none"
+            raise NotOnHubError(
+                f"The GGUF file {name} was not found in {self.id}. Choose one that it has: {offered}."
+            )
+        names = shard_names(matches[0])
+        if missing := [shard for shard in names if shard not in self.files]:
+            raise NotOnHubError(f"{self.id} lacks the shard {missing[0]}. Choose another file.")
+        return RemoteModel(tuple(self.files[shard] for shard in names))
+
+    def models(self) -> list[RemoteModel]:
+        """Its whole GGUF models, smallest first, without projectors and drafter heads."""
+        groups = {
+            tuple(shard_names(name))
+            for name in self.files
+            if name.lower().endswith(".gguf")
+            and not COMPANION_NAME.search(PurePosixPath(name).name)
+        }
+        whole = [group for group in groups if all(name in self.files for name in group)]
+        models = [RemoteModel(tuple(self.files[name] for name in group)) for group in whole]
+        return sorted(models, key=lambda model: (model.size_bytes, model.name))
+
+    def quantised(self, quantisation: str) -> RemoteModel:
+        for model in self.models():
+            if model.quantisation == quantisation:
+                return model
+        raise NotOnHubError(f"{self.id} has no {quantisation} file. Choose another quantisation.")
+
+
+def fetch_repository(repository: str, watcher: Watcher) -> Repository:
+    def fetch() -> Repository:
+        with explaining_hub_errors(repository):
+            info = hub_api().model_info(repository, files_metadata=True, timeout=STALL_SECONDS)
+            files = {
+                file.rfilename: RemoteFile(
+                    repository,
+                    info.sha or "main",
+                    file.rfilename,
+                    file.size or (file.lfs.size if file.lfs else 0),
+                    file.lfs.sha256 if file.lfs else None,
+                )
+                for file in info.siblings or ()
+                if _stays_in_its_folder(file.rfilename)
+            }
+        return Repository(repository, files)
+
+    return watcher.wait_for(fetch)
+
+
+def _stays_in_its_folder(name: str) -> bool:
+    return not re.search(r"[\\:\0]", name) and not {"", ".", ".."} & set(name.split("/"))

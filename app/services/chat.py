@@ -1,0 +1,126 @@
+"""Runs requests on a pair of models and journals them. The window and `generate` both use it."""
+
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ..core.errors import CancelledError, DraftscopeError, InputError
+from ..core.events import Loaded, Progress, RunEvent, RunFinished
+from ..core.pipe import Done
+from ..core.requests import Request, Setup
+from ..core.run import Run
+from ..models.model_file import open_model
+from ..models.pairing import Verdict, Vocabulary, judge
+from ..sessions.journal import Journal
+from .engine_process import EngineProcess
+
+Update = Progress | Loaded | RunEvent
+
+
+def check_setup(setup: Setup) -> Verdict | None:
+    """Explains, from headers alone, why these models cannot run. None without a draft."""
+    setup.placement.check()
+    target = open_model(Path(setup.target))
+    if setup.draft is None:
+        return None
+    draft = open_model(Path(setup.draft))
+    verdict = judge(Vocabulary.of(target.header), Vocabulary.of(draft.header))
+    if not verdict.runs:
+        raise InputError(
+            f"{draft.path.name} cannot draft for {target.path.name}. {verdict.reason} "
+            "Choose a draft from the target's own family, or none."
+        )
+    return verdict
+
+
+def baseline_request(run: Run, index: int) -> Request:
+    """The same prompt and seed, for as many tokens, with the target alone."""
+    request = run.started.request
+    options = replace(request.options, speculation="off", draft_tokens=None)
+    if run.finish_reason in ("cancelled", "error"):
+        options = replace(options, max_tokens=max(2, len(run.tokens)))
+    return replace(request, options=options, time_baseline=False, baseline_for=index)
+
+
+class Chat:
+    """Keeps the models loaded between runs. One thread drives it; any may call `kill`."""
+
+    def __init__(self) -> None:
+        self._process: EngineProcess | None = None
+        self._setup: Setup | None = None
+        self.journal_problem: str | None = None
+
+    @property
+    def engine_pid(self) -> int | None:
+        return self._process.pid if self._process else None
+
+    def load(self, setup: Setup, cancel: threading.Event) -> Iterator[Update]:
+        if setup == self._setup and self._process and self._process.is_alive:
+            return
+        self.close()
+        check_setup(setup)
+        self._process = EngineProcess()
+        try:
+            yield from self._updates(setup, cancel)
+        except DraftscopeError:
+            self.close()
+            raise
+        self._setup = setup
+
+    def generate(
+        self, setup: Setup, request: Request, journal: Journal | None, cancel: threading.Event
+    ) -> Iterator[Update]:
+        """A run that has started always gets its RunFinished, even if the engine dies."""
+        request.options.check()
+        yield from self.load(setup, cancel)
+        self.journal_problem, running = None, False
+        try:
+            for update in self._updates(request, cancel):
+                if not isinstance(update, Progress | Loaded):
+                    running = not isinstance(update, RunFinished)
+                    self._record(journal, update)
+                yield update
+        except DraftscopeError as error:
+            if running:
+                stopped = isinstance(error, CancelledError)
+                end = RunFinished("cancelled") if stopped else RunFinished("error", [], str(error))
+                self._record(journal, end)
+                yield end
+            raise
+
+    def check_alive(self) -> None:
+        """Raises if the engine died while idle."""
+        if self._process and self._setup and not self._process.is_alive:
+            death = self._process.death()
+            self.close()
+            raise death
+
+    def kill(self) -> None:
+        if process := self._process:
+            process.kill()
+
+    def close(self) -> None:
+        if self._process:
+            self._process.close()
+        self._process = self._setup = None
+
+    def _updates(self, job: Setup | Request, cancel: threading.Event) -> Iterator[Update]:
+        assert self._process
+        try:
+            for report in self._process.run(job, cancel):
+                if report and not isinstance(report, Done):
+                    yield report
+        finally:
+            if not self._process.is_alive:
+                self.close()
+
+    def _record(self, journal: Journal | None, event: RunEvent) -> None:
+        """A disk that refuses the journal must not cost the reply."""
+        if journal:
+            try:
+                journal.append(event)
+                self.journal_problem = None
+            except DraftscopeError as error:
+                self.journal_problem = f"The session was not saved. {error}"

@@ -1,0 +1,90 @@
+"""Makes a GGUF at a chosen quantisation from a repository, a checkpoint folder or a GGUF."""
+
+import re
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from ..core.errors import InputError
+from ..core.events import Progress
+from ..core.files import check_output_file, explaining_write_errors, require_free_space
+from ..core.requests import Quantise
+from ..core.watcher import Watcher
+from ..models.convert.checkpoint import write_gguf
+from ..models.hub.checkpoints import checkpoint_folder
+from ..models.model_file import open_model
+from .engine_process import EngineProcess
+
+# Typical bits per weight, for the progress bar and the check of free space.
+QUANTISATIONS = {
+    "F32": 32.0,
+    "F16": 16.0,
+    "BF16": 16.0,
+    "Q8_0": 8.5,
+    "Q6_K": 6.6,
+    "Q5_K_M": 5.8,
+    "Q5_K_S": 5.6,
+    "Q5_0": 5.6,
+    "Q4_K_M": 5.0,
+    "Q4_K_S": 4.7,
+    "Q4_0": 4.7,
+    "Q3_K_M": 4.1,
+    "Q2_K": 3.2,
+}
+REPOSITORY_ID = re.compile(r"(?:https?://(?:huggingface\.co|hf\.co)/)?(\w[\w.-]*/[\w.-]+)/?")
+
+
+def convert(source: str, quant: str, output: Path, watcher: Watcher) -> None:
+    quant, path = quant.strip().upper(), Path(source).expanduser()
+    if quant not in QUANTISATIONS:
+        raise InputError(f"{quant} is not a known quantisation. Use {', '.join(QUANTISATIONS)}.")
+    check_output_file(output)
+    if path.suffix.lower() == ".safetensors" and path.is_file():
+        path = path.parent
+    if path.exists():
+        _convert_local(path, path.resolve().name, quant, output, watcher)
+    elif (repository := REPOSITORY_ID.fullmatch(source)) and path.suffix.lower() != ".gguf":
+        convert_repository(repository[1], quant, output, watcher)
+    else:
+        raise InputError(
+            f"{source} does not exist. Give a checkpoint folder, a GGUF file or a repository id "
+            "such as HuggingFaceTB/SmolLM2-135M-Instruct."
+        )
+
+
+def convert_repository(repository: str, quant: str, output: Path, watcher: Watcher) -> None:
+    with checkpoint_folder(repository, watcher) as folder:
+        _convert_local(folder, repository.partition("/")[2], quant, output, watcher)
+
+
+def _convert_local(source: Path, name: str, quant: str, output: Path, watcher: Watcher) -> None:
+    # Working beside the output makes the last step a rename, which a loaded file survives.
+    with (
+        explaining_write_errors(output),
+        tempfile.TemporaryDirectory(prefix=".converting-", dir=output.parent) as scratch,
+    ):
+        if source.is_dir():
+            stage, unquantised = f"Converting {name}", Path(scratch, "unquantised.tmp")
+            write_gguf(
+                source,
+                name,
+                unquantised,
+                lambda done, total: watcher.update(Progress(stage, done, total, "bytes")),
+            )
+            source = unquantised
+        result = Path(scratch, "quantised.tmp")
+        _quantise(source, quant, result, f"Quantising {name} to {quant}", watcher)
+        result.replace(output)
+
+
+def _quantise(source: Path, quant: str, result: Path, stage: str, watcher: Watcher) -> None:
+    model = open_model(source)
+    expected_bytes = int(model.parameters * QUANTISATIONS[quant] / 8)
+    require_free_space(result.parent, expected_bytes)
+    job = Quantise(source=str(model.path.absolute()), output=str(result.absolute()), quant=quant)
+    with closing(EngineProcess()) as process:
+        for _ in process.run(job, watcher.cancel, patience_seconds=0):
+            written_bytes = result.stat().st_size if result.exists() else 0
+            watcher.report(
+                Progress(stage, min(written_bytes, expected_bytes), expected_bytes, "bytes")
+            )

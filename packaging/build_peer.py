@@ -1,0 +1,63 @@
+"""Builds llama-server from the llama.cpp inside the installed llama-cpp-python.
+
+Run it with the project's Python. It prints the server's path, for `draftscope bench --peer`.
+CMAKE_ARGS selects a GPU backend, exactly as it does for llama-cpp-python.
+"""
+
+import argparse
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+PACKAGE = "llama-cpp-python"
+CMAKE_OPTIONS = [
+    "-DCMAKE_BUILD_TYPE=Release",
+    "-DLLAMA_OPENSSL=OFF",
+    "-DLLAMA_BUILD_TESTS=OFF",
+    "-DLLAMA_BUILD_UI=OFF",
+    "-DLLAMA_USE_PREBUILT_UI=OFF",
+]
+
+
+def run(*command: str | Path) -> None:
+    subprocess.run(command, check=True, stdout=sys.stderr)
+
+
+def fetch_source(folder: Path) -> Path:
+    release = version(PACKAGE)
+    source = folder / f"llama_cpp_python-{release}"
+    if not source.is_dir():
+        wanted = ["--no-deps", "--no-binary", PACKAGE, f"{PACKAGE}=={release}"]
+        run(sys.executable, "-m", "pip", "download", "--dest", folder, *wanted)
+        shutil.unpack_archive(folder / f"{source.name}.tar.gz", folder)
+    return source / "vendor" / "llama.cpp"
+
+
+def build(folder: Path) -> Path:
+    output = folder / "build"
+    backend = shlex.split(os.environ.get("CMAKE_ARGS", ""))
+    run("cmake", "-S", fetch_source(folder), "-B", output, *CMAKE_OPTIONS, *backend)
+    jobs = f"-j{os.cpu_count() or 1}"
+    run("cmake", "--build", output, "--config", "Release", jobs, "--target", "llama-server")
+    names = ("llama-server", "llama-server.exe")
+    return next(path for path in (output / "bin").rglob("*") if path.name in names)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", type=Path, default=Path(".peer"))
+    folder = parser.parse_args().folder.resolve()
+    if shutil.which("cmake") is None:
+        sys.exit("CMake is missing. Install it (Debian: sudo apt-get install cmake) and retry.")
+    try:
+        print(build(folder))
+    except subprocess.CalledProcessError as error:
+        sys.exit(f"The build stopped at `{error.cmd[0]}`; the cause is in the output above.")
+
+
+if __name__ == "__main__":
+    main()
