@@ -8,7 +8,7 @@ from typing import Annotated
 from msgspec.structs import replace
 from typer import Option
 
-from ..core.errors import CancelledError, DraftscopeError, InputError
+from ..core.errors import InputError
 from ..core.events import Loaded, Origin, Progress, RoundFinished, RunFinished, RunStarted, Token
 from ..core.files import check_output_file, write_bytes
 from ..core.requests import MAX_PROMPT_BYTES, Request, Setup
@@ -87,10 +87,7 @@ class _Runner:
             if shown and isinstance(update, RoundFinished | RunFinished):
                 _write(update.tokens, last=isinstance(update, RunFinished))
         run = self._session.runs[-1]
-        if run.finish_reason == "cancelled":
-            raise CancelledError
-        if run.finished and run.finished.error:
-            raise DraftscopeError(run.finished.error)
+        run.require_success()
         return run
 
 

@@ -9,6 +9,7 @@ from typer.main import get_command
 
 from .. import __version__
 from ..core.errors import CancelledError, DraftscopeError, EngineDiedError
+from .bench import bench
 from .export import export
 from .generate import generate
 from .models import models
@@ -21,7 +22,7 @@ root = Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (window, generate, export):
+for command in (window, generate, export, bench):
     root.command()(command)
 root.add_typer(models, name="models")
 

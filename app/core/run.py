@@ -8,6 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from .errors import CancelledError, DraftscopeError
 from .events import (
     FinishReason,
     Guess,
@@ -60,6 +61,7 @@ class Run:
         self._drafted = self._accepted = 0
         self._draft_ms = self._verify_ms = 0.0
         self._tokens_by_round: list[int] = []
+        self._drafted_by_round: list[int] = []
         self._released_by_round: list[int] = []
 
     def apply(self, event: PromptRead | RoundFinished | RunFinished) -> None:
@@ -81,6 +83,7 @@ class Run:
         self.rounds.append(finished)
         self._drafted += len(finished.drafted)
         self._accepted += finished.accepted
+        self._drafted_by_round.append(self._drafted)
         self._tokens_by_round.append(len(self.rounds) + self._accepted)
 
     def _add_tokens(self, tokens: list[Token]) -> None:
@@ -107,12 +110,21 @@ class Run:
         """A run with no recorded end was interrupted, or is being exported as it goes."""
         return self.finished.reason if self.finished else "cancelled"
 
+    def require_success(self) -> None:
+        if self.finish_reason == "cancelled":
+            raise CancelledError
+        if self.finished and self.finished.error:
+            raise DraftscopeError(self.finished.error)
+
     @property
     def context_used(self) -> int:
         return len(self.started.prompt_tokens) + len(self.tokens)
 
     def first_token_of(self, round_index: int) -> int:
         return self._tokens_by_round[round_index - 1] if round_index else 0
+
+    def drafted_before(self, round_index: int) -> int:
+        return self._drafted_by_round[round_index - 1] if round_index else 0
 
     def guess_for(self, token_index: int) -> Guess | None:
         """The guess that this token kept or replaced."""

@@ -9,14 +9,14 @@ from .drafters.base import Proposal
 # Weights for: 1, its two signals, the other drafter's first signal, its recent hit rate.
 # They are starting points, fitted by tests/benchmarks/replay.py; every round corrects them.
 PRIOR_WEIGHTS: dict[str, list[float]] = {
-    "lookup alone": [-1.4, 1.0, 0.6, 0.0, 1.5],
-    "lookup agreed": [0.6, 0.5, 0.2, 0.5, 0.5],
-    "lookup disputed": [-2.8, 1.0, 0.4, -0.4, 1.5],
-    "model alone": [0.3, 0.7, 0.1, 0.0, 0.8],
-    "model agreed": [0.6, 0.6, 0.1, 0.5, 0.8],
-    "model disputed": [0.5, 0.6, 0.1, -0.7, 0.8],
+    "lookup alone": [-1.33, 0.79, 0.91, 0.0, 1.05],
+    "lookup agreed": [0.03, -0.18, 0.43, 1.04, -0.07],
+    "lookup disputed": [-3.18, 0.59, 0.66, -0.7, 0.88],
+    "model alone": [0.21, 1.36, -0.48, 0.0, 0.33],
+    "model agreed": [-0.02, 0.91, 0.19, -0.16, 0.44],
+    "model disputed": [-0.29, 0.92, 0.01, -0.24, 0.6],
 }
-LEARNING_RATE = 0.02
+LEARNING_RATE = 0.005
 RECENT_RATE = 0.12
 FORGETTING_RATE = 0.004
 
@@ -56,15 +56,18 @@ class AcceptanceModel:
             rated.append(Rated(proposal, acceptance, situation, features))
         return rated
 
-    def learn(self, rated: Rated, target_token: int) -> None:
-        hit = rated.proposal.token == target_token
-        step = LEARNING_RATE * (hit - rated.acceptance)
-        weights = self.weights[rated.situation]
-        for index, feature in enumerate(rated.features):
-            weights[index] += step * feature
-        drafter = rated.proposal.drafter
-        recent = self._recent.get(drafter, 0.0)
-        self._recent[drafter] = recent + RECENT_RATE * ((1.0 if hit else -1.0) - recent)
+    def learn(self, offers: Sequence[Rated], target_token: int) -> None:
+        """Takes every rating of one position, from before and after a costly drafter spoke."""
+        hits = {}
+        for offer in offers:
+            hit = hits[offer.proposal.drafter] = offer.proposal.token == target_token
+            step = LEARNING_RATE * (hit - offer.acceptance)
+            weights = self.weights[offer.situation]
+            for index, feature in enumerate(offer.features):
+                weights[index] += step * feature
+        for drafter, hit in hits.items():
+            recent = self._recent.get(drafter, 0.0)
+            self._recent[drafter] = recent + RECENT_RATE * ((1.0 if hit else -1.0) - recent)
 
     def forget(self, drafter: str) -> None:
         """Drifts back to the prior while a drafter is not asked, so that it gets another try."""

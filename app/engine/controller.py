@@ -14,7 +14,6 @@ from .plan import Plan
 
 LONGEST_DRAFT = 31
 HORIZON_TOKENS = 200  # how much more is assumed to follow, when a one-off cost is weighed
-READ_SHARE = 0.06  # of that time, for a drafter to read the prompt
 RATE_MEMORY = 0.95
 FIRST_RATE = 1.15
 
@@ -34,8 +33,6 @@ class Controller(Protocol):
     @property
     def drafters(self) -> Sequence[Drafter]: ...
 
-    def read_budget_ms(self, room: int) -> float: ...
-
     def wants(self, drafter: Drafter, history: Sequence[int], room: int) -> bool:
         """Whether the drafter should read the prompt now."""
 
@@ -52,8 +49,7 @@ def best_offer(offers: Sequence[Rated]) -> Rated | None:
 def learn_from_offers(model: AcceptanceModel, draft: Draft, chosen: Sequence[int]) -> None:
     """Offers that were never checked teach too, as long as the text before them came true."""
     for offers, token in zip(draft.offers, chosen, strict=False):
-        for offer in offers:
-            model.learn(offer, token)
+        model.learn(offers, token)
 
 
 class CostAwareController:
@@ -75,17 +71,13 @@ class CostAwareController:
         self._tokens, self._passes = 8 * FIRST_RATE, 8.0  # decaying sums, in single passes
         acceptance.start()
 
-    def read_budget_ms(self, room: int) -> float:
-        return READ_SHARE * min(room, HORIZON_TOKENS) * self._costs.single_ms
-
     def wants(self, drafter: Drafter, history: Sequence[int], room: int) -> bool:
         return self._worth_asking(drafter, self._plan(room), 0.0, history, room)
 
     def draft(self, history: Sequence[int], room: int) -> Draft:
         plan, draft = self._plan(room), Draft("limit")
         while not plan.is_full:
-            offers = self._offers(plan, history, draft.tokens, room)
-            draft.offers.append(offers)
+            offers = self._offers(plan, history, draft, room)
             guess = best_offer(offers)
             if guess:
                 draft.guesses.append(guess)
@@ -125,13 +117,13 @@ class CostAwareController:
         ]
         return Plan(prices, rate * costs.rewind_ms)
 
-    def _offers(
-        self, plan: Plan, history: Sequence[int], guessed: Sequence[int], room: int
-    ) -> list[Rated]:
+    def _offers(self, plan: Plan, history: Sequence[int], draft: Draft, room: int) -> list[Rated]:
         """Asks the free drafters, then each costly one whose answer should be worth its time."""
+        guessed = draft.tokens
         free = [drafter for drafter in self.drafters if drafter.step_ms() == 0]
         proposals = [found for drafter in free if (found := drafter.propose(history, guessed))]
         offers = self._acceptance.rate(proposals)
+        draft.offers.append(list(offers))
         for drafter in self.drafters:
             known = max((offer.acceptance for offer in offers), default=0.0)
             if drafter in free or not self._worth_asking(drafter, plan, known, history, room):
@@ -141,6 +133,7 @@ class CostAwareController:
                 informed = self._acceptance.rate(proposals)
                 self._outlooks[drafter.name].learn(known, max(o.acceptance for o in informed))
                 offers = informed
+                draft.offers[-1] += informed
         return offers
 
     def _worth_asking(
@@ -173,9 +166,6 @@ class FixedLengthController:
         self._acceptance = acceptance
         self._sizes = sizes
         acceptance.start()
-
-    def read_budget_ms(self, room: int) -> float:
-        return math.inf
 
     def wants(self, drafter: Drafter, history: Sequence[int], room: int) -> bool:
         return room > 1

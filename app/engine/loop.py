@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from ..core.errors import CancelledError, DraftscopeError
-from ..core.events import PromptRead, Progress, RoundFinished, RunFinished
+from ..core.events import Progress, PromptRead, RoundFinished, RunFinished
 from .controller import Controller, Draft
 from .costs import PassCosts
 from .prefill import PromptReader
@@ -79,7 +79,7 @@ class Generation:
             yield Progress("Reading the prompt", done - cached, len(prompt) - cached, "tokens")
         read_ms = self._now_ms()
         for drafter in self.controller.drafters:
-            drafter.start(prompt, self.sampler, self.controller.read_budget_ms(room))
+            drafter.start(prompt, self.sampler)
             if drafter.backlog_ms(prompt) and self.controller.wants(drafter, prompt, room):
                 while drafter.read_some(prompt):
                     pass

@@ -8,6 +8,7 @@ from typing import Any
 
 import llama_cpp
 import numpy as np
+import psutil
 
 from ..core.errors import CancelledError, DraftscopeError, InputError
 from ..core.events import ModelInfo
@@ -23,6 +24,7 @@ CPU_CHUNK = 128
 GPU_CHUNK = 512
 SMALLEST_CACHE = 768  # room for the probe, whatever context was asked for
 ABORTED = 2
+LARGEST_COPIED_BYTES = 8 * 10**9  # beyond this, the quick start of a mapped file matters more
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,8 @@ class Model:
     ) -> None:
         self._library, self._stop = library, stop
         self.tokens: list[int] = []
+        self.info = _describe(file, loading)
         self._model = self._load_weights(file, loading, report)
-        self.info = self._describe(file, loading)
         self.chunk = GPU_CHUNK if self.info.gpu_layers else CPU_CHUNK
         self._context = self._create_context(file, loading)
         self.context = loading.context
@@ -127,6 +129,9 @@ class Model:
 
         parameters = llama_cpp.llama_model_default_params()
         parameters.n_gpu_layers = -1 if loading.gpu_layers is None else loading.gpu_layers
+        if not self.info.gpu_layers and _fits_easily(file):
+            # Mapped weights cannot sit in huge pages, and those that get repacked are held twice.
+            parameters.load_mode = llama_cpp.LLAMA_LOAD_MODE_NONE
         parameters.progress_callback = callback = llama_cpp.llama_progress_callback(go_on)
         model = llama_cpp.llama_model_load_from_file(os.fsencode(file.path), parameters)
         del callback  # named until here, so that it outlives the call
@@ -157,18 +162,23 @@ class Model:
             )
         return context
 
-    def _describe(self, file: ModelFile, loading: Loading) -> ModelInfo:
-        layers = llama_cpp.llama_model_n_layer(self._model)
-        asked = -1 if loading.gpu_layers is None else loading.gpu_layers
-        offloaded = layers + 1 if asked < 0 else min(asked, layers + 1)
-        return ModelInfo(
-            file=os.fsencode(file.path.name).decode("utf-8", "replace"),
-            architecture=file.header.architecture,
-            quantisation=file.quantisation,
-            parameters=file.parameters,
-            size_bytes=file.size_bytes,
-            layers=layers,
-            context=loading.context,
-            threads=loading.threads,
-            gpu_layers=offloaded if llama_cpp.llama_supports_gpu_offload() else 0,
-        )
+
+def _describe(file: ModelFile, loading: Loading) -> ModelInfo:
+    layers = file.header.own("block_count")
+    asked = -1 if loading.gpu_layers is None else loading.gpu_layers
+    offloaded = layers + 1 if asked < 0 else min(asked, layers + 1)
+    return ModelInfo(
+        file=os.fsencode(file.path.name).decode("utf-8", "replace"),
+        architecture=file.header.architecture,
+        quantisation=file.quantisation,
+        parameters=file.parameters,
+        size_bytes=file.size_bytes,
+        layers=layers,
+        context=loading.context,
+        threads=loading.threads,
+        gpu_layers=offloaded if llama_cpp.llama_supports_gpu_offload() else 0,
+    )
+
+
+def _fits_easily(file: ModelFile) -> bool:
+    return file.size_bytes <= min(LARGEST_COPIED_BYTES, psutil.virtual_memory().available // 2)

@@ -20,6 +20,10 @@ from ..core.pipe import ENGINE_FLAG, Command, Done, Job, Report, Stop
 POLL_SECONDS = 0.05
 STOP_DEADLINE_SECONDS = 8.0
 LOG_TAIL_BYTES = 4000
+TUNING = {
+    "OPENBLAS_NUM_THREADS": "1",  # idle BLAS threads spin, and take time from llama.cpp's
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # weights in huge pages stream faster
+}
 
 
 class EngineProcess:
@@ -30,7 +34,7 @@ class EngineProcess:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},  # idle BLAS threads spin too
+            env=TUNING | dict(os.environ),
             # Ctrl-C belongs to the parent, which stops the run in good order.
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),

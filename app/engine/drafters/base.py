@@ -22,8 +22,7 @@ class Drafter(Protocol):
     @property
     def name(self) -> str: ...
 
-    def start(self, prompt: Sequence[int], sampler: Sampler, read_budget_ms: float) -> None:
-        """Begins a run. It may skip part of a prompt that would take too long to read."""
+    def start(self, prompt: Sequence[int], sampler: Sampler) -> None: ...
 
     def step_ms(self) -> float:
         """The cost of one guess; 0 means that it can be asked about every position."""

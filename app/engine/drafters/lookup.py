@@ -32,7 +32,7 @@ class LookupDrafter:
         self._guessed: list[int] = []
         self._rows: list[Lengths] = []
 
-    def start(self, prompt: Sequence[int], sampler: Sampler, read_budget_ms: float) -> None:
+    def start(self, prompt: Sequence[int], sampler: Sampler) -> None:
         self._settled = max(0, len(prompt) - MAX_MATCH)
         self._tokens = np.array(prompt, dtype=np.int32)
         self._guessed = []

@@ -12,7 +12,6 @@ from ..sampling import Pick, Sampler
 from .base import Proposal
 
 READ_CHUNK = 128
-SMALLEST_WINDOW = 64
 TIMING_RATE = 0.15
 RESTING_RATE = 0.02
 
@@ -26,7 +25,8 @@ class DraftCosts:
 class ModelDrafter:
     """Catches up lazily and by common prefix, so rejection, edits and Stop share one path.
 
-    Where the text is too long for its context or its time, it leaves out a middle part.
+    Where the text is too long for its context, it leaves out a middle part. It does not do
+    so to save time: on a summary that halved its acceptance.
     """
 
     name = "model"
@@ -48,15 +48,10 @@ class ModelDrafter:
         self._seen = 0  # history up to here is in the cache, but for the gap
         self._sampler: Sampler
 
-    def start(self, prompt: Sequence[int], sampler: Sampler, read_budget_ms: float) -> None:
+    def start(self, prompt: Sequence[int], sampler: Sampler) -> None:
         self._sampler = sampler
-        affordable = max(SMALLEST_WINDOW, min(len(prompt), read_budget_ms / self._costs.read_ms))
-        for gap in (range(0), self._gap):
-            if gap.stop < len(prompt):
-                self._leave_out(gap, prompt)
-                if len(prompt) - self._seen <= 1.25 * affordable:
-                    return
-        self._keep_window(int(affordable), prompt)
+        still_needed = len(prompt) > self._backend.context and self._gap.stop < len(prompt)
+        self._leave_out(self._gap if still_needed else range(0), prompt)
 
     def step_ms(self) -> float:
         return self._step_ms
@@ -111,12 +106,9 @@ class ModelDrafter:
 
     def _make_room(self, history: Sequence[int], guesses: int) -> None:
         if len(history) - len(self._gap) + guesses > self._backend.context:
-            self._keep_window(self._backend.context // 2, history)
-
-    def _keep_window(self, size: int, history: Sequence[int]) -> None:
-        """The start holds the instruction and anchors attention; the end holds the rest."""
-        size = min(size, len(history))
-        self._leave_out(range(size // 4, len(history) - (size - size // 4)), history)
+            # The start holds the instruction and anchors attention; the end holds the rest.
+            eighth = self._backend.context // 8
+            self._leave_out(range(eighth, len(history) - 3 * eighth - 1), history)
 
     def _leave_out(self, gap: range, history: Sequence[int]) -> None:
         self._gap = gap if len(gap) else range(0)

@@ -102,7 +102,7 @@ def _fetch(file: RemoteFile, path: Path, watcher: Watcher, report: Callable[[int
         while (start := part.seek(0, os.SEEK_END)) < file.size_bytes:
             report(start)
             try:
-                for offset, block in watcher.follow(lambda: _blocks(file, start)):  # noqa: B023
+                for offset, block in watcher.follow(lambda: _blocks(file, start)):
                     if offset == 0:  # also where a server ignores Range
                         part.truncate(0)
                         digest = hashlib.sha256()

@@ -1,0 +1,1 @@
+"""Runs a prompt set on several contenders, and reports on it."""

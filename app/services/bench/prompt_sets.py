@@ -1,0 +1,111 @@
+"""Reads a set of prompts from text, CSV, TSV, JSON or JSON Lines."""
+
+import csv
+import io
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...core.errors import InputError
+from ...core.requests import well_formed
+from ...core.text_files import read_text
+
+MAX_BYTES = 64_000_000
+MAX_PROMPTS = 100_000
+PROMPT_KEYS = ("prompt", "prompts", "turns", "messages", "question", "instruction", "text")
+UNCATEGORISED = "all"
+HEADER_SEARCH_ROWS = 20
+
+
+@dataclass(frozen=True)
+class Prompt:
+    text: str
+    category: str = UNCATEGORISED
+
+
+def read_prompts(path: Path) -> list[Prompt]:
+    content, suffix = read_text(path, MAX_BYTES), path.suffix.lower()
+    try:
+        if suffix in (".csv", ".tsv"):
+            prompts = _from_table(content)
+        elif suffix in (".json", ".jsonl", ".ndjson"):
+            prompts = _from_json(content)
+        else:
+            prompts = [Prompt(line.strip()) for line in content.split("\n")]
+    except (ValueError, csv.Error, RecursionError) as error:
+        raise InputError(f"{path} cannot be read as prompts: {error}.") from error
+    prompts = [prompt for prompt in prompts if prompt.text.strip()]
+    if not prompts:
+        raise InputError(f"{path} holds no prompts. Put one on each line.")
+    if len(prompts) > MAX_PROMPTS:
+        raise InputError(f"{path} holds over {MAX_PROMPTS:,} prompts. Split it.")
+    return prompts
+
+
+def _from_json(content: str) -> list[Prompt]:
+    if content.lstrip().startswith("["):
+        items = _parsed(content, 0)
+        assert isinstance(items, list)
+        return [_from_item(item, f"item {number}") for number, item in enumerate(items, 1)]
+    lines = enumerate(content.split("\n"))
+    return [_from_item(_parsed(line, at), f"line {at + 1}") for at, line in lines if line.strip()]
+
+
+def _parsed(text: str, lines_before: int) -> object:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise ValueError(
+            f"line {lines_before + error.lineno} is not valid JSON ({error.msg}). Give a JSON "
+            "list, or one object on each line"
+        ) from error
+
+
+def _from_item(item: object, place: str) -> Prompt:
+    fields = {"prompt": item}
+    if isinstance(item, dict):
+        fields = {key.strip().lower(): value for key, value in item.items()}
+    value = next((fields[key] for key in PROMPT_KEYS if key in fields), None)
+    if isinstance(value, list):  # only the first turn runs
+        turns = (t.get("content") if isinstance(t, dict) else t for t in value if _is_users(t))
+        value = next(turns, None)
+    if not isinstance(value, str):
+        raise ValueError(
+            f'{place} has no prompt. Give it text under "prompt", "turns" or "messages"'
+        )
+    return Prompt(well_formed(value), well_formed(str(fields.get("category") or UNCATEGORISED)))
+
+
+def _is_users(turn: object) -> bool:
+    return not isinstance(turn, dict) or str(turn.get("role")).lower() == "user"
+
+
+def _from_table(content: str) -> list[Prompt]:
+    """The delimiter is whichever one lays bare a column that is named like a prompt."""
+    csv.field_size_limit(MAX_BYTES)
+    for delimiter in ",;\t":
+        rows = csv.reader(io.StringIO(content), delimiter=delimiter, skipinitialspace=True)
+        start = [row for _, row in zip(range(HEADER_SEARCH_ROWS), rows, strict=False)]
+        headers = [[cell.strip().lower() for cell in row] for row in start]
+        named = [at for at, names in enumerate(headers) if set(names) & set(PROMPT_KEYS)]
+        if named:
+            # A title such as "Prompts" may stand above the header, which has more cells.
+            at = max(named, key=lambda at: sum(map(bool, headers[at])))
+            return _from_rows(headers[at], [*start[at + 1 :], *rows], at + 2, delimiter)
+    raise ValueError('no column is headed "prompt". Add that header, or save it as a .txt file')
+
+
+def _from_rows(names: list[str], rows: list[list[str]], first: int, delimiter: str) -> list[Prompt]:
+    key = next(key for key in PROMPT_KEYS if key in names)
+    if names.count(key) > 1:
+        raise ValueError(f'two columns are headed "{key}". Rename one')
+    prompts = []
+    for number, row in enumerate(rows, first):
+        if any(cell.strip() for cell in row[len(names) :]):
+            raise ValueError(
+                f"row {number} has more cells than the header. Put quotes round a prompt that "
+                f"contains {delimiter!r}"
+            )
+        cells = dict(zip(names, (cell.strip() for cell in row), strict=False))
+        prompts.append(Prompt(cells.get(key, ""), cells.get("category") or UNCATEGORISED))
+    return prompts

@@ -1,0 +1,102 @@
+"""The first-run screen. Nothing touches the network until a button says so."""
+
+from pathlib import Path
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QFrame, QPushButton, QWidget
+
+from ..core.errors import CancelledError, DraftscopeError
+from ..core.events import Progress
+from ..core.units import format_bytes
+from ..services import starter
+from .chat.legend import Legend
+from .preferences import Preferences
+from .task import Task
+from .theme import Theme
+from .widgets import STRETCH, Notice, ProgressView, button, column, framed, label, row
+
+CONTENT_WIDTH = 900
+
+
+class Welcome(QWidget):
+    pair_ready = Signal()
+    own_models_wanted = Signal()
+    session_wanted = Signal()
+
+    def __init__(self, preferences: Preferences, theme: Theme) -> None:
+        super().__init__()
+        self._preferences = preferences
+        self.task = Task(self)
+        self.progress, self.notice = ProgressView(), Notice()
+        self.starter_button = button("", self._fetch_or_cancel, "primary")
+        self.own_button = button("Choose models", self.own_models_wanted.emit)
+        missing = starter.missing_models() or [starter.TARGET, starter.DRAFT]
+        self._size = format_bytes(sum(model.gguf_bytes for model in missing))
+        converted = format_bytes(sum(model.checkpoint_bytes for model in missing))
+        cards = row(
+            _card(
+                "Get the starter pair",
+                "SmolLM2 1.7B, with SmolLM2 135M as its draft. If no ready file can be had, "
+                f"{converted} is fetched and converted. A pair this small gains most on code.",
+                self.starter_button,
+            ),
+            _card(
+                "Use my models",
+                "Any GGUF file as the target, and a smaller one of its family as the draft. "
+                "The pair is checked before anything loads.",
+                self.own_button,
+            ),
+            _card(
+                "Open a session",
+                "Look through a stored or exported session, with its colours and its chart. "
+                "No model is needed.",
+                button("Open…", self.session_wanted.emit),
+            ),
+            spacing=14,
+        )
+        title = label("Watch a small model speed up a large one", "headline", centred=True)
+        idea = label(
+            "A draft model guesses the next few tokens, and the target checks them all in one pass.\n"
+            "The text is the target's own. Only the speed changes, and each token shows its origin.",
+            "muted",
+            centred=True,
+        )
+        key = row(STRETCH, Legend(theme), STRETCH)
+        content = framed(
+            column(title, idea, key, cards, self.progress, self.notice, spacing=18), "bare"
+        )
+        content.setMaximumWidth(CONTENT_WIDTH)
+        self.setLayout(column(STRETCH, row(STRETCH, (content, 100), STRETCH), STRETCH, margin=24))
+        self.task.progressed.connect(self.progress.show_progress)
+        self.task.busy_changed.connect(self._show_busy)
+        self.task.succeeded.connect(self._use_pair)
+        self.task.failed.connect(self._show_failure)
+        self._show_busy(False)
+
+    def _fetch_or_cancel(self) -> None:
+        if self.task.is_busy:
+            self.task.cancel()
+        else:
+            self.task.start(lambda watcher, _: starter.fetch_starter(watcher))
+
+    def _show_busy(self, busy: bool) -> None:
+        self.starter_button.setText("Cancel" if busy else f"Download ({self._size})")
+        self.progress.hide()
+        if busy:
+            self.notice.hide()
+            self.progress.show_progress(Progress("Asking the Hub"))
+
+    def _use_pair(self, pair: tuple[Path, Path]) -> None:
+        self._preferences.update(target=str(pair[0]), draft=str(pair[1]))
+        self.pair_ready.emit()
+
+    def _show_failure(self, error: DraftscopeError) -> None:
+        cancelled = isinstance(error, CancelledError)
+        self.notice.tell(
+            "Cancelled. The download will resume where it stopped." if cancelled else str(error)
+        )
+
+
+def _card(title: str, text: str, action: QPushButton) -> tuple[QFrame, int]:
+    parts = (label(title, "title"), label(text, "muted", wrap=True), STRETCH, action)
+    return framed(column(*parts, spacing=10, margin=18)), 1

@@ -1,0 +1,62 @@
+"""Records what the target wrote and what the draft would have guessed at each position.
+
+python -m tests.benchmarks.record TARGET DRAFT PROMPTS.jsonl TRACES.json
+"""
+
+import json
+import sys
+from pathlib import Path
+
+from app.core.requests import Message, Options, Request, Sampling, Setup
+from app.engine.drafters.model import ModelDrafter
+from app.engine.probe import time_draft
+from app.engine.sampling import Sampler
+from app.llama.calibrator import probe_text
+from app.llama.engine import Engine
+from app.llama.library import Library
+from app.llama.model import Loading, Model
+from app.llama.stop import StopFlag
+from app.models.model_file import open_model
+from app.sessions.session import Session
+
+TOKENS = 96
+
+
+def guesses(drafter, prompt, reply, sampling):
+    drafter.start(prompt, Sampler(sampling))
+    history, found = list(prompt), []
+    for token in reply:
+        proposal = drafter.propose(history, [])
+        found.append([proposal.token, *proposal.signals])
+        history.append(token)
+    return found
+
+
+def main(target, draft, prompts, output):
+    library, stop = Library(), StopFlag()
+    engine = Engine(library, stop, Setup(target=target, draft=draft), lambda _: None)
+    loading = Loading(2048, engine.loaded.target.threads, None, is_target=False)
+    model = Model(library, stop, open_model(Path(draft)), loading, lambda _: None)
+    costs = time_draft(model, probe_text(model))
+    traces = []
+    for line in Path(prompts).read_text().splitlines():
+        row = json.loads(line)
+        for temperature in (0.0, 0.8):
+            sampling, session = Sampling(temperature=temperature, seed=1), Session()
+            options = Options(sampling=sampling, max_tokens=TOKENS)
+            request = Request(messages=(Message("user", row["prompt"]),), options=options)
+            for event in engine.generate(request):
+                if type(event).__name__ != "Progress":
+                    session.apply(event)
+            run = session.runs[0]
+            prompt, reply = run.started.prompt_tokens, [token.id for token in run.tokens]
+            trace = {"category": row["category"], "temperature": temperature}
+            trace |= {"prompt": prompt, "reply": reply}
+            trace["guesses"] = guesses(ModelDrafter(model, costs), prompt, reply, sampling)
+            traces.append(trace)
+            print(row["category"], temperature, run.stats, flush=True)
+            Path(output).write_text(json.dumps(traces))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

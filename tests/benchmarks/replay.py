@@ -1,0 +1,72 @@
+"""Replays recorded traces through the real controllers on a table of costs, in seconds.
+
+python -m tests.benchmarks.replay TRACES.json [--fit]
+
+It prints each policy's speed-up beside that of a controller with hindsight. `--fit` prints the
+acceptance model's prior weights, fitted to the traces.
+"""
+
+import json
+import sys
+from collections import defaultdict
+from pathlib import Path
+from statistics import geometric_mean
+
+import numpy as np
+
+from app.engine.acceptance import PRIOR_WEIGHTS, AcceptanceModel
+from app.engine.drafters.base import Proposal
+from app.engine.drafters.lookup import LookupDrafter
+from tests.support.simulation import Machine, hindsight_speed_up, simulate
+
+# Milliseconds. The first two are SmolLM2-1.7B on two EPYC cores; the third is imagined.
+MACHINES = {
+    "Q8_0": Machine({1: 108, 2: 146, 3: 238, 4: 212, 5: 305, 6: 320, 7: 412, 8: 385, 12: 570, 16: 750, 24: 1110}, 12.5, 6),
+    "Q4_K_M": Machine({1: 88, 2: 126, 3: 168, 4: 160, 5: 225, 6: 265, 7: 305, 8: 300, 12: 440, 16: 570, 24: 850}, 12.5, 6),
+    "GPU (simulated)": Machine({1: 20, 8: 22, 24: 26}, 2, 0.05),
+}  # fmt: skip
+
+
+def fit(traces):
+    samples = defaultdict(list)
+    for trace in traces:
+        model, lookup, history = AcceptanceModel(), LookupDrafter(), list(trace["prompt"])
+        lookup.start(history, None)
+        for token, (guess, *signals) in zip(trace["reply"], trace["guesses"], strict=True):
+            found = [p for p in [lookup.propose(history, [])] if p]
+            offers = model.rate([*found, Proposal("model", guess, 0, tuple(signals))])
+            for offer in model.rate(found) + offers:
+                samples[offer.situation].append((offer.features, offer.proposal.token == token))
+            model.learn(model.rate(found) + offers, token)
+            history.append(token)
+    for situation in PRIOR_WEIGHTS:
+        features, hits = (np.array(part, float) for part in zip(*samples[situation], strict=True))
+        weights = np.zeros(features.shape[1])
+        for _ in range(30):  # Newton's method, with a unit ridge
+            chance = 1 / (1 + np.exp(-features @ weights))
+            curvature = features.T * (chance * (1 - chance)) @ features + np.eye(len(weights))
+            weights += np.linalg.solve(curvature, features.T @ (hits - chance) - weights)
+        print(f'    "{situation}": {np.round(weights, 2).tolist()},  # {len(hits)} samples')
+
+
+def compare(traces):
+    for name, machine in MACHINES.items():
+        policies = {
+            "model, 3 tokens": lambda t, m=machine: simulate(t, m, ["model"], 3).speed_up,
+            "lookup, auto": lambda t, m=machine: simulate(t, m, ["lookup"]).speed_up,
+            "model, auto": lambda t, m=machine: simulate(t, m, ["model"]).speed_up,
+            "both, auto": lambda t, m=machine: simulate(t, m).speed_up,
+            "hindsight": lambda t, m=machine: hindsight_speed_up(t, m),
+        }
+        for policy, speed_up in policies.items():
+            groups = defaultdict(list)
+            for trace in traces:
+                result = speed_up(trace)
+                groups["sampled" if trace["temperature"] else "greedy"].append(result)
+                groups[trace["category"]].append(result)
+            cells = "  ".join(f"{key} {geometric_mean(v):.3f}" for key, v in sorted(groups.items()))
+            print(f"{name:16}{policy:17}{cells}")
+
+
+if __name__ == "__main__":
+    (fit if "--fit" in sys.argv else compare)(json.loads(Path(sys.argv[1]).read_text()))
