@@ -1,6 +1,5 @@
 """The arithmetic of one round: what a draft is worth, in tokens, net of the time that it takes."""
 
-import math
 from collections.abc import Sequence
 
 LOOKAHEAD = 6
@@ -42,8 +41,10 @@ class Plan:
         """The round's best value after one more guess, and as many later ones as would pay."""
         survival = self._survival * acceptance
         expected, best = self._expected + survival, self._best_value
-        for length in range(self.length + 1, min(self.length + 1 + LOOKAHEAD, len(self._prices))):
-            best = max(best, self._value(expected, survival, length))
+        for price in self._prices[self.length + 1 : self.length + 1 + LOOKAHEAD]:
+            value = expected - price - (1 - survival) * self._rejection_price  # _value, inlined
+            if value > best:
+                best = value
             survival *= later_acceptance
             if survival <= later_price:
                 break
@@ -51,7 +52,4 @@ class Plan:
         return best
 
     def _value(self, expected: float, survival: float, length: int) -> float:
-        price = self._prices[length]
-        if price == math.inf:
-            return -math.inf
-        return expected - price - (1 - survival) * self._rejection_price
+        return expected - self._prices[length] - (1 - survival) * self._rejection_price

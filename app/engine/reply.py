@@ -111,9 +111,10 @@ class Reply:
         )
 
     def _top(self, pick: Pick) -> list[Candidate]:
-        label = self._vocabulary.label
-        return [Candidate(token, label(token), _rounded(p)) for token, p in pick.top(TOP_RECORDED)]
+        label, top = self._vocabulary.label, zip(pick.ids[:TOP_RECORDED], pick.probabilities, strict=False)
+        return [Candidate(token, label(token), _rounded(probability)) for token, probability in top]
 
 
 def _rounded(probability: float) -> float:
-    return round(probability, 5)
+    """To five places, at a fraction of the cost of round()."""
+    return int(probability * 1e5 + 0.5) / 1e5

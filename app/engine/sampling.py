@@ -31,18 +31,12 @@ Bits = TypeVar("Bits", int, NDArray[np.uint64])
 @dataclass(slots=True)
 class Pick:
     token: int
-    ids: Ids  # the likeliest tokens, best first
-    probabilities: Floats  # before temperature, normalised over `ids`
-    scores: Floats  # logits plus noise, for the leading `ids` that passed the filters
+    ids: list[int]  # the likeliest tokens, best first
+    probabilities: list[float]  # before temperature, normalised over the candidates
+    scores: list[float]  # logits plus noise, for the leading candidates that were in the running
 
     def probability_of(self, token: int) -> float:
-        found = (self.ids == token).nonzero()[0]
-        return float(self.probabilities[found[0]]) if len(found) else 0.0
-
-    def top(self, count: int) -> list[tuple[int, float]]:
-        return list(
-            zip(self.ids[:count].tolist(), self.probabilities[:count].tolist(), strict=True)
-        )
+        return self.probabilities[self.ids.index(token)] if token in self.ids else 0.0
 
 
 class Sampler:
@@ -59,16 +53,18 @@ class Sampler:
             recent = [*history[-PENALTY_WINDOW:], *draft][-PENALTY_WINDOW:]
             logits = _penalised(logits, recent, settings.repeat_penalty)
         ids = largest(logits, max(RECORDED_CANDIDATES, self._candidates_needed(logits)))
-        scores = logits[ids].astype(np.float64)
-        scores -= scores[0]
+        scores = np.subtract(logits[ids], logits[ids[0]], dtype=np.float64)
         weights = np.exp(scores)
-        best = 0
-        if settings.temperature > 0:
-            kept = self._survivors(weights, logits)
+        running = weights.cumsum()
+        kept = self._survivors(weights, running, logits) if settings.temperature else 1
+        best, contest = 0, scores[: 1 if settings.temperature else 2]
+        if kept > 1:
             noise = gumbel_noise(self._seed, len(history) + len(draft), ids[:kept])
-            scores = scores[:kept] + settings.temperature * noise
-            best = int(scores.argmax())
-        return Pick(int(ids[best]), ids, weights / weights.sum(), scores)
+            contest = scores[:kept] + settings.temperature * noise
+            best = int(contest.argmax())
+        listed = max(RECORDED_CANDIDATES, best + 1)
+        probabilities = weights[:listed] / running[-1]
+        return Pick(int(ids[best]), ids[:listed].tolist(), probabilities.tolist(), contest.tolist())
 
     def _candidates_needed(self, logits: Logits) -> int:
         settings = self._settings
@@ -78,14 +74,14 @@ class Sampler:
             return len(logits)
         return int(np.count_nonzero(logits >= logits.max() + math.log(settings.min_p))) + 1
 
-    def _survivors(self, weights: Floats, logits: Logits) -> int:
+    def _survivors(self, weights: Floats, running: Floats, logits: Logits) -> int:
         settings = self._settings
-        weights = weights[: settings.top_k or None]
-        kept = int(np.count_nonzero(weights >= settings.min_p))
+        kept = min(settings.top_k or len(weights), len(weights))
         if settings.top_p < 1:
-            running = weights.cumsum()
-            total = running[-1] if settings.top_k else np.exp(logits - logits.max()).sum()
+            total = running[kept - 1] if settings.top_k else np.exp(logits - logits.max()).sum()
             kept = min(kept, int(running.searchsorted(settings.top_p * total)) + 1)
+        if weights[kept - 1] < settings.min_p:
+            kept = int(np.count_nonzero(weights >= settings.min_p))
         return max(1, kept)
 
 
@@ -93,21 +89,25 @@ def largest(logits: Logits, count: int) -> Ids:
     """Ids of the `count` largest logits, best first, and the lower id first among equals."""
     columns = len(logits) // COLUMN_HEIGHT
     if columns < 2 * count:
-        floor = np.min(logits)
+        ids, peak = np.arange(len(logits)), logits.max()
     else:
-        # Each of the best `count` column maxima is a logit, so their least is a safe floor.
+        # Each of the best `count` column maxima is a logit, so no other column can matter.
         # That takes one fast sweep, where argpartition would take ten times as long.
-        peaks = logits[: columns * COLUMN_HEIGHT].reshape(COLUMN_HEIGHT, columns).max(axis=0)
-        peaks.partition(columns - count)
-        floor = peaks[-count:].min()
-    ids = (logits >= floor).nonzero()[0]
-    ids = ids[(-logits[ids]).argsort(kind="stable")[:count]]
-    if not len(ids) or not math.isfinite(logits[ids[0]]):
+        grid = logits[: columns * COLUMN_HEIGHT].reshape(COLUMN_HEIGHT, columns)
+        peaks = np.maximum.reduce(grid, axis=0)
+        floor, peak = np.partition(peaks, columns - count)[columns - count], peaks[peaks.argmax()]
+        chosen = (peaks >= floor).nonzero()[0]
+        found = (grid.take(chosen, axis=1) >= floor).ravel().nonzero()[0]
+        rows, places = np.divmod(found, len(chosen))
+        ids = rows * columns + chosen[places]
+        if grid.size < len(logits):
+            ids = np.concatenate((ids, np.arange(grid.size, len(logits))))
+    if not math.isfinite(peak):
         raise DraftscopeError(
             "The model's output is not a number, so its file is probably damaged. "
             "Download it again or try another quantisation."
         )
-    return ids
+    return ids[(-logits[ids]).argsort(kind="stable")[:count]]
 
 
 def gumbel_noise(seed: int, position: int, ids: Ids) -> Floats:
@@ -115,10 +115,10 @@ def gumbel_noise(seed: int, position: int, ids: Ids) -> Floats:
     key = _position_key(seed, position)
     # A few survivors are the rule, and plain integers beat a dozen NumPy calls on so few.
     if len(ids) <= 12:
-        bits = np.array([_mix(key + token * _GOLDEN) >> 12 for token in ids.tolist()])
-    else:
-        bits = _mix(ids.astype(np.uint64) * _GOLDEN + key) >> 12
-    return np.asarray(-np.log(-np.log((bits + 0.5) * 2.0**-52)))
+        few = [_mix(key + token * _GOLDEN) >> 12 for token in ids.tolist()]
+        return np.array([-math.log(-math.log((bits + 0.5) * 2.0**-52)) for bits in few])
+    many = _mix(ids.astype(np.uint64) * _GOLDEN + key) >> 12
+    return np.asarray(-np.log(-np.log((many + 0.5) * 2.0**-52)))
 
 
 @lru_cache(maxsize=256)

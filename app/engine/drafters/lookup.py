@@ -1,7 +1,8 @@
 """Guesses by finding the longest earlier match of the text's end, and copying what followed."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,7 @@ from ..sampling import Sampler
 from .base import Proposal
 
 MAX_MATCH = 32
-MAX_VOTERS = 24  # the most recent of the longest matches
+MAX_VOTERS = 16
 SHORTER_MATCH_WEIGHT = 0.3
 
 Lengths = NDArray[np.uint8]
@@ -52,16 +53,13 @@ class LookupDrafter:
 
     def propose(self, history: Sequence[int], draft: Sequence[int]) -> Proposal | None:
         row = self._row_after(history, draft)
-        longest = int(row.max(initial=0))
+        longest = row.item(row.argmax()) if len(row) else 0
         if longest == 0:
             return None
         votes: dict[int, float] = {}
-        ends = (row >= max(1, longest - 1)).nonzero()[0]
-        ends = ends[row[ends].argsort(kind="stable")[-MAX_VOTERS:]]
-        followers = zip(self._tokens[ends].tolist(), row[ends].tolist(), strict=True)
-        for token, length in reversed(list(followers)):  # the most recent wins a tie
-            weight = 1.0 if length == longest else SHORTER_MATCH_WEIGHT
-            votes[token] = votes.get(token, 0.0) + weight
+        for end, weight in islice(_voters(row.tobytes(), longest), MAX_VOTERS):
+            follower = self._tokens.item(end)
+            votes[follower] = votes.get(follower, 0.0) + weight
         token = max(votes, key=votes.__getitem__)
         total = sum(votes.values())
         consensus = math.log((votes[token] + 0.5) / (total - votes[token] + 0.5))
@@ -84,6 +82,14 @@ class LookupDrafter:
             self._tokens = np.resize(self._tokens, 2 * length + 1)
         self._tokens[length] = token
         longer = np.zeros(length + 1, dtype=np.uint8)
-        hits = (self._tokens[:length] == token).nonzero()[0]
-        longer[hits + 1] = np.minimum(row[hits], MAX_MATCH - 1) + 1
+        np.add(row, (row < MAX_MATCH).view(np.uint8), out=longer[1:])
+        longer[1:] *= (self._tokens[:length] == token).view(np.uint8)
         return longer
+
+
+def _voters(lengths: bytes, longest: int) -> Iterator[tuple[int, float]]:
+    """Where the best matches end, most recent first, so that the most recent wins a tie."""
+    for length, weight in ((longest, 1.0), (longest - 1, SHORTER_MATCH_WEIGHT)):
+        end = len(lengths)
+        while length and (end := lengths.rfind(length, 0, end)) >= 0:
+            yield end, weight

@@ -12,6 +12,7 @@ from ..sampling import Pick, Sampler
 from .base import Proposal
 
 READ_CHUNK = 128
+RIVALS = 12
 TIMING_RATE = 0.15
 RESTING_RATE = 0.02
 
@@ -131,9 +132,8 @@ class ModelDrafter:
 
 def _signals(pick: Pick) -> tuple[float, float]:
     """The log-odds of the pick against all its rivals, and against the nearest alone."""
-    best = int(pick.scores.argmax())
-    odds = np.exp(pick.scores - pick.scores[best])
-    odds[best] = 0.0
-    filtered_out = float(pick.probabilities[len(odds) :].sum() / pick.probabilities[0])
-    rivals = float(odds.sum()) + filtered_out * math.exp(min(0.0, -float(pick.scores[best])))
-    return -math.log(rivals + 2e-3), -math.log(float(odds.max()) + 2e-2)
+    best, *others = sorted(pick.scores, reverse=True)[:RIVALS]
+    odds = [math.exp(score - best) for score in others]
+    unsampled = max(0.0, 1 - sum(pick.probabilities[: len(pick.scores)])) / pick.probabilities[0]
+    rivals = sum(odds) + unsampled * math.exp(-max(0.0, best))
+    return -math.log(rivals + 2e-3), -math.log(max(odds, default=0.0) + 2e-2)

@@ -1,0 +1,107 @@
+"""Finds what the system lacks for Draftscope, and installs it or names the line that does."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+# What Qt's xcb and offscreen platforms load, and the Debian package of each.
+QT_LIBRARIES = {
+    "libEGL.so.1": "libegl1",
+    "libGL.so.1": "libgl1",
+    "libX11.so.6": "libx11-6",
+    "libX11-xcb.so.1": "libx11-xcb1",
+    "libdbus-1.so.3": "libdbus-1-3",
+    "libfontconfig.so.1": "libfontconfig1",
+    "libglib-2.0.so.0": "libglib2.0-0",
+    "libxkbcommon.so.0": "libxkbcommon0",
+    "libxkbcommon-x11.so.0": "libxkbcommon-x11-0",
+    **{
+        f"libxcb-{name[:-1]}.so.{name[-1]}": f"libxcb-{name}"
+        for name in (
+            *("cursor0", "icccm4", "image0", "keysyms1", "randr0", "render0", "render-util0"),
+            *("shape0", "shm0", "sync1", "util1", "xfixes0", "xkb1"),
+        )
+    },
+}
+# Elsewhere, whole groups: the compiler's, then the window's.
+OTHER_SYSTEMS = {
+    "dnf": (
+        "sudo dnf install gcc-c++ make",
+        "sudo dnf install mesa-libEGL mesa-libGL libxkbcommon-x11 fontconfig dbus-libs "
+        "xcb-util-cursor xcb-util-wm xcb-util-keysyms dejavu-sans-fonts",
+    ),
+    "pacman": (
+        "sudo pacman -S --needed base-devel",
+        "sudo pacman -S --needed libglvnd libxkbcommon-x11 fontconfig dbus xcb-util-cursor "
+        "xcb-util-wm xcb-util-keysyms ttf-dejavu",
+    ),
+}
+
+
+def ensure_system_packages(*, compiler: bool, window: bool) -> None:
+    lacks_compiler = compiler and not _has_compiler()
+    if sys.platform == "darwin" and lacks_compiler:
+        sys.exit("llama.cpp needs a compiler. Run this, then try again:\n  xcode-select --install")
+    if sys.platform == "win32" and lacks_compiler:
+        sys.exit(
+            "llama.cpp needs a compiler. Run this, then try again:\n  winget install "
+            'Microsoft.VisualStudio.2022.BuildTools --override "--passive --includeRecommended '
+            '--add Microsoft.VisualStudio.Workload.VCTools"'
+        )
+    if sys.platform != "linux":
+        return
+    for_window = _missing_for_window() if window else []
+    packages = ["build-essential"] * lacks_compiler + for_window
+    if compiler and importlib.util.find_spec("ensurepip") is None:
+        packages.append("python{}.{}-venv".format(*sys.version_info))
+    if packages and shutil.which("apt-get"):
+        _apt_install(packages)
+    elif packages:
+        known = [lines for tool, lines in OTHER_SYSTEMS.items() if shutil.which(tool)]
+        lines = known[0] if known else [f"(your system's packages for: {' '.join(packages)})"] * 2
+        wanted = {lines[0]: lacks_compiler} | ({lines[1]: True} if for_window else {})
+        needed = "\n  ".join(line for line, lacking in wanted.items() if lacking)
+        sys.exit(f"Some system packages are missing. Run this, then try again:\n  {needed}")
+
+
+def _has_compiler() -> bool:
+    if sys.platform == "darwin":  # its `c++` is a stub until the tools are installed
+        return subprocess.run(["xcode-select", "-p"], capture_output=True).returncode == 0
+    if sys.platform == "win32":
+        programs = Path(os.environ.get("PROGRAMFILES(X86)", ""))
+        return (programs / "Microsoft Visual Studio/Installer/vswhere.exe").exists()
+    return any(map(shutil.which, (os.environ.get("CXX", "c++"), "g++", "clang++")))
+
+
+def _missing_for_window() -> list[str]:
+    missing = []
+    for library, package in QT_LIBRARIES.items():
+        try:
+            ctypes.CDLL(library)
+        except OSError:
+            missing.append(package)
+    has_font = any(Path("/usr/share/fonts").rglob("*.[ot]tf"))
+    return missing if has_font else [*missing, "fonts-dejavu-core"]
+
+
+def _apt_install(packages: list[str]) -> None:
+    """Uses sudo only where someone is there to answer it."""
+    sudo = [] if os.geteuid() == 0 else ["sudo"]
+    steps = (["update", "-qq"], ["install", "-y", "-qq", "--no-install-recommends", *packages])
+    line = " && ".join(" ".join([*sudo, "apt-get", *step]) for step in steps)
+    if not sudo or (sys.stdin.isatty() and shutil.which("sudo")):
+        print(f"Installing system packages: {line}", file=sys.stderr, flush=True)
+        environment = dict(os.environ, DEBIAN_FRONTEND="noninteractive")
+        results = [
+            subprocess.run([*sudo, "apt-get", *step], env=environment, stdout=sys.stderr)
+            for step in steps
+        ]
+        if results[-1].returncode == 0:
+            return
+    sys.exit(f"Some system packages are missing. Run this, then try again:\n  {line}")

@@ -1,0 +1,105 @@
+import csv
+import json
+import os
+
+import pytest
+
+from app.core.errors import InputError
+from app.services.bench.prompt_sets import read_prompts
+from app.services.bench.summary import ratio_with_interval
+from tests.support.running import draftscope
+
+PROMPTS = ["Name a café, please", "=1+1; why?"]
+TABLE = 'id,prompt\n1,"Name a café, please"\n2,=1+1; why?\n'
+
+
+def rows(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def test_a_benchmark_writes_its_tables_and_skips_a_bad_prompt(pair, tmp_path):
+    lines = [{"prompt": text, "category": "=<b>x</b>"} for text in ("one", "x" * 999, "two")]
+    (tmp_path / "set.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    files = ("--prompts", tmp_path / "set.jsonl", "--out", tmp_path / "out")
+    options = ("--context", 200, "--max-tokens", 12, "--draft-tokens", 2, "--repeats", 2)
+    result = draftscope("bench", "--target", pair[0], "--draft", pair[1], *files, *options)
+
+    assert result.stderr.count("Skipped prompt 2") == 1
+    assert b"4 of 4" in result.stdout
+    runs = rows(tmp_path / "out/runs.csv")
+    assert [(run["prompt"], run["repeat"]) for run in runs[::2]] == [("0", "0"), ("2", "0"), ("0", "1"), ("2", "1")]
+    assert {(run["contender"], run["drafted"] != "0") for run in runs} == {("draftscope", True), ("target alone", False)}
+    assert runs[0]["category"] == "'=<b>x</b>"
+    assert len(rows(tmp_path / "out/tokens.csv")) == 8 * 12
+    assert sum(int(one["accepted"]) + 1 for one in rows(tmp_path / "out/rounds.csv")) == 8 * 12
+    assert "=&lt;b&gt;x" in (tmp_path / "out/report.html").read_text("utf-8")
+
+
+@pytest.mark.real
+@pytest.mark.skipif("LLAMA_SERVER" not in os.environ, reason="LLAMA_SERVER names no peer")
+def test_the_peer_gets_our_tokens_and_writes_our_text(real_pair, tmp_path):
+    (tmp_path / "set.txt").write_text("Count to twenty.")
+    files = ("--prompts", tmp_path / "set.txt", "--out", tmp_path, "--peer", os.environ["LLAMA_SERVER"])
+    options = ("--temperature", 0, "--max-tokens", 8, "--repeats", 1)
+    draftscope("bench", "--target", real_pair[0], "--draft", real_pair[1], *files, *options)
+    runs = rows(tmp_path / "runs.csv")
+    assert [run["tokens"] for run in runs] == ["8"] * 5
+    assert [run["drafted"] != "0" for run in runs[2:]] == [False, True, True]
+
+
+def test_a_peer_that_cannot_start_is_explained(pair, tmp_path):
+    (tmp_path / "set.txt").write_text("Hi")
+    files = ("--prompts", tmp_path / "set.txt", "--out", tmp_path, "--peer", tmp_path / "absent")
+    assert "build_peer.py" in draftscope("bench", "--target", pair[0], *files, status=2).stderr
+
+
+def test_a_dry_run_needs_no_model(tmp_path):
+    (tmp_path / "set.csv").write_text(TABLE, "utf-16")
+    assert json.loads(draftscope("bench", "--prompts", tmp_path / "set.csv", "--dry-run").stdout) == PROMPTS
+
+
+def test_ratios_are_geometric_means_with_an_interval():
+    assert ratio_with_interval([2, 0.5]) == "1.00"
+    assert ratio_with_interval([2, 2, 2]) == "2.00 (2.00–2.00)"
+    assert ratio_with_interval([1, 4] * 3).startswith("2.00 (1.")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.txt", "\n Name a café, please \n\n=1+1; why?"),
+        ("a.CSV", TABLE),
+        ("a.csv", 'Prompts\n\nID; Prompt \n1;Name a café, please\n;\n2;"=1+1; why?"\n'),
+        ("a.tsv", "prompt\tnote\nName a café, please\tx\n=1+1; why?\t\n"),
+        ("a.json", json.dumps(PROMPTS, indent=1, ensure_ascii=False)),
+        ("a.jsonl", "\n\n".join(json.dumps({"turns": [text, "More"]}) for text in PROMPTS)),
+        (
+            "a.jsonl",
+            "\n".join(
+                json.dumps({"messages": [{"role": "system", "content": "-"}, {"role": "user", "content": text}]})
+                for text in PROMPTS
+            ),
+        ),
+    ],
+)
+def test_prompt_sets_read_alike_however_they_were_saved(tmp_path, name, content, encoding):
+    (tmp_path / name).write_text(content, encoding, newline="\r\n")
+    assert [prompt.text for prompt in read_prompts(tmp_path / name)] == PROMPTS
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.txt", "\n\n", "no prompts"),
+        ("a.csv", "a,b\n1,2", "no column is headed"),
+        ("a.csv", "prompt\nOne, two", "row 2 has more cells"),
+        ("a.jsonl", '{"prompt": "a"}\n{"prompt": ', "line 2 is not valid JSON"),
+        ("a.jsonl", '{"answer": "a"}', "line 1 has no prompt"),
+    ],
+)
+def test_an_ambiguous_prompt_set_names_the_cause(tmp_path, name, content, cause):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(InputError, match=cause):
+        read_prompts(tmp_path / name)

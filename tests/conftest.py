@@ -1,0 +1,109 @@
+import os
+from pathlib import Path
+
+import platformdirs
+import psutil
+import pytest
+from hypothesis import HealthCheck, settings
+
+from app.core.requests import Placement, Setup
+from app.core.watcher import Watcher
+from app.llama.engine import Engine
+from app.llama.library import Library
+from app.llama.stop import StopFlag
+from app.services import conversion, starter
+from tests.support import tiny
+from tests.support.hub import MockHub
+from tests.support.running import ROOT
+
+os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
+REAL_MODELS = platformdirs.user_cache_path("draftscope-tests")
+OTHER_APPS = ("OLLAMA_MODELS", "LLAMA_CACHE", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN")
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """Nothing of the real user's is read or written, and no test leaves a process behind."""
+    monkeypatch.setenv("DRAFTSCOPE_HOME", str(tmp_path / "home"))
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "user"))
+    for name in (*OTHER_APPS, "HF_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME", "XDG_CONFIG_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    yield tmp_path / "home"
+    assert psutil.Process().children() == []
+
+
+@pytest.fixture(scope="session")
+def library():
+    return Library()
+
+
+@pytest.fixture(scope="session")
+def load(library):
+    """Loads a pair into this process, which is quicker than starting an engine for it."""
+
+    def load(target, draft=None, stop=None, **placement):
+        placed = Placement(**{"threads": 1, **placement})
+        setup = Setup(target=str(target), draft=draft and str(draft), placement=placed)
+        return Engine(library, stop or StopFlag(), setup, lambda _: None)
+
+    return load
+
+
+@pytest.fixture(scope="session")
+def pair(tmp_path_factory):
+    """A random target, and a draft that is right about half of the time."""
+    folder = tmp_path_factory.mktemp("pair")
+    return (
+        tiny.random_model(folder / "target.gguf", quant="Q8_0"),
+        tiny.random_model(folder / "draft.gguf", quant="Q8_0", noise=0.1),
+    )
+
+
+@pytest.fixture(scope="session")
+def real_pair():
+    """SmolLM2-135M at Q8_0, with its own Q4_0 as the draft. Fetched once, then cached."""
+    target, draft = (REAL_MODELS / f"SmolLM2-135M-Instruct-{q}.gguf" for q in ("Q8_0", "Q4_0"))
+    REAL_MODELS.mkdir(parents=True, exist_ok=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DRAFTSCOPE_HOME", str(REAL_MODELS))
+        if not target.exists():
+            conversion.convert(f"HuggingFaceTB/{starter.DRAFT.name}", "Q8_0", target, Watcher())
+        if not draft.exists():
+            conversion.convert(str(target), "Q4_0", draft, Watcher())
+    return target, draft
+
+
+@pytest.fixture(scope="session")
+def vocabularies():
+    """llama.cpp's tokenizer test files, which are not ours to ship."""
+    folder = Path(os.environ.get("DRAFTSCOPE_TEST_DATA", ROOT.parent / "shared/data")) / "vocab"
+    if not folder.is_dir():
+        pytest.skip("DRAFTSCOPE_TEST_DATA has no vocab folder")
+    return lambda name: folder / f"ggml-vocab-{name}.gguf"
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    """Points this process, and any that it starts, at a Hub on loopback."""
+    from huggingface_hub import constants
+
+    from app.models.hub.connection import hub_api
+
+    mock = MockHub()
+    monkeypatch.setenv("HF_ENDPOINT", mock.url)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, mock.url)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(constants, "ENDPOINT", mock.url)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub-cache"))
+    monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "no-token"))
+    hub_api.cache_clear()
+    yield mock
+    hub_api.cache_clear()
+    mock.close()

@@ -1,0 +1,84 @@
+"""The converter against Hugging Face's own implementation (tests/fixtures/make_reference.py)."""
+
+import json
+import threading
+
+import numpy as np
+import pytest
+
+from app.core.errors import CancelledError, InputError
+from app.core.watcher import Watcher
+from app.models.model_file import open_model
+from app.services.conversion import convert
+from tests.support.checkpoints import FAMILIES, write_checkpoint
+from tests.support.running import ROOT, draftscope, generate
+
+REFERENCE = json.loads((ROOT / "tests/fixtures/reference.json").read_text())
+
+
+def largest_logit_error(load, path, name):
+    model, expected = load(path)._target, REFERENCE["models"][name]
+    assert [model.tokenizer.encode(text) for text in REFERENCE["texts"]] == expected["ids"]
+    errors = []
+    for position, row in expected["rows"].items():
+        model.rewind(0)
+        logits = model.evaluate(expected["tokens"][: int(position) + 1], 1)[0]
+        errors.append(np.abs(logits[row["ids"]] - row["logits"]).max())
+    return max(errors)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_ids_and_logits_match_the_reference(load, tmp_path, family):
+    folder = write_checkpoint(tmp_path / family, family, shards=2 if family == "qwen3" else 1)
+    convert(str(folder), "F16", tmp_path / "out.gguf", Watcher())
+    assert largest_logit_error(load, tmp_path / "out.gguf", family) < 0.02
+
+
+@pytest.mark.real
+def test_real_weights_match_the_reference_within_quantisation(load, real_pair):
+    assert largest_logit_error(load, real_pair[0], "smollm2") < 1.0
+
+
+@pytest.mark.parametrize("quant", ["Q8_0", "Q4_0", "q4_k_m"])
+def test_each_quantisation_runs(load, tmp_path, quant):
+    folder, output = write_checkpoint(tmp_path / "checkpoint", "qwen2"), tmp_path / "né w.gguf"
+    draftscope("models", "convert", folder, "--quant", quant, "--output", output)
+    assert open_model(output).quantisation == quant.upper()
+    assert generate(load(output), max_tokens=3).started.rendered_prompt == "<|im_start|>Hi<|im_end|>"
+    assert {path.name for path in tmp_path.iterdir()} <= {"checkpoint", output.name, "home"}
+
+
+def test_a_gguf_can_be_requantised_in_place(pair, tmp_path):
+    path = tmp_path / "model.gguf"
+    path.write_bytes(pair[0].read_bytes())
+    convert(str(path), "Q4_0", path, Watcher())
+    assert open_model(path).quantisation == "Q4_0"
+
+
+@pytest.mark.parametrize(
+    ("file", "damage", "cause"),
+    [
+        ("config.json", lambda data: data.replace(b'"qwen2"', b'"mamba"'), "'mamba'"),
+        ("config.json", lambda data: data[:40], "damaged"),
+        ("tokenizer.json", lambda data: data.replace(b'"Split"', b'"Metaspace"'), "another kind"),
+        ("tokenizer.json", None, "tokenizer.json is missing"),
+        ("model.safetensors", lambda data: data[:-9], "cut short"),
+        ("model.safetensors", lambda _: b"version https://git-lfs", "damaged"),
+    ],
+)
+def test_a_bad_checkpoint_is_explained_and_the_old_output_kept(tmp_path, file, damage, cause):
+    path, output = write_checkpoint(tmp_path / "checkpoint", "qwen2") / file, tmp_path / "out.gguf"
+    output.write_bytes(b"earlier")
+    path.write_bytes(damage(path.read_bytes())) if damage else path.unlink()
+    with pytest.raises(InputError, match=cause):
+        convert(str(path.parent), "Q8_0", output, Watcher())
+    assert output.read_bytes() == b"earlier"
+
+
+@pytest.mark.parametrize("stage", ["Converting", "Quantising"])
+def test_a_cancel_leaves_nothing_behind(tmp_path, stage):
+    folder, cancel = write_checkpoint(tmp_path / "checkpoint", "qwen2"), threading.Event()
+    watcher = Watcher(lambda progress: progress.stage.startswith(stage) and cancel.set(), cancel)
+    with pytest.raises(CancelledError):
+        convert(str(folder), "Q8_0", tmp_path / "out.gguf", watcher)
+    assert list(tmp_path.iterdir()) == [folder]

@@ -1,0 +1,73 @@
+"""Ways to run Draftscope from a test."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from app.core.events import Progress
+from app.core.requests import Message, Options, Request, Sampling
+from app.sessions.session import Session
+
+ROOT = Path(__file__).parents[2]
+COMMAND = [sys.executable, str(ROOT / "main.py")]
+
+
+def request(prompt="Hi", *, messages=None, reuse_cache=True, time_baseline=False, **options):
+    """Greedy unless told otherwise; sampling settings mix freely with the other options."""
+    sampling = {name: options.pop(name) for name in Sampling.__struct_fields__ if name in options}
+    return Request(
+        messages=tuple(Message(*turn) for turn in messages or [("user", prompt)]),
+        options=Options(sampling=Sampling(**{"temperature": 0, **sampling}), **options),
+        reuse_cache=reuse_cache,
+        time_baseline=time_baseline,
+    )
+
+
+def generate(engine, *arguments, **options):
+    session = Session()
+    for event in engine.generate(request(*arguments, **options)):
+        if not isinstance(event, Progress):
+            session.apply(event)
+    return session.runs[0]
+
+
+def ids(run):
+    return [token.id for token in run.tokens]
+
+
+def origins(run):
+    """One letter a token: accepted, corrected, bonus, plain."""
+    return "".join(token.origin[0] for token in run.tokens)
+
+
+def draftscope(*arguments, status=0, **environment):
+    command = [*COMMAND, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, env=os.environ | environment)
+    result.stderr = result.stderr.decode()
+    assert "Traceback" not in result.stderr, result.stderr
+    assert result.returncode == status, result.stderr
+    return result
+
+
+def draftscope_json(*arguments, **environment):
+    return json.loads(draftscope(*arguments, "--json", **environment).stdout)
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return result
+
+
+def has_ended(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

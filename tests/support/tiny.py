@@ -1,0 +1,153 @@
+"""Real GGUF files that llama.cpp runs in a millisecond. Token ids 0 to 255 are bytes."""
+
+import gguf
+import numpy as np
+
+from app.models.header import read_header
+
+from .checkpoints import byte_characters
+
+START, END, BOS = 256, 257, 258
+CONTROLS = ["<|im_start|>", "<|im_end|>", "<s>"]
+CHATML = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "<|im_start|>assistant:"
+)
+HEAD = 32
+
+
+def random_model(path, *, noise=0.0, seed=0, architecture="llama", width=64, **options):
+    """The same seed with some noise makes a draft. It never ends a reply by itself."""
+    random, jitter = np.random.default_rng(seed), np.random.default_rng(seed + 1000)
+
+    def weights(name, shape):
+        if "norm" in name:
+            return np.ones(shape)
+        per_token = name.startswith(("token_embd.", "output."))
+        # Drawn a row at a time, so that a wider vocabulary keeps the rows that it shares.
+        source = np.random.default_rng([seed, len(name)]) if per_token else random
+        values = source.normal(0, 1 if per_token else 0.2, shape)
+        values += noise * values.std() * jitter.normal(size=shape)
+        if name == "output.weight":
+            values *= 0.4
+            values[START : BOS + 1] = 0
+        return values
+
+    return _write(path, architecture, width, weights, **options)
+
+
+def scripted_model(path, script, *, then=END, **options):
+    """Each token of `script` is followed by the next, whatever came before; the rest by `then`."""
+    successors = dict(zip(script, script[1:], strict=False))
+    assert len(successors) == len(script) - 1, "a token can have only one successor"
+
+    def weights(name, shape):
+        if name == "token_embd.weight":
+            return np.eye(*shape)
+        values = np.ones(shape) if "norm" in name else np.zeros(shape)
+        if name == "output.weight":
+            for token in range(shape[0]):
+                values[successors.get(token, then), token] = 2
+        return values
+
+    return _write(path, "llama", 9 * HEAD, weights, **options)
+
+
+def _write(
+    path,
+    architecture,
+    width,
+    weights,
+    *,
+    quant="F32",
+    context=2048,
+    template=CHATML,
+    add_bos=False,
+    extra_tokens=(),
+    renamed=None,
+    vocabulary_from=None,
+    values=None,
+    shard_tensors=0,
+):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    writer = gguf.GGUFWriter(path, architecture, split_max_tensors=shard_tensors)
+    if vocabulary_from:
+        size = _copy_vocabulary(writer, vocabulary_from)
+    else:
+        size = _byte_vocabulary(writer, add_bos, extra_tokens, renamed or {})
+    if template:
+        writer.add_chat_template(template)
+    heads = width // HEAD
+    writer.add_file_type(gguf.LlamaFileType["ALL_F32" if quant == "F32" else f"MOSTLY_{quant}"])
+    writer.add_block_count(2)
+    writer.add_context_length(context)
+    writer.add_embedding_length(width)
+    writer.add_feed_forward_length(64)
+    writer.add_head_count(heads)
+    writer.add_head_count_kv([0, heads] if architecture == "lfm2" else heads)
+    writer.add_layer_norm_rms_eps(1e-5)
+    if architecture == "lfm2":
+        writer.add_shortconv_l_cache(3)
+    if architecture == "gemma3":
+        writer.add_sliding_window(16)
+    for key, value in (values or {}).items():
+        writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+    for name, shape in _shapes(architecture, width, size).items():
+        data = weights(name, shape).astype(np.float32)
+        kind = gguf.GGMLQuantizationType[quant if shape[-1] % 32 == 0 and len(shape) > 1 else "F32"]
+        writer.add_tensor(name, gguf.quants.quantize(data, kind), raw_dtype=kind)
+    return finish(writer)
+
+
+def finish(writer):
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return writer.format_shard_names(writer.path)[0]
+
+
+def _shapes(architecture, width, size):
+    last_norm = "token_embd_norm" if architecture == "lfm2" else "output_norm"
+    shapes = {"token_embd": (size, width), "output": (size, width), last_norm: (width,)}
+    for index in range(2):
+        layer = {"attn_norm": (width,), "ffn_norm": (width,), "ffn_down": (width, 64)}
+        layer |= {"ffn_gate": (64, width), "ffn_up": (64, width)}
+        if architecture == "lfm2" and index == 0:
+            layer |= {"shortconv.conv": (width, 3), "shortconv.in_proj": (3 * width, width)}
+            layer |= {"shortconv.out_proj": (width, width)}
+        else:
+            layer |= {f"attn_{part}": (width, width) for part in ("q", "k", "v", "output")}
+            if architecture != "llama":
+                layer |= {"attn_q_norm": (HEAD,), "attn_k_norm": (HEAD,)}
+        if architecture == "gemma3":
+            layer |= {"post_attention_norm": (width,), "post_ffw_norm": (width,)}
+        shapes |= {f"blk.{index}.{name}": shape for name, shape in layer.items()}
+    return {f"{name}.weight": shape for name, shape in shapes.items()}
+
+
+def _byte_vocabulary(writer, add_bos, extra_tokens, renamed):
+    tokens = [*byte_characters(), *CONTROLS, "ÿþ", *extra_tokens]
+    types = [1] * 256 + [3] * len(CONTROLS) + [1] + [4] * len(extra_tokens)
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("gpt-2")
+    writer.add_token_list([renamed.get(index, text) for index, text in enumerate(tokens)])
+    writer.add_token_types(types)
+    writer.add_token_merges(["ÿ þ"])  # llama.cpp wants one, and UTF-8 never has these bytes
+    writer.add_bos_token_id(BOS)
+    writer.add_eos_token_id(END)
+    writer.add_add_bos_token(add_bos)
+    return len(tokens)
+
+
+def _copy_vocabulary(writer, source):
+    header = read_header(source)
+    for key, value in header.values.items():
+        if key.startswith("tokenizer.ggml."):
+            if isinstance(value, memoryview | list):
+                writer.add_array(key, list(value))
+            elif isinstance(value, bytes):
+                writer.add_string(key, value.decode())
+            else:
+                (writer.add_bool if isinstance(value, bool) else writer.add_uint32)(key, value)
+    return len(header.strings("tokenizer.ggml.tokens"))

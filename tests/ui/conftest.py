@@ -1,0 +1,19 @@
+import pytest
+
+from app.services.launch import Launch
+from app.ui.window import Window
+
+
+@pytest.fixture
+def open_window(qtbot):
+    """pytest-qt closes each window, which must end its engine."""
+
+    def open_window(target=None, draft=None, **launch):
+        window = Window(Launch(target=target, draft=draft, **launch))
+        qtbot.addWidget(window)
+        with qtbot.waitActive(window):
+            window.show()
+            window.activateWindow()
+        return window
+
+    return open_window
