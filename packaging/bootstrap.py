@@ -45,7 +45,9 @@ def install(*, testing: bool, needs_window: bool) -> None:
     project = hashlib.sha256((ROOT / "pyproject.toml").read_bytes()).hexdigest()
     stamp, backend_stamp = VENV / ("test.stamp" if testing else "run.stamp"), VENV / "backend.stamp"
     installed = stamp.exists() and stamp.read_text() == project
-    rebuild = bool(backend) and not (backend_stamp.exists() and backend_stamp.read_text() == backend)
+    rebuild = bool(backend) and not (
+        backend_stamp.exists() and backend_stamp.read_text() == backend
+    )
     ensure_system_packages(compiler=rebuild or not installed, window=needs_window)
     if not PYTHON.exists() and subprocess.run([sys.executable, "-m", "venv", VENV]).returncode:
         shutil.rmtree(VENV, ignore_errors=True)

@@ -19,6 +19,7 @@ from ..core.units import counted, format_speed_up
 from ..core.watcher import Watcher
 from ..services.chat import Chat, baseline_request, check_setup
 from ..services.choosing import choose_setup
+from ..services.measured import remember
 from ..sessions.export_json import to_json
 from ..sessions.journal import Journal
 from ..sessions.session import Session
@@ -56,6 +57,7 @@ def generate(
             say(_summary(run))
             if compare:
                 say(_comparison(run, runner.run(baseline_request(run, 0))))
+                remember(run)
         finally:
             if chat.journal_problem:
                 say(f"Warning: {chat.journal_problem}")

@@ -5,12 +5,146 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
+from ..core.errors import InputError
 from ..core.units import format_bytes
+from ..models.hub.reference import parse_reference
+from ..models.library import Entry, list_models
 from ..services import starter as starter_pair
-from .options import Json
-from .terminal import print_json, say, watching
+from ..services.downloads import Wanted, download_model
+from ..services.room import measure_room
+from ..services.subjects import find_subject
+from .check import Model
+from .options import Context, Json
+from .terminal import print_json, print_table, printable, say, watching
 
 models = Typer(help="Find, fetch and convert models.", no_args_is_help=True)
+
+
+@models.command("list")
+def list_(
+    folders: Annotated[
+        list[Path] | None, Option("--dir", help="Only this folder. Repeatable.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """List the models on this computer, other apps' included."""
+    for folder in folders or ():
+        if not folder.exists():
+            raise InputError(f"The folder {folder} does not exist. Check the path.")
+    entries = list_models(folders or ())
+    if as_json:
+        print_json(entries)
+    elif not entries:
+        say("No models were found. `draftscope models starter` fetches a pair.")
+    else:
+        header = (
+            "name",
+            "architecture",
+            "parameters",
+            "quant",
+            "size",
+            "context",
+            "source",
+            "pairs with",
+        )
+        names = {entry.path: entry.name for entry in entries}
+        print_table(header, [_library_row(entry, names) for entry in entries if entry.usable])
+        for entry in entries:
+            if entry.problem:
+                print(printable(f"Cannot run {entry.path}: {entry.problem}"))
+
+
+def _library_row(entry: Entry, names: dict[str, str]) -> list[str]:
+    partners = [names[path] for path in entry.pairs_with]
+    more = f" and {len(partners) - 2} more" if len(partners) > 2 else ""
+    return [*entry.cells(), ", ".join(partners[:2]) + more]
+
+
+@models.command()
+def search(
+    words: Annotated[list[str], Argument(help="Words, or a repository id or address.")],
+    as_json: Json = False,
+) -> None:
+    """Search the Hub for GGUF models."""
+    from ..models.hub import search as hub
+
+    with watching() as (watcher, _):
+        hits = hub.add_files(hub.search(" ".join(words), watcher), watcher)
+    if as_json:
+        print_json(hits)
+    elif not hits:
+        say("Nothing on the Hub matches. Try fewer words.")
+    else:
+        sizes = [
+            ", ".join(f"{f.quantisation} {format_bytes(f.size_bytes)}" for f in hit.files)
+            for hit in hits
+        ]
+        rows = [[*hit.cells(), offered] for hit, offered in zip(hits, sizes, strict=True)]
+        print_table(("repository", "parameters", "downloads", "licence", "access", "files"), rows)
+
+
+@models.command()
+def drafts(
+    target: Model,
+    local: Annotated[bool, Option("--local", help="Do not ask the Hub for drafts.")] = False,
+    context: Context = None,
+    as_json: Json = False,
+) -> None:
+    """Rank the drafts that would work with a target."""
+    from ..services import advice
+
+    with watching() as (watcher, _):
+        subject = find_subject(target, watcher)
+        remote, problems = ([], []) if local else advice.hub_drafts(subject, watcher)
+        found = [*advice.local_drafts(subject, list_models()), *remote]
+    ranked = advice.rank(subject, found, measure_room(), context)
+    for problem in problems:
+        say(f"Warning: some drafts may be missing. {problem}")
+    if as_json:
+        print_json(ranked)
+    elif not ranked:
+        say(f"No draft was found for {subject.name}. Lookup needs none: give --target alone.")
+    else:
+        rows = [
+            [
+                *(
+                    one.name,
+                    one.speed_up_text,
+                    one.verdict,
+                    format_bytes(one.memory_bytes),
+                    one.fit,
+                ),
+                one.path or f"{one.repository} {one.file}",
+            ]
+            for one in ranked
+        ]
+        print_table(("draft", "speed-up", "verdict", "pair's memory", "fit", "where"), rows)
+        for warning in dict.fromkeys(
+            f"{one.name}: {text}" for one in ranked for text in one.warnings
+        ):
+            say(warning)
+
+
+@models.command()
+def download(
+    repository: Annotated[str, Argument(help="A repository id or address.")],
+    file: Annotated[str | None, Argument(help="A GGUF's name, or a quantisation.")] = None,
+) -> None:
+    """Download a GGUF with all its shards, and print its path. Run it again to resume."""
+    reference = parse_reference(repository)
+    if reference is None:
+        raise InputError(f"{repository} is not a repository id. Write it as owner/name.")
+    choice = file or reference.file or reference.quantisation
+    if choice is None:
+        raise InputError(
+            f"Name a file. `draftscope models search {reference.repository}` lists them."
+        )
+    wanted = Wanted(name=choice, repository=reference.repository, file=choice)
+    if "." not in choice:
+        wanted.file, wanted.quantisation = None, choice.upper()
+    with watching() as (watcher, _):
+        path = download_model(wanted, watcher)
+    print(path)
 
 
 @models.command()

@@ -9,7 +9,15 @@ from typing import Annotated, Any
 from typer import Option
 
 from ..core.errors import InputError
-from ..core.requests import Message, Options, Placement, Sampling, Speculation, well_formed
+from ..core.requests import (
+    MAX_CONTEXT,
+    Message,
+    Options,
+    Placement,
+    Sampling,
+    Speculation,
+    well_formed,
+)
 
 DEFAULT = Sampling()
 
@@ -23,6 +31,10 @@ _text, _sampling, _drafting, _placing = map(
     _option, ("Text", "Sampling", "Speculation", "Placement")
 )
 
+Context = Annotated[
+    int | None,
+    Option(min=2, max=MAX_CONTEXT, help="The context to size memory for. Default: 4096."),
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 
 

@@ -10,6 +10,7 @@ from typer.main import get_command
 from .. import __version__
 from ..core.errors import CancelledError, DraftscopeError, EngineDiedError
 from .bench import bench
+from .check import check
 from .export import export
 from .generate import generate
 from .models import models
@@ -22,7 +23,7 @@ root = Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (window, generate, export, bench):
+for command in (window, generate, check, export, bench):
     root.command()(command)
 root.add_typer(models, name="models")
 

@@ -19,6 +19,14 @@ class Done(Struct, frozen=True, tag="done"):
     exit_code: int = 0
 
 
-Job = Setup | Request | Quantise
+class MeasureVram(Struct, frozen=True, tag="measure_vram"):
+    pass
+
+
+class FreeVram(Struct, frozen=True, tag="free_vram"):
+    size_bytes: int
+
+
+Job = Setup | Request | Quantise | MeasureVram
 Command = Job | Stop
-Report = Progress | Loaded | RunEvent | Done
+Report = Progress | Loaded | RunEvent | FreeVram | Done

@@ -18,7 +18,10 @@ PRIOR_WEIGHTS: dict[str, list[float]] = {
 }
 LEARNING_RATE = 0.005
 RECENT_RATE = 0.12
-FORGETTING_RATE = 0.004
+# Misses beyond those predicted pile up as doubt, which acts only once chance cannot explain it.
+DOUBT_ALLOWANCE = 0.1
+DOUBT_THRESHOLD = 3.0
+DOUBT_WEIGHT = 1.5
 
 
 @dataclass(slots=True)
@@ -36,10 +39,11 @@ class AcceptanceModel:
         known = weights or {}
         self.weights = {name: list(known.get(name, w)) for name, w in PRIOR_WEIGHTS.items()}
         self._recent: dict[str, float] = {}
+        self._doubt: dict[str, float] = {}
 
     def start(self) -> None:
         """Whether the last reply was being copied says nothing about this one."""
-        self._recent = {}
+        self._recent, self._doubt = {}, {}
 
     def rate(self, proposals: Sequence[Proposal]) -> list[Rated]:
         rated = []
@@ -52,29 +56,32 @@ class AcceptanceModel:
             recent = self._recent.get(proposal.drafter, 0.0)
             features = (1.0, *proposal.signals, other.signals[0] if other else 0.0, recent)
             score = sum(map(float.__mul__, self.weights[situation], features))
+            score -= DOUBT_WEIGHT * max(0, self._doubt.get(proposal.drafter, 0) - DOUBT_THRESHOLD)
             acceptance = 1 / (1 + math.exp(-max(-20.0, min(score, 5.0))))
             rated.append(Rated(proposal, acceptance, situation, features))
         return rated
 
     def learn(self, offers: Sequence[Rated], target_token: int) -> None:
         """Takes every rating of one position, from before and after a costly drafter spoke."""
-        hits = {}
         for offer in offers:
-            hit = hits[offer.proposal.drafter] = offer.proposal.token == target_token
-            step = LEARNING_RATE * (hit - offer.acceptance)
+            step = LEARNING_RATE * ((offer.proposal.token == target_token) - offer.acceptance)
             weights = self.weights[offer.situation]
             for index, feature in enumerate(offer.features):
                 weights[index] += step * feature
-        for drafter, hit in hits.items():
-            recent = self._recent.get(drafter, 0.0)
+        for drafter, offer in {offer.proposal.drafter: offer for offer in offers}.items():
+            hit = offer.proposal.token == target_token
+            recent, doubt = self._recent.get(drafter, 0.0), self._doubt.get(drafter, 0.0)
             self._recent[drafter] = recent + RECENT_RATE * ((1.0 if hit else -1.0) - recent)
+            self._doubt[drafter] = max(0.0, doubt + offer.acceptance - hit - DOUBT_ALLOWANCE)
 
-    def forget(self, drafter: str) -> None:
+    def forget(self, drafter: str, share: float) -> None:
         """Drifts back to the prior while a drafter is not asked, so that it gets another try."""
-        self._recent[drafter] = self._recent.get(drafter, 0.0) * (1 - RECENT_RATE / 4)
+        for memory in (self._recent, self._doubt):
+            memory[drafter] = memory.get(drafter, 0.0) * (1 - share)
         for situation, prior in PRIOR_WEIGHTS.items():
             if situation.startswith(drafter):
-                weights = self.weights[situation]
-                weights[:] = [
-                    w + FORGETTING_RATE * (p - w) for w, p in zip(weights, prior, strict=True)
-                ]
+                drift(self.weights[situation], prior, share)
+
+
+def drift(learnt: list[float], prior: Sequence[float], share: float) -> None:
+    learnt[:] = [now + share * (first - now) for now, first in zip(learnt, prior, strict=True)]

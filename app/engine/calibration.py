@@ -14,6 +14,7 @@ FORMAT_VERSION = 1
 
 class Calibration(msgspec.Struct, kw_only=True):
     format_version: int = FORMAT_VERSION
+    target_file: str
     pass_ms: dict[int, float]
     idle_rounds: dict[int, int] = {}
     identical: dict[int, bool]  # by size of pass: whether its logits equal single tokens'
@@ -34,9 +35,20 @@ class Calibration(msgspec.Struct, kw_only=True):
             store.save(path, self)
 
 
+def _folder() -> Path:
+    return paths.home() / "calibration"
+
+
 def calibration_path(*identity: object) -> Path:
     digest = hashlib.sha256(msgspec.json.encode(identity)).hexdigest()
-    return paths.home() / "calibration" / f"{digest[:20]}.json"
+    return _folder() / f"{digest[:20]}.json"
+
+
+def latest_calibration(target_file: str) -> Calibration | None:
+    """The most recently used, among those for different threads or placements."""
+    stored = sorted(_folder().glob("*.json"), key=lambda path: -path.stat().st_mtime)
+    found = map(load_calibration, stored)
+    return next((one for one in found if one and one.target_file == target_file), None)
 
 
 def load_calibration(path: Path) -> Calibration | None:

@@ -13,9 +13,12 @@ from .outlook import Outlook
 from .plan import Plan
 
 LONGEST_DRAFT = 31
-HORIZON_TOKENS = 200  # how much more is assumed to follow, when a one-off cost is weighed
-RATE_MEMORY = 0.95
-FIRST_RATE = 1.15
+SHORTEST_CAP = 7
+BULK_TOLERANCE = 1.15
+HORIZON_TOKENS = 400  # how much more is assumed to follow, when a one-off cost is weighed
+SAVED_SHARE = 0.2  # of that time, by a draft model over lookup alone: what catching up may cost
+RATE_MEMORY = 0.9
+FIRST_RATE = 1.1
 
 
 @dataclass
@@ -52,6 +55,15 @@ def learn_from_offers(model: AcceptanceModel, draft: Draft, chosen: Sequence[int
         model.learn(offers, token)
 
 
+def _longest_useful_draft(costs: PassCosts, sizes: Collection[int]) -> int:
+    """Once a larger pass is hardly cheaper by the token, a longer draft only risks more."""
+    per_token = {size: costs.ms(size) / size for size in sizes if size <= LONGEST_DRAFT + 1}
+    enough = min(
+        size for size, ms in per_token.items() if ms <= BULK_TOLERANCE * min(per_token.values())
+    )
+    return min(max(enough - 1, SHORTEST_CAP), max(per_token) - 1)
+
+
 class CostAwareController:
     """Maximises expected tokens, less the tokens that the same time yields on average."""
 
@@ -66,7 +78,7 @@ class CostAwareController:
         self._costs = costs
         self._acceptance = acceptance
         self._sizes = sizes
-        self._longest = min(LONGEST_DRAFT, max(sizes) - 1)
+        self._longest = _longest_useful_draft(costs, sizes)
         self._outlooks = {drafter.name: Outlook() for drafter in drafters}
         self._tokens, self._passes = 8 * FIRST_RATE, 8.0  # decaying sums, in single passes
         acceptance.start()
@@ -96,8 +108,7 @@ class CostAwareController:
         asked = {offer.proposal.drafter for offers in draft.offers for offer in offers}
         for drafter in self.drafters:
             if drafter.name not in asked and drafter.step_ms():
-                self._acceptance.forget(drafter.name)
-                self._outlooks[drafter.name].forget()
+                self._acceptance.forget(drafter.name, self._outlooks[drafter.name].forget())
                 drafter.rest()
         costs = self._costs
         passes = (costs.ms(len(draft.guesses) + 1) + draft_ms) / costs.single_ms
@@ -139,7 +150,8 @@ class CostAwareController:
     def _worth_asking(
         self, drafter: Drafter, plan: Plan, known: float, history: Sequence[int], room: int
     ) -> bool:
-        if plan.is_full:
+        affordable_ms = SAVED_SHARE * min(room, HORIZON_TOKENS) * self._costs.single_ms
+        if plan.is_full or drafter.backlog_ms(history) > affordable_ms:
             return False
         rate = self._tokens_per_ms
         step_price = rate * drafter.step_ms()
@@ -147,8 +159,7 @@ class CostAwareController:
         typical = sum(share * acceptance for share, acceptance in answers)
         later = (known, 0.0) if known >= typical - step_price else (typical, step_price)
         informed = sum(share * plan.value_with(acceptance, *later) for share, acceptance in answers)
-        backlog_price = rate * drafter.backlog_ms(history) / min(room, HORIZON_TOKENS)
-        return informed - step_price - backlog_price > plan.value_with(known, *later)
+        return informed - step_price > plan.value_with(known, *later)
 
 
 class FixedLengthController:

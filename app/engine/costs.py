@@ -8,9 +8,12 @@ from ..core.requests import MAX_DRAFT_TOKENS
 
 LARGEST_PASS = MAX_DRAFT_TOKENS + 1
 LEVEL_RATE = 0.25
-SHAPE_RATE = 0.08
-STALE_ROUNDS = 600
-STALE_DISCOUNT = 0.15
+LARGEST_RISE = 1.5  # a hiccup is not a trend
+SHAPE_RATE = 0.06
+LARGEST_GAP = 0.5
+CALM = 0.2  # the jitter from pass to pass, as a log ratio, at which trust halves
+STALE_ROUNDS = 3000
+STALE_DISCOUNT = 0.5
 
 
 class PassCosts:
@@ -22,6 +25,8 @@ class PassCosts:
     def __init__(self, measured_ms: dict[int, float], idle: dict[int, int] | None = None) -> None:
         self._level_ms = measured_ms[1]
         self._shape = _filled({size: ms / self._level_ms for size, ms in measured_ms.items()})
+        self._previous: tuple[int, float] | None = None
+        self._jitter = 0.0
         self._rounds = 0
         self._last_seen = [-(idle or {}).get(size, 0) for size in range(LARGEST_PASS + 1)]
         self.rewind_ms = 0.0
@@ -34,15 +39,26 @@ class PassCosts:
         return self._level_ms * self._shape[size]
 
     def hopeful_ms(self, size: int) -> float:
-        """A size that went unused looks a little cheaper, so that one bad timing cannot ban it."""
+        """A size that went unused looks ever cheaper, so that one bad timing cannot ban it."""
         return self.ms(size) * (1 - STALE_DISCOUNT * self._staleness(size))
 
     def observe(self, size: int, elapsed_ms: float) -> None:
-        # Noise only ever adds time, so a slow pass is believed less than a quick one.
-        surprise = min(0.3, math.log(max(elapsed_ms, 1e-6) / self.ms(size)))
-        trust = max(SHAPE_RATE, 0.7 * self._staleness(size))
-        self._level_ms *= math.exp(LEVEL_RATE * surprise)
-        self._shape[size] *= math.exp(trust * surprise)
+        """The shape learns only from neighbouring passes of different sizes, and only in calm."""
+        elapsed_ms = max(elapsed_ms, 1e-6)
+        if self._previous:
+            earlier, earlier_ms = self._previous
+            gap = math.log(elapsed_ms / earlier_ms * self._shape[earlier] / self._shape[size])
+            if earlier != size:
+                trusted = max(-LARGEST_GAP, min(gap, LARGEST_GAP)) / (
+                    1 + (self._jitter / CALM) ** 2
+                )
+                self._shape[size] *= math.exp(
+                    trusted * min(0.7, SHAPE_RATE + 2 * self._staleness(size))
+                )
+                self._shape[earlier] *= math.exp(-trusted * SHAPE_RATE)
+            self._jitter += LEVEL_RATE * (abs(gap) - self._jitter)
+        self._level_ms *= min(elapsed_ms / self.ms(size), LARGEST_RISE) ** LEVEL_RATE
+        self._previous = size, elapsed_ms
         self._rounds += 1
         self._last_seen[size] = self._rounds
 

@@ -91,7 +91,8 @@ class Generation:
         )
 
     def _time_plain_passes(self) -> list[float]:
-        prompt, times_ms = self.reply.history, []
+        prompt = self.reply.history
+        times_ms: list[float] = []
         while len(times_ms) < BASELINE_PASSES:
             began_ms = self._now_ms()
             self.sampler.pick(self.target.evaluate(prompt[-1:], 1)[0], prompt)

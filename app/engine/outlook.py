@@ -2,6 +2,8 @@
 
 from bisect import bisect
 
+from .acceptance import drift
+
 FREE_EDGES = (0.15, 0.4, 0.7, 0.9)
 ANSWER_EDGES = (0.35, 0.55, 0.75, 0.9)
 # A row for each band of the free guess's acceptance: the share of answers in each band.
@@ -14,7 +16,8 @@ PRIOR_SHARES = (
 )
 PRIOR_ACCEPTANCES = (0.26, 0.45, 0.66, 0.83, 0.98)
 LEARNING_RATE = 0.04
-FORGETTING_RATE = 0.005
+FORGETTING_RATE = 0.008
+PATIENCE_ROUNDS = 60
 
 
 class Outlook:
@@ -23,6 +26,7 @@ class Outlook:
     def __init__(self) -> None:
         self._shares = [list(row) for row in PRIOR_SHARES]
         self._acceptances = [list(PRIOR_ACCEPTANCES) for _ in PRIOR_SHARES]
+        self._idle_rounds = 0.0
 
     def answers(self, free_acceptance: float) -> list[tuple[float, float]]:
         """Pairs of share and acceptance."""
@@ -33,12 +37,17 @@ class Outlook:
         band, answer = bisect(FREE_EDGES, free_acceptance), bisect(ANSWER_EDGES, acceptance)
         shares, acceptances = self._shares[band], self._acceptances[band]
         shares[:] = [share * (1 - LEARNING_RATE) for share in shares]
+        self._idle_rounds *= 1 - acceptance / 8
         shares[answer] += LEARNING_RATE
         acceptances[answer] += 4 * LEARNING_RATE * (acceptance - acceptances[answer])
 
-    def forget(self) -> None:
-        for learnt, prior in (
-            *zip(self._shares, PRIOR_SHARES, strict=True),
-            *((row, PRIOR_ACCEPTANCES) for row in self._acceptances),
+    def forget(self) -> float:
+        """Ever more slowly, since each new try must first pay for catching up. Returns how much."""
+        self._idle_rounds += 1
+        share = FORGETTING_RATE * PATIENCE_ROUNDS / (PATIENCE_ROUNDS + self._idle_rounds)
+        for shares, prior, acceptances in zip(
+            self._shares, PRIOR_SHARES, self._acceptances, strict=True
         ):
-            learnt[:] = [x + FORGETTING_RATE * (p - x) for x, p in zip(learnt, prior, strict=True)]
+            drift(shares, prior, share)
+            drift(acceptances, PRIOR_ACCEPTANCES, share)
+        return share

@@ -1,7 +1,7 @@
 """Reads a prompt into the target's cache, reusing what is already there.
 
 Large chunks are quickest, but round differently from small passes. So that an exact run never
-depends on what the cache held, its text has one layout: whole chunks up to a point that the
+depends on what the cache held, its text has one layout: chunks up to a point that the
 conversation fixes, then only passes of sizes that round like single tokens.
 """
 
@@ -32,10 +32,11 @@ class PromptReader:
     def keep_cached(self) -> int:
         kept = common_prefix(self.target.tokens, self.prompt[:-1]) if self.reuse_cache else 0
         layout, wanted = self.layout, self._chunked_length
-        as_if_fresh = layout.exact_after_chunks and layout.chunked == wanted <= kept
-        layout.chunked = self._whole_chunks(min(kept, layout.chunked))
-        if self.exact_sizes is not None and not as_if_fresh:
-            kept = layout.chunked = min(layout.chunked, wanted)
+        if not (layout.exact_after_chunks and layout.chunked == wanted <= kept):
+            # Only whole chunks are the same in every layout.
+            layout.chunked = min(kept, layout.chunked, wanted) // self.chunk * self.chunk
+            if self.exact_sizes is not None:
+                kept = layout.chunked
         layout.exact_after_chunks = self.exact_sizes is not None
         self.target.rewind(kept)
         return kept
@@ -45,19 +46,17 @@ class PromptReader:
         tokens = self.prompt[:-1]
         while (done := len(self.target.tokens)) < len(tokens):
             yield done
-            size = min(self.chunk, len(tokens) - done)
-            if self.exact_sizes is not None and done >= self._chunked_length:
-                size = next(pieces(size, self.exact_sizes))
+            size = min(self.chunk, self._chunked_length - done)
+            chunked = size > 0
+            if not chunked:
+                size = next(pieces(len(tokens) - done, self.exact_sizes or [1]))
             self.target.evaluate(tokens[done : done + size], 0)
-            if size == self.chunk and done == self.layout.chunked:
+            if chunked and done == self.layout.chunked and done % self.chunk == 0:
                 self.layout.chunked += size
 
     @property
     def _chunked_length(self) -> int:
-        return self._whole_chunks(min(self.chunk_limit or len(self.prompt), len(self.prompt)) - 1)
-
-    def _whole_chunks(self, length: int) -> int:
-        return length - length % self.chunk
+        return min(self.chunk_limit or len(self.prompt), len(self.prompt)) - 1
 
 
 def pieces(length: int, sizes: Collection[int]) -> Iterator[int]:

@@ -10,7 +10,7 @@ from .drafters.model import DraftCosts
 from .prefill import pieces
 from .protocols import Backend, Logits
 
-SIZES = (2, 3, 4, 5, 6, 7, 8, 12, 16, 24)
+SIZES = (2, 3, 4, 5, 6, 7, 8, 12, 16, 32)
 SHALLOW = 4
 DEEP = 520  # llama.cpp changes attention kernels at 256 and 512 cached tokens
 FIRST_ROWS = 8

@@ -111,7 +111,10 @@ class Reply:
         )
 
     def _top(self, pick: Pick) -> list[Candidate]:
-        label, top = self._vocabulary.label, zip(pick.ids[:TOP_RECORDED], pick.probabilities, strict=False)
+        label, top = (
+            self._vocabulary.label,
+            zip(pick.ids[:TOP_RECORDED], pick.probabilities, strict=False),
+        )
         return [Candidate(token, label(token), _rounded(probability)) for token, probability in top]
 
 

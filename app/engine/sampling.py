@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +25,6 @@ _MASK = 2**64 - 1
 
 Ids = NDArray[np.intp]
 Floats = NDArray[np.float64]
-Bits = TypeVar("Bits", int, NDArray[np.uint64])
 
 
 @dataclass(slots=True)
@@ -123,11 +122,11 @@ def gumbel_noise(seed: int, position: int, ids: Ids) -> Floats:
 
 @lru_cache(maxsize=256)
 def _position_key(seed: int, position: int) -> int:
-    return _mix(_mix(seed + _GOLDEN) + position * _GOLDEN)
+    return int(_mix(_mix(seed + _GOLDEN) + position * _GOLDEN))
 
 
-def _mix(bits: Bits) -> Bits:
-    """SplitMix64's output function."""
+def _mix(bits: Any) -> Any:
+    """SplitMix64's output function, for an int or an array of uint64."""
     bits = bits & _MASK
     bits = ((bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9) & _MASK
     bits = ((bits ^ (bits >> 27)) * 0x94D049BB133111EB) & _MASK

@@ -37,7 +37,9 @@ class Calibrator:
         probe = Probe(self._target, probe_text(self._target))
         yield from self._run(probe, SHALLOW, SIZES)
         costs_ms = probe.costs_ms()
-        self._calibration = Calibration(pass_ms=costs_ms, identical={}, probed_deep=False)
+        self._calibration = Calibration(
+            target_file=self._target.info.file, pass_ms=costs_ms, identical={}, probed_deep=False
+        )
         self._record(probe)
         largest = max(costs_ms)
         # On a CPU the unified cache rules out a change with depth, so there a slow check can wait.

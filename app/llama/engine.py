@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from ..core.errors import InputError
 from ..core.events import Loaded, Progress, RunEvent, RunStarted
 from ..core.machine import hardware, usable_cores
-from ..core.requests import DEFAULT_CONTEXT, Options, Request, Setup
+from ..core.requests import Options, Request, Setup
 from ..engine.acceptance import AcceptanceModel
 from ..engine.calibration import calibration_path
 from ..engine.costs import PassCosts
@@ -23,6 +23,7 @@ from ..engine.prefill import CacheLayout, PromptReader
 from ..engine.probe import time_draft
 from ..engine.reply import Reply
 from ..engine.sampling import Sampler
+from ..models.memory import context_for
 from ..models.model_file import ModelFile, open_model
 from ..models.pairing import Vocabulary, id_map
 from .calibrator import Calibrator, probe_text
@@ -40,7 +41,7 @@ class Engine:
     ) -> None:
         self._library, self._stop, self._report = library, stop, report
         file, place = open_model(Path(setup.target)), setup.placement
-        context = place.context or min(file.trained_context or DEFAULT_CONTEXT, DEFAULT_CONTEXT)
+        context = context_for(file.trained_context, place.context)
         threads = place.threads or usable_cores()
         self._target = self._load(file, Loading(context, threads, place.gpu_layers, True))
         self._drafters: list[Drafter] = [LookupDrafter()]

@@ -15,8 +15,9 @@ import msgspec
 
 from ..core.errors import DraftscopeError
 from ..core.events import Progress
-from ..core.pipe import Command, Done, Job, Report, Stop
+from ..core.pipe import Command, Done, FreeVram, Job, MeasureVram, Report, Stop
 from ..core.requests import Quantise, Request, Setup
+from .devices import free_vram_bytes
 from .engine import Engine
 from .library import Library
 from .quantise import quantise
@@ -69,6 +70,8 @@ class Host:
                     self._send(event)
             case Quantise():
                 quantise(self._library, job)
+            case MeasureVram():
+                self._send(FreeVram(free_vram_bytes()))
 
     def _send(self, report: Report) -> None:
         if isinstance(report, Progress):

@@ -14,6 +14,7 @@ from ..core.errors import CancelledError, DraftscopeError, InputError
 from ..core.events import ModelInfo
 from ..engine.costs import LARGEST_PASS
 from ..engine.protocols import Logits
+from ..models.memory import SMALLEST_CACHE
 from ..models.model_file import ModelFile
 from .checkpoints import Checkpoints
 from .library import Library
@@ -22,7 +23,6 @@ from .tokenizer import Tokenizer
 
 CPU_CHUNK = 128
 GPU_CHUNK = 512
-SMALLEST_CACHE = 768  # room for the probe, whatever context was asked for
 ABORTED = 2
 LARGEST_COPIED_BYTES = 8 * 10**9  # beyond this, the quick start of a mapped file matters more
 

@@ -28,9 +28,10 @@ class PromptBuilder:
         if not template_source:
             chatml = "<|im_start|>" in tokenizer.controls
             template_source = CHATML if chatml else TRANSCRIPT
+            stand_in = "ChatML" if chatml else "a plain transcript"
             self._notices.append(
-                f"This model has no chat template, so {'ChatML' if chatml else 'a plain transcript'}"
-                " stands in. For a base model, use raw completion (--raw)."
+                f"This model has no chat template, so {stand_in} stands in. For a base model, use "
+                "raw completion (--raw)."
             )
         bos_text, eos_text = tokenizer.label(tokenizer.bos), tokenizer.label(tokenizer.eos)
         self._template = ChatTemplate(template_source, bos_text, eos_text)

@@ -20,8 +20,8 @@ _FILE_TYPES = {int(kind): kind.name.partition("_")[2] for kind in LlamaFileType}
 
 
 class UnusableModelError(InputError):
-    def __init__(self, path: Path, problem: str) -> None:
-        super().__init__(f"{path.name} cannot run. {problem}")
+    def __init__(self, file: Path | str, problem: str) -> None:
+        super().__init__(f"{Path(file).name} cannot run. {problem}")
         self.problem = problem
 
 
@@ -43,11 +43,15 @@ class ModelFile:
 
     @property
     def quantisation(self) -> str:
-        return _FILE_TYPES.get(self.header.number("general.file_type", -1)) or "unknown"
+        return quantisation_of(self.header)
 
     @property
     def trained_context(self) -> int:
         return self.header.own("context_length")
+
+
+def quantisation_of(header: Header) -> str:
+    return _FILE_TYPES.get(header.number("general.file_type", -1)) or "unknown"
 
 
 def shard_names(name: str) -> list[str]:

@@ -87,6 +87,11 @@ def judge(target: Vocabulary, draft: Vocabulary) -> Verdict:
     return Verdict("translated", reason, accepts)
 
 
+def may_share_tokenizer(size: int, other_size: int) -> bool:
+    """A cheap first sieve, by the sizes of two vocabularies."""
+    return abs(size - other_size) <= max(2048, min(size, other_size) // 10)
+
+
 def id_map(source: Vocabulary, destination: Vocabulary) -> list[int]:
     """For each id of `source`, the id with the same text in `destination`, or NO_TOKEN."""
     theirs = destination.tokens
@@ -99,7 +104,8 @@ def id_map(source: Vocabulary, destination: Vocabulary) -> list[int]:
 
 
 def _same_tokenizer(target: Vocabulary, draft: Vocabulary) -> bool:
-    if target.family != draft.family:
+    alike = may_share_tokenizer(len(target.tokens), len(draft.tokens))
+    if target.family != draft.family or not alike:
         return False
     fewer, more = sorted(
         (target.ordinary_tokens_missing_from(draft), draft.ordinary_tokens_missing_from(target))

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ..core.errors import CancelledError, DraftscopeError, InputError
 from ..core.events import Loaded, Progress, RunEvent, RunFinished
-from ..core.pipe import Done
+from ..core.pipe import Done, FreeVram
 from ..core.requests import Request, Setup
 from ..core.run import Run
 from ..models.model_file import open_model
@@ -110,7 +110,7 @@ class Chat:
         assert self._process
         try:
             for report in self._process.run(job, cancel):
-                if report and not isinstance(report, Done):
+                if report and not isinstance(report, Done | FreeVram):
                     yield report
         finally:
             if not self._process.is_alive:

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from ..core import paths
 from ..core.errors import InputError
 from ..core.requests import Placement, Setup, well_formed
 from ..core.watcher import Watcher
+from ..models.library import OURS, find_models
 from . import starter
 
 
@@ -16,11 +16,18 @@ def find_model(name: str) -> Path:
         raise InputError(f"The path {well_formed(name)} is not valid UTF-8. Rename it.")
     if path.exists():
         return path.absolute()
-    wanted = name.lower().removesuffix(".gguf")
-    for found in paths.models_folder().rglob("*.gguf"):
-        if found.stem.lower() == wanted:
-            return found
-    raise InputError(f"{name} is neither a file nor a model in the library. Check the path.")
+    wanted = name.strip().lower()
+    found = [one for one in find_models() if wanted in (one.name.lower(), one.path.name.lower())]
+    found = [one for one in found if one.source == OURS] or found
+    if len(found) > 1:
+        choices = " or ".join(str(one.path) for one in found[:3])
+        raise InputError(f"Several models are called {name}. Give a path: {choices}.")
+    if not found:
+        raise InputError(
+            f"{name} is neither a file nor a model in the library. Check the path, or see "
+            "`draftscope models list`."
+        )
+    return found[0].path
 
 
 def choose_setup(

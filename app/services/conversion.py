@@ -1,6 +1,5 @@
 """Makes a GGUF at a chosen quantisation from a repository, a checkpoint folder or a GGUF."""
 
-import re
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -12,6 +11,7 @@ from ..core.requests import Quantise
 from ..core.watcher import Watcher
 from ..models.convert.checkpoint import write_gguf
 from ..models.hub.checkpoints import checkpoint_folder
+from ..models.hub.reference import parse_reference
 from ..models.model_file import open_model
 from .engine_process import EngineProcess
 
@@ -31,7 +31,6 @@ QUANTISATIONS = {
     "Q3_K_M": 4.1,
     "Q2_K": 3.2,
 }
-REPOSITORY_ID = re.compile(r"(?:https?://(?:huggingface\.co|hf\.co)/)?(\w[\w.-]*/[\w.-]+)/?")
 
 
 def convert(source: str, quant: str, output: Path, watcher: Watcher) -> None:
@@ -43,8 +42,8 @@ def convert(source: str, quant: str, output: Path, watcher: Watcher) -> None:
         path = path.parent
     if path.exists():
         _convert_local(path, path.resolve().name, quant, output, watcher)
-    elif (repository := REPOSITORY_ID.fullmatch(source)) and path.suffix.lower() != ".gguf":
-        convert_repository(repository[1], quant, output, watcher)
+    elif (reference := parse_reference(source)) and not reference.file:
+        convert_repository(reference.repository, quant, output, watcher)
     else:
         raise InputError(
             f"{source} does not exist. Give a checkpoint folder, a GGUF file or a repository id "

@@ -1,4 +1,4 @@
-"""A session on disk: JSON Lines, appended as events arrive, so that a crash loses a line at most."""
+"""A session on disk: JSON Lines, appended as events arrive, so a crash loses a line at most."""
 
 import secrets
 from datetime import datetime

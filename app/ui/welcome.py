@@ -1,13 +1,15 @@
 """The first-run screen. Nothing touches the network until a button says so."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QFrame, QPushButton, QWidget
+from PySide6.QtWidgets import QFrame, QLabel, QPushButton, QWidget
 
 from ..core.errors import CancelledError, DraftscopeError
 from ..core.events import Progress
-from ..core.units import format_bytes
+from ..core.units import counted, format_bytes
+from ..models.library import Entry
 from ..services import starter
 from .chat.legend import Legend
 from .preferences import Preferences
@@ -29,6 +31,7 @@ class Welcome(QWidget):
         self.task = Task(self)
         self.progress, self.notice = ProgressView(), Notice()
         self.starter_button = button("", self._fetch_or_cancel, "primary")
+        self.found = label(role="muted", wrap=True)
         self.own_button = button("Choose models", self.own_models_wanted.emit)
         missing = starter.missing_models() or [starter.TARGET, starter.DRAFT]
         self._size = format_bytes(sum(model.gguf_bytes for model in missing))
@@ -42,8 +45,7 @@ class Welcome(QWidget):
             ),
             _card(
                 "Use my models",
-                "Any GGUF file as the target, and a smaller one of its family as the draft. "
-                "The pair is checked before anything loads.",
+                self.found,
                 self.own_button,
             ),
             _card(
@@ -56,8 +58,8 @@ class Welcome(QWidget):
         )
         title = label("Watch a small model speed up a large one", "headline", centred=True)
         idea = label(
-            "A draft model guesses the next few tokens, and the target checks them all in one pass.\n"
-            "The text is the target's own. Only the speed changes, and each token shows its origin.",
+            "A draft model guesses the next few tokens; the target checks them in one pass.\n"
+            "The text is the target's own, and each token shows where it came from.",
             "muted",
             centred=True,
         )
@@ -72,6 +74,19 @@ class Welcome(QWidget):
         self.task.succeeded.connect(self._use_pair)
         self.task.failed.connect(self._show_failure)
         self._show_busy(False)
+        self.show_library([])
+
+    def show_library(self, entries: Sequence[Entry]) -> None:
+        pairs = sum(len(entry.pairs_with) for entry in entries) // 2
+        models = counted(sum(entry.usable for entry in entries), "model")
+        found = (
+            f"{models} and {counted(pairs, 'pair')} were found on this computer. "
+            if entries
+            else ""
+        )
+        self.found.setText(
+            f"{found}Pick any GGUF as the target, and see which drafts work with it."
+        )
 
     def _fetch_or_cancel(self) -> None:
         if self.task.is_busy:
@@ -97,6 +112,11 @@ class Welcome(QWidget):
         )
 
 
-def _card(title: str, text: str, action: QPushButton) -> tuple[QFrame, int]:
-    parts = (label(title, "title"), label(text, "muted", wrap=True), STRETCH, action)
+def _card(title: str, text: QLabel | str, action: QPushButton) -> tuple[QFrame, int]:
+    parts = (
+        label(title, "title"),
+        label(text, "muted", wrap=True) if isinstance(text, str) else text,
+        STRETCH,
+        action,
+    )
     return framed(column(*parts, spacing=10, margin=18)), 1

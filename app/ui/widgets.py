@@ -110,7 +110,9 @@ class ProgressView(QWidget):
         self.setLayout(column(row((self.stage, 1), self._detail), self._bar, spacing=4))
         self.hide()
 
-    def show_progress(self, progress: Progress) -> None:
+    def show_progress(self, progress: Progress, *, moving: bool = True) -> None:
+        if not moving:
+            self._pace = Pace()
         self.stage.setText(f"{progress.stage}…")
         self._detail.setText(self._pace.describe(progress))
         self._bar.setValue(int(1000 * progress.done / progress.total) if progress.total else 0)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from PySide6.QtCore import QByteArray, QTimer
-from PySide6.QtGui import QCloseEvent, QIcon, QKeySequence, QShortcut
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QIcon, QKeySequence, QShortcut
 from PySide6.QtWidgets import QFileDialog, QMainWindow, QStackedWidget
 
 from ..core import paths
@@ -18,12 +18,15 @@ from ..sessions.opening import open_session
 from ..sessions.session import Session
 from .chat.conversation import Conversation
 from .chat.page import ChatPage
+from .header import Header
+from .models.page import ModelsPage
+from .models.shelf import Shelf
 from .preferences import Preferences
 from .status import Status
 from .task import Task
 from .theme import Theme
 from .welcome import Welcome
-from .widgets import STRETCH, button, column, framed, label, row
+from .widgets import button, column, framed
 
 MESSAGE_MS = 6000
 CLOSE_WAIT_SECONDS = 1.0
@@ -40,6 +43,8 @@ class Window(QMainWindow):
         self.conversation = Conversation(self)
         self.welcome = Welcome(self.preferences, self.theme)
         self.chat = ChatPage(self.conversation, self.preferences, self.theme)
+        self.shelf = Shelf(self)
+        self.models = ModelsPage(self.shelf, self.preferences)
         self.status = Status()
         self.pages = QStackedWidget()
         self._opening = Task(self)
@@ -53,6 +58,7 @@ class Window(QMainWindow):
         if prompt := launch.prompt:
             QTimer.singleShot(0, self, lambda: self.chat.send_text(prompt))
         self._update_actions()
+        self.shelf.refresh()
 
     def _choose_models(self, launch: Launch) -> None:
         if launch.target:
@@ -70,16 +76,12 @@ class Window(QMainWindow):
         )
         self.settings_button = button("Settings", self._toggle_drawer, "flat", "Ctrl+,")
         self.settings_button.setCheckable(True)
-        logo = label()
-        logo.setPixmap(self.windowIcon().pixmap(24))
-        actions = (self.new_button, self.open_button, self.export_button, self.settings_button)
-        header = row(logo, label("Draftscope", "title"), STRETCH, *actions, spacing=6)
-        header.setContentsMargins(14, 6, 12, 6)
-        self.pages.addWidget(self.welcome)
-        self.pages.addWidget(self.chat)
-        self.setCentralWidget(
-            framed(column(framed(header, "header"), (self.pages, 1), spacing=0), "bare")
-        )
+        actions = [self.new_button, self.open_button, self.export_button, self.settings_button]
+        self.header = Header(self.windowIcon(), actions)
+        for page in (self.welcome, self.chat, self.models):
+            self.pages.addWidget(page)
+        self.setCentralWidget(framed(column(self.header, (self.pages, 1), spacing=0), "bare"))
+        self.setAcceptDrops(True)
         self.setStatusBar(self.status)
         self.resize(1240, 700)
         self.restoreGeometry(QByteArray(self.preferences.now.geometry))
@@ -88,8 +90,12 @@ class Window(QMainWindow):
         conversation = self.conversation
         self.preferences.changed.connect(lambda: self.theme.choose(self.preferences.now.theme))
         self.preferences.save_failed.connect(self.chat.notice.tell)
+        self.header.tabs.currentChanged.connect(self._show_tab)
+        self.shelf.changed.connect(self._show_library)
+        self.models.pair_ready.connect(self.show_chat)
+        self.welcome.pair_ready.connect(self.shelf.refresh)
         self.welcome.pair_ready.connect(self.show_chat)
-        self.welcome.own_models_wanted.connect(self.show_chat)
+        self.welcome.own_models_wanted.connect(self.show_models)
         self.welcome.session_wanted.connect(self.ask_to_open)
         conversation.loaded.connect(self.status.show_engine)
         conversation.run_changed.connect(self.status.show_run)
@@ -106,6 +112,8 @@ class Window(QMainWindow):
     def _add_keys(self) -> None:
         keys: dict[str, Callable[[], object]] = {
             "Esc": self.chat.stop,
+            "Ctrl+1": lambda: self.header.tabs.setCurrentIndex(0),
+            "Ctrl+2": self.show_models,
             "Ctrl+N": self.new_button.click,
             "Ctrl+O": self.open_button.click,
             "Ctrl+E": self.export_button.click,
@@ -118,11 +126,39 @@ class Window(QMainWindow):
             QShortcut(QKeySequence(key), self).activated.connect(action)
 
     def show_chat(self) -> None:
+        self.header.tabs.setCurrentIndex(0)
         self.pages.setCurrentWidget(self.chat)
-        self.chat.pair_bar.offer(
-            {str(p): p.stem for p in sorted(paths.models_folder().glob("*.gguf"))}
-        )
         self.chat.composer.setFocus()
+
+    def show_models(self) -> None:
+        self.header.tabs.setCurrentIndex(1)
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        event.setAccepted(any(url.isLocalFile() for url in event.mimeData().urls()))
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        """A session opens; anything else joins the library, where it stays in place."""
+        dropped = [Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()]
+        if dropped and dropped[0].suffix.lower() in (".json", ".jsonl"):
+            self._opening.start(lambda *_: open_session(dropped[0]))
+        else:
+            self.shelf.add(dropped)
+            self.models.tabs.setCurrentWidget(self.models.library)
+            self.show_models()
+
+    def _show_tab(self, index: int) -> None:
+        if index == 1:
+            self.pages.setCurrentWidget(self.models)
+            self.shelf.refresh()
+        elif self.preferences.setup or self.conversation.session.runs:
+            self.show_chat()
+        else:
+            self.pages.setCurrentWidget(self.welcome)
+
+    def _show_library(self) -> None:
+        entries = self.shelf.entries
+        self.chat.pair_bar.offer({entry.path: entry.name for entry in entries if entry.usable})
+        self.welcome.show_library(entries)
 
     def new_chat(self) -> None:
         self._show_session(Session())
@@ -170,5 +206,6 @@ class Window(QMainWindow):
             self.status.show_engine(None)
 
     def _tell(self, error: DraftscopeError) -> None:
-        page = self.welcome if self.pages.currentWidget() is self.welcome else self.chat
-        page.notice.tell(str(error))
+        for page in (self.welcome, self.chat, self.models):
+            if page is self.pages.currentWidget():
+                page.notice.tell(str(error))

@@ -20,11 +20,14 @@ from app.engine.drafters.lookup import LookupDrafter
 from tests.support.simulation import Machine, hindsight_speed_up, simulate
 
 # Milliseconds. The first two are SmolLM2-1.7B on two EPYC cores; the third is imagined.
+SIZES = (1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 32)
+Q8_0 = (95, 141, 215, 195, 280, 272, 325, 315, 465, 580, 1130)
+Q4_K_M = (86, 126, 168, 160, 225, 265, 305, 300, 440, 570, 1130)
 MACHINES = {
-    "Q8_0": Machine({1: 108, 2: 146, 3: 238, 4: 212, 5: 305, 6: 320, 7: 412, 8: 385, 12: 570, 16: 750, 24: 1110}, 12.5, 6),
-    "Q4_K_M": Machine({1: 88, 2: 126, 3: 168, 4: 160, 5: 225, 6: 265, 7: 305, 8: 300, 12: 440, 16: 570, 24: 850}, 12.5, 6),
+    "Q8_0": Machine(dict(zip(SIZES, Q8_0, strict=True)), 11, 6),
+    "Q4_K_M": Machine(dict(zip(SIZES, Q4_K_M, strict=True)), 11, 6),
     "GPU (simulated)": Machine({1: 20, 8: 22, 24: 26}, 2, 0.05),
-}  # fmt: skip
+}
 
 
 def fit(traces):

@@ -28,8 +28,16 @@ def test_a_benchmark_writes_its_tables_and_skips_a_bad_prompt(pair, tmp_path):
     assert result.stderr.count("Skipped prompt 2") == 1
     assert b"4 of 4" in result.stdout
     runs = rows(tmp_path / "out/runs.csv")
-    assert [(run["prompt"], run["repeat"]) for run in runs[::2]] == [("0", "0"), ("2", "0"), ("0", "1"), ("2", "1")]
-    assert {(run["contender"], run["drafted"] != "0") for run in runs} == {("draftscope", True), ("target alone", False)}
+    assert [(run["prompt"], run["repeat"]) for run in runs[::2]] == [
+        ("0", "0"),
+        ("2", "0"),
+        ("0", "1"),
+        ("2", "1"),
+    ]
+    assert {(run["contender"], run["drafted"] != "0") for run in runs} == {
+        ("draftscope", True),
+        ("target alone", False),
+    }
     assert runs[0]["category"] == "'=<b>x</b>"
     assert len(rows(tmp_path / "out/tokens.csv")) == 8 * 12
     assert sum(int(one["accepted"]) + 1 for one in rows(tmp_path / "out/rounds.csv")) == 8 * 12
@@ -40,7 +48,14 @@ def test_a_benchmark_writes_its_tables_and_skips_a_bad_prompt(pair, tmp_path):
 @pytest.mark.skipif("LLAMA_SERVER" not in os.environ, reason="LLAMA_SERVER names no peer")
 def test_the_peer_gets_our_tokens_and_writes_our_text(real_pair, tmp_path):
     (tmp_path / "set.txt").write_text("Count to twenty.")
-    files = ("--prompts", tmp_path / "set.txt", "--out", tmp_path, "--peer", os.environ["LLAMA_SERVER"])
+    files = (
+        "--prompts",
+        tmp_path / "set.txt",
+        "--out",
+        tmp_path,
+        "--peer",
+        os.environ["LLAMA_SERVER"],
+    )
     options = ("--temperature", 0, "--max-tokens", 8, "--repeats", 1)
     draftscope("bench", "--target", real_pair[0], "--draft", real_pair[1], *files, *options)
     runs = rows(tmp_path / "runs.csv")
@@ -56,7 +71,10 @@ def test_a_peer_that_cannot_start_is_explained(pair, tmp_path):
 
 def test_a_dry_run_needs_no_model(tmp_path):
     (tmp_path / "set.csv").write_text(TABLE, "utf-16")
-    assert json.loads(draftscope("bench", "--prompts", tmp_path / "set.csv", "--dry-run").stdout) == PROMPTS
+    assert (
+        json.loads(draftscope("bench", "--prompts", tmp_path / "set.csv", "--dry-run").stdout)
+        == PROMPTS
+    )
 
 
 def test_ratios_are_geometric_means_with_an_interval():
@@ -78,7 +96,14 @@ def test_ratios_are_geometric_means_with_an_interval():
         (
             "a.jsonl",
             "\n".join(
-                json.dumps({"messages": [{"role": "system", "content": "-"}, {"role": "user", "content": text}]})
+                json.dumps(
+                    {
+                        "messages": [
+                            {"role": "system", "content": "-"},
+                            {"role": "user", "content": text},
+                        ]
+                    }
+                )
                 for text in PROMPTS
             ),
         ),

@@ -27,6 +27,7 @@ def endless(pair):
     arguments = ["--target", pair[0], "--draft", pair[1], "--context", "60000", "--prompt", "Hi"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen([*COMMAND, "generate", *arguments], **pipes) as process:
+        assert process.stderr.readline().startswith(b"Note: The target was trained on 2,048")
         assert process.stdout.read(20)
         yield process, psutil.Process(process.pid).children()[0]
         process.kill()
@@ -34,8 +35,12 @@ def endless(pair):
 
 def test_stdout_is_exactly_the_logged_text(pair, tmp_path, home):
     models = ("--target", pair[0], "--draft", pair[1])
-    result, [run] = logged(tmp_path, *models, "--prompt", "Hi", "--max-tokens", 60, "--draft-tokens", 3)
-    assert result.stdout.decode() == run["text"] == "".join(token["text"] for token in run["tokens"])
+    result, [run] = logged(
+        tmp_path, *models, "--prompt", "Hi", "--max-tokens", 60, "--draft-tokens", 3
+    )
+    assert (
+        result.stdout.decode() == run["text"] == "".join(token["text"] for token in run["tokens"])
+    )
     assert (len(run["tokens"]), run["finish_reason"]) == (60, "length")
     assert run["stats"]["drafted"] == sum(len(one["drafted"]) for one in run["rounds"]) > 0
     assert str(pair[0].parent) not in json.dumps(run)
@@ -62,7 +67,15 @@ def test_compare_reports_a_measured_speed_up_and_sameness(pair, tmp_path):
 def test_a_prompt_file_reads_alike_however_it_was_saved(pair, tmp_path, encoding):
     text = "Résumé of the café’s menu:\nsoup"
     (tmp_path / "prompt.txt").write_text(text, encoding, newline="\r\n")
-    arguments = ("--target", pair[0], "--prompt-file", tmp_path / "prompt.txt", "--raw", "--max-tokens", 1)
+    arguments = (
+        "--target",
+        pair[0],
+        "--prompt-file",
+        tmp_path / "prompt.txt",
+        "--raw",
+        "--max-tokens",
+        1,
+    )
     assert logged(tmp_path, *arguments)[1][0]["prompt_tokens"] == list(text.encode())
 
 
@@ -97,7 +110,9 @@ def test_bad_input_exits_with_2_and_names_the_cause(pair, home, arguments, cause
 
 def test_a_pair_that_cannot_work_is_explained_before_anything_loads(pair, tmp_path, home):
     draft = tiny.random_model(tmp_path / "d.gguf", renamed={n: f"other{n}" for n in range(97, 200)})
-    result = draftscope("generate", "--target", pair[0], "--draft", draft, "--prompt", "Hi", status=2)
+    result = draftscope(
+        "generate", "--target", pair[0], "--draft", draft, "--prompt", "Hi", status=2
+    )
     assert "token 97 is 'a' in the target and 'other97' in the draft" in result.stderr
     assert not (home / "calibration").exists()
 
@@ -162,7 +177,9 @@ def test_a_closed_pipe_ends_it_quietly(endless):
 def test_real_weights_give_the_same_tokens_with_and_without_speculation(real_pair, tmp_path):
     edit = json.loads((ROOT / "resources/examples.json").read_text())[1]["prompt"]
     arguments = ("--target", real_pair[0], "--draft", real_pair[1], "--prompt", edit, "--compare")
-    _, [run, alone] = logged(tmp_path, *arguments, "--temperature", 0, "--max-tokens", 140, "--draft-tokens", 3)
+    _, [run, alone] = logged(
+        tmp_path, *arguments, "--temperature", 0, "--max-tokens", 140, "--draft-tokens", 3
+    )
     assert [token["id"] for token in run["tokens"]] == [token["id"] for token in alone["tokens"]]
     assert "def " in run["text"]
     assert run["stats"]["accepted"] > 30

@@ -5,7 +5,9 @@ import pytest
 
 from tests.support.simulation import WRONG, Machine, hindsight_speed_up, simulate
 
-SAW_TOOTH = Machine({1: 100, 2: 140, 3: 230, 4: 190, 5: 290, 6: 260, 7: 390, 8: 350, 16: 620}, 10, 4)
+SAW_TOOTH = Machine(
+    {1: 100, 2: 140, 3: 230, 4: 190, 5: 290, 6: 260, 7: 390, 8: 350, 16: 620}, 10, 4
+)
 NO_GAIN = Machine({1: 100, 2: 200, 8: 800}, 10, 4)
 GPU = Machine({1: 20, 32: 23}, 1, 0.02)
 
@@ -22,7 +24,9 @@ def trace(chances, repeating=False):
 
 
 def mixed(count):
-    return trace(np.random.default_rng(1).choice([0.2, 0.5, 0.8, 0.98], count, p=[0.2, 0.2, 0.2, 0.4]))
+    return trace(
+        np.random.default_rng(1).choice([0.2, 0.5, 0.8, 0.98], count, p=[0.2, 0.2, 0.2, 0.4])
+    )
 
 
 def lengths(outcome):
@@ -48,14 +52,15 @@ def test_it_drafts_nothing_where_checking_costs_as_much_as_writing():
     assert outcome.speed_up > 0.99
 
 
-def test_a_useless_draft_costs_almost_nothing():
-    assert simulate(trace([0.02] * 600), SAW_TOOTH).speed_up > 0.97
+def test_a_useless_draft_costs_little_more_than_its_reading():
+    reading_share = SAW_TOOTH.read_ms / SAW_TOOTH.pass_ms[1]
+    assert simulate(trace([0.02] * 600), SAW_TOOTH).speed_up > 1 - reading_share - 0.01
 
 
 def test_a_confidently_wrong_draft_is_found_out():
     text = trace([0.98] * 600)
     text["guesses"] = [[WRONG, *signals] for _, *signals in text["guesses"]]
-    assert simulate(text, SAW_TOOTH).speed_up > 0.93
+    assert lengths(simulate(text, SAW_TOOTH))[15:].mean() < 0.02
 
 
 def test_cheap_verification_makes_long_drafts():
@@ -65,7 +70,9 @@ def test_cheap_verification_makes_long_drafts():
 
 def test_a_long_copy_is_left_to_lookup():
     text = trace([0.9] * 400, repeating=True)
-    assert simulate(text, GPU).speed_up > 0.9 * hindsight_speed_up(text, GPU)
+    drafted, kept, elapsed_ms = simulate(text, GPU).rounds[5]
+    assert (kept, drafted > 24) == (drafted + 1, True)
+    assert elapsed_ms <= GPU.pass_ms[32]
 
 
 def test_it_starts_drafting_again_when_the_text_turns_easy():

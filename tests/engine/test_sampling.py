@@ -37,7 +37,7 @@ def chi_squared_is_plausible(counts, expected, draws):
         {"temperature": 1.7},
         {"temperature": 0.6, "top_k": 7},
         {"top_p": 0.7},
-        {"min_p": 0.2},
+        {"min_p": 0.03},
         {"top_k": 50, "top_p": 0.9, "min_p": 0.05, "temperature": 0.8},
     ],
 )
@@ -53,7 +53,9 @@ def test_tokens_follow_the_filtered_distribution(changes, varying):
     expected = expected_distribution(LOGITS, **settings)
     assert set(counts) <= set(expected)
     assert chi_squared_is_plausible(counts, expected, DRAWS)
-    hotter = expected_distribution(LOGITS, **settings | {"temperature": settings["temperature"] * 1.4})
+    hotter = expected_distribution(
+        LOGITS, **settings | {"temperature": settings["temperature"] * 1.4}
+    )
     assert not chi_squared_is_plausible(counts, hotter, DRAWS)
 
 
@@ -71,7 +73,9 @@ def test_shared_noise_makes_similar_models_agree():
 
 def test_a_tokens_noise_does_not_depend_on_its_company():
     everyone = gumbel_noise(2**63 - 1, 7, np.arange(100))
-    assert gumbel_noise(2**63 - 1, 7, np.array([42, 3])) == pytest.approx(everyone[[42, 3]], rel=1e-12)
+    assert gumbel_noise(2**63 - 1, 7, np.array([42, 3])) == pytest.approx(
+        everyone[[42, 3]], rel=1e-12
+    )
 
 
 def test_the_repeat_penalty_covers_the_draft_and_only_recent_tokens():

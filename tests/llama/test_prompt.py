@@ -21,10 +21,18 @@ def started(load, tmp_path):
 
 @pytest.mark.parametrize(
     ("opening", "add_bos", "count"),
-    [("", True, 1), ("{{ bos_token }}", True, 1), ("<s><s>", True, 1), ("<s>", False, 1), ("", False, 0)],
+    [
+        ("", True, 1),
+        ("{{ bos_token }}", True, 1),
+        ("<s><s>", True, 1),
+        ("<s>", False, 1),
+        ("", False, 0),
+    ],
 )
 def test_there_is_never_a_second_bos(started, opening, add_bos, count):
-    assert started(opening + TURNS, add_bos=add_bos).prompt_tokens == [tiny.BOS] * count + list(b"[user]Hi")
+    assert started(opening + TURNS, add_bos=add_bos).prompt_tokens == [tiny.BOS] * count + list(
+        b"[user]Hi"
+    )
 
 
 def test_typed_control_tokens_stay_text(started):
@@ -36,13 +44,17 @@ def test_typed_control_tokens_stay_text(started):
 
 
 def test_raw_skips_the_template(started):
-    assert started(tiny.CHATML, "a<s>", raw=True, add_bos=True).prompt_tokens == [tiny.BOS, *b"a<s>"]
+    assert started(tiny.CHATML, "a<s>", raw=True, add_bos=True).prompt_tokens == [
+        tiny.BOS,
+        *b"a<s>",
+    ]
 
 
 @pytest.mark.parametrize(
     "template",
     [
-        "{% if messages[0].role == 'system' %}{{ raise_exception('No system') }}{% endif %}" + TURNS,
+        "{% if messages[0].role == 'system' %}{{ raise_exception('No system') }}{% endif %}"
+        + TURNS,
         TURNS.replace("in messages", "in messages if m.role != 'system'"),
     ],
 )
@@ -70,7 +82,10 @@ def test_a_missing_template_is_replaced_and_explained(started):
         ("{% if %}", "failed"),
         ("{{ raise_exception('Audio only') }}", "Audio only"),
         ("{{ messages.__class__.__mro__ }}", "unsafe"),
-        ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "too long"),
+        (
+            "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}",
+            "too long",
+        ),
     ],
 )
 def test_a_bad_template_is_explained(started, monkeypatch, template, cause):
@@ -79,13 +94,17 @@ def test_a_bad_template_is_explained(started, monkeypatch, template, cause):
         started(template)
 
 
-@pytest.mark.parametrize("name", ["llama-spm", "phi-3", "gpt-2", "starcoder", "deepseek-coder", "refact"])
+@pytest.mark.parametrize(
+    "name", ["llama-spm", "phi-3", "gpt-2", "starcoder", "deepseek-coder", "refact"]
+)
 def test_real_tokenizers_give_the_expected_ids(load, vocabularies, tmp_path, name):
     source = vocabularies(name)
     model = tiny.random_model(tmp_path / "model.gguf", width=32, vocabulary_from=source)
     tokenizer = load(model)._target.tokenizer
     texts = source.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")
-    for text, line in zip(texts, source.with_suffix(".gguf.out").read_text().splitlines(), strict=False):
+    for text, line in zip(
+        texts, source.with_suffix(".gguf.out").read_text().splitlines(), strict=False
+    ):
         tokens = tokenizer.encode(text)
         assert tokens == [int(token) for token in line.split()]
         assert b"".join(map(tokenizer.piece, tokens)).decode() in (text, f" {text}")

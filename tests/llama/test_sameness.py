@@ -61,7 +61,9 @@ def test_a_follow_up_reuses_the_whole_cache_and_equals_a_fresh_run(load, pair, e
     turns = [*opening, ("assistant", "Well."), ("user", LONG_PROMPT[300:])]
     second = generate(engine, messages=turns, max_tokens=30, draft_tokens=3)
     assert second.prompt_read.cached_tokens >= len(first.started.prompt_tokens) - 1
-    fresh = generate(engines[1], messages=turns, max_tokens=30, speculation="off", reuse_cache=False)
+    fresh = generate(
+        engines[1], messages=turns, max_tokens=30, speculation="off", reuse_cache=False
+    )
     assert fresh.prompt_read.cached_tokens == 0
     assert probabilities(second) == probabilities(fresh)
 
@@ -96,11 +98,13 @@ def test_exact_mode_says_so_where_it_cannot_speculate(load, tmp_path):
     assert "does not speculate" in run.started.notices[0]
 
 
-def test_drafted_tokens_follow_the_targets_distribution(load, pair):
-    """The second token is the one that gets drafted; the first is made certain by its seed."""
-    engine = load(*pair)
+def test_drafted_tokens_follow_the_targets_distribution(load, pair, tmp_path):
+    """The second token is the one that gets drafted; compare runs that share the first."""
+    engine = load(pair[0], tiny.random_model(tmp_path / "close.gguf", noise=0.02))
     options = {"temperature": 1.0, "top_k": 3, "top_p": 1.0, "min_p": 0.0, "max_tokens": 3}
-    runs = [generate(engine, seed=s, speculation="model", draft_tokens=1, **options) for s in range(900)]
+    runs = [
+        generate(engine, seed=s, speculation="model", draft_tokens=1, **options) for s in range(900)
+    ]
     commonest = Counter(run.tokens[0].id for run in runs).most_common(1)[0][0]
     seconds = [run.tokens[1] for run in runs if run.tokens[0].id == commonest]
     top = seconds[0].top[:3]
@@ -111,9 +115,13 @@ def test_drafted_tokens_follow_the_targets_distribution(load, pair):
 
 @pytest.mark.parametrize("target_kind", ["llama", "gemma3", "lfm2"])
 @pytest.mark.parametrize("draft_kind", ["gemma3", "lfm2"])
-def test_every_kind_of_cache_survives_rejection_and_an_edit(load, tmp_path, target_kind, draft_kind):
+def test_every_kind_of_cache_survives_rejection_and_an_edit(
+    load, tmp_path, target_kind, draft_kind
+):
     target = tiny.random_model(tmp_path / "t.gguf", architecture=target_kind, quant="Q8_0")
-    draft = tiny.random_model(tmp_path / "d.gguf", architecture=draft_kind, quant="Q8_0", noise=0.15)
+    draft = tiny.random_model(
+        tmp_path / "d.gguf", architecture=draft_kind, quant="Q8_0", noise=0.15
+    )
     engine = load(target, draft)
     for prompt in (LONG_PROMPT[:50], LONG_PROMPT[:20] + "edited"):
         run = generate(engine, prompt, max_tokens=40, speculation="model", draft_tokens=4)
@@ -124,7 +132,9 @@ def test_every_kind_of_cache_survives_rejection_and_an_edit(load, tmp_path, targ
 @pytest.mark.parametrize("wider", ["target", "draft"])
 def test_vocabularies_of_different_widths_run_through_a_map(load, tmp_path, wider):
     extras = {"target": (), "draft": (), wider: [f"<extra{n}>" for n in range(128)]}
-    target, draft = (tiny.random_model(tmp_path / f"{n}.gguf", extra_tokens=e) for n, e in extras.items())
+    target, draft = (
+        tiny.random_model(tmp_path / f"{n}.gguf", extra_tokens=e) for n, e in extras.items()
+    )
     engine, options = load(target, draft), {"max_tokens": 60, "temperature": 0.8, "seed": 1}
     run = generate(engine, speculation="model", draft_tokens=3, **options)
     assert ids(run) == ids(generate(engine, speculation="off", **options))
@@ -136,5 +146,7 @@ def test_a_draft_with_a_short_context_keeps_helping(load, tmp_path):
     cycle = b"abcdefg"
     target = tiny.scripted_model(tmp_path / "t.gguf", cycle, then=cycle[0])
     draft = tiny.scripted_model(tmp_path / "d.gguf", cycle, then=cycle[0], context=64)
-    run = generate(load(target, draft), LONG_PROMPT, speculation="model", draft_tokens=3, max_tokens=401)
+    run = generate(
+        load(target, draft), LONG_PROMPT, speculation="model", draft_tokens=3, max_tokens=401
+    )
     assert origins(run) == "p" + "aaab" * 100

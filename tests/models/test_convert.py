@@ -44,7 +44,9 @@ def test_each_quantisation_runs(load, tmp_path, quant):
     folder, output = write_checkpoint(tmp_path / "checkpoint", "qwen2"), tmp_path / "né w.gguf"
     draftscope("models", "convert", folder, "--quant", quant, "--output", output)
     assert open_model(output).quantisation == quant.upper()
-    assert generate(load(output), max_tokens=3).started.rendered_prompt == "<|im_start|>Hi<|im_end|>"
+    assert (
+        generate(load(output), max_tokens=3).started.rendered_prompt == "<|im_start|>Hi<|im_end|>"
+    )
     assert {path.name for path in tmp_path.iterdir()} <= {"checkpoint", output.name, "home"}
 
 

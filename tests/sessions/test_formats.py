@@ -10,6 +10,9 @@ from hypothesis import strategies as st
 from app.core.errors import DraftscopeError, InputError
 from app.core.files import replacing
 from app.engine.calibration import load_calibration
+from app.models.library import added_folders
+from app.services.downloads import load_queue
+from app.services.measured import load_measured
 from app.services.settings import Settings, load_settings
 from app.sessions.export_json import schema, to_json
 from app.sessions.journal import Journal
@@ -26,11 +29,17 @@ def test_a_session_exports_unchanged(name):
 
 
 def test_the_published_schema_is_current():
-    assert json.loads((ROOT / "docs/export.schema.json").read_text()) == schema()
+    assert json.loads((ROOT / "docs/export.schema.json").read_text()) == json.loads(
+        json.dumps(schema())
+    )
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("text", [JOURNAL.decode() + "\n", json.dumps(json.loads(EXPORT), indent=2)], ids=["journal", "export"])
+@pytest.mark.parametrize(
+    "text",
+    [JOURNAL.decode() + "\n", json.dumps(json.loads(EXPORT), indent=2)],
+    ids=["journal", "export"],
+)
 def test_a_session_that_an_editor_saved_still_opens(tmp_path, text, encoding):
     (tmp_path / "copy").write_text(text, encoding, newline="\r\n")
     assert to_json(open_session(tmp_path / "copy")) == EXPORT
@@ -93,8 +102,31 @@ def test_a_failed_write_leaves_the_earlier_file_whole(tmp_path):
 def test_stored_settings_and_calibration_open(home):
     shutil.copytree(V1, home)
     settings = load_settings()
-    assert (settings.theme, settings.options.stop, settings.placement.context) == ("dark", ("END",), 2048)
-    assert load_calibration(V1 / "calibration.json").exact_sizes == {1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 24}
+    assert (settings.theme, settings.options.stop, settings.placement.context) == (
+        "dark",
+        ("END",),
+        2048,
+    )
+    assert load_calibration(V1 / "calibration.json").exact_sizes == {
+        1,
+        2,
+        3,
+        4,
+        5,
+        6,
+        7,
+        8,
+        12,
+        16,
+        32,
+    }
+
+
+def test_stored_folders_downloads_and_speed_ups_open(home):
+    shutil.copytree(V1, home)
+    assert [folder.as_posix() for folder in added_folders()] == ["/models"]
+    assert [(one.repository, one.quantisation) for one in load_queue()] == [("maker/model", "Q8_0")]
+    assert load_measured().speed_up("t.gguf", "d.gguf") == pytest.approx(2)
 
 
 def test_damaged_settings_are_set_aside_and_newer_ones_refused(home):

@@ -67,12 +67,18 @@ class MockHub:
         allowed = self.token and call.headers["Authorization"] == f"Bearer {self.token}"
         if self.details[repository].get("gated") and not allowed:
             return _send(call, 401, {"X-Error-Code": "GatedRepo"})
-        return _send(call, 302, {"Location": f"{self._storage_url}/{quote(f'{repository}/{name}')}"})
+        return _send(
+            call, 302, {"Location": f"{self._storage_url}/{quote(f'{repository}/{name}')}"}
+        )
 
     def _info(self, repository):
         siblings = []
         for name, content in self.repositories[repository].items():
-            lfs = {"size": len(content), "sha256": self._hashes[repository, name], "pointerSize": 134}
+            lfs = {
+                "size": len(content),
+                "sha256": self._hashes[repository, name],
+                "pointerSize": 134,
+            }
             siblings.append({"rfilename": name, "size": len(content), "lfs": lfs})
         return {"id": repository, "sha": COMMIT, "siblings": siblings, **self.details[repository]}
 

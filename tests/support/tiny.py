@@ -1,5 +1,7 @@
 """Real GGUF files that llama.cpp runs in a millisecond. Token ids 0 to 255 are bytes."""
 
+from itertools import pairwise
+
 import gguf
 import numpy as np
 
@@ -38,7 +40,7 @@ def random_model(path, *, noise=0.0, seed=0, architecture="llama", width=64, **o
 
 def scripted_model(path, script, *, then=END, **options):
     """Each token of `script` is followed by the next, whatever came before; the rest by `then`."""
-    successors = dict(zip(script, script[1:], strict=False))
+    successors = dict(pairwise(script))
     assert len(successors) == len(script) - 1, "a token can have only one successor"
 
     def weights(name, shape):

@@ -42,7 +42,11 @@ def send(qtbot, window, text, wait=True):
 
 
 def token_spans(window):
-    return [span for span in window.chat.transcript._writer.spans.within(0, 10**9) if span.token is not None]
+    return [
+        span
+        for span in window.chat.transcript._writer.spans.within(0, 10**9)
+        if span.token is not None
+    ]
 
 
 def format_at(window, span):
@@ -52,7 +56,9 @@ def format_at(window, span):
 
 
 @pytest.mark.real
-def test_from_prompt_to_exported_log_on_real_weights(qtbot, open_window, real_pair, tmp_path, monkeypatch):
+def test_from_prompt_to_exported_log_on_real_weights(
+    qtbot, open_window, real_pair, tmp_path, monkeypatch
+):
     window = open_window(*real_pair)
     set_fields(window, temperature=0, max_tokens=48, draft_tokens=3)
     first = send(qtbot, window, "What is the capital of France?")
@@ -89,9 +95,14 @@ def test_tokens_are_coloured_explained_and_copied_literally(qtbot, open_window, 
     spans = token_spans(window)
     assert {run.tokens[span.token].origin for span in spans} >= {"accepted", "bonus", "plain"}
     for span in spans:
-        expected = origin_format(window.theme.colours, run.tokens[span.token].origin, span.token % 2)
+        expected = origin_format(
+            window.theme.colours, run.tokens[span.token].origin, span.token % 2
+        )
         shown = format_at(window, span)
-        assert (shown.background(), shown.underlineStyle()) == (expected.background(), expected.underlineStyle())
+        assert (shown.background(), shown.underlineStyle()) == (
+            expected.background(),
+            expected.underlineStyle(),
+        )
 
     qtbot.mouseMove(transcript.viewport(), transcript.boxes(spans[1])[0].center().toPoint())
     qtbot.mouseMove(transcript.viewport(), transcript.boxes(spans[0])[0].center().toPoint())
@@ -115,11 +126,17 @@ def test_escape_stops_a_run_and_the_chat_goes_on(qtbot, open_window, pair):
     wait_until_idle(qtbot, window)
     assert run.finish_reason == "cancelled"
     set_fields(window, max_tokens=3)
-    assert [m.content for m in send(qtbot, window, "On").started.request.messages] == ["Go", run.text, "On"]
+    assert [m.content for m in send(qtbot, window, "On").started.request.messages] == [
+        "Go",
+        run.text,
+        "On",
+    ]
 
 
 @pytest.mark.parametrize("mid_run", [True, False])
-def test_the_transcript_survives_the_engine_and_a_reload_is_offered(qtbot, open_window, pair, mid_run):
+def test_the_transcript_survives_the_engine_and_a_reload_is_offered(
+    qtbot, open_window, pair, mid_run
+):
     window = open_window(*pair)
     set_fields(window, context=60_000, max_tokens="" if mid_run else 9)
     run = send(qtbot, window, "Go", wait=not mid_run)
@@ -195,7 +212,11 @@ def test_settings_are_remembered(open_window, pair):
     window.close()
     again = open_window()
     now = again.preferences.now
-    assert (now.target, now.options.sampling.top_k, now.options.stop) == (str(pair[0]), 7, ("a\nb", "END"))
+    assert (now.target, now.options.sampling.top_k, now.options.stop) == (
+        str(pair[0]),
+        7,
+        ("a\nb", "END"),
+    )
     assert (now.placement.draft_threads, again.theme.colours) == (1, DARK)
 
 
@@ -213,7 +234,9 @@ def test_no_process_outlives_the_window(pair, home, ending):
 @pytest.mark.parametrize("colours", [LIGHT, DARK])
 def test_origins_are_legible_and_differ_without_colour(qapp, colours):
     def luminance(colour):
-        linear = [((c + 0.055) / 1.055) ** 2.4 if c > 0.04045 else c / 12.92 for c in colour.getRgbF()]
+        linear = [
+            ((c + 0.055) / 1.055) ** 2.4 if c > 0.04045 else c / 12.92 for c in colour.getRgbF()
+        ]
         return 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2] + 0.05
 
     styles = [origin_format(colours, origin, 1) for origin in LOOKS]

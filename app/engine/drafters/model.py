@@ -127,7 +127,7 @@ class ModelDrafter:
         """Sampling in the target's ids keeps the noise shared."""
         if self._draft_ids is None:
             return logits
-        return np.append(logits, np.float32(-np.inf))[self._draft_ids]
+        return np.append(logits, np.float32(-np.inf)).take(self._draft_ids)
 
 
 def _signals(pick: Pick) -> tuple[float, float]:

@@ -59,7 +59,7 @@ def explaining_hub_errors(subject: str) -> Iterator[None]:
         yield
     except errors.OfflineModeIsEnabled:
         raise HubError(
-            "Offline mode is on, so the Hub was not asked. Unset HF_HUB_OFFLINE, or use local files."
+            "Offline mode is on, so the Hub was not asked. Unset HF_HUB_OFFLINE to go online."
         ) from None
     except errors.HFValidationError:
         raise NotOnHubError(f"{subject} is not a repository id. Write it as owner/name.") from None

@@ -1,9 +1,10 @@
-"""Resumable, verified downloads. huggingface-hub neither resumes between calls nor checks hashes."""
+"""Resumable, verified downloads: huggingface-hub neither resumes later nor checks hashes."""
 
+import glob
 import hashlib
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -27,6 +28,11 @@ def download(files: Sequence[RemoteFile], folder: Path, stage: str, watcher: Wat
         held_bytes = sum(_held_bytes(file, folder / file.name) for file in files)
         require_free_space(folder, total_bytes - held_bytes)
 
+        for file in files:  # marks a split model as unfinished, so that it is not listed
+            if not (folder / file.name).exists():
+                (folder / file.name).parent.mkdir(parents=True, exist_ok=True)
+                _part_path(file, folder / file.name).touch()
+
         def report(file_bytes: int) -> None:
             watcher.update(Progress(stage, done_bytes + file_bytes, total_bytes, "bytes"))
 
@@ -35,16 +41,20 @@ def download(files: Sequence[RemoteFile], folder: Path, stage: str, watcher: Wat
             with sole_access(path, watcher):
                 if not _is_intact(file, path, watcher):
                     _fetch(file, path, watcher, report)
+                _part_path(file, path).unlink(missing_ok=True)
             report(file.size_bytes)
             done_bytes += file.size_bytes
 
 
-def discard_parts(files: Sequence[RemoteFile], folder: Path) -> None:
-    """Leaves alone a part that another instance is writing."""
-    for file in files:
-        path = folder / file.name
-        with suppress(OSError), filelock.FileLock(_lock_path(path), blocking=False):
-            _part_path(file, path).unlink()
+def discard_parts(path: Path) -> bool:
+    """False, with nothing touched, if another instance is fetching the file."""
+    try:
+        with filelock.FileLock(_lock_path(path), blocking=False):
+            for part in path.parent.glob(f"{glob.escape(path.name)}.*.part"):
+                part.unlink()
+    except filelock.Timeout:
+        return False
+    return True
 
 
 @contextmanager
@@ -119,8 +129,8 @@ def _fetch(file: RemoteFile, path: Path, watcher: Watcher, report: Callable[[int
     part_path.unlink()
     if not resumed:
         raise HubError(
-            f"{file.name} arrived damaged: its SHA-256 checksum is not the Hub's. It was discarded; "
-            "try again."
+            f"{file.name} arrived damaged: its SHA-256 checksum is not the Hub's. "
+            "It was discarded; try again."
         )
     _fetch(file, path, watcher, report)  # the damage may have been in the old part
 

@@ -1,16 +1,17 @@
 """A repository's files at one commit, and ranged reads of them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 import httpx2
-from huggingface_hub import get_session, hf_hub_url
+from huggingface_hub import ModelInfo, get_session, hf_hub_url
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
 from ...core.watcher import Watcher
+from ..discovery import model_name
 from ..model_file import shard_names
 from .connection import STALL_SECONDS, NotOnHubError, explaining_hub_errors, hub_api
 
@@ -57,6 +58,12 @@ class RemoteModel:
         return sum(shard.size_bytes for shard in self.shards)
 
     @property
+    def stem(self) -> str:
+        """Its name without the quantisation."""
+        name = model_name(Path(self.name)).upper()
+        return re.sub(r"[\W_]", "", QUANT_IN_NAME.sub("", name))
+
+    @property
     def quantisation(self) -> str:
         found = QUANT_IN_NAME.findall(self.name.upper())
         return str(found[-1]) if found else "unknown"
@@ -66,6 +73,7 @@ class RemoteModel:
 class Repository:
     id: str
     files: dict[str, RemoteFile]
+    info: ModelInfo
 
     def model(self, name: str) -> RemoteModel:
         """Any shard names the whole model, in any letter case, with or without its folder."""
@@ -77,7 +85,8 @@ class Repository:
         if not matches or not name.lower().endswith(".gguf"):
             offered = ", ".join(model.name for model in self.models()[:8]) or "none"
             raise NotOnHubError(
-                f"The GGUF file {name} was not found in {self.id}. Choose one that it has: {offered}."
+                f"The GGUF file {name} was not found in {self.id}. "
+                f"Choose one that it has: {offered}."
             )
         names = shard_names(matches[0])
         if missing := [shard for shard in names if shard not in self.files]:
@@ -95,6 +104,24 @@ class Repository:
         whole = [group for group in groups if all(name in self.files for name in group)]
         models = [RemoteModel(tuple(self.files[name] for name in group)) for group in whole]
         return sorted(models, key=lambda model: (model.size_bytes, model.name))
+
+    def quantisations_of(self, model: RemoteModel) -> list[RemoteModel]:
+        """Some repositories hold several models, which their names tell apart."""
+        same = {other for other in self.models() if other.stem == model.stem} | {model}
+        return sorted(same, key=lambda other: other.size_bytes)
+
+    def preferred(self, quantisations: Sequence[str]) -> RemoteModel:
+        """The first of these that it has, or else its middle size."""
+        models = self.models()
+        if not models:
+            raise NotOnHubError(
+                f"{self.id} has no GGUF model. Search for its name with GGUF added, or convert it "
+                "with `draftscope models convert`."
+            )
+        matches = (
+            model for wanted in quantisations for model in models if model.quantisation == wanted
+        )
+        return next(matches, models[len(models) // 2])
 
     def quantised(self, quantisation: str) -> RemoteModel:
         for model in self.models():
@@ -118,7 +145,7 @@ def fetch_repository(repository: str, watcher: Watcher) -> Repository:
                 for file in info.siblings or ()
                 if _stays_in_its_folder(file.rfilename)
             }
-        return Repository(repository, files)
+        return Repository(repository, files, info)
 
     return watcher.wait_for(fetch)
 

@@ -3,7 +3,9 @@
 import csv
 import io
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from ...core.errors import InputError
@@ -83,16 +85,22 @@ def _is_users(turn: object) -> bool:
 def _from_table(content: str) -> list[Prompt]:
     """The delimiter is whichever one lays bare a column that is named like a prompt."""
     csv.field_size_limit(MAX_BYTES)
+    candidates = []
     for delimiter in ",;\t":
-        rows = csv.reader(io.StringIO(content), delimiter=delimiter, skipinitialspace=True)
-        start = [row for _, row in zip(range(HEADER_SEARCH_ROWS), rows, strict=False)]
-        headers = [[cell.strip().lower() for cell in row] for row in start]
-        named = [at for at, names in enumerate(headers) if set(names) & set(PROMPT_KEYS)]
-        if named:
-            # A title such as "Prompts" may stand above the header, which has more cells.
-            at = max(named, key=lambda at: sum(map(bool, headers[at])))
-            return _from_rows(headers[at], [*start[at + 1 :], *rows], at + 2, delimiter)
-    raise ValueError('no column is headed "prompt". Add that header, or save it as a .txt file')
+        for at, row in enumerate(islice(_rows(content, delimiter), HEADER_SEARCH_ROWS)):
+            names = [cell.strip().lower() for cell in row]
+            if set(names) & set(PROMPT_KEYS):
+                # A title such as "Prompts" may stand above the header, which has more cells.
+                likeness = (sum(map(bool, names)), "prompt" in names, -at)
+                candidates.append((likeness, delimiter, at, names))
+    if not candidates:
+        raise ValueError('no column is headed "prompt". Add that header, or save it as a .txt file')
+    _, delimiter, at, names = max(candidates, key=lambda candidate: candidate[0])
+    return _from_rows(names, list(_rows(content, delimiter))[at + 1 :], at + 2, delimiter)
+
+
+def _rows(content: str, delimiter: str) -> Iterator[list[str]]:
+    return csv.reader(io.StringIO(content), delimiter=delimiter, skipinitialspace=True)
 
 
 def _from_rows(names: list[str], rows: list[list[str]], first: int, delimiter: str) -> list[Prompt]:

@@ -16,6 +16,7 @@ from ...core.run import Run
 from ...core.watcher import Watcher
 from ...sessions.session import Session
 from ..chat import Chat
+from ..measured import remember
 from .measurement import ALONE, OURS, Reading, Trial
 from .peer import Peer, peer_flags
 from .prompt_sets import Prompt
@@ -90,6 +91,9 @@ class _Contenders:
             else:
                 tokens = run.started.prompt_tokens
                 readings[name] = self._peers[name].measure(tokens, options, self._watcher)
+        if drafted := readings[OURS].run:
+            drafted.rerun = readings[ALONE].run
+            remember(drafted)
         return {name: readings[name] for name in names}
 
     def _measure_ours(self, text: str, options: Options) -> Reading:

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator
 from PySide6.QtCore import QObject, QTimer, Signal
 
 from ...core.errors import CancelledError, DraftscopeError
-from ...core.events import Loaded, RunStarted
+from ...core.events import Loaded, RunFinished, RunStarted
 from ...core.requests import Message, Request, Setup, well_formed
 from ...core.run import Run
 from ...core.watcher import Watcher
 from ...services.chat import Chat, Update, baseline_request
+from ...services.measured import remember
 from ...services.settings import Settings
 from ...sessions.journal import Journal
 from ...sessions.session import Session
@@ -93,6 +94,8 @@ class Conversation(QObject):
             changed = True
             if isinstance(update, RunStarted):
                 self.run_started.emit(self.session.runs[-1])
+            if isinstance(update, RunFinished):
+                remember(self.session.runs[-1])
         if changed:
             self.run_changed.emit(self.session.runs[-1])
 

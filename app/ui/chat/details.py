@@ -55,7 +55,8 @@ def token_details(run: Run, index: int) -> str:
 
 def _ranking(name: str, top: list[Candidate]) -> str:
     rows = "".join(
-        f'<tr><td align="right">{one.probability:.1%}&nbsp;</td><td>{_code(one.label)}&nbsp;&nbsp;&nbsp;</td></tr>'
+        f'<tr><td align="right">{one.probability:.1%}&nbsp;</td>'
+        f"<td>{_code(one.label)}&nbsp;&nbsp;&nbsp;</td></tr>"
         for one in top
     )
     return f'<table><tr><td colspan="2"><b>{name}</b></td></tr>{rows}</table>'

@@ -70,7 +70,7 @@ class ChatPage(QWidget):
             self.send()
 
     def send(self) -> None:
-        """The text stays in the composer until the engine has taken it, so a refusal loses nothing."""
+        """The text stays in the composer until the engine takes it, so a refusal loses nothing."""
         setup, text = self._preferences.setup, self.composer.text()
         if self._conversation.is_busy or not text.strip():
             return

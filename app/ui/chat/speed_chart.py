@@ -28,9 +28,10 @@ class SpeedChart(pg.GraphicsLayoutWidget):  # type: ignore[misc]
         self._speed_plot.hideAxis("bottom")
         self.speed = pg.PlotCurveItem(antialias=True)
         self.baseline = pg.InfiniteLine(angle=0)
-        self._checked = pg.PlotCurveItem(stepMode="center", fillLevel=0, pen=None)
-        self._kept = pg.PlotCurveItem(stepMode="center", fillLevel=0, pen=None)
-        self._own = pg.PlotCurveItem(stepMode="center", fillLevel=0, pen=None)
+        self._checked, self._kept, self._own = (
+            pg.PlotCurveItem([0, 0], [0], stepMode="center", fillLevel=0, pen=None)
+            for _ in range(3)
+        )
         for item in (self.baseline, self.speed):
             self._speed_plot.addItem(item)
         for item in (self._checked, self._kept, self._own):
@@ -60,8 +61,9 @@ class SpeedChart(pg.GraphicsLayoutWidget):  # type: ignore[misc]
             self._own.setData(edges[[0, -1]], [1.0])
             tokens, top, tallest = int(edges[-1]), max(top, *speeds), 1 + max(drafted / passes)
         else:
-            for curve in (self.speed, self._checked, self._kept, self._own):
-                curve.clear()
+            self.speed.setData([], [])
+            for steps in (self._checked, self._kept, self._own):
+                steps.setData([0, 0], [0])
         # Ranges move in steps, since new axes cost more to draw than new data.
         width = _round_up(max(tokens, 40))
         self._set_range(self._speed_plot, width, _round_up(1.08 * max(top, 9)))
@@ -89,8 +91,12 @@ class SpeedChart(pg.GraphicsLayoutWidget):  # type: ignore[misc]
         self.setBackground(colours.surface)
         rejected = colours.tint(colours.corrected, 0.55)
         keys = (
-            f"Tokens/s &nbsp;{_key('━', colours.accent)} now &nbsp;{_key('╍╍', colours.text)} target alone",
-            f"Tokens a pass &nbsp;{_key('■', colours.accepted)} kept &nbsp;{_key('■', rejected.name())} discarded",
+            "Tokens/s"
+            + _key("━", colours.accent, "now")
+            + _key("╍╍", colours.text, "target alone"),
+            "Tokens a pass"
+            + _key("■", colours.accepted, "kept")
+            + _key("■", rejected.name(), "discarded"),
         )
         for title, text in zip(self._titles, keys, strict=True):
             title.setText(text, color=colours.muted, size=f"{self.font().pointSize()}pt")
@@ -106,8 +112,8 @@ class SpeedChart(pg.GraphicsLayoutWidget):  # type: ignore[misc]
         self._own.setBrush(colours.tint(colours.faint, 0.6))
 
 
-def _key(symbol: str, colour: str) -> str:
-    return f'<span style="color: {colour}">{symbol}</span>'
+def _key(symbol: str, colour: str, meaning: str) -> str:
+    return f' &nbsp;<span style="color: {colour}">{symbol}</span> {meaning}'
 
 
 def _round_up(value: float) -> float:

@@ -40,7 +40,7 @@ class SpeedPanel(QFrame):
         self.compare_button = button(
             "Compare with the target alone",
             lambda: self.compare_requested.emit(self.run),
-            tip="Rerun this prompt without speculation: measures the speed-up and checks the text (Ctrl+B)",
+            tip="Reruns the prompt without speculation, for the speed and the text (Ctrl+B)",
         )
         top = column(self.headline, self.against, spacing=0)
         parts = (top, row(*tiles, spacing=6), (self.chart, 1), self._times, self.sameness)
@@ -88,8 +88,8 @@ class SpeedPanel(QFrame):
         if stats and stats.speed_up and stats.baseline:
             headline = format_speed_up(stats.speed_up)
             tone = "good" if stats.speed_up > 1.02 else "warning" if stats.speed_up < 0.98 else ""
-            baseline = stats.baseline
-            detail = f"Target alone: {baseline.tokens_per_second:.1f} tokens/s, {SOURCES[baseline.source]}."
+            alone, source = stats.baseline.tokens_per_second, SOURCES[stats.baseline.source]
+            detail = f"Target alone: {alone:.1f} tokens/s, {source}."
         elif stats and stats.tokens_per_second:
             headline = f"{stats.tokens_per_second:.1f} tokens/s"
             detail = "No baseline has been measured, so no speed-up is claimed."
@@ -114,5 +114,5 @@ def _sameness(run: Run | None) -> str:
     if not run or not run.rerun:
         return ""
     if not run.rerun.finished:
-        return f"Rerunning with the target alone: {len(run.rerun.tokens):,} of {len(run.tokens):,} tokens…"
+        return f"The target alone: {len(run.rerun.tokens):,} of {len(run.tokens):,} tokens…"
     return compare(run, run.rerun).sentence()

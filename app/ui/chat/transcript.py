@@ -22,6 +22,7 @@ class Transcript(QTextEdit):
         super().__init__(readOnly=True, undoRedoEnabled=False, objectName="bare")
         self.setAccessibleName("Transcript")
         self.setMouseTracking(True)
+        self.setAcceptDrops(False)  # they belong to the window
         self.setTextInteractionFlags(
             Qt.TextInteractionFlag.TextSelectableByMouse
             | Qt.TextInteractionFlag.TextSelectableByKeyboard

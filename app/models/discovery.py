@@ -1,0 +1,156 @@
+"""Finds model files: in folders, and wherever other apps keep theirs. It only ever reads."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from .model_file import SHARD_NAME, shard_names
+
+OLLAMA_WEIGHTS = "application/vnd.ollama.image.model"
+OLLAMA_DEFAULT_PLACE = ("registry.ollama.ai", "library")
+OLLAMA_SERVICE = Path("/usr/share/ollama/.ollama/models")
+LARGEST_NOTE_BYTES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Found:
+    path: Path
+    name: str
+    source: str
+
+
+class OllamaLayer(msgspec.Struct, rename="camel"):
+    media_type: str = ""
+    digest: str = ""
+
+
+class Note(msgspec.Struct, rename="camel"):
+    """The fields that we want from other apps' JSON files."""
+
+    layers: list[OllamaLayer] = []
+    downloads_folder: str = ""
+
+
+def model_name(path: Path) -> str:
+    if shard := SHARD_NAME.fullmatch(path.name):
+        return shard["stem"]
+    if path.name == "model.gguf" and path.parent.name:  # Jan names the folder instead
+        return path.parent.name
+    return path.stem if path.suffix.lower() == ".gguf" else path.name
+
+
+def in_folder(root: Path, source: str) -> Iterator[Found]:
+    """A split model is found under its first shard that exists. `root` may be a single file."""
+    for path in [root] if os.path.isfile(root) else filter(_is_gguf_name, _files_under(root)):
+        shards = [path.with_name(name) for name in shard_names(path.name)]
+        if not any(_is_being_downloaded(shard) for shard in shards if not os.path.exists(shard)):
+            first = next(filter(os.path.exists, shards), path)
+            yield Found(first.absolute(), model_name(path), source)
+    yield from _ollama(root, source)
+
+
+def in_other_apps() -> Iterator[Found]:
+    for source, roots in _roots().items():
+        for root in dict.fromkeys(roots):
+            yield from in_folder(root, source)
+
+
+def distinct(found: Iterable[Found]) -> list[Found]:
+    """One for each real file, under its first name: shards are found by name, not by link."""
+    by_file: dict[str, Found] = {}
+    for one in found:
+        by_file.setdefault(os.path.realpath(one.path), one)
+    return list(by_file.values())
+
+
+def _roots() -> dict[str, list[Path]]:
+    home = Path.home()
+    cache = _variable("XDG_CACHE_HOME") or home / ".cache"
+    data = local = _variable("XDG_DATA_HOME") or home / ".local/share"
+    config, app_cache = _variable("XDG_CONFIG_HOME") or home / ".config", cache
+    if sys.platform == "darwin":
+        data = local = config = home / "Library/Application Support"
+        app_cache = home / "Library/Caches"
+    elif sys.platform == "win32":
+        data = config = _variable("APPDATA") or home / "AppData/Roaming"
+        local = app_cache = _variable("LOCALAPPDATA") or home / "AppData/Local"
+    hub = (_variable("HF_HOME") or cache / "huggingface") / "hub"
+    return {
+        "LM Studio": _lm_studio(home, config),
+        "Ollama": [_variable("OLLAMA_MODELS") or home / ".ollama/models", OLLAMA_SERVICE],
+        "Jan": [
+            base / "Jan/data" / part
+            for base in (data, config)
+            for part in ("llamacpp/models", "models")
+        ],
+        "GPT4All": [local / "nomic.ai/GPT4All"],
+        "Hugging Face cache": [
+            _variable("HF_HUB_CACHE") or _variable("HUGGINGFACE_HUB_CACHE") or hub
+        ],
+        "llama.cpp cache": [_variable("LLAMA_CACHE") or app_cache / "llama.cpp"],
+    }
+
+
+def _lm_studio(home: Path, config: Path) -> list[Path]:
+    homes = [home / ".lmstudio", home / ".cache/lm-studio"]
+    if pointer := _small_text(home / ".lmstudio-home-pointer").strip():
+        homes.append(Path(pointer))
+    notes = [_note(folder / "settings.json") for folder in (config / "LM Studio", *homes)]
+    chosen = [Path(note.downloads_folder) for note in notes if note.downloads_folder]
+    return [*chosen, *(folder / "models" for folder in homes)]
+
+
+def _ollama(root: Path, source: str) -> Iterator[Found]:
+    """Its files have no names of their own; manifests give them."""
+    for folder in (root / "manifests", root / "manifests-v2"):
+        for manifest in _files_under(folder):
+            *place, tag = manifest.relative_to(folder).parts
+            name = "/".join(part for part in place if part not in OLLAMA_DEFAULT_PLACE)
+            for layer in _note(manifest).layers:
+                blob = root / "blobs" / Path(layer.digest.replace(":", "-")).name
+                if layer.media_type == OLLAMA_WEIGHTS and os.path.isfile(blob):
+                    yield Found(blob.absolute(), f"{name}:{tag}", source)
+
+
+def _files_under(root: Path) -> Iterator[Path]:
+    """Follows links, which people use to keep models on another disk, but never in a circle."""
+    visited = set()
+    for folder, folders, files in os.walk(root, followlinks=True):
+        if (real := os.path.realpath(folder)) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if name not in (".git", ".no_exist"))
+        yield from (Path(folder, name) for name in sorted(files))
+
+
+def _is_gguf_name(path: Path) -> bool:
+    """GPT4All marks unfinished files with a prefix, and macOS leaves ._ twins on shared disks."""
+    return path.suffix.lower() == ".gguf" and not path.name.startswith(("incomplete-", "._"))
+
+
+def _is_being_downloaded(path: Path) -> bool:
+    return any(part.name.startswith(f"{path.name}.") for part in path.parent.glob("*.part"))
+
+
+def _variable(name: str) -> Path | None:
+    return Path(os.environ[name]).expanduser() if os.environ.get(name) else None
+
+
+def _note(path: Path) -> Note:
+    try:
+        return msgspec.json.decode(_small_text(path), type=Note)
+    except msgspec.DecodeError:
+        return Note()
+
+
+def _small_text(path: Path) -> str:
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            return file.read(LARGEST_NOTE_BYTES)
+    except OSError:
+        return ""

@@ -1,0 +1,95 @@
+"""Searches the Hub for GGUF repositories."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from huggingface_hub import ModelInfo
+from msgspec import Struct
+
+from ...core.units import format_parameters
+from ...core.watcher import Watcher
+from .connection import HubError, explaining_hub_errors, hub_api
+from .reference import parse_reference
+from .repository import Repository, fetch_repository
+
+RESULTS = 20
+PARALLEL_REQUESTS = 5
+
+
+class Quantised(Struct, frozen=True):
+    file: str
+    quantisation: str
+    size_bytes: int
+
+
+class Hit(Struct, kw_only=True):
+    id: str
+    downloads: int | None
+    licence: str | None
+    gated: bool
+    parameters: int | None
+    files: list[Quantised] = []
+
+    def cells(self) -> list[str]:
+        """Repository, parameters, downloads, licence and access."""
+        return [
+            self.id,
+            format_parameters(self.parameters) if self.parameters else "",
+            "" if self.downloads is None else f"{self.downloads:,}",
+            self.licence or "",
+            "gated" if self.gated else "open",
+        ]
+
+
+def search(words: str, watcher: Watcher) -> list[Hit]:
+    """Most downloaded first. A pasted id or address finds just that repository."""
+    if reference := parse_reference(words):
+        repository = fetch_repository(reference.repository, watcher)
+        return [_with_files(_hit(repository.info), repository)]
+
+    def list_models() -> list[Hit]:
+        with explaining_hub_errors("The search"):
+            found = hub_api().list_models(
+                filter="gguf",
+                search=words.strip(),
+                sort="downloads",
+                limit=RESULTS,
+                expand=["downloads", "gated", "gguf", "tags", "cardData"],
+            )
+            return [_hit(info) for info in found]
+
+    return watcher.wait_for(list_models)
+
+
+def add_files(hits: list[Hit], watcher: Watcher) -> list[Hit]:
+    """A repository that will not answer keeps an empty list."""
+
+    def add(hit: Hit) -> None:
+        with suppress(HubError):
+            _with_files(hit, fetch_repository(hit.id, watcher))
+
+    with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+        list(pool.map(add, [hit for hit in hits if not hit.files]))
+    return hits
+
+
+def _with_files(hit: Hit, repository: Repository) -> Hit:
+    hit.files = [Quantised(m.name, m.quantisation, m.size_bytes) for m in repository.models()]
+    return hit
+
+
+def _hit(info: ModelInfo) -> Hit:
+    parameters = (info.gguf or {}).get("total")
+    return Hit(
+        id=str(info.id),
+        downloads=info.downloads if isinstance(info.downloads, int) else None,
+        licence=_licence(info),
+        gated=bool(info.gated),
+        parameters=parameters if isinstance(parameters, int) else None,
+    )
+
+
+def _licence(info: ModelInfo) -> str | None:
+    tagged = (tag.removeprefix("license:") for tag in info.tags or () if tag.startswith("license:"))
+    on_card = info.card_data.get("license") if info.card_data else None
+    return next(tagged, str(on_card) if on_card else None)

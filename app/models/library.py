@@ -1,0 +1,163 @@
+"""The models on this computer, described from their headers and cached."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import combinations
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from .. import __version__
+from ..core import paths, store
+from ..core.errors import DraftscopeError, InputError
+from ..core.files import explaining_write_errors
+from ..core.requests import well_formed
+from ..core.units import format_bytes, format_parameters
+from .discovery import Found, distinct, in_folder, in_other_apps
+from .model_file import UnusableModelError, open_model, shard_names
+from .pairing import Vocabulary, judge, may_share_tokenizer
+from .profile import Profile
+
+FORMAT_VERSION = 1
+OURS, ADDED = "Draftscope", "Added folder"
+
+
+class Entry(Struct, kw_only=True):
+    path: str
+    name: str
+    source: str
+    usable: bool
+    problem: str | None
+    profile: Profile | None
+    pairs_with: list[str] = []  # the paths of models with the same tokenizer
+
+    def cells(self) -> list[str]:
+        """Name, architecture, parameters, quantisation, size, context and source."""
+        facts, model = ["cannot run", "", "", "", ""], self.profile
+        if model:
+            facts = [model.architecture, format_parameters(model.parameters), model.quantisation]
+            facts += [format_bytes(model.size_bytes), f"{model.context:,}"]
+        return [self.name, *facts, self.source]
+
+
+class Folders(Struct):
+    format_version: int = FORMAT_VERSION
+    folders: list[str] = []
+
+
+class Examined(Struct):
+    stamp: list[int]
+    problem: str | None
+    profile: Profile | None
+
+
+class Cache(Struct):
+    """Only ever a saving of time: another release starts it afresh."""
+
+    format_version: int = FORMAT_VERSION
+    release: str = __version__
+    files: dict[str, Examined] = {}
+    shares_tokenizer: dict[str, bool] = {}
+
+
+def added_folders() -> list[Path]:
+    stored = store.load(paths.home() / "library.json", Folders, FORMAT_VERSION) or Folders()
+    return [Path(folder) for folder in stored.folders]
+
+
+def set_added_folders(folders: Sequence[Path]) -> None:
+    unique = dict.fromkeys(str(folder.absolute()) for folder in folders)
+    store.save(paths.home() / "library.json", Folders(folders=list(unique)))
+
+
+def find_models(only: Sequence[Path] = ()) -> list[Found]:
+    """Ours first, so that a file in two places counts as ours."""
+    if only:
+        return distinct(found for folder in only for found in in_folder(folder, "Folder"))
+    added = [found for folder in added_folders() for found in in_folder(folder, ADDED)]
+    return distinct([*in_folder(paths.models_folder(), OURS), *added, *in_other_apps()])
+
+
+def list_models(only: Sequence[Path] = ()) -> list[Entry]:
+    path = paths.home() / "library-cache.json"
+    cache = store.load(path, Cache, FORMAT_VERSION) or Cache()
+    cache = cache if cache.release == __version__ else Cache()
+    before = msgspec.json.encode(cache)
+    entries = [_entry(found, cache) for found in find_models(only)]
+    _link_pairs(entries, cache)
+    cache.files = {file: known for file, known in cache.files.items() if os.path.exists(file)}
+    if msgspec.json.encode(cache) != before:
+        with suppress(DraftscopeError):
+            store.save(path, cache)
+    return sorted(entries, key=lambda entry: (not entry.usable, entry.name.lower()))
+
+
+def is_ours(path: Path) -> bool:
+    """False for a file that only a link brings into our folder."""
+    return path.parent.resolve().is_relative_to(paths.models_folder().resolve())
+
+
+def delete_model(path: Path) -> None:
+    if not is_ours(path):
+        raise InputError(
+            f"{path.name} is not in Draftscope's folder. Delete it where it came from."
+        )
+    with explaining_write_errors(path):
+        for name in shard_names(path.name):
+            path.with_name(name).unlink(missing_ok=True)
+
+
+def _entry(found: Found, cache: Cache) -> Entry:
+    key, stamp = well_formed(str(found.path)), _stamp(found.path)
+    if key != str(found.path):
+        cache.files[key] = Examined(stamp, "Its path is not valid UTF-8. Rename it.", None)
+    elif key not in cache.files or cache.files[key].stamp != stamp:
+        try:
+            model = open_model(found.path)
+            cache.files[key] = Examined(stamp, None, Profile.of(model.header, model.size_bytes))
+        except UnusableModelError as error:
+            cache.files[key] = Examined(stamp, error.problem, None)
+    known = cache.files[key]
+    return Entry(
+        path=key,
+        name=well_formed(found.name),
+        source=found.source,
+        usable=known.problem is None,
+        problem=known.problem,
+        profile=known.profile,
+    )
+
+
+def _stamp(path: Path) -> list[int]:
+    stamp = []
+    for name in shard_names(path.name):
+        with suppress(OSError):
+            status = path.with_name(name).stat()
+            stamp += [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+    return stamp
+
+
+def _link_pairs(entries: list[Entry], cache: Cache) -> None:
+    vocabularies: dict[str, Vocabulary] = {}
+
+    def vocabulary(entry: Entry, profile: Profile) -> Vocabulary:
+        if profile.vocabulary_digest not in vocabularies:
+            header = open_model(Path(entry.path)).header
+            vocabularies[profile.vocabulary_digest] = Vocabulary.of(header)
+        return vocabularies[profile.vocabulary_digest]
+
+    profiled = [(entry, entry.profile) for entry in entries if entry.profile]
+    for (one, first), (other, second) in combinations(profiled, 2):
+        key = " ".join(sorted((first.vocabulary_digest, second.vocabulary_digest)))
+        shared = first.vocabulary_digest == second.vocabulary_digest
+        if not shared and may_share_tokenizer(first.vocabulary_size, second.vocabulary_size):
+            if key not in cache.shares_tokenizer:
+                with suppress(UnusableModelError):  # it changed while we looked
+                    verdict = judge(vocabulary(one, first), vocabulary(other, second))
+                    cache.shares_tokenizer[key] = verdict.runs
+            shared = cache.shares_tokenizer.get(key, False)
+        if shared:
+            one.pairs_with.append(other.path)
+            other.pairs_with.append(one.path)

@@ -1,0 +1,48 @@
+"""Speed-ups that were measured on this machine, by pair. They replace estimates."""
+
+import statistics
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from ..core import paths, store
+from ..core.errors import DraftscopeError
+from ..core.run import Run
+
+FORMAT_VERSION = 1
+REMEMBERED_RUNS = 20
+FEWEST_TOKENS = 32
+
+
+class Measured(Struct):
+    format_version: int = FORMAT_VERSION
+    speed_ups: dict[str, dict[str, list[float]]] = {}  # by the target's file, then the draft's
+
+    def speed_up(self, target_file: str, draft_file: str) -> float | None:
+        known = [
+            ratio for ratio in self.speed_ups.get(target_file, {}).get(draft_file, []) if ratio > 0
+        ]
+        return statistics.geometric_mean(known) if known else None
+
+
+def _path() -> Path:
+    return paths.home() / "measured.json"
+
+
+def load_measured() -> Measured:
+    return store.load(_path(), Measured, FORMAT_VERSION) or Measured()
+
+
+def remember(run: Run) -> None:
+    """Keeps the speed-up of a run with the default speculation, if it has one worth keeping."""
+    options, engine, ratio = run.started.request.options, run.started.engine, run.stats.speed_up
+    by_default = options.speculation == "auto" and options.draft_tokens is None
+    if engine.draft and by_default and ratio and len(run.tokens) >= FEWEST_TOKENS:
+        with suppress(DraftscopeError):
+            measured = load_measured()
+            drafts = measured.speed_ups.setdefault(engine.target.file, {})
+            drafts[engine.draft.file] = [*drafts.get(engine.draft.file, []), ratio][
+                -REMEMBERED_RUNS:
+            ]
+            store.save(_path(), measured)

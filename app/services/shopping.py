@@ -1,0 +1,84 @@
+"""One would-be target: its files, its drafts and the room for them."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import msgspec
+
+from ..core.watcher import Watcher
+from ..models.discovery import model_name
+from ..models.hub.reference import Reference
+from ..models.library import Entry
+from ..models.memory import Room, best_fitting, estimate_bytes
+from .advice import Advice, hub_drafts, local_drafts, rank
+from .room import measure_room
+from .subjects import Subject, local_subject, remote_subject, resolve
+
+# Beyond 8 bits a weight, a file is only slower.
+LARGEST_SENSIBLE_BYTES_PER_WEIGHT = 1.15
+
+
+@dataclass
+class Shortlist:
+    """`targets` are the quantisations of one model; `chosen` is the one to start with."""
+
+    targets: list[Subject]
+    room: Room
+    chosen: int = 0
+    drafts: list[Subject] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    asked_hub: bool = False
+
+    def ranked(self, target: Subject, context: int | None) -> list[Advice]:
+        return rank(target, self.drafts, self.room, context)
+
+
+def shortlist_local(entry: Entry, library: list[Entry]) -> Shortlist:
+    target = local_subject(Path(entry.path), entry.name)
+    return Shortlist([target], measure_room(), drafts=list(local_drafts(target, library)))
+
+
+def with_hub_drafts(shortlist: Shortlist, watcher: Watcher) -> Shortlist:
+    drafts, problems = hub_drafts(shortlist.targets[shortlist.chosen], watcher)
+    here = [draft for draft in shortlist.drafts if not draft.repository]
+    return replace(shortlist, drafts=here + drafts, problems=problems, asked_hub=True)
+
+
+def shortlist_remote(
+    reference: Reference, library: list[Entry], context: int | None, watcher: Watcher
+) -> Shortlist:
+    """One header stands for all of a repository's quantisations, which differ only in size."""
+    from ..models.hub.repository import fetch_repository  # the Hub's client is slow to import
+
+    repository = fetch_repository(reference.repository, watcher)
+    read = resolve(repository, reference)
+    subject, models = remote_subject(read, watcher), repository.quantisations_of(read)
+    targets = [
+        replace(
+            subject,
+            name=model_name(Path(model.name)),
+            file=model.name,
+            profile=msgspec.structs.replace(
+                subject.profile, size_bytes=model.size_bytes, quantisation=model.quantisation
+            ),
+        )
+        for model in models
+    ]
+    drafts = list(local_drafts(subject, library))
+    shortlist = with_hub_drafts(
+        Shortlist(targets, measure_room(), models.index(read), drafts), watcher
+    )
+    if not reference.file and not reference.quantisation:
+        shortlist.chosen = _best_quantisation(shortlist, context)
+    return shortlist
+
+
+def _best_quantisation(shortlist: Shortlist, context: int | None) -> int:
+    """Leaves room for the smallest draft."""
+    draft = min((d.profile for d in shortlist.drafts), key=lambda p: p.size_bytes, default=None)
+    profiles = [target.profile for target in shortlist.targets]  # smallest first
+    sensible = [
+        p for p in profiles if p.size_bytes <= LARGEST_SENSIBLE_BYTES_PER_WEIGHT * p.parameters
+    ]
+    needs_bytes = [estimate_bytes(profile, draft, context) for profile in sensible or profiles[:1]]
+    return best_fitting(needs_bytes, shortlist.room)

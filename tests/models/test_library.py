@@ -1,0 +1,137 @@
+import json
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from app.core.errors import InputError
+from app.models import library
+from app.models.header import HeaderError, parse_header
+from app.models.profile import Profile
+from app.services.choosing import find_model
+from tests.support import tiny
+from tests.support.bad_files import BAD_FILES
+from tests.support.running import draftscope, draftscope_json, generate, ids
+
+
+def place(source, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(source.read_bytes())
+    return path
+
+
+@pytest.mark.parametrize("words", BAD_FILES)
+def test_a_file_that_cannot_run_is_listed_and_refused_for_one_reason(tmp_path, words):
+    BAD_FILES[words](tmp_path / "model.gguf")
+    [entry] = library.list_models([tmp_path])
+    assert not entry.usable
+    assert words in entry.problem
+    refusal = draftscope("generate", "--target", entry.path, "--prompt", "Hi", status=2)
+    assert entry.problem in refusal.stderr
+
+
+@given(st.lists(st.tuples(st.integers(0, 6000), st.binary(min_size=1, max_size=8)), max_size=4))
+def test_a_damaged_header_raises_only_header_errors(pair, changes):
+    data = bytearray(pair[0].read_bytes()[:9000])
+    for at, replacement in changes:
+        data[at : at + len(replacement)] = replacement
+    with suppress(HeaderError):
+        assert Profile.of(parse_header(bytes(data)), len(data)).cache_bytes_per_token >= 0
+
+
+def test_list_gives_the_promised_json(pair, tmp_path):
+    good = place(pair[0], tmp_path / "módels [1]" / "deep" / "Good.GGUF")
+    for ignored in ("notes.txt", "x.gguf.123.part", "incomplete-x.gguf", "._Good.gguf"):
+        good.with_name(ignored).write_text("no")
+    (good.parent / "circle").symlink_to(tmp_path)
+    [entry] = draftscope_json("models", "list", "--dir", tmp_path, "--dir", good.parent)
+    assert (entry["path"], entry["usable"], entry["problem"]) == (str(good), True, None)
+    facts = {"architecture": "llama", "quantisation": "Q8_0", "context": 2048, "parameters": 90_944}
+    assert facts.items() <= entry["profile"].items()
+    assert (
+        "does not exist" in draftscope("models", "list", "--dir", tmp_path / "no", status=2).stderr
+    )
+
+
+def test_a_split_model_is_one_entry_and_any_shard_loads_it(load, tmp_path):
+    first = tiny.random_model(tmp_path / "split" / "big.gguf", shard_tensors=8)
+    shards = sorted(first.parent.iterdir())
+    [entry] = library.list_models([first.parent])
+    assert (entry.path, entry.name, len(shards)) == (str(first), "big", 3)
+    assert entry.profile.size_bytes == sum(shard.stat().st_size for shard in shards)
+    whole = tiny.random_model(tmp_path / "whole.gguf")
+    assert ids(generate(load(shards[2]), max_tokens=9)) == ids(generate(load(whole), max_tokens=9))
+    for shard in (shards[1], shards[0]):
+        shard.unlink()
+        [entry] = library.list_models([first.parent])
+        assert shard.name in entry.problem
+
+
+def test_other_apps_models_are_found_once_and_never_deleted(pair, tmp_path, monkeypatch):
+    monkeypatch.setattr("app.models.discovery.OLLAMA_SERVICE", tmp_path / "none")
+    monkeypatch.setattr("sys.platform", "linux")
+    user = Path.home()
+    place(pair[0], user / ".lmstudio/models/maker/model/studio.gguf")
+    place(pair[0], tmp_path / "moved/maker/model/moved.gguf")
+    (user / ".lmstudio/settings.json").write_text(
+        json.dumps({"downloadsFolder": str(tmp_path / "moved")})
+    )
+    place(pair[0], user / ".local/share/Jan/data/llamacpp/models/org/jan/model.gguf")
+    place(pair[0], user / ".local/share/nomic.ai/GPT4All/all.gguf")
+    place(pair[0], user / ".ollama/models/blobs/sha256-ab")
+    manifest = user / ".ollama/models/manifests/registry.ollama.ai/library/smol/135m"
+    manifest.parent.mkdir(parents=True)
+    layers = [{"mediaType": "application/vnd.ollama.image.model", "digest": "sha256:ab"}]
+    manifest.write_text(json.dumps({"layers": layers}))
+    blob = place(pair[0], user / ".cache/huggingface/hub/models--a--b/blobs/123")
+    for commit in ("c1", "c2"):
+        (blob.parents[1] / "snapshots" / commit).mkdir(parents=True)
+        (blob.parents[1] / "snapshots" / commit / "cached.gguf").symlink_to(blob)
+
+    entries = library.list_models()
+
+    assert [(entry.name, entry.source) for entry in entries] == [
+        ("all", "GPT4All"),
+        ("cached", "Hugging Face cache"),
+        ("jan", "Jan"),
+        ("moved", "LM Studio"),
+        ("smol:135m", "Ollama"),
+        ("studio", "LM Studio"),
+    ]
+    assert find_model("SMOL:135m").name == "sha256-ab"
+    for entry in entries:
+        with pytest.raises(InputError, match="not in Draftscope's folder"):
+            library.delete_model(Path(entry.path))
+
+
+def test_deleting_takes_every_shard_and_follows_no_link(pair, home, tmp_path):
+    first = tiny.random_model(home / "models" / "big.gguf", shard_tensors=8)
+    library.delete_model(first)
+    assert list(first.parent.iterdir()) == []
+    outside = place(pair[0], tmp_path / "elsewhere" / "theirs.gguf")
+    (home / "models" / "linked").symlink_to(outside.parent)
+    with pytest.raises(InputError):
+        library.delete_model(home / "models" / "linked" / "theirs.gguf")
+
+
+def test_pairs_are_linked_and_headers_are_read_once(pair, home, monkeypatch):
+    folder = home / "models"
+    place(pair[0], folder / "a.gguf")
+    tiny.random_model(folder / "b.gguf", extra_tokens=["<x>"])
+    tiny.random_model(folder / "c.gguf", renamed={n: f"c{n}" for n in range(99)})
+    cold = library.list_models()
+    assert [[Path(path).stem for path in entry.pairs_with] for entry in cold] == [["b"], ["a"], []]
+    with monkeypatch.context() as patch:
+        patch.setattr(library, "open_model", None)
+        assert library.list_models() == cold
+    (folder / "a.gguf").write_text("")
+    assert [entry.usable for entry in library.list_models()] == [True, True, False]
+
+
+def test_an_ambiguous_name_is_not_guessed(pair, home):
+    for folder in ("one", "two"):
+        place(pair[0], home / "models" / folder / "same.gguf")
+    with pytest.raises(InputError, match="Several models"):
+        find_model("same")

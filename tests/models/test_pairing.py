@@ -1,0 +1,144 @@
+import psutil
+import pytest
+from msgspec.structs import replace
+
+from app.core.requests import Placement, Setup
+from app.core.watcher import Watcher
+from app.llama.devices import device_memory
+from app.models.header import read_header
+from app.models.memory import Room, best_fitting, estimate_bytes
+from app.models.pairing import Vocabulary, judge
+from app.models.prediction import expected_speed_up, pair_warnings, speed_up
+from app.services.chat import Chat
+from app.services.subjects import local_subject
+from tests.support import tiny
+from tests.support.bad_files import BAD_FILES
+from tests.support.running import draftscope, draftscope_json, request
+
+GB = 10**9
+
+
+def extra(count):
+    return {"extra_tokens": [f"<pad{n}>" for n in range(count)]}
+
+
+def verdict_on(*paths):
+    return judge(*(Vocabulary.of(read_header(path)) for path in paths))
+
+
+@pytest.mark.parametrize(
+    ("changes", "kind", "accepted", "words"),
+    [
+        ({}, "compatible", True, "same 260 tokens"),
+        ({"add_bos": True}, "compatible", False, "different start or end tokens"),
+        (extra(128), "mapped", True, "the draft has 128 more tokens, from token 260 ('<pad0>')"),
+        (extra(129), "mapped", False, "129 more"),
+        ({"renamed": {4: "<four>"}}, "mapped", True, "token 4"),
+        (
+            {"renamed": {256: "<|begin|>"}},
+            "mapped",
+            False,
+            "'<|im_start|>' in the target and '<|begin|>'",
+        ),
+        ({"renamed": {n: f"t{n}" for n in range(60, 160)}}, "translated", False, "token 60"),
+    ],
+)
+def test_verdicts(pair, tmp_path, changes, kind, accepted, words):
+    verdict = verdict_on(pair[0], tiny.random_model(tmp_path / "draft.gguf", **changes))
+    assert (verdict.verdict, verdict.llama_cpp_accepts) == (kind, accepted)
+    assert words in verdict.reason
+
+
+@pytest.mark.parametrize(
+    ("target", "draft", "kind"),
+    [
+        ("phi-3", "llama-spm", "mapped"),
+        ("refact", "starcoder", "mapped"),
+        ("gpt-2", "starcoder", "translated"),
+        ("llama-spm", "deepseek-coder", "translated"),
+        ("gpt-2", "gpt-2", "compatible"),
+    ],
+)
+def test_verdicts_on_real_vocabularies(vocabularies, target, draft, kind):
+    assert verdict_on(vocabularies(target), vocabularies(draft)).verdict == kind
+
+
+def test_check_exits_with_0_on_any_verdict(pair, tmp_path):
+    assert draftscope_json("check", *pair)["verdict"] == "compatible"
+    assert b"of RAM free" in draftscope("check", *pair).stdout
+    BAD_FILES["LoRA"](tmp_path / "lora.gguf")
+    verdict = draftscope_json("check", pair[0], tmp_path / "lora.gguf")
+    assert (verdict["verdict"], verdict["llama_cpp_accepts"]) == ("unusable", False)
+    assert "lora.gguf" in verdict["reason"]
+    draftscope("check", pair[0], tmp_path / "absent.gguf", status=2)
+
+
+@pytest.mark.parametrize(
+    ("acceptance", "length", "published"),
+    [
+        (0.6, 2, 1.96),
+        (0.7, 3, 2.53),
+        (0.8, 2, 2.44),
+        (0.8, 5, 3.69),
+        (0.9, 2, 2.71),
+        (0.9, 10, 6.86),
+    ],
+)
+def test_the_formula_gives_table_1_of_leviathan_et_al(acceptance, length, published):
+    assert speed_up(acceptance, length, 0, lambda _: 1) == pytest.approx(published, abs=0.005)
+
+
+def test_estimates_and_warnings_follow_size(pair):
+    def model(billions, active=None):
+        sizes = {"parameters": billions * GB, "active_parameters": (active or billions) * GB}
+        return replace(local_subject(pair[0]).profile, size_bytes=billions * GB, **sizes)
+
+    def estimate(target, draft, on_gpu=False):
+        return expected_speed_up(target, draft, on_gpu=on_gpu, measured=None)
+
+    assert estimate(model(32), model(1), on_gpu=True) > estimate(model(32), model(1)) > 1
+    assert estimate(model(32), model(24)) < 1
+    assert estimate(model(32, active=3), model(1)) < 1.05
+    assert pair_warnings(model(32), model(1)) == []
+    assert "too large" in pair_warnings(model(32), model(14))[0]
+    assert "mixture of experts" in pair_warnings(model(32, active=6), model(1))[0]
+
+
+def test_fit_against_ram_and_vram():
+    assert [Room(10 * GB).fit(n * GB) for n in (8, 9, 11)] == ["fits", "tight", "too large"]
+    assert [Room(10 * GB, 4 * GB).fit(n * GB) for n in (3, 9, 15)] == ["fits", "split", "too large"]
+    assert best_fitting([2 * GB, 8 * GB, 9 * GB], Room(10 * GB)) == 1
+    assert best_fitting([12 * GB, 11 * GB], Room(10 * GB)) == 1
+
+
+def test_devices_report_their_memory(library):
+    assert any(kind == 0 and free > 0 for kind, free in device_memory())
+
+
+def test_recurrent_layers_need_no_cache(pair, tmp_path):
+    hybrid = tiny.random_model(tmp_path / "hybrid.gguf", architecture="lfm2")
+    sizes = [local_subject(path).profile.cache_bytes_per_token for path in (pair[0], hybrid)]
+    assert sizes == [2 * 2 * 64 * 2, 2 * 64 * 2]
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("context", [1024, 8192])
+def test_the_memory_estimate_is_within_15_percent(real_pair, context):
+    setup = Setup(
+        target=str(real_pair[0]), draft=str(real_pair[1]), placement=Placement(context=context)
+    )
+    chat = Chat()
+    try:
+        list(
+            chat.generate(
+                setup,
+                request("Hello. " * 80, max_tokens=12, draft_tokens=3),
+                None,
+                Watcher().cancel,
+            )
+        )
+        measured = psutil.Process(chat.engine_pid).memory_info().rss
+    finally:
+        chat.close()
+    profiles = [local_subject(path).profile for path in real_pair]
+    assert estimate_bytes(*profiles, context) == pytest.approx(measured, rel=0.15)
