@@ -1,12 +1,16 @@
 from pathlib import Path
 
+import pytest
+
 from app.models.model_file import open_model
 from app.services.starter import DRAFT, TARGET
 from tests.support.checkpoints import write_checkpoint
 from tests.support.running import draftscope, draftscope_json
 
 
-def test_a_ready_file_is_taken_and_a_missing_one_converted(hub, pair, tmp_path, home):
+@pytest.mark.parametrize("mirror", [False, True])
+def test_a_ready_file_is_taken_and_a_missing_one_converted(hub, pair, tmp_path, home, mirror):
+    hub.is_mirror = mirror
     ready = {"other-Q4_0.gguf": b"no", "smollm2.q8_0.gguf": pair[0].read_bytes()}
     hub.add(f"unsloth/{TARGET.name}-GGUF", ready)
     files = write_checkpoint(tmp_path / "checkpoint", "llama3").iterdir()

@@ -17,6 +17,7 @@ class MockHub:
         self.requests, self.storage_requests = [], []
         self.token = None  # what a gated repository wants
         self.rate_limited = self.ignores_range = self.corrupts = False
+        self.is_mirror = False  # which lists names alone
         self.drop_after = None  # bytes of each response
         self.hold_after = None  # bytes of each response, until `release` is set
         self.release = threading.Event()
@@ -40,6 +41,9 @@ class MockHub:
             def do_GET(self):
                 with suppress(ConnectionError):
                     answer(self)
+
+            def do_HEAD(self):
+                answer(self)
 
             def log_message(self, *_):
                 pass
@@ -67,6 +71,9 @@ class MockHub:
         allowed = self.token and call.headers["Authorization"] == f"Bearer {self.token}"
         if self.details[repository].get("gated") and not allowed:
             return _send(call, 401, {"X-Error-Code": "GatedRepo"})
+        if call.command == "HEAD":
+            headers = {"ETag": f'"{self._hashes[repository, name]}"', "X-Repo-Commit": COMMIT}
+            return _send(call, 200, headers, length=len(self.repositories[repository][name]))
         return _send(
             call, 302, {"Location": f"{self._storage_url}/{quote(f'{repository}/{name}')}"}
         )
@@ -79,7 +86,8 @@ class MockHub:
                 "sha256": self._hashes[repository, name],
                 "pointerSize": 134,
             }
-            siblings.append({"rfilename": name, "size": len(content), "lfs": lfs})
+            sizes = {} if self.is_mirror else {"size": len(content), "lfs": lfs}
+            siblings.append({"rfilename": name, **sizes})
         return {"id": repository, "sha": COMMIT, "siblings": siblings, **self.details[repository]}
 
     def _answer_storage(self, call):

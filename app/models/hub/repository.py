@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 import httpx2
-from huggingface_hub import ModelInfo, get_session, hf_hub_url
+from huggingface_hub import ModelInfo, get_hf_file_metadata, get_session, hf_hub_url
+from huggingface_hub.hf_api import RepoSibling
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
 from ...core.watcher import Watcher
@@ -19,6 +20,8 @@ QUANT_IN_NAME = re.compile(
     r"(?<![A-Z0-9])((?:UD-)?(?:I?Q\d(?:_[A-Z0-9]{1,3}){1,3}|TQ\d_\d|BF16|FP?16|FP?32|MXFP4))(?![A-Z0-9])"
 )
 COMPANION_NAME = re.compile(r"mmproj|imatrix|(^|[-_.])(mtp|eagle3|dflash|dspark)-", re.IGNORECASE)
+WANTED_NAME = re.compile(r".*\.gguf|[^/]*\.(safetensors|json|jinja)", re.IGNORECASE)
+SHA256 = re.compile(r"[0-9a-f]{64}")
 
 
 @dataclass(frozen=True)
@@ -135,19 +138,25 @@ def fetch_repository(repository: str, watcher: Watcher) -> Repository:
         with explaining_hub_errors(repository):
             info = hub_api().model_info(repository, files_metadata=True, timeout=STALL_SECONDS)
             files = {
-                file.rfilename: RemoteFile(
-                    repository,
-                    info.sha or "main",
-                    file.rfilename,
-                    file.size or (file.lfs.size if file.lfs else 0),
-                    file.lfs.sha256 if file.lfs else None,
-                )
+                file.rfilename: _described(repository, info.sha or "main", file)
                 for file in info.siblings or ()
-                if _stays_in_its_folder(file.rfilename)
+                if WANTED_NAME.fullmatch(file.rfilename) and _stays_in_its_folder(file.rfilename)
             }
         return Repository(repository, files, info)
 
     return watcher.wait_for(fetch)
+
+
+def _described(repository: str, commit: str, file: RepoSibling) -> RemoteFile:
+    """Mirrors of the Hub list names alone, so there each file is asked for its size."""
+    size, sha256 = (file.lfs.size, file.lfs.sha256) if file.lfs else (file.size, None)
+    if size is None:
+        url = hf_hub_url(repository, file.rfilename, revision=commit)
+        metadata = get_hf_file_metadata(url, timeout=STALL_SECONDS)
+        size, sha256 = metadata.size, metadata.etag if SHA256.fullmatch(metadata.etag or "") else None
+    if size is None:
+        raise NotOnHubError(f"The Hub gives no size for {file.rfilename}. Check HF_ENDPOINT.")
+    return RemoteFile(repository, commit, file.rfilename, size, sha256)
 
 
 def _stays_in_its_folder(name: str) -> bool:
