@@ -1,17 +1,19 @@
 """Builds llama-server from the llama.cpp inside the installed llama-cpp-python.
 
 Run it with the project's Python. It prints the server's path, for `draftscope bench --peer`.
-CMAKE_ARGS selects a GPU backend, exactly as it does for llama-cpp-python.
+It builds for the backend that bootstrap.py built for.
 """
 
 import argparse
 import os
-import shlex
 import shutil
 import subprocess
 import sys
 from importlib.metadata import version
 from pathlib import Path
+
+from backends import cmake_arguments
+from bootstrap import built_for
 
 PACKAGE = "llama-cpp-python"
 CMAKE_OPTIONS = [
@@ -39,7 +41,7 @@ def fetch_source(folder: Path) -> Path:
 
 def build(folder: Path) -> Path:
     output = folder / "build"
-    backend = shlex.split(os.environ.get("CMAKE_ARGS", ""))
+    backend = cmake_arguments(built_for()[0] or "cpu")
     run("cmake", "-S", fetch_source(folder), "-B", output, *CMAKE_OPTIONS, *backend)
     jobs = f"-j{os.cpu_count() or 1}"
     run("cmake", "--build", output, "--config", "Release", jobs, "--target", "llama-server")

@@ -105,3 +105,7 @@ def _apt_install(packages: list[str]) -> None:
         if results[-1].returncode == 0:
             return
     sys.exit(f"Some system packages are missing. Run this, then try again:\n  {line}")
+
+
+if __name__ == "__main__":
+    ensure_system_packages(compiler=True, window=True)

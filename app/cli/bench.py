@@ -1,30 +1,42 @@
 """`draftscope bench`."""
 
+import re
 import shlex
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
+import msgspec
+from msgspec.structs import replace
 from typer import Option
 
 from ..core.errors import InputError
-from ..core.files import explaining_write_errors
+from ..core.requests import Options, Setup, well_formed
+from ..core.units import counted
+from ..services.bench.measurement import Benchmark, Skipped
 from ..services.bench.prompt_sets import read_prompts
-from ..services.choosing import choose_setup
+from ..services.bench.summary import summarise
+from ..services.chat import Chat, check_setup
+from ..services.choosing import choose_setup, find_model
+from ..services.configuration import Configuration
 from .options import Shared, with_shared_options
 from .terminal import print_json, print_table, say, watching
+
+CONFIG_HELP = "One more configuration, such as speculation=lookup or draft=D,draft-tokens=3."
 
 
 @with_shared_options
 def bench(
     shared: Shared,
     prompts: Annotated[Path, Option(help="Text, CSV, TSV, JSON or JSON Lines.")],
-    out: Annotated[Path | None, Option(help="The folder for the tables and the report.")] = None,
-    repeats: Annotated[int, Option(min=1, help="How often each prompt runs.")] = 3,
+    out: Annotated[Path | None, Option(help="The results' folder. A rerun resumes.")] = None,
+    repeats: Annotated[int, Option(min=1, max=1000, help="How often each prompt runs.")] = 3,
+    config: Annotated[list[str] | None, Option(help=CONFIG_HELP)] = None,
     peer: Annotated[Path | None, Option(help="A llama-server to run beside Draftscope.")] = None,
     peer_flags: Annotated[str, Option(help="More flags for the tuned llama-server.")] = "",
     dry_run: Annotated[bool, Option("--dry-run", help="Print the prompts and stop.")] = False,
 ) -> None:
-    """Time a prompt set with speculation, without it and, with --peer, on llama-server."""
+    """Time a prompt set with each --draft and --config, and with the target alone."""
     prompt_set = read_prompts(prompts)
     if dry_run:
         print_json([prompt.text for prompt in prompt_set])
@@ -36,31 +48,63 @@ def bench(
     except ValueError as error:
         raise InputError(f"--peer-flags cannot be split: {error}. Check its quotes.") from error
     options, placement = shared.options(), shared.placement()
-    with explaining_write_errors(out):
-        out.mkdir(parents=True, exist_ok=True)
 
-    # These bring NumPy and an HTTP client, which the other commands start faster without.
-    from ..services.bench.results import Results
-    from ..services.bench.runner import Benchmark, Skipped, run_benchmark
-    from ..services.bench.summary import summarise
+    from ..services.bench.results import Results  # these bring Jinja and an HTTP client
+    from ..services.bench.runner import run_benchmark
 
-    results = Results(out)
-    with watching() as (watcher, _):
-        setup = choose_setup(shared.target, shared.draft, placement, watcher)
+    with watching() as (watcher, _), closing(Chat()) as chat:
+        setup = choose_setup(shared.target, None, placement, watcher)
         benchmark = Benchmark(
-            setup, options, prompt_set, shared.messages, repeats, peer, extra_flags
+            setup=replace(setup, draft=None),
+            options=options,
+            configurations=_configurations(setup, options, shared.draft or [], config or []),
+            prompts=prompt_set,
+            system=well_formed(shared.system or ""),
+            repeats=repeats,
+            peer=well_formed(str(peer)) if peer else None,
+            peer_flags=extra_flags,
         )
-        try:
-            for outcome in run_benchmark(benchmark, watcher):
+        with closing(Results(out, benchmark)) as results:
+            if results.set_aside:
+                say(f"{out} held other results. They are now in {results.set_aside}.")
+            if results.trials:
+                say(f"Resuming: {counted(len(results.trials), 'trial')} done already.")
+            for outcome in run_benchmark(results, chat, watcher):
                 if isinstance(outcome, Skipped):
                     say(f"Skipped prompt {outcome.prompt + 1}: {outcome.reason}")
-                else:
-                    results.add(outcome)
-        finally:
-            if results.trials:
-                results.write_report()
     if not results.trials:
-        raise InputError("No prompt could run. The reasons are above.")
+        raise InputError(f"No prompt could run. {next(iter(results.skipped.values()))}")
     for table in summarise(results.trials):
         print(f"\n{table.title}")
         print_table(table.header, table.rows)
+
+
+def _configurations(
+    setup: Setup, options: Options, drafts: list[str], specs: list[str]
+) -> list[Configuration]:
+    given = Configuration(speculation=options.speculation, draft_tokens=options.draft_tokens)
+    paths = [str(find_model(draft)) for draft in drafts] or [setup.draft]
+    found = [replace(given, draft=path) for path in paths]
+    found += [_parsed(spec, found[0]) for spec in specs]
+    for one in found:
+        its_setup, its_options = one.applied_to(setup, options)
+        check_setup(replace(its_setup, draft=one.draft))
+        its_options.check()
+    return [one if one.uses_draft else replace(one, draft=None) for one in found]
+
+
+def _parsed(spec: str, first: Configuration) -> Configuration:
+    """What the text leaves out stays as in the first configuration."""
+    values: dict[str, object] = msgspec.structs.asdict(first)
+    for part in re.split(r",\s*(?=[\w-]+=)", spec):
+        key, _, value = (text.strip() for text in part.partition("="))
+        name = key.replace("-", "_")
+        if name not in values or not value:
+            known = ", ".join(values).replace("_", "-")
+            raise InputError(f"--config cannot read {part!r}. Give NAME=VALUE, for: {known}.")
+        unset = value == "none" or (name, value) == ("draft_tokens", "auto")
+        values[name] = None if unset else str(find_model(value)) if name == "draft" else value
+    try:
+        return msgspec.convert(values, Configuration, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"--config {spec!r} has a wrong value ({error}). Correct it.") from error

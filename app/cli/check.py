@@ -20,7 +20,7 @@ def check(target: Model, draft: Model, context: Context = None, as_json: Json = 
     with watching() as (watcher, _):
         verdict, subjects = check_pair(target, draft, watcher)
     needed, warnings = None, []
-    if verdict.runs:
+    if subjects:
         needed = estimate_bytes(subjects[0].profile, subjects[1].profile, context)
         warnings = pair_warnings(subjects[0].profile, subjects[1].profile)
     if as_json:

@@ -1,24 +1,26 @@
 """`draftscope export`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, Option
 
 from ..core.errors import InputError
-from ..core.files import check_output_file, write_bytes
-from ..sessions.export_json import to_json
+from ..core.files import check_output_file
+from ..sessions.exporting import Format, export_session, format_of
 from ..sessions.opening import open_session
 
 
 def export(
     session: Annotated[Path, Argument(help="A stored .jsonl session or a JSON export.")],
     output: Annotated[Path, Option(help="The file to write.")],
-    file_format: Annotated[Literal["json"], Option("--format", help="What to write.")] = "json",
+    file_format: Annotated[
+        Format | None, Option("--format", help="Default: by the output's name, or else json.")
+    ] = None,
 ) -> None:
     """Export a session."""
     check_output_file(output)
     opened = open_session(session)
     if output.exists() and session.exists() and output.samefile(session):
         raise InputError(f"{output} is the session itself. Choose another name for the export.")
-    write_bytes(output, to_json(opened))
+    export_session(opened, file_format or format_of(output) or "json", output)

@@ -17,9 +17,10 @@ from ..core.sameness import compare
 from ..core.text_files import read_text
 from ..core.units import counted, format_speed_up
 from ..core.watcher import Watcher
-from ..services.chat import Chat, baseline_request, check_setup
+from ..services.chat import Chat, baseline_request, check_setup, without_idle_drafters
 from ..services.choosing import choose_setup
 from ..services.measured import remember
+from ..services.tune.applied import tuned_for
 from ..sessions.export_json import to_json
 from ..sessions.journal import Journal
 from ..sessions.session import Session
@@ -38,6 +39,7 @@ def generate(
     compare: Annotated[
         bool, Option("--compare", help="Rerun with the target alone; report speed-up and sameness.")
     ] = False,
+    tuned: Annotated[bool, Option("--tuned", help="Use what `tune --apply` stored.")] = False,
 ) -> None:
     """Generate one reply."""
     request = Request(
@@ -47,10 +49,11 @@ def generate(
         check_output_file(log)
     session = Session()
     with watching() as (watcher, line), closing(Chat()) as chat:
-        setup = choose_setup(shared.target, shared.draft, shared.placement(), watcher)
-        if request.options.speculation in ("off", "lookup"):
-            check_setup(setup)
-            setup = replace(setup, draft=None)
+        setup = choose_setup(shared.target, shared.one_draft(), shared.placement(), watcher)
+        if tuned:
+            setup, request = _as_tuned(setup, request)
+        check_setup(setup)
+        setup = without_idle_drafters(setup, request.options)
         runner = _Runner(chat, setup, session, watcher, line)
         try:
             run = runner.run(request)
@@ -91,6 +94,14 @@ class _Runner:
         run = self._session.runs[-1]
         run.require_success()
         return run
+
+
+def _as_tuned(setup: Setup, request: Request) -> tuple[Setup, Request]:
+    winner = tuned_for(setup.target)
+    if winner is None:
+        raise InputError("Nothing is stored for this target. Run `draftscope tune --apply` first.")
+    setup, options = winner.applied_to(setup, request.options)
+    return setup, replace(request, options=options)
 
 
 def _prompt(prompt: str | None, file: Path | None) -> str:

@@ -16,6 +16,7 @@ from ..core.requests import (
     Placement,
     Sampling,
     Speculation,
+    rpc_servers,
     well_formed,
 )
 
@@ -35,6 +36,10 @@ Context = Annotated[
     int | None,
     Option(min=2, max=MAX_CONTEXT, help="The context to size memory for. Default: 4096."),
 ]
+Rpc = Annotated[
+    list[str] | None,
+    _option("Placement", metavar="HOST:PORT")("An RPC server for the target. Repeatable."),
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 
 
@@ -43,7 +48,9 @@ class Shared:
     target: Annotated[str | None, _model("A path or library name. Default: the starter pair.")] = (
         None
     )
-    draft: Annotated[str | None, _model("The small model that guesses.")] = None
+    draft: Annotated[list[str] | None, _model("The small model that guesses, or an mtp- file.")] = (
+        None
+    )
     system: Annotated[str | None, _text("A system prompt.")] = None
     raw: Annotated[bool, _option("Text", "--raw")("Skip the chat template.")] = False
     max_tokens: Annotated[int | None, _text("Default: until the reply ends.")] = None
@@ -67,8 +74,16 @@ class Shared:
     context: Annotated[int | None, _placing("Tokens of prompt and reply. Default: 4096.")] = None
     threads: Annotated[int | None, _placing("Default: the usable physical cores.")] = None
     draft_threads: Annotated[int | None, _placing("Default: as the target.")] = None
-    gpu_layers: Annotated[int | None, _placing("Default: all, on a GPU build.")] = None
-    draft_gpu_layers: Annotated[int | None, _placing("Default: all, on a GPU build.")] = None
+    gpu_layers: Annotated[int | None, _placing("Default: as many as fit. -1 is all.")] = None
+    draft_gpu_layers: Annotated[int | None, _placing("Default: as many as fit.")] = None
+    rpc: Rpc = None
+
+    def one_draft(self) -> str | None:
+        if len(self.draft or ()) > 1:
+            raise InputError(
+                "This command takes one --draft. To compare several, use bench or tune."
+            )
+        return self.draft[0] if self.draft else None
 
     def options(self) -> Options:
         length = self.draft_tokens.strip().lower()
@@ -87,7 +102,7 @@ class Shared:
         return options
 
     def placement(self) -> Placement:
-        placement = Placement(**self._fields_of(Placement))
+        placement = Placement(**self._fields_of(Placement) | {"rpc": rpc_servers(self.rpc or ())})
         placement.check()
         return placement
 

@@ -11,10 +11,13 @@ from .. import __version__
 from ..core.errors import CancelledError, DraftscopeError, EngineDiedError
 from .bench import bench
 from .check import check
+from .doctor import doctor
 from .export import export
 from .generate import generate
 from .models import models
+from .rpc_server import rpc_server
 from .terminal import say
+from .tune import tune
 from .window import window
 
 root = Typer(
@@ -23,7 +26,7 @@ root = Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (window, generate, check, export, bench):
+for command in (window, generate, check, export, bench, tune, doctor, rpc_server):
     root.command()(command)
 root.add_typer(models, name="models")
 

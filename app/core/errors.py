@@ -11,6 +11,10 @@ class InputError(DraftscopeError):
     exit_code = 2
 
 
+class PromptTooLongError(InputError):
+    """The window answers this with a choice of ways to make room."""
+
+
 class EngineDiedError(DraftscopeError):
     """The engine's process ended by itself, so the models must be loaded again."""
 
@@ -22,5 +26,8 @@ class EngineDiedError(DraftscopeError):
 class CancelledError(DraftscopeError):
     exit_code = 130
 
-    def __init__(self) -> None:
-        super().__init__("Cancelled.")
+    def __init__(self, message: str = "Cancelled.") -> None:
+        super().__init__(message)
+
+
+CROSS_THE_PIPE = (CancelledError, PromptTooLongError, InputError, DraftscopeError)

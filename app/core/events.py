@@ -1,26 +1,32 @@
 """What the engine reports. The pipe, the journal and the JSON export share these shapes."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from .requests import Request
 
 Origin = Literal["accepted", "corrected", "bonus", "plain"]
 FinishReason = Literal["end", "length", "stop", "context", "cancelled", "error"]
 DraftEnd = Literal["off", "first", "fixed", "limit", "no_guess", "not_worth_it"]
+DeviceKind = Literal["cpu", "gpu", "integrated", "remote"]
+# Decoding enforces these, so no view meets an absurd number in a damaged session.
+Ms = Annotated[float, Meta(ge=0, le=1e12)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Count = Annotated[int, Meta(ge=0, le=2**31)]
 GuessOutcome = Literal["accepted", "rejected", "unchecked"]
 
 
-class Candidate(Struct, frozen=True, array_like=True):
+# A long session holds a million of these. They form no cycles, so the collector can skip them.
+class Candidate(Struct, frozen=True, array_like=True, gc=False):
     """[id, label, probability]: one of a model's likeliest tokens at a position."""
 
     id: int
     label: str
-    probability: float
+    probability: Share
 
 
-class Token(Struct, kw_only=True):
+class Token(Struct, kw_only=True, gc=False):
     """One token of the reply."""
 
     id: int
@@ -28,33 +34,36 @@ class Token(Struct, kw_only=True):
     origin: Origin
     round: int
     label: str = ""  # its own bytes, made readable; `text` is empty for part of a character
-    probability: float = 0.0
-    top: list[Candidate] = []
+    probability: Share = 0.0
+    top: tuple[Candidate, ...] = ()
 
 
-class Guess(Struct, frozen=True, kw_only=True):
+class Guess(Struct, frozen=True, kw_only=True, gc=False):
     """One drafted token, whether it was kept or not."""
 
     id: int
     label: str
     drafter: str
     outcome: GuessOutcome
-    draft_probability: float
-    target_probability: float | None  # None where the target never reached it
-    expected_acceptance: float
-    top: list[Candidate] = []
+    draft_probability: Share
+    target_probability: Share | None  # None where the target never reached it
+    expected_acceptance: Share
+    top: tuple[Candidate, ...] = ()
 
 
-class Round(Struct, frozen=True, kw_only=True):
+class Round(Struct, frozen=True, kw_only=True, gc=False):
     """One pass of the target, with the draft that it checked."""
 
     drafted: list[int]
-    accepted: int
-    draft_ms: float
-    verify_ms: float
-    end_ms: float  # since the first round ended
+    accepted: Count
+    draft_ms: Ms
+    verify_ms: Ms
+    end_ms: Ms  # since the first round ended
     draft_end: DraftEnd
-    guesses: list[Guess] = []
+    guesses: tuple[Guess, ...] = ()
+    left_out: Share | None = None  # the expected acceptance of the first guess that was not sent
+    offered: Count = 0  # positions that were reached and had a guess, sent or not
+    agreed: Count = 0  # those at which the best guess was the target's token
 
     @property
     def rejected(self) -> Guess | None:
@@ -68,9 +77,10 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     parameters: int
     size_bytes: int
     layers: int
-    context: int
+    context: Count
     threads: int
     gpu_layers: int
+    devices: tuple[str, ...] = ()  # where those layers are
 
 
 class Build(Struct, frozen=True, kw_only=True):
@@ -78,6 +88,20 @@ class Build(Struct, frozen=True, kw_only=True):
     llama_cpp_python: str
     features: str
     gpu_offload: bool
+    rpc: bool = False
+
+
+class Device(Struct, frozen=True):
+    name: str
+    description: str
+    kind: DeviceKind
+    free_bytes: int
+    total_bytes: int
+
+    @property
+    def label(self) -> str:
+        """Without a server's address, since exports get shared."""
+        return self.name if self.kind == "remote" else f"{self.name} ({self.description})"
 
 
 class Hardware(Struct, frozen=True, kw_only=True):
@@ -94,6 +118,7 @@ class Loaded(Struct, frozen=True, kw_only=True, tag="loaded"):
     draft: ModelInfo | None
     build: Build
     hardware: Hardware
+    has_head: bool = False
 
 
 class RunStarted(Struct, frozen=True, kw_only=True, tag="run_started"):
@@ -103,14 +128,16 @@ class RunStarted(Struct, frozen=True, kw_only=True, tag="run_started"):
     rendered_prompt: str
     prompt_tokens: list[int]
     exact: bool = False
+    pass_ms: dict[int, Ms] = {}  # what a pass of the target cost, by its size
+    guess_ms: dict[str, Ms] = {}  # what a guess cost, for each drafter that was allowed
     notices: list[str] = []
 
 
 class PromptRead(Struct, frozen=True, kw_only=True, tag="prompt_read"):
     cached_tokens: int
-    target_ms: float
-    draft_ms: float
-    baseline_pass_ms: list[float] = []
+    target_ms: Ms
+    draft_ms: Ms
+    baseline_pass_ms: list[Ms] = []
 
 
 class RoundFinished(Struct, frozen=True, tag="round"):

@@ -2,31 +2,64 @@
 
 from msgspec import Struct
 
-from .events import Loaded, Progress, RunEvent
-from .requests import Quantise, Request, Setup
+from .events import Build, Device, Loaded, Progress, RunEvent
+from .requests import Quantise, Request, Sampling, Setup
 
 ENGINE_FLAG = "--engine-process"
 
 
-class Stop(Struct, frozen=True, tag="stop"):
+class Stop(Struct, frozen=True, tag=True):
     pass
 
 
-class Done(Struct, frozen=True, tag="done"):
+class Done(Struct, frozen=True, tag=True):
     """Ends every job."""
 
     error: str | None = None
-    exit_code: int = 0
+    kind: str = ""  # the error's class
 
 
-class MeasureVram(Struct, frozen=True, tag="measure_vram"):
-    pass
+class Survey(Struct, frozen=True, tag=True):
+    rpc: tuple[str, ...] = ()
 
 
-class FreeVram(Struct, frozen=True, tag="free_vram"):
-    size_bytes: int
+class Surveyed(Struct, frozen=True, tag=True):
+    build: Build
+    devices: list[Device]
 
 
-Job = Setup | Request | Quantise | MeasureVram
+class Serve(Struct, frozen=True, tag=True):
+    address: str
+    threads: int
+
+
+class Rehearse(Struct, frozen=True, tag=True):
+    prompt_tokens: list[int]
+    reply_tokens: list[int]
+    sampling: Sampling
+    drafters: list[str] = []  # none names all
+
+
+class Rehearsal(Struct, frozen=True, tag=True):
+    hits: dict[str, list[bool | None]]  # by drafter, for each token after the first
+    guess_ms: dict[str, float]
+
+    def agreement(self, drafter: str) -> float | None:
+        hits = self.hits.get(drafter)
+        return hits.count(True) / len(hits) if hits else None
+
+
+class TimeThreads(Struct, frozen=True, tag=True):
+    counts: list[int]
+    budget_ms: float
+    draft_only: bool = False
+
+
+class ThreadTimings(Struct, frozen=True, tag=True):
+    target_ms: dict[int, float]
+    draft_ms: dict[int, float]
+
+
+Job = Setup | Request | Quantise | Survey | Serve | Rehearse | TimeThreads
 Command = Job | Stop
-Report = Progress | Loaded | RunEvent | FreeVram | Done
+Report = Progress | Loaded | RunEvent | Surveyed | Rehearsal | ThreadTimings | Done

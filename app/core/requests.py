@@ -1,6 +1,8 @@
 """What the user asks for: which models, where they run, and what to generate."""
 
 import math
+import re
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -13,6 +15,7 @@ Role = Literal["system", "user", "assistant"]
 MAX_DRAFT_TOKENS = 64
 MAX_SEED = 2**63 - 1
 MAX_THREADS = 512  # GGML_MAX_N_THREADS
+MAX_RPC_SERVERS = 14  # llama.cpp schedules 16 backends, with the CPU and a GPU
 MAX_CONTEXT = 2**24
 MAX_PROMPT_BYTES = 16_000_000
 DEFAULT_CONTEXT = 4096
@@ -26,6 +29,18 @@ def _require(condition: bool, message: str) -> None:
 def well_formed(text: str) -> str:
     """Replaces lone surrogates, which clipboards and command lines let through."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def rpc_servers(typed: Iterable[str]) -> tuple[str, ...]:
+    """llama.cpp's own flag takes a list with commas, so that works here too."""
+    return tuple(" ".join(typed).replace(",", " ").split())
+
+
+def split_address(address: str) -> tuple[str, int]:
+    found = re.fullmatch(r"([A-Za-z0-9._-]+):([0-9]{1,5})", address)
+    if not found or not 0 < int(found[2]) < 2**16:
+        raise InputError(f"{address!r} is no address. Give HOST:PORT, such as 10.0.0.5:50052.")
+    return found[1], int(found[2])
 
 
 class Sampling(Struct, frozen=True, kw_only=True):
@@ -79,6 +94,7 @@ class Request(Struct, frozen=True, kw_only=True, tag="generate"):
     options: Options = Options()
     time_baseline: bool = False  # time a few passes of the target alone before generating
     reuse_cache: bool = True
+    follows: int | None = None  # the session's run that this one continues
     baseline_for: int | None = None  # the session's run that this one repeats without drafts
 
     @property
@@ -94,6 +110,7 @@ class Placement(Struct, frozen=True, kw_only=True):
     draft_threads: int | None = None
     gpu_layers: int | None = None
     draft_gpu_layers: int | None = None
+    rpc: tuple[str, ...] = ()  # servers for the target, as HOST:PORT
 
     def check(self) -> None:
         _require(
@@ -107,12 +124,31 @@ class Placement(Struct, frozen=True, kw_only=True):
             )
         for layers in (self.gpu_layers, self.draft_gpu_layers):
             _require(-1 <= (layers or 0) < 2**31, "Set GPU layers to 0 or more, or -1 for all.")
+        _require(len(self.rpc) <= MAX_RPC_SERVERS, f"Name at most {MAX_RPC_SERVERS} RPC servers.")
+        _require(len(set(self.rpc)) == len(self.rpc), "An RPC server is named twice. Remove one.")
+        for address in self.rpc:
+            split_address(address)
 
 
 class Setup(Struct, frozen=True, kw_only=True, tag="load"):
     target: str
     draft: str | None = None
     placement: Placement = Placement()
+    head: bool = True  # load the target's own head, if it has one
+
+    def needs_reload_from(self, other: "Setup") -> bool:
+        """Threads and the draft can change under a loaded target."""
+        ours, theirs = (
+            (
+                one.target,
+                one.head,
+                one.placement.context,
+                one.placement.gpu_layers,
+                one.placement.rpc,
+            )
+            for one in (self, other)
+        )
+        return ours != theirs
 
 
 class Quantise(Struct, frozen=True, kw_only=True, tag="quantise"):

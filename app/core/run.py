@@ -1,7 +1,7 @@
 """The record of one run: a fold over its events, and the one place that computes statistics."""
 
 import statistics
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator
 from typing import Literal
@@ -24,6 +24,7 @@ from .events import (
 
 SPEED_WINDOW_TOKENS = 12
 SPEED_WINDOW_MS = 400
+SHORTEST_MS = 1e-3  # times are recorded to this
 
 
 class Baseline(Struct, frozen=True):
@@ -39,6 +40,7 @@ class Stats(Struct, frozen=True, kw_only=True):
     drafted: int
     accepted: int
     acceptance: float | None
+    agreement: float | None  # over every guess, sent or not
     tokens_per_pass: float
     prompt_ms: float
     generation_ms: float
@@ -58,7 +60,10 @@ class Run:
         self.rerun: Run | None = None
         self.origins: Counter[Origin] = Counter()
         # Running sums keep a live update cheap however long the run gets.
-        self._drafted = self._accepted = 0
+        self.offsets = [0]  # where each token starts in the text, then where the text ends
+        self.kept_by_position: Counter[int] = Counter()
+        self.checked_by_position: Counter[int] = Counter()
+        self._drafted = self._accepted = self._offered = self._agreed = self._guessed_rounds = 0
         self._draft_ms = self._verify_ms = 0.0
         self._tokens_by_round: list[int] = []
         self._drafted_by_round: list[int] = []
@@ -83,12 +88,20 @@ class Run:
         self.rounds.append(finished)
         self._drafted += len(finished.drafted)
         self._accepted += finished.accepted
+        self._offered += finished.offered
+        self._agreed += finished.agreed
+        self._guessed_rounds += finished.offered > 0
+        for position in range(min(finished.accepted + 1, len(finished.drafted))):
+            self.checked_by_position[position] += 1
+            self.kept_by_position[position] += position < finished.accepted
         self._drafted_by_round.append(self._drafted)
         self._tokens_by_round.append(len(self.rounds) + self._accepted)
 
     def _add_tokens(self, tokens: list[Token]) -> None:
         self.tokens += tokens
-        self.origins.update(token.origin for token in tokens)
+        for token in tokens:
+            self.origins[token.origin] += 1
+            self.offsets.append(self.offsets[-1] + len(token.text))
 
     def events(self) -> Iterator[RunEvent]:
         """The events that fold to this run."""
@@ -104,6 +117,19 @@ class Run:
     @property
     def text(self) -> str:
         return "".join(token.text for token in self.tokens)
+
+    def token_at(self, offset: int) -> int:
+        return bisect_right(self.offsets, offset) - 1
+
+    def text_between(self, start: int, end: int) -> str:
+        first = self.token_at(start)
+        text = "".join(token.text for token in self.tokens[first : self.token_at(end) + 1])
+        return text[start - self.offsets[first] : end - self.offsets[first]]
+
+    @property
+    def coverage(self) -> float:
+        """The share of rounds for which some drafter had a guess."""
+        return self._guessed_rounds / max(1, len(self.rounds) - 1)
 
     @property
     def finish_reason(self) -> FinishReason:
@@ -151,10 +177,11 @@ class Run:
     def baseline(self) -> Baseline | None:
         rerun = self.rerun
         if rerun and rerun.finish_reason not in ("cancelled", "error") and len(rerun.rounds) > 1:
-            return Baseline(rerun.stats.tokens_per_second, "rerun")
+            speed = rerun.stats.tokens_per_second
+            return Baseline(speed, "rerun") if speed > 0 else None
         if self.prompt_read and self.prompt_read.baseline_pass_ms:
             pass_ms = statistics.median(self.prompt_read.baseline_pass_ms)
-            return Baseline(_per_second(1, pass_ms), "passes")
+            return Baseline(1000 / pass_ms, "passes") if pass_ms >= SHORTEST_MS else None
         return None
 
     @property
@@ -169,6 +196,7 @@ class Run:
             drafted=self._drafted,
             accepted=self._accepted,
             acceptance=self._accepted / self._drafted if self._drafted else None,
+            agreement=self._agreed / self._offered if self._offered else None,
             tokens_per_pass=self._generated / max(1, len(self.rounds)),
             prompt_ms=round(prompt_ms + sum(first.verify_ms for first in self.rounds[:1]), 3),
             generation_ms=generation_ms,
@@ -180,4 +208,4 @@ class Run:
 
 
 def _per_second(count: int, elapsed_ms: float) -> float:
-    return 1000 * count / elapsed_ms if elapsed_ms > 0 else 0.0
+    return 1000 * count / elapsed_ms if elapsed_ms >= SHORTEST_MS else 0.0

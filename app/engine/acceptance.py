@@ -16,6 +16,10 @@ PRIOR_WEIGHTS: dict[str, list[float]] = {
     "model agreed": [-0.02, 0.91, 0.19, -0.16, 0.44],
     "model disputed": [-0.29, 0.92, 0.01, -0.24, 0.6],
 }
+PRIOR_WEIGHTS |= {
+    f"head {relation}": PRIOR_WEIGHTS[f"model {relation}"]
+    for relation in ("alone", "agreed", "disputed")
+}
 LEARNING_RATE = 0.005
 RECENT_RATE = 0.12
 # Misses beyond those predicted pile up as doubt, which acts only once chance cannot explain it.
@@ -48,7 +52,9 @@ class AcceptanceModel:
     def rate(self, proposals: Sequence[Proposal]) -> list[Rated]:
         rated = []
         for proposal in proposals:
-            other = next((p for p in proposals if p is not proposal), None)
+            others = [p for p in proposals if p is not proposal]
+            other = next((p for p in others if p.token == proposal.token), None)
+            other = other or (others[-1] if others else None)
             relation = "alone"
             if other:
                 relation = "agreed" if other.token == proposal.token else "disputed"

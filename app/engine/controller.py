@@ -26,6 +26,7 @@ class Draft:
     end: DraftEnd
     guesses: list[Rated] = field(default_factory=list)
     offers: list[list[Rated]] = field(default_factory=list)  # all that was said, by position
+    left_out: Rated | None = None
 
     @property
     def tokens(self) -> list[int]:
@@ -47,6 +48,15 @@ class Controller(Protocol):
 
 def best_offer(offers: Sequence[Rated]) -> Rated | None:
     return max(offers, key=lambda offer: offer.acceptance, default=None)
+
+
+def agreements(draft: Draft, chosen: Sequence[int]) -> list[bool]:
+    """Counts guesses that were not sent too, which acceptance alone would leave out."""
+    final = ({offer.proposal.drafter: offer for offer in offers} for offers in draft.offers)
+    best = (best_offer(list(offers.values())) for offers in final)
+    return [
+        offer.proposal.token == token for offer, token in zip(best, chosen, strict=False) if offer
+    ]
 
 
 def learn_from_offers(model: AcceptanceModel, draft: Draft, chosen: Sequence[int]) -> None:
@@ -99,7 +109,7 @@ class CostAwareController:
                 draft.end = "no_guess" if asked_all else "not_worth_it"
                 break
         if plan.best_length < plan.length:
-            draft.end = "not_worth_it"
+            draft.end, draft.left_out = "not_worth_it", draft.guesses[plan.best_length]
         del draft.guesses[plan.best_length :]
         return draft
 

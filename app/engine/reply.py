@@ -15,7 +15,7 @@ from ..core.events import (
 )
 from ..core.requests import Options
 from .acceptance import Rated
-from .controller import Draft
+from .controller import Draft, agreements
 from .protocols import Vocabulary
 from .sampling import Pick
 from .text import TextAssembler
@@ -75,6 +75,7 @@ class Reply:
     ) -> RoundFinished:
         if self._first_ms is None:
             self._first_ms = now_ms
+        agreed = agreements(draft, [pick.token for pick in picks])
         finished = Round(
             drafted=draft.tokens,
             accepted=self._accepted,
@@ -82,10 +83,13 @@ class Reply:
             verify_ms=round(verify_ms, 3),
             end_ms=round(now_ms - self._first_ms, 3),
             draft_end=draft.end,
-            guesses=[
+            guesses=tuple(
                 self._guess(guess, picks[index] if index < len(picks) else None)
                 for index, guess in enumerate(draft.guesses)
-            ],
+            ),
+            left_out=_rounded(draft.left_out.acceptance) if draft.left_out else None,
+            offered=len(agreed),
+            agreed=sum(agreed),
         )
         self._round, self._accepted = self._round + 1, 0
         return RoundFinished(finished, self._text.release())
@@ -107,15 +111,13 @@ class Reply:
             draft_probability=_rounded(proposal.probability),
             target_probability=_rounded(pick.probability_of(proposal.token)) if pick else None,
             expected_acceptance=_rounded(rated.acceptance),
-            top=self._top(proposal.pick) if proposal.pick else [],
+            top=self._top(proposal.pick) if proposal.pick else (),
         )
 
-    def _top(self, pick: Pick) -> list[Candidate]:
-        label, top = (
-            self._vocabulary.label,
-            zip(pick.ids[:TOP_RECORDED], pick.probabilities, strict=False),
-        )
-        return [Candidate(token, label(token), _rounded(probability)) for token, probability in top]
+    def _top(self, pick: Pick) -> tuple[Candidate, ...]:
+        label = self._vocabulary.label
+        top = zip(pick.ids[:TOP_RECORDED], pick.probabilities, strict=False)
+        return tuple([Candidate(token, label(token), _rounded(share)) for token, share in top])
 
 
 def _rounded(probability: float) -> float:

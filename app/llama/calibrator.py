@@ -77,9 +77,10 @@ class Calibrator:
         self.calibration.probed_deep = True
 
     def _record(self, probe: Probe) -> None:
-        # Replaying after a rejection takes passes of any size, so recurrent models get no promise.
         for size in (probe.identical | probe.different) - {1}:
-            same = size not in probe.different and not self._target.is_recurrent
+            # Beyond its snapshots, a recurrent model replays a rejection in passes of any size.
+            replays = self._target.is_recurrent and size > self._target.snapshots + 1
+            same = size not in probe.different and not replays
             self.calibration.identical[size] = same
 
     def _run(self, probe: Probe, depth: int, sizes: Sequence[int]) -> Iterator[Progress]:

@@ -26,9 +26,11 @@ class Checkpoints:
             spans = zip(saved, saved[1:], saved[2:], strict=False)
             del self._states[min(spans, key=lambda s: (s[2] - s[0]) / (length - s[1]))[1]]
 
-    def restore(self, length: int) -> int:
-        """Goes back to the last state at or before `length`. Returns its length; 0 for none."""
+    def forget_after(self, length: int) -> None:
         self._states = {saved: state for saved, state in self._states.items() if saved <= length}
+
+    def restore_latest(self) -> int:
+        """Returns the length that it went back to; 0 for none."""
         if not self._states:
             return 0
         saved, state = next(reversed(self._states.items()))

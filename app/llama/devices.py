@@ -1,30 +1,123 @@
-"""How much video memory llama.cpp can use. The bindings leave ggml's device calls undeclared."""
+"""The devices that llama.cpp can compute on, here or over RPC. The bindings leave these out."""
 
 import ctypes
+import socket
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import llama_cpp
+import psutil
 
-DEDICATED_GPU = 1  # GGML_BACKEND_DEVICE_TYPE_GPU; an integrated one shares the RAM
+from ..core.errors import DraftscopeError, InputError
+from ..core.events import Device, DeviceKind
+from ..core.requests import split_address
+
+KINDS: dict[int, DeviceKind] = {0: "cpu", 1: "gpu", 2: "integrated"}  # ggml_backend_dev_type
+CONNECT_SECONDS = 5
+POINTER, SIZE, TEXT = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_char_p
 
 
-def free_vram_bytes() -> int:
-    if not llama_cpp.llama_supports_gpu_offload():
-        return 0
-    return sum(free for kind, free in device_memory() if kind == DEDICATED_GPU)
-
-
-def device_memory() -> list[tuple[int, int]]:
-    """Each device's type and free bytes."""
+def _call(library: str, name: str, result: Any, *arguments: Any) -> Any:
     bindings = llama_cpp.llama_cpp
-    registry, base = (
-        bindings.load_shared_library(name, bindings._base_path) for name in ("ggml", "ggml-base")
-    )
-    registry.ggml_backend_dev_count.restype = ctypes.c_size_t
-    registry.ggml_backend_dev_get.restype = ctypes.c_void_p
+    function = getattr(bindings.load_shared_library(library, bindings._base_path), name)
+    function.restype = result
+    return function(*arguments)
+
+
+@dataclass(frozen=True)
+class Handle:
+    address: int
+    kind: DeviceKind
+
+    def describe(self) -> Device:
+        device, free, total = POINTER(self.address), SIZE(), SIZE()
+        references = ctypes.byref(free), ctypes.byref(total)
+        _call("ggml-base", "ggml_backend_dev_memory", None, device, *references)
+        name, description = (
+            _call("ggml-base", f"ggml_backend_dev_{part}", TEXT, device).decode("utf-8", "replace")
+            for part in ("name", "description")
+        )
+        # ggml reports all of the RAM as free.
+        free_bytes = psutil.virtual_memory().available if self.kind == "cpu" else free.value
+        return Device(name, description.strip(), self.kind, free_bytes, total.value)
+
+    def round_trip_ms(self) -> float:
+        times_ms = []
+        for _ in range(3):
+            began = time.perf_counter()
+            self.describe()
+            times_ms.append(1000 * (time.perf_counter() - began))
+        return min(times_ms)
+
+
+def local_devices() -> list[Handle]:
     found = []
-    for index in range(registry.ggml_backend_dev_count()):
-        device = ctypes.c_void_p(registry.ggml_backend_dev_get(ctypes.c_size_t(index)))
-        free, total = ctypes.c_size_t(), ctypes.c_size_t()
-        base.ggml_backend_dev_memory(device, ctypes.byref(free), ctypes.byref(total))
-        found.append((base.ggml_backend_dev_type(device), free.value))
+    for index in range(_call("ggml", "ggml_backend_dev_count", SIZE)):
+        address = _call("ggml", "ggml_backend_dev_get", POINTER, SIZE(index))
+        kind = _call("ggml-base", "ggml_backend_dev_type", ctypes.c_int, POINTER(address))
+        if kind in KINDS:
+            found.append(Handle(address, KINDS[kind]))
     return found
+
+
+def local_gpus() -> list[Handle]:
+    """As in llama.cpp, an integrated GPU is used only where there is no other."""
+    devices = local_devices()
+    dedicated = [device for device in devices if device.kind == "gpu"]
+    return dedicated or [device for device in devices if device.kind == "integrated"]
+
+
+def remote_devices(addresses: Sequence[str]) -> list[Handle]:
+    found = []
+    for address in addresses:
+        _require_rpc()
+        _require_listener(address)
+        server = POINTER(
+            _call("ggml-rpc", "ggml_backend_rpc_add_server", POINTER, address.encode())
+        )
+        if not server:
+            raise DraftscopeError(
+                f"{address} does not answer as an RPC server of this llama.cpp version. Start "
+                "`draftscope rpc-server` there, from the same release."
+            )
+        for index in range(_call("ggml-base", "ggml_backend_reg_dev_count", SIZE, server)):
+            device = _call("ggml-base", "ggml_backend_reg_dev_get", POINTER, server, SIZE(index))
+            found.append(Handle(device, "remote"))
+    return found
+
+
+def pointers(devices: Sequence[Handle]) -> "ctypes.Array[ctypes.c_void_p]":
+    """Ends with a null, as llama.cpp expects."""
+    return (POINTER * (len(devices) + 1))(*(device.address for device in devices))
+
+
+def serve(address: str, threads: int) -> None:
+    """Offers this machine's GPUs, or else its CPU, until the process ends."""
+    _require_rpc()
+    offered = local_gpus() or [device for device in local_devices() if device.kind == "cpu"]
+    arguments = address.encode(), None, SIZE(threads), SIZE(len(offered)), pointers(offered)
+    _call("ggml-rpc", "ggml_backend_rpc_start_server", None, *arguments)
+    raise DraftscopeError(
+        f"Could not listen on {address}. Give an IPv4 address of this machine and a free port."
+    )
+
+
+def _require_rpc() -> None:
+    if not llama_cpp.llama_supports_rpc():
+        raise InputError(
+            "This build of llama.cpp has no RPC. Get one with `python3 packaging/bootstrap.py "
+            "--backend cpu`, or reinstall llama-cpp-python with CMAKE_ARGS=-DGGML_RPC=ON."
+        )
+
+
+def _require_listener(address: str) -> None:
+    """llama.cpp would wait minutes for a silent host, and give no reason for a refusal."""
+    try:
+        socket.create_connection(split_address(address), CONNECT_SECONDS).close()
+    except (OSError, UnicodeError) as error:
+        raise DraftscopeError(
+            f"The RPC server {address} cannot be reached ({error}). Start `draftscope rpc-server` "
+            "there, or check the address."
+        ) from error

@@ -1,65 +1,68 @@
-"""A loaded pair, and the assembly of one run on it."""
+"""The assembly of one run on a loaded pair."""
 
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
-from pathlib import Path
 
 from msgspec.structs import replace
 
 from ..core.errors import InputError
 from ..core.events import Loaded, Progress, RunEvent, RunStarted
-from ..core.machine import hardware, usable_cores
+from ..core.forecast import LONGEST_FORECAST
+from ..core.pipe import Rehearsal, Rehearse, ThreadTimings, TimeThreads
 from ..core.requests import Options, Request, Setup
 from ..engine.acceptance import AcceptanceModel
 from ..engine.calibration import calibration_path
 from ..engine.costs import PassCosts
 from ..engine.drafters.base import Drafter
-from ..engine.drafters.lookup import LookupDrafter
-from ..engine.drafters.model import ModelDrafter
 from ..engine.loop import Generation
 from ..engine.policy import choose_policy
 from ..engine.prefill import CacheLayout, PromptReader
-from ..engine.probe import time_draft
+from ..engine.rehearsal import rehearse
 from ..engine.reply import Reply
 from ..engine.sampling import Sampler
-from ..models.memory import context_for
-from ..models.model_file import ModelFile, open_model
-from ..models.pairing import Vocabulary, id_map
-from .calibrator import Calibrator, probe_text
+from .calibrator import Calibrator
 from .library import Library
-from .model import Loading, Model
-from .prompt import PromptBuilder
+from .pair import Pair
+from .prompt import Prompt, PromptBuilder
 from .stop import StopFlag
+from .threads import time_threads
+
+MISSING = {
+    "model": "Speculation with a model needs a draft. Choose one (--draft).",
+    "head": "This target has no multi-token-prediction head that Draftscope can run. Give its "
+    "mtp- file as the draft (--draft), or use auto, model or lookup.",
+}
+TRANSLATED = (
+    "The draft has another tokenizer, so its guesses go through text. That seldom pays, and "
+    "automatic drafting rests it wherever it does not."
+)
 
 
 class Engine:
-    """Lives as long as its process: other models get a new one, which frees everything."""
+    """Lives as long as its process: another target gets a new one, which frees everything."""
 
     def __init__(
         self, library: Library, stop: StopFlag, setup: Setup, report: Callable[[Progress], None]
     ) -> None:
-        self._library, self._stop, self._report = library, stop, report
-        file, place = open_model(Path(setup.target)), setup.placement
-        context = context_for(file.trained_context, place.context)
-        threads = place.threads or usable_cores()
-        self._target = self._load(file, Loading(context, threads, place.gpu_layers, True))
-        self._drafters: list[Drafter] = [LookupDrafter()]
-        self._draft = self._add_draft(setup, file) if setup.draft else None
-        self.loaded = Loaded(
-            target=self._target.info,
-            draft=self._draft.info if self._draft else None,
-            build=library.build(),
-            hardware=hardware(),
-        )
-        template = file.header.text("tokenizer.chat_template")
-        self._prompts = PromptBuilder(self._target.tokenizer, template, context)
-        self._notices = _context_notices(context, file.trained_context)
+        self._pair = Pair(library, stop, setup, report)
+        self._target = self._pair.target
+        template = self._pair.file.header.text("tokenizer.chat_template")
+        self._prompts = PromptBuilder(self._target.tokenizer, template, self._target.context)
         self._layout = CacheLayout()
-        target = replace(self.loaded.target, context=0)
-        modified = file.path.stat().st_mtime_ns
-        path = calibration_path(target, modified, self.loaded.build, self.loaded.hardware.processor)
+        self.adapt(setup)
+
+    def adapt(self, setup: Setup) -> Loaded:
+        self._pair.adapt(setup)
+        self.loaded = loaded = self._pair.loaded
+        path = calibration_path(
+            replace(loaded.target, context=0),
+            self._pair.file.path.stat().st_mtime_ns,
+            (loaded.build, loaded.hardware.processor),
+            (setup.placement.rpc, self._pair.network_delays()),
+        )
         self._calibrator = Calibrator(self._target, path)
+        return loaded
 
     def generate(self, request: Request) -> Iterator[Progress | RunEvent]:
         request = _with_seed(request)
@@ -71,16 +74,6 @@ class Engine:
         draft_name = self.loaded.draft.file if self.loaded.draft else ""
         acceptance = AcceptanceModel(calibration.acceptance_weights.get(draft_name))
         policy = choose_policy(options, drafters, calibration, costs, acceptance)
-        reader = PromptReader(self._target, self._layout, prompt.tokens, self._target.chunk)
-        reader.reuse_cache = request.reuse_cache and not (
-            policy.exact and self._target.is_recurrent
-        )
-        if policy.exact:
-            reader.exact_sizes = calibration.exact_sizes
-            if calibration.exactness_is_free:  # small passes are cheap, so later turns use them
-                reader.chunk_limit = self._prompts.first_turn_length(request, prompt)
-        if not request.reuse_cache and self._draft:
-            self._draft.rewind(0)
         yield RunStarted(
             started_at=datetime.now(UTC).isoformat(timespec="seconds"),
             request=request,
@@ -88,8 +81,13 @@ class Engine:
             rendered_prompt=prompt.text,
             prompt_tokens=prompt.tokens,
             exact=policy.exact,
-            notices=[*self._notices, *prompt.notices, *policy.notices],
+            pass_ms={size: round(costs.ms(size), 3) for size in range(1, LONGEST_FORECAST + 2)},
+            guess_ms=_guess_ms(policy.controller.drafters),
+            notices=[*self._notices(), *prompt.notices, *policy.notices],
         )
+        if not request.reuse_cache:
+            self._pair.forget_text()
+        reader = self._reader(request, prompt, exact=policy.exact)
         reply = Reply(prompt.tokens, options, self._target.context, self._target.tokenizer)
         sampler = Sampler(options.sampling)
         generation = Generation(self._target, reader, policy.controller, sampler, costs, reply)
@@ -98,41 +96,50 @@ class Engine:
         calibration.acceptance_weights[draft_name] = acceptance.weights
         self._calibrator.save()
 
+    def rehearse(self, job: Rehearse) -> Rehearsal:
+        if self.loaded.has_head:  # it reads the target's states
+            text = [*job.prompt_tokens, *job.reply_tokens]
+            reader = PromptReader(self._target, self._layout, text, self._target.chunk)
+            reader.keep_cached()
+            list(reader.read())
+        drafters = [one for one in self._pair.drafters if one.name in (job.drafters or [one.name])]
+        sampler = Sampler(job.sampling)
+        hits = {d.name: rehearse(d, job.prompt_tokens, job.reply_tokens, sampler) for d in drafters}
+        return Rehearsal(hits, _guess_ms(drafters))
+
+    def time_threads(self, job: TimeThreads) -> ThreadTimings:
+        draft = self._pair.draft
+        return ThreadTimings(
+            {} if job.draft_only else time_threads(self._target, job.counts, job.budget_ms),
+            time_threads(draft, job.counts, job.budget_ms) if draft else {},
+        )
+
+    def _reader(self, request: Request, prompt: Prompt, *, exact: bool) -> PromptReader:
+        reader = PromptReader(self._target, self._layout, prompt.tokens, self._target.chunk)
+        reader.reuse_cache = request.reuse_cache and not (exact and self._target.is_recurrent)
+        if exact:
+            calibration = self._calibrator.calibration
+            reader.exact_sizes = calibration.exact_sizes
+            if calibration.exactness_is_free:  # small passes are cheap, so later turns use them
+                reader.chunk_limit = self._prompts.first_turn_length(request, prompt)
+        return reader
+
     def _allowed_drafters(self, options: Options) -> list[Drafter]:
         wanted = options.speculation
-        drafters = [drafter for drafter in self._drafters if wanted in ("auto", drafter.name)]
-        if wanted == "model" and not drafters:
-            raise InputError("Speculation with a model needs a draft. Choose one (--draft).")
-        if wanted == "head":
-            raise InputError(
-                "Draftscope cannot draft with a model's own head. Use auto, model or lookup."
-            )
+        drafters = [drafter for drafter in self._pair.drafters if wanted in ("auto", drafter.name)]
+        if wanted in MISSING and not drafters:
+            raise InputError(MISSING[wanted])
         return drafters
 
-    def _add_draft(self, setup: Setup, target: ModelFile) -> Model:
-        file, place, info = open_model(Path(setup.draft or "")), setup.placement, self._target.info
-        context = min(info.context, file.trained_context or info.context)
-        threads = place.draft_threads or info.threads
-        draft = self._load(file, Loading(context, threads, place.draft_gpu_layers, False))
-        ours, theirs = Vocabulary.of(target.header), Vocabulary.of(file.header)
-        draft_ids = None if ours.tokens == theirs.tokens else id_map(ours, theirs)
-        self._drafters.append(ModelDrafter(draft, time_draft(draft, probe_text(draft)), draft_ids))
-        return draft
+    def _notices(self) -> Iterator[str]:
+        if 0 < (trained := self._pair.file.trained_context) < self._target.context:
+            yield f"The target was trained on {trained:,} tokens of context, and degrades beyond."
+        if self._pair.is_translated:
+            yield TRANSLATED
 
-    def _load(self, file: ModelFile, loading: Loading) -> Model:
-        stage = f"Loading the {'target' if loading.is_target else 'draft'}"
-        self._report(Progress(stage))
-        model = Model(
-            self._library,
-            self._stop,
-            file,
-            loading,
-            lambda done: self._report(Progress(stage, done, 1)),
-        )
-        # The first pass pages the weights in, which must not be mistaken for its cost.
-        model.evaluate([0], 1)
-        model.rewind(0)
-        return model
+
+def _guess_ms(drafters: Sequence[Drafter]) -> dict[str, float]:
+    return {drafter.name: round(drafter.step_ms(), 3) for drafter in drafters}
 
 
 def _with_seed(request: Request) -> Request:
@@ -141,11 +148,3 @@ def _with_seed(request: Request) -> Request:
         return request
     sampling = replace(sampling, seed=secrets.randbelow(2**31))
     return replace(request, options=replace(request.options, sampling=sampling))
-
-
-def _context_notices(context: int, trained: int) -> list[str]:
-    if 0 < trained < context:
-        return [
-            f"The target was trained on {trained:,} tokens of context; beyond that it degrades."
-        ]
-    return []

@@ -13,11 +13,22 @@ from typing import BinaryIO
 
 import msgspec
 
-from ..core.errors import DraftscopeError
+from ..core.errors import CROSS_THE_PIPE, DraftscopeError
 from ..core.events import Progress
-from ..core.pipe import Command, Done, FreeVram, Job, MeasureVram, Report, Stop
+from ..core.pipe import (
+    Command,
+    Done,
+    Job,
+    Rehearse,
+    Report,
+    Serve,
+    Stop,
+    Survey,
+    Surveyed,
+    TimeThreads,
+)
 from ..core.requests import Quantise, Request, Setup
-from .devices import free_vram_bytes
+from .devices import local_devices, remote_devices, serve
 from .engine import Engine
 from .library import Library
 from .quantise import quantise
@@ -42,7 +53,7 @@ class Host:
             try:
                 self._do(job)
             except DraftscopeError as error:
-                self._send(Done(str(error), error.exit_code))
+                self._send(Done(str(error), _public_kind(error)))
             else:
                 self._send(Done())
 
@@ -61,17 +72,27 @@ class Host:
 
     def _do(self, job: Job) -> None:
         match job:
+            case Setup() if self._engine:
+                self._send(self._engine.adapt(job))
             case Setup():
                 self._engine = Engine(self._library, self._stop, job, self._send)
                 self._send(self._engine.loaded)
-            case Request():
-                assert self._engine, "the client loads before it generates"
+            case Request() if self._engine:
                 for event in self._engine.generate(job):
                     self._send(event)
+            case Rehearse() if self._engine:
+                self._send(self._engine.rehearse(job))
+            case TimeThreads() if self._engine:
+                self._send(self._engine.time_threads(job))
             case Quantise():
                 quantise(self._library, job)
-            case MeasureVram():
-                self._send(FreeVram(free_vram_bytes()))
+            case Survey():
+                devices = [*local_devices(), *remote_devices(job.rpc)]
+                self._send(Surveyed(self._library.build(), [one.describe() for one in devices]))
+            case Serve():
+                serve(job.address, job.threads)
+            case _:
+                raise AssertionError("the client loads before it asks")
 
     def _send(self, report: Report) -> None:
         if isinstance(report, Progress):
@@ -81,6 +102,10 @@ class Host:
             self._last_progress = (report.stage, time.monotonic())
         self._reports.write(msgspec.json.encode(report) + b"\n")
         self._reports.flush()
+
+
+def _public_kind(error: DraftscopeError) -> str:
+    return next(kind.__name__ for kind in CROSS_THE_PIPE if isinstance(error, kind))
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ import llama_cpp
 
 from .. import __version__
 from ..core.events import Build
+from .devices import local_gpus
 
 WARNING, ERROR = 3, 4  # ggml.h's levels; the bindings' own table is stale
 
@@ -40,5 +41,6 @@ class Library:
             draftscope=__version__,
             llama_cpp_python=llama_cpp.__version__,
             features=llama_cpp.llama_print_system_info().decode().strip(" |"),
-            gpu_offload=bool(llama_cpp.llama_supports_gpu_offload()),
+            gpu_offload=bool(local_gpus()),  # llama.cpp's own answer is true for RPC alone
+            rpc=bool(llama_cpp.llama_supports_rpc()),
         )

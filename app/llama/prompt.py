@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from ..core.errors import InputError
+from ..core.errors import InputError, PromptTooLongError
 from ..core.requests import MAX_PROMPT_BYTES, Message, Request
 from ..core.units import format_bytes
 from .template import CHATML, TRANSCRIPT, ChatTemplate
@@ -89,7 +89,7 @@ class PromptBuilder:
             raise InputError(f"The prompt is over {format_bytes(MAX_PROMPT_BYTES)}. Shorten it.")
 
     def _too_long(self, count: str) -> InputError:
-        return InputError(
+        return PromptTooLongError(
             f"The prompt has {count} tokens, and the context holds {self._context}, reply "
             "included. Shorten the prompt, start a new chat or raise the context (--context)."
         )

@@ -9,6 +9,8 @@ from typing import Any
 import llama_cpp
 
 _PARSED_ONLY_ON_REQUEST = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
+_ANCHOR = "\x01"  # merges with nothing
+_UNTYPED = "\U0010fffd"
 _ASCII_SPACE = " \t\n\v\f\r"
 
 
@@ -26,6 +28,9 @@ class Tokenizer:
         if token not in self._pieces:
             self._pieces[token] = self._to_bytes(token, special=False)
         return self._pieces[token]
+
+    def spelling(self, token: int) -> bytes:
+        return self.piece(token) or self.label(token).encode()
 
     def label(self, token: int) -> str:
         if token not in self._labels:
@@ -63,6 +68,14 @@ class Tokenizer:
             ),
         )
         return list(tokens)
+
+    def encode_continuation(self, text: str) -> list[int]:
+        """Text from the middle of other text, so with no space added in front."""
+        return self.encode_marked(_ANCHOR + text, _UNTYPED)[self._anchor_length :]
+
+    @cached_property
+    def _anchor_length(self) -> int:
+        return len(self.encode(_ANCHOR))
 
     def encode_marked(self, text: str, mark: str) -> list[int]:
         """Turns control tokens' text into control tokens, except where it follows `mark`."""

@@ -3,7 +3,8 @@
 from .header import Header
 
 CHOOSE_A_MODEL = "Choose a text-generation model instead."
-HEADS = {"eagle3": "an EAGLE-3", "dflash": "a DFlash", "gemma4-assistant": "an MTP"}
+HEADS = {"eagle3": "an EAGLE-3", "dflash": "a DFlash", "gemma4-assistant": "a Gemma 4 MTP"}
+HEAD = "drafter head"
 DIFFUSION = {"dream", "llada", "llada-moe", "rnd1"}
 
 
@@ -16,8 +17,13 @@ def wrong_kind(header: Header, *, has_all_tensors: bool = True) -> str | None:
         return "It is a LoRA adapter. Choose its base model, or a GGUF with the adapter merged in."
     if kind == "imatrix":
         return f"It is an importance matrix, used for quantising. {CHOOSE_A_MODEL}"
-    if head := _head(header, has_all_tensors):
-        return f"It is {head} drafter head, which cannot run alone. Choose the model it belongs to."
+    if architecture in HEADS:
+        return (
+            f"It is {HEADS[architecture]} {HEAD}, which Draftscope does not run. Choose the model "
+            "that it belongs to."
+        )
+    if has_all_tensors and is_mtp_file(header):
+        return f"It is an MTP {HEAD}, which cannot run alone. Choose it as its own model's draft."
     if has_all_tensors and not header.tensors:
         return f"It is a bare vocabulary, with no weights. {CHOOSE_A_MODEL}"
     if _embeds(header):
@@ -31,14 +37,15 @@ def wrong_kind(header: Header, *, has_all_tensors: bool = True) -> str | None:
     return None
 
 
-def _head(header: Header, has_all_tensors: bool) -> str | None:
-    if header.architecture in HEADS:
-        return HEADS[header.architecture]
-    # A separate MTP file bears its target's architecture, but only the layers after the last.
+def has_mtp_layers(header: Header) -> bool:
+    projects = any(".nextn.eh_proj" in tensor.name for tensor in header.tensors)
+    return projects and header.own("nextn_predict_layers") > 0
+
+
+def is_mtp_file(header: Header) -> bool:
+    """It bears its target's architecture, but only the layers after the last."""
     has_trunk = any(tensor.name.startswith("blk.0.") for tensor in header.tensors)
-    if has_all_tensors and header.own("nextn_predict_layers") and not has_trunk:
-        return "an MTP"
-    return None
+    return header.own("nextn_predict_layers") > 0 and not has_trunk
 
 
 def _embeds(header: Header) -> bool:

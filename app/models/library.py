@@ -156,7 +156,7 @@ def _link_pairs(entries: list[Entry], cache: Cache) -> None:
             if key not in cache.shares_tokenizer:
                 with suppress(UnusableModelError):  # it changed while we looked
                     verdict = judge(vocabulary(one, first), vocabulary(other, second))
-                    cache.shares_tokenizer[key] = verdict.runs
+                    cache.shares_tokenizer[key] = verdict.shares_tokenizer
             shared = cache.shares_tokenizer.get(key, False)
         if shared:
             one.pairs_with.append(other.path)

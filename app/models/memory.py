@@ -60,11 +60,15 @@ def best_fitting(needs_bytes: Sequence[int], room: Room) -> int:
     return needs_bytes.index(max(comfortable, default=min(needs_bytes)))
 
 
-def _model_bytes(model: Profile, context: int) -> int:
+def cache_bytes(model: Profile, context: int) -> int:
     cells = -(-max(context, SMALLEST_CACHE) // CACHE_STEP) * CACHE_STEP
+    return cells * model.cache_bytes_per_token
+
+
+def _model_bytes(model: Profile, context: int) -> int:
     return (
         model.size_bytes
-        + cells * model.cache_bytes_per_token
+        + cache_bytes(model, context)
         + model.vocabulary_size * BYTES_PER_VOCABULARY_TOKEN
         + model.width * SCRATCH_BYTES_PER_WIDTH
     )

@@ -9,11 +9,17 @@ from gguf.constants import GGML_QUANT_SIZES, LlamaFileType
 from ..core.errors import InputError
 from ..core.units import format_bytes
 from .header import Header, HeaderCutShortError, HeaderError, read_header
-from .kinds import wrong_kind
+from .kinds import has_mtp_layers, is_mtp_file, wrong_kind
 
 SHARD_NAME = re.compile(
     r"(?P<stem>.+)-(?P<index>\d{5})-of-(?P<count>\d{5})(?P<suffix>\.gguf)", re.I
 )
+# The architectures for which llama.cpp builds a graph of the head (graph_mtp in src/models).
+RUNS_ITS_HEAD = {
+    *("qwen3next", "qwen35", "qwen35moe", "qwen4exp", "cohere2moe", "deepseek2"),
+    *("deepseek32", "deepseek4", "xing4_0", "glm4moe", "glm-dsa", "nemotron_h_moe"),
+    *("bailingmoe3", "hy_v3", "mimo2", "step35", "glm5-next", "mellum"),
+}
 DOWNLOAD_AGAIN = "Download it again."
 _BLOCK_SIZES = {int(kind): sizes for kind, sizes in GGML_QUANT_SIZES.items()}
 _FILE_TYPES = {int(kind): kind.name.partition("_")[2] for kind in LlamaFileType}
@@ -46,6 +52,18 @@ class ModelFile:
         return quantisation_of(self.header)
 
     @property
+    def layers(self) -> int:
+        return self.header.own("block_count")
+
+    @property
+    def has_head(self) -> bool:
+        return has_mtp_layers(self.header) and self.header.architecture in RUNS_ITS_HEAD
+
+    @property
+    def is_head(self) -> bool:
+        return self.has_head and is_mtp_file(self.header)
+
+    @property
     def trained_context(self) -> int:
         return self.header.own("context_length")
 
@@ -67,6 +85,30 @@ def shard_names(name: str) -> list[str]:
 
 def open_model(path: Path) -> ModelFile:
     """Any shard opens the whole model. Reads headers only."""
+    model = _open(path)
+    if problem := wrong_kind(model.header):
+        raise UnusableModelError(path, problem)
+    return model
+
+
+def open_draft(path: Path, target: ModelFile) -> ModelFile:
+    """A model, or the target's own multi-token-prediction head."""
+    draft = _open(path)
+    if not draft.is_head:
+        if problem := wrong_kind(draft.header):
+            raise UnusableModelError(path, problem)
+    elif _outline(draft.header) != _outline(target.header):
+        problem = f"It is the MTP head of another model than {target.path.name}. Choose its own."
+        raise UnusableModelError(path, problem)
+    return draft
+
+
+def _outline(header: Header) -> tuple[str, int, int]:
+    vocabulary = header.strings("tokenizer.ggml.tokens")
+    return header.architecture, header.own("embedding_length"), len(vocabulary)
+
+
+def _open(path: Path) -> ModelFile:
     shards = (
         tuple(path.with_name(name) for name in shard_names(path.name)) if path.name else (path,)
     )
@@ -87,8 +129,6 @@ def open_model(path: Path) -> ModelFile:
             f"It is one of {header.number('split.count')} shards, which are found by name. "
             "Give them back their names, which end like -00001-of-00002.gguf.",
         )
-    if problem := wrong_kind(header):
-        raise UnusableModelError(path, problem)
     return ModelFile(shards, header, sum(shard.stat().st_size for shard in shards))
 
 

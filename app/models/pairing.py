@@ -28,7 +28,7 @@ class Verdict(Struct, frozen=True):
     llama_cpp_accepts: bool
 
     @property
-    def runs(self) -> bool:
+    def shares_tokenizer(self) -> bool:
         return self.verdict in ("compatible", "mapped")
 
 
@@ -82,7 +82,7 @@ def judge(target: Vocabulary, draft: Vocabulary) -> Verdict:
         return Verdict("mapped", reason, accepts)
     reason = (
         f"The models use different tokenizers ({len(target.tokens):,} and {len(draft.tokens):,} "
-        f"tokens): {difference}."
+        f"tokens): {difference}. Draftscope passes guesses through text, which seldom pays."
     )
     return Verdict("translated", reason, accepts)
 

@@ -1,11 +1,10 @@
-"""Predicts a speed-up from acceptance and costs (Leviathan et al., with the cost of verifying)."""
+"""Estimates a pair's speed-up before it has run, from the sizes of its models."""
 
 import math
-from collections.abc import Callable
 
+from ..core.forecast import LONGEST_FORECAST, PassCost, speed_up
 from .profile import Profile
 
-LONGEST_DRAFT = 12
 # Where nothing is measured: what each further token adds to a pass, as a share of one token's.
 CPU_EXTRA, GPU_EXTRA, EXPERT_EXTRA = 0.33, 0.03, 0.2
 # Even a tiny draft pays for each layer's launch, which weighs more on a GPU. In bytes of weights.
@@ -14,14 +13,6 @@ CPU_STEP_FLOOR, GPU_STEP_FLOOR = 70e6, 900e6
 AGREEMENT_AT_A_TWELFTH, AGREEMENT_PER_DOUBLING = 0.75, 0.025
 SMALL_ACTIVE_PARAMETERS = 8e9
 LARGE_DRAFT_SHARE = 0.25
-
-PassCost = Callable[[int], float]
-
-
-def speed_up(acceptance: float, length: int, step_cost: float, pass_cost: PassCost) -> float:
-    """Costs are relative to a one-token pass of the target."""
-    tokens = sum(acceptance**kept for kept in range(length + 1))
-    return tokens / (length * step_cost + pass_cost(length + 1))
 
 
 def expected_speed_up(
@@ -34,7 +25,9 @@ def expected_speed_up(
     acceptance = min(0.9, max(0.4, AGREEMENT_AT_A_TWELFTH + AGREEMENT_PER_DOUBLING * doublings))
     extra = (GPU_EXTRA if on_gpu else CPU_EXTRA) + EXPERT_EXTRA * _is_mixture(target)
     pass_cost = measured or (lambda size: 1 + extra * (size - 1))
-    return max(speed_up(acceptance, k, step_cost, pass_cost) for k in range(1, LONGEST_DRAFT + 1))
+    return max(
+        speed_up(acceptance, k, step_cost, pass_cost) for k in range(1, LONGEST_FORECAST + 1)
+    )
 
 
 def pair_warnings(target: Profile, draft: Profile) -> list[str]:

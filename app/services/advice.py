@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from ..core.errors import DraftscopeError
+from ..core.forecast import PassCost
 from ..core.watcher import Watcher
 from ..engine.calibration import latest_calibration
 from ..engine.costs import PassCosts
@@ -16,7 +17,7 @@ from ..models.library import Entry
 from ..models.memory import Fit, Room, estimate_bytes
 from ..models.model_file import UnusableModelError
 from ..models.pairing import VerdictKind, judge, may_share_tokenizer
-from ..models.prediction import PassCost, expected_speed_up, pair_warnings
+from ..models.prediction import expected_speed_up, pair_warnings
 from ..models.profile import Profile
 from .measured import load_measured
 from .subjects import Subject, local_subject, remote_subject
@@ -57,7 +58,7 @@ def rank(
     for draft in drafts:
         verdict = judge(target.vocabulary, draft.vocabulary)
         key = f"{draft.file_name} {draft.profile.size_bytes}"  # one already here hides its original
-        if not verdict.runs or key in ranked:
+        if not verdict.shares_tokenizer or key in ranked:
             continue
         known = measured.speed_up(target.file_name, draft.file_name)
         on_gpu, needed = (

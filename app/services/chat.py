@@ -3,20 +3,24 @@
 import threading
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec.structs import replace
 
-from ..core.errors import CancelledError, DraftscopeError, InputError
+from ..core.errors import CancelledError, DraftscopeError
 from ..core.events import Loaded, Progress, RunEvent, RunFinished
-from ..core.pipe import Done, FreeVram
-from ..core.requests import Request, Setup
+from ..core.pipe import Job, Report
+from ..core.requests import Options, Request, Setup
 from ..core.run import Run
-from ..models.model_file import open_model
+from ..core.watcher import Watcher
+from ..models.model_file import open_draft, open_model
 from ..models.pairing import Verdict, Vocabulary, judge
 from ..sessions.journal import Journal
+from ..sessions.session import Session
 from .engine_process import EngineProcess
 
 Update = Progress | Loaded | RunEvent
+Answer = TypeVar("Answer")
 
 
 def check_setup(setup: Setup) -> Verdict | None:
@@ -25,14 +29,14 @@ def check_setup(setup: Setup) -> Verdict | None:
     target = open_model(Path(setup.target))
     if setup.draft is None:
         return None
-    draft = open_model(Path(setup.draft))
-    verdict = judge(Vocabulary.of(target.header), Vocabulary.of(draft.header))
-    if not verdict.runs:
-        raise InputError(
-            f"{draft.path.name} cannot draft for {target.path.name}. {verdict.reason} "
-            "Choose a draft from the target's own family, or none."
-        )
-    return verdict
+    draft = open_draft(Path(setup.draft), target)
+    return judge(Vocabulary.of(target.header), Vocabulary.of(draft.header))
+
+
+def without_idle_drafters(setup: Setup, options: Options) -> Setup:
+    """What may not run need not be loaded."""
+    draft = None if options.speculation in ("off", "lookup") else setup.draft
+    return replace(setup, draft=draft, head=options.speculation in ("auto", "head"))
 
 
 def baseline_request(run: Run, index: int) -> Request:
@@ -57,11 +61,14 @@ class Chat:
         return self._process.pid if self._process else None
 
     def load(self, setup: Setup, cancel: threading.Event) -> Iterator[Update]:
-        if setup == self._setup and self._process and self._process.is_alive:
+        alive = self._process is not None and self._process.is_alive
+        if alive and setup == self._setup:
             return
-        self.close()
         check_setup(setup)
-        self._process = EngineProcess()
+        if not alive or self._setup is None or setup.needs_reload_from(self._setup):
+            self.close()
+            self._process = EngineProcess()
+        self._setup = None
         try:
             yield from self._updates(setup, cancel)
         except DraftscopeError:
@@ -90,6 +97,27 @@ class Chat:
                 yield end
             raise
 
+    def prepare(self, setup: Setup, watcher: Watcher) -> None:
+        for update in self.load(setup, watcher.cancel):
+            if isinstance(update, Progress):
+                watcher.report(update)
+
+    def complete(self, setup: Setup, request: Request, watcher: Watcher) -> Run:
+        """A whole run, with no journal."""
+        session = Session()
+        for update in self.generate(setup, request, None, watcher.cancel):
+            if isinstance(update, Progress):
+                watcher.report(update)
+            elif not isinstance(update, Loaded):
+                session.apply(update)
+        session.runs[0].require_success()
+        return session.runs[0]
+
+    def ask(self, setup: Setup, job: Job, kind: type[Answer], watcher: Watcher) -> Answer:
+        self.prepare(setup, watcher)
+        [answer] = [one for one in self._reports(job, watcher.cancel) if isinstance(one, kind)]
+        return answer
+
     def check_alive(self) -> None:
         """Raises if the engine died while idle."""
         if self._process and self._setup and not self._process.is_alive:
@@ -107,11 +135,12 @@ class Chat:
         self._process = self._setup = None
 
     def _updates(self, job: Setup | Request, cancel: threading.Event) -> Iterator[Update]:
+        return (report for report in self._reports(job, cancel) if isinstance(report, Update))
+
+    def _reports(self, job: Job, cancel: threading.Event) -> Iterator[Report | None]:
         assert self._process
         try:
-            for report in self._process.run(job, cancel):
-                if report and not isinstance(report, Done | FreeVram):
-                    yield report
+            yield from self._process.run(job, cancel)
         finally:
             if not self._process.is_alive:
                 self.close()

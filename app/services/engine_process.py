@@ -14,7 +14,7 @@ from pathlib import Path
 
 import msgspec
 
-from ..core.errors import CancelledError, DraftscopeError, EngineDiedError, InputError
+from ..core.errors import CROSS_THE_PIPE, CancelledError, EngineDiedError
 from ..core.pipe import ENGINE_FLAG, Command, Done, Job, Report, Stop
 
 POLL_SECONDS = 0.05
@@ -23,6 +23,13 @@ LOG_TAIL_BYTES = 4000
 TUNING = {
     "OPENBLAS_NUM_THREADS": "1",  # idle BLAS threads spin, and take time from llama.cpp's
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # weights in huge pages stream faster
+    "GGML_NO_BACKTRACE": "1",  # or a failed assertion starts a debugger
+}
+REMEDIES = {
+    "rpc server crashed": "An RPC server went away: start it again, then load the models again.",
+    "timeout (0:": "The chat template never finished: use raw completion (--raw).",
+    "out of memory": "Memory ran out: use fewer GPU layers or a smaller context.",
+    "outofdevicememory": "The GPU's memory ran out: use fewer GPU layers or a smaller context.",
 }
 
 
@@ -108,6 +115,7 @@ class EngineProcess:
                 remedy = "Memory may have run out: try a smaller model or context."
             elif -code == signal.SIGILL:
                 remedy = "llama.cpp was built for another processor: reinstall it on this one."
+        remedy = next((said for sign, said in REMEDIES.items() if sign in log_tail.lower()), remedy)
         return EngineDiedError(f"The engine stopped unexpectedly, {how}. {remedy}", log_tail)
 
     def _send(self, command: Command) -> None:
@@ -123,12 +131,9 @@ class EngineProcess:
 
 
 def _raise_for(done: Done) -> None:
-    if done.exit_code == CancelledError.exit_code:
-        raise CancelledError
-    if done.error is not None:
-        raise (InputError if done.exit_code == InputError.exit_code else DraftscopeError)(
-            done.error
-        )
+    for kind in CROSS_THE_PIPE:
+        if kind.__name__ == done.kind:
+            raise kind(done.error or "")
 
 
 def _command_line() -> list[str]:

@@ -10,6 +10,16 @@ from ..core.requests import Options, Placement
 
 FORMAT_VERSION = 1
 ThemeName = Literal["system", "light", "dark"]
+Colouring = Literal["origin", "drafter", "confidence"]
+
+
+class View(msgspec.Struct, frozen=True, kw_only=True):
+    layout: Literal["formatted", "tokens", "rejected"] = "formatted"
+    colouring: Colouring = "origin"
+    reasoning: bool = True
+    inspector: bool = True
+    history: bool = True
+    zoom: int = 0  # points
 
 
 class Settings(msgspec.Struct, kw_only=True):
@@ -20,6 +30,7 @@ class Settings(msgspec.Struct, kw_only=True):
     options: Options = Options()
     system_prompt: str = ""
     theme: ThemeName = "system"
+    view: View = View()
     geometry: bytes = b""
 
 

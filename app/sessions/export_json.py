@@ -11,6 +11,7 @@ from msgspec import Struct
 from ..core.events import (
     FinishReason,
     Loaded,
+    Ms,
     PromptRead,
     Round,
     RoundFinished,
@@ -32,6 +33,8 @@ class ExportedRun(Struct, kw_only=True):
     request: Request
     engine: Loaded
     exact: bool
+    pass_ms: dict[int, Ms]
+    guess_ms: dict[str, Ms]
     notices: list[str]
     rendered_prompt: str
     prompt_tokens: list[int]
@@ -50,12 +53,13 @@ class Export(Struct, kw_only=True):
 
     format_version: int
     created_at: str
+    title: str
     runs: list[ExportedRun]
 
 
 def to_json(session: Session) -> bytes:
     runs = [_exported(run) for run in session.runs]
-    export = Export(format_version=FORMAT_VERSION, created_at=session.created_at, runs=runs)
+    export = Export(**msgspec.structs.asdict(session.header), runs=runs)
     return msgspec.json.encode(export) + b"\n"
 
 
@@ -68,7 +72,7 @@ def from_json(path: Path, content: str) -> Session:
     version = msgspec.json.decode(content, type=Versioned).format_version
     require_known_version(path, version, FORMAT_VERSION)
     export = msgspec.json.decode(content, type=Export)
-    session = Session(export.created_at)
+    session = Session(export.created_at, export.title)
     for run in export.runs:
         session.apply(
             RunStarted(**{name: getattr(run, name) for name in RunStarted.__struct_fields__})

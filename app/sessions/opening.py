@@ -1,20 +1,21 @@
 """Opens a stored or exported session, whichever the file holds."""
 
+import io
 import json
+import re
 from pathlib import Path
-
-import msgspec
 
 from ..core import paths
 from ..core.errors import InputError
 from ..core.files import read_bytes
+from ..core.requests import MAX_DRAFT_TOKENS
+from ..core.run import Run
 from .export_json import from_json
 from .journal import read_journal
 from .session import MAX_SESSION_BYTES, Session
 
-
-class FirstLine(msgspec.Struct):
-    type: str = ""
+JOURNAL_START = re.compile(r'(?<!\\)"type"\s*:\s*"session"')
+LONGEST_HEADER = 100_000
 
 
 def open_session(path: Path) -> Session:
@@ -23,23 +24,37 @@ def open_session(path: Path) -> Session:
     if not path.exists() and stored.exists():
         path = stored
     data = read_bytes(path, MAX_SESSION_BYTES)
-    content = data.decode(json.detect_encoding(data), "replace")  # a crash can tear a character
-    lines = [line for line in content.split("\n") if line.strip()]
+    # A crash can tear a character.
+    text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "replace", "\n")
+    lines = filter(str.strip, text)
     try:
-        session = read_journal(path, lines) if _is_journal(lines) else from_json(path, content)
+        first = next(lines, "")
+        if JOURNAL_START.search(first, 0, LONGEST_HEADER):
+            session = read_journal(path, first, lines)
+        else:
+            session = from_json(path, first + "".join(lines))
         for run in session.runs:
-            if any(not 0 <= token.round < len(run.rounds) for token in run.tokens):
-                raise ValueError("a token belongs to no round")
+            _check(run)
     except (ValueError, IndexError, RecursionError) as error:
         raise InputError(
             f"{path} is not a Draftscope session, or is damaged ({error}). Give a .jsonl file "
             "from the sessions folder or a JSON export."
         ) from error
+    whole = (
+        data.startswith(b"{") and data.endswith(b"}\n") and all(r.finished for r in session.runs)
+    )
+    if whole and path.suffix == ".jsonl" and path.parent.resolve() == stored.parent.resolve():
+        session.source = stored, len(data)
     return session
 
 
-def _is_journal(lines: list[str]) -> bool:
-    try:
-        return msgspec.json.decode(lines[0], type=FirstLine).type == "session"
-    except (msgspec.DecodeError, IndexError):
-        return False
+def _check(run: Run) -> None:
+    """Views index by these numbers."""
+    for finished in run.rounds:
+        if not 0 <= finished.accepted <= len(finished.drafted) <= MAX_DRAFT_TOKENS:
+            raise ValueError("a round keeps more than it drafted")
+    for index, token in enumerate(run.tokens):
+        if not 0 <= token.round < len(run.rounds) or not (
+            run.first_token_of(token.round) <= index < run.first_token_of(token.round + 1)
+        ):
+            raise ValueError("a token belongs to no round")

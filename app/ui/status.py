@@ -1,11 +1,14 @@
 """The status bar: where the model runs, and how full the context is."""
 
-from PySide6.QtWidgets import QStatusBar
+from PySide6.QtWidgets import QProgressBar, QStatusBar
 
 from ..core.events import Loaded
 from ..core.run import Run
 from ..core.units import counted
-from .widgets import label
+from ..services.doctor import Diagnosis
+from .widgets import label, plain_tip, set_tone
+
+NEARLY_FULL = 0.9
 
 
 class Status(QStatusBar):
@@ -13,18 +16,33 @@ class Status(QStatusBar):
         super().__init__(sizeGripEnabled=False)
         self.setContentsMargins(10, 0, 10, 0)
         self.placement, self.context = label("No model loaded", "muted"), label(role="muted")
-        self.addWidget(self.placement, 1)
+        self.build = label(role="muted")
+        self.meter = QProgressBar(maximum=200, textVisible=False, accessibleName="Context used")
+        self.meter.setFixedWidth(90)
+        self.addWidget(self.placement)
+        self.addWidget(self.build, 1)
         self.addPermanentWidget(self.context)
+        self.addPermanentWidget(self.meter)
+
+    def show_diagnosis(self, diagnosis: Diagnosis) -> None:
+        self.build.setText(f"· {diagnosis.summary}")
+        self.build.setToolTip(plain_tip("\n".join([*diagnosis.device_lines(), diagnosis.advice])))
+        set_tone(self.build, "warning" if diagnosis.unused_gpus else "")
 
     def show_engine(self, loaded: Loaded | None) -> None:
         if loaded is None:
             self.placement.setText("No model loaded")
             return
-        target, where = loaded.target, "CPU-only build"
-        if loaded.build.gpu_offload:
-            where = f"GPU: {target.gpu_layers} of {target.layers + 1} layers"
-        self.placement.setText(f"{where} · {counted(target.threads, 'thread')}")
+        target, where = loaded.target, "On the CPU"
+        if target.gpu_layers:
+            devices = ", ".join(target.devices)
+            where = f"{target.gpu_layers} of {target.layers + 1} layers on {devices}"
+        self.placement.setText(f"{where}, {counted(target.threads, 'thread')}")
 
     def show_run(self, run: Run | None) -> None:
         context = run.started.engine.target.context if run else 0
+        share = min(1.0, run.context_used / max(1, context)) if run else 0.0
         self.context.setText(f"Context {run.context_used:,} of {context:,}" if run else "")
+        set_tone(self.context, "warning" if share > NEARLY_FULL else "")
+        self.meter.setValue(round(share * self.meter.maximum()))
+        self.meter.setVisible(run is not None)

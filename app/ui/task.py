@@ -13,7 +13,7 @@ from ..core.events import Progress
 from ..core.watcher import Watcher
 
 DRAIN_INTERVAL_MS = 33
-LARGEST_BATCH = 400
+LARGEST_BATCH = 200
 
 Work = Callable[[Watcher, Callable[[Any], None]], object]
 

@@ -11,10 +11,10 @@ from ..core.events import Progress
 from ..core.units import counted, format_bytes
 from ..models.library import Entry
 from ..services import starter
-from .chat.legend import Legend
 from .preferences import Preferences
 from .task import Task
 from .theme import Theme
+from .transcript.legend import Legend
 from .widgets import STRETCH, Notice, ProgressView, button, column, framed, label, row
 
 CONTENT_WIDTH = 900
@@ -23,7 +23,7 @@ CONTENT_WIDTH = 900
 class Welcome(QWidget):
     pair_ready = Signal()
     own_models_wanted = Signal()
-    session_wanted = Signal()
+    recording_wanted = Signal()
 
     def __init__(self, preferences: Preferences, theme: Theme) -> None:
         super().__init__()
@@ -33,6 +33,7 @@ class Welcome(QWidget):
         self.starter_button = button("", self._fetch_or_cancel, "primary")
         self.found = label(role="muted", wrap=True)
         self.own_button = button("Choose models", self.own_models_wanted.emit)
+        self.recording_button = button("Watch", self.recording_wanted.emit)
         missing = starter.missing_models() or [starter.TARGET, starter.DRAFT]
         self._size = format_bytes(sum(model.gguf_bytes for model in missing))
         converted = format_bytes(sum(model.checkpoint_bytes for model in missing))
@@ -49,10 +50,10 @@ class Welcome(QWidget):
                 self.own_button,
             ),
             _card(
-                "Open a session",
-                "Look through a stored or exported session, with its colours and its chart. "
-                "No model is needed.",
-                button("Open…", self.session_wanted.emit),
+                "Watch a recording",
+                "See a real run race the target alone, then step through its guesses. It needs "
+                "no model and no network.",
+                self.recording_button,
             ),
             spacing=14,
         )

@@ -2,6 +2,7 @@
 
 import html
 from collections.abc import Callable
+from functools import partial
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import (
@@ -11,6 +12,7 @@ from PySide6.QtWidgets import (
     QHBoxLayout,
     QLabel,
     QLayout,
+    QMessageBox,
     QProgressBar,
     QPushButton,
     QScrollArea,
@@ -18,10 +20,12 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+from ..core.errors import CancelledError, DraftscopeError
 from ..core.events import Progress
 from ..core.pace import Pace
 
 STRETCH = None
+Actions = dict[str, Callable[[], object]]
 Item = QWidget | QLayout | tuple[QWidget | QLayout, int] | None
 
 
@@ -62,6 +66,16 @@ def set_tone(widget: QWidget, tone: str) -> None:
 def plain_tip(text: str) -> str:
     """A tooltip that shows `text` literally."""
     return f'<p style="white-space: pre-wrap">{html.escape(text)}</p>' if text else ""
+
+
+def confirm(parent: QWidget, question: str, action: Callable[[], object]) -> None:
+    box = QMessageBox(parent, windowTitle="Draftscope", textFormat=Qt.TextFormat.PlainText)
+    box.setText(question)
+    box.setStandardButtons(QMessageBox.StandardButton.Yes | QMessageBox.StandardButton.Cancel)
+    box.setDefaultButton(QMessageBox.StandardButton.Cancel)
+    box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    box.accepted.connect(action)
+    box.open()
 
 
 def row(*items: Item, spacing: int = 8, margin: int = 0) -> QBoxLayout:
@@ -120,33 +134,37 @@ class ProgressView(QWidget):
 
 
 class Notice(QFrame):
-    """A message that blocks nothing, with at most one action."""
+    """A message that blocks nothing, with a button for each way forward."""
 
     def __init__(self) -> None:
         super().__init__(objectName="notice")
         self.message = label(wrap=True)
         self.message.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
-        self._action: Callable[[], object] = self.hide
-        self.action_button = button("", self._act)
-        layout = row((self.message, 1), self.action_button, button("Dismiss", self.hide, "flat"))
+        self.buttons: dict[str, QPushButton] = {}
+        self._choices = row()
+        layout = row((self.message, 1), self._choices, button("Dismiss", self.hide, "flat"))
         layout.setContentsMargins(12, 6, 6, 6)
         self.setLayout(layout)
         self.hide()
 
-    def tell(
-        self,
-        message: str,
-        action: tuple[str, Callable[[], object]] | None = None,
-        details: str = "",
-    ) -> None:
+    def tell(self, message: str, actions: Actions | None = None, details: str = "") -> None:
         self.message.setText(message)
         self.message.setToolTip(plain_tip(details))
-        self.action_button.setVisible(action is not None)
-        if action:
-            self.action_button.setText(action[0])
-            self._action = action[1]
+        for old in self.buttons.values():
+            old.hide()
+            old.deleteLater()
+        self.buttons = {
+            text: button(text, partial(self._act, action))
+            for text, action in (actions or {}).items()
+        }
+        for new in self.buttons.values():
+            self._choices.addWidget(new)
         self.show()
 
-    def _act(self) -> None:
+    def show_error(self, error: DraftscopeError) -> None:
+        if not isinstance(error, CancelledError):
+            self.tell(str(error))
+
+    def _act(self, action: Callable[[], object]) -> None:
         self.hide()
-        self._action()
+        action()

@@ -1,89 +1,117 @@
-"""The main window: its header, pages and keys."""
+"""The main window: its pages, and what passes between them."""
 
-from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 from PySide6.QtCore import QByteArray, QTimer
-from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QIcon, QKeySequence, QShortcut
-from PySide6.QtWidgets import QFileDialog, QMainWindow, QStackedWidget
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QIcon
+from PySide6.QtWidgets import QFileDialog, QMainWindow, QStackedWidget, QWidget
 
 from ..core import paths
 from ..core.errors import DraftscopeError, EngineDiedError
-from ..core.files import write_bytes
+from ..core.run import Run
 from ..services import starter
+from ..services.doctor import diagnose
 from ..services.launch import Launch
 from ..services.settings import load_settings
-from ..sessions.export_json import to_json
 from ..sessions.opening import open_session
 from ..sessions.session import Session
 from .chat.conversation import Conversation
 from .chat.page import ChatPage
-from .header import Header
+from .compare.page import ComparePage
+from .evaluate_page import EvaluatePage
+from .exporting import ask_and_export
+from .header import PAGES, Header
+from .keys import add_keys
 from .models.page import ModelsPage
 from .models.shelf import Shelf
 from .preferences import Preferences
+from .shared_engine import SharedEngine
 from .status import Status
 from .task import Task
 from .theme import Theme
+from .tune_page import TunePage
 from .welcome import Welcome
-from .widgets import button, column, framed
+from .widgets import Notice, column, framed
 
 MESSAGE_MS = 6000
 CLOSE_WAIT_SECONDS = 1.0
+EXPORT_WAIT_SECONDS = 60.0
+
+Page = TypeVar("Page", bound=QWidget)
 
 
 class Window(QMainWindow):
     def __init__(self, launch: Launch) -> None:
-        super().__init__()
-        self.setWindowTitle("Draftscope")
+        super().__init__(windowTitle="Draftscope", acceptDrops=True)
         self.setWindowIcon(QIcon(str(paths.resource("icons/draftscope.svg"))))
-        self.preferences = Preferences(load_settings(), self)
+        self.preferences = preferences = Preferences(load_settings(), self)
         self._choose_models(launch)
-        self.theme = Theme(self.preferences.now.theme, self)
-        self.conversation = Conversation(self)
-        self.welcome = Welcome(self.preferences, self.theme)
-        self.chat = ChatPage(self.conversation, self.preferences, self.theme)
-        self.shelf = Shelf(self)
-        self.models = ModelsPage(self.shelf, self.preferences)
-        self.status = Status()
-        self.pages = QStackedWidget()
-        self._opening = Task(self)
+        self.theme, self.engine = Theme(preferences.now.theme, self), SharedEngine(self)
+        self.conversation, self.shelf = Conversation(self.engine, self), Shelf(self)
+        self.pages, self.status = QStackedWidget(), Status()
+        self.welcome = self._added(Welcome(preferences, self.theme))
+        self.chat = self._added(ChatPage(self.conversation, self.shelf, preferences, self.theme))
+        self.models = self._added(ModelsPage(self.shelf, preferences))
+        self.opening, self.exporting, self._doctor = Task(self), Task(self), Task(self)
         self._lay_out()
         self._connect()
-        self._add_keys()
+        add_keys(self)
         if launch.session:
             self.conversation.show(launch.session)
-        if launch.session or launch.prompt or self.preferences.setup:
+        if launch.session or launch.prompt or preferences.setup:
             self.show_chat()
         if prompt := launch.prompt:
-            QTimer.singleShot(0, self, lambda: self.chat.send_text(prompt))
+            QTimer.singleShot(0, self, lambda: self.chat.messenger.send_text(prompt))
         self._update_actions()
         self.shelf.refresh()
+        self._doctor.start(lambda watcher, _: diagnose(cancel=watcher.cancel))
+
+    # These pages are built when first shown, so that the window appears sooner.
+    @cached_property
+    def compare(self) -> ComparePage:
+        page = self._added(ComparePage(self.engine, self.shelf, self.preferences, self.theme))
+        page.inspect_wanted.connect(self._inspect)
+        return page
+
+    @cached_property
+    def tune(self) -> TunePage:
+        return self._added(TunePage(self.engine, self.shelf, self.preferences))
+
+    @cached_property
+    def evaluate(self) -> EvaluatePage:
+        page = self._added(EvaluatePage(self.engine, self.shelf, self.preferences, self.theme))
+        page.replay_wanted.connect(self.open_path)
+        return page
+
+    def _added(self, page: Page) -> Page:
+        self.pages.addWidget(page)
+        return page
 
     def _choose_models(self, launch: Launch) -> None:
         if launch.target:
-            self.preferences.update(target=str(launch.target), draft=None)
+            self.preferences.update(draft=None)
+            self.preferences.choose_target(str(launch.target))
         elif not self.preferences.now.target and not starter.missing_models():
             self.preferences.update(target=str(starter.TARGET.path), draft=str(starter.DRAFT.path))
         if launch.draft:
             self.preferences.update(draft=str(launch.draft))
 
     def _lay_out(self) -> None:
-        self.new_button = button("New chat", self.new_chat, "flat", "Ctrl+N")
-        self.open_button = button("Open…", self.ask_to_open, "flat", "Open a session (Ctrl+O)")
-        self.export_button = button(
-            "Export…", self.ask_to_export, "flat", "Export this session (Ctrl+E)"
-        )
-        self.settings_button = button("Settings", self._toggle_drawer, "flat", "Ctrl+,")
-        self.settings_button.setCheckable(True)
-        actions = [self.new_button, self.open_button, self.export_button, self.settings_button]
-        self.header = Header(self.windowIcon(), actions)
-        for page in (self.welcome, self.chat, self.models):
-            self.pages.addWidget(page)
+        actions = {
+            "History": self._toggle_panels,
+            "New chat": lambda: self._show_session(Session()),
+            "Open…": self.ask_to_open,
+            "Replay": lambda: (self.show_chat(), self.chat.replay()),
+            "Export…": self.ask_to_export,
+            "Settings": self._toggle_panels,
+        }
+        self.header = Header(self.windowIcon(), actions)  # type: ignore[arg-type]
+        self.header.buttons["History"].setChecked(self.preferences.now.view.history)
         self.setCentralWidget(framed(column(self.header, (self.pages, 1), spacing=0), "bare"))
-        self.setAcceptDrops(True)
         self.setStatusBar(self.status)
-        self.resize(1240, 700)
+        self.resize(1280, 720)
         self.restoreGeometry(QByteArray(self.preferences.now.geometry))
 
     def _connect(self) -> None:
@@ -91,47 +119,52 @@ class Window(QMainWindow):
         self.preferences.changed.connect(lambda: self.theme.choose(self.preferences.now.theme))
         self.preferences.save_failed.connect(self.chat.notice.tell)
         self.header.tabs.currentChanged.connect(self._show_tab)
-        self.shelf.changed.connect(self._show_library)
+        self.shelf.changed.connect(lambda: self.welcome.show_library(self.shelf.entries))
         self.models.pair_ready.connect(self.show_chat)
         self.welcome.pair_ready.connect(self.shelf.refresh)
         self.welcome.pair_ready.connect(self.show_chat)
-        self.welcome.own_models_wanted.connect(self.show_models)
-        self.welcome.session_wanted.connect(self.ask_to_open)
+        self.welcome.own_models_wanted.connect(lambda: self.show_page("Models"))
+        self.welcome.recording_wanted.connect(self._watch_recording)
+        self.chat.history.open_wanted.connect(self.open_path)
         conversation.loaded.connect(self.status.show_engine)
         conversation.run_changed.connect(self.status.show_run)
         conversation.failed.connect(self._note_failure)
-        for signal in (
-            conversation.replaced,
-            conversation.run_started,
-            conversation.task.busy_changed,
-        ):
+        for signal in (conversation.replaced, conversation.run_started, self.engine.busy_changed):
             signal.connect(self._update_actions)
-        self._opening.succeeded.connect(self._show_session)
-        self._opening.failed.connect(self._tell)
+        self.opening.succeeded.connect(self._show_session)
+        self.exporting.succeeded.connect(
+            lambda path: self.status.showMessage(f"Exported to {path}", MESSAGE_MS)
+        )
+        for task in (self.opening, self.exporting):
+            task.failed.connect(self._tell)
+        self._doctor.succeeded.connect(self.status.show_diagnosis)
 
-    def _add_keys(self) -> None:
-        keys: dict[str, Callable[[], object]] = {
-            "Esc": self.chat.stop,
-            "Ctrl+1": lambda: self.header.tabs.setCurrentIndex(0),
-            "Ctrl+2": self.show_models,
-            "Ctrl+N": self.new_button.click,
-            "Ctrl+O": self.open_button.click,
-            "Ctrl+E": self.export_button.click,
-            "Ctrl+,": self.settings_button.click,
-            "Ctrl+B": self.chat.panel.compare_button.click,
-            "Ctrl+Q": self.close,
-            "F11": lambda: self.showNormal() if self.isFullScreen() else self.showFullScreen(),
-        }
-        for key, action in keys.items():
-            QShortcut(QKeySequence(key), self).activated.connect(action)
+    def show_page(self, name: str) -> None:
+        self.header.tabs.setCurrentIndex(PAGES.index(name))
 
     def show_chat(self) -> None:
-        self.header.tabs.setCurrentIndex(0)
+        self.show_page("Chat")
         self.pages.setCurrentWidget(self.chat)
         self.chat.composer.setFocus()
 
-    def show_models(self) -> None:
-        self.header.tabs.setCurrentIndex(1)
+    def stop(self) -> None:
+        self.chat.stop()
+        self.engine.stop()
+        if self._is_comparing:
+            self.compare.player.stop()
+
+    def open_path(self, path: Path) -> None:
+        self.opening.start(lambda *_: open_session(path))
+
+    def ask_to_open(self) -> None:
+        folder, filters = str(paths.sessions_folder()), "Sessions (*.jsonl *.json)"
+        if name := QFileDialog.getOpenFileName(self, "Open a session", folder, filters)[0]:
+            self.open_path(Path(name))
+
+    def ask_to_export(self) -> None:
+        session = self.compare.session if self._is_comparing else self.conversation.session
+        name = "comparison" if self._is_comparing else self.conversation.journal.path.stem
+        ask_and_export(self, session, f"draftscope-{name}", self.exporting)
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         event.setAccepted(any(url.isLocalFile() for url in event.mimeData().urls()))
@@ -140,72 +173,69 @@ class Window(QMainWindow):
         """A session opens; anything else joins the library, where it stays in place."""
         dropped = [Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()]
         if dropped and dropped[0].suffix.lower() in (".json", ".jsonl"):
-            self._opening.start(lambda *_: open_session(dropped[0]))
+            self.open_path(dropped[0])
         else:
             self.shelf.add(dropped)
             self.models.tabs.setCurrentWidget(self.models.library)
-            self.show_models()
-
-    def _show_tab(self, index: int) -> None:
-        if index == 1:
-            self.pages.setCurrentWidget(self.models)
-            self.shelf.refresh()
-        elif self.preferences.setup or self.conversation.session.runs:
-            self.show_chat()
-        else:
-            self.pages.setCurrentWidget(self.welcome)
-
-    def _show_library(self) -> None:
-        entries = self.shelf.entries
-        self.chat.pair_bar.offer({entry.path: entry.name for entry in entries if entry.usable})
-        self.welcome.show_library(entries)
-
-    def new_chat(self) -> None:
-        self._show_session(Session())
-
-    def ask_to_open(self) -> None:
-        folder, filters = str(paths.sessions_folder()), "Sessions (*.jsonl *.json)"
-        if name := QFileDialog.getOpenFileName(self, "Open a session", folder, filters)[0]:
-            self._opening.start(lambda *_: open_session(Path(name)))
-
-    def ask_to_export(self) -> None:
-        suggested = f"draftscope-{self.conversation.journal.path.stem}.json"
-        if name := QFileDialog.getSaveFileName(self, "Export", suggested, "JSON (*.json)")[0]:
-            try:
-                write_bytes(Path(name), to_json(self.conversation.session))
-                self.status.showMessage(f"Exported to {name}", MESSAGE_MS)
-            except DraftscopeError as error:
-                self._tell(error)
+            self.show_page("Models")
 
     def closeEvent(self, event: QCloseEvent) -> None:
-        self.conversation.close()
+        self.engine.close()
+        self.exporting.abandon(EXPORT_WAIT_SECONDS)
         for task in self.findChildren(Task):
             task.abandon(CLOSE_WAIT_SECONDS)
         self.preferences.update(geometry=bytes(self.saveGeometry().data()))
         self.preferences.save()
         super().closeEvent(event)
 
+    @property
+    def _is_comparing(self) -> bool:
+        return isinstance(self.pages.currentWidget(), ComparePage)
+
+    def _show_tab(self, index: int) -> None:
+        if index:
+            self.pages.setCurrentWidget(getattr(self, PAGES[index].lower()))
+            self.shelf.refresh()
+        elif self.preferences.setup or self.conversation.session.runs:
+            self.show_chat()
+            self.chat.history.refresh()
+        else:
+            self.pages.setCurrentWidget(self.welcome)
+        self._update_actions()
+
+    def _watch_recording(self) -> None:
+        self.show_page("Compare")
+        self.compare.race_recording("edit")
+
+    def _inspect(self, run: Run, token: int) -> None:
+        if not self.conversation.is_busy:
+            self._show_session(Session.of([run]))
+            self.chat.selection.choose(self.conversation.session.turns[-1], token)
+            self.chat.inspector.setFocus()
+
     def _show_session(self, session: Session) -> None:
         if not self.conversation.is_busy:
             self.conversation.show(session)
             self.show_chat()
 
-    def _toggle_drawer(self) -> None:
+    def _toggle_panels(self) -> None:
         self.show_chat()
-        self.chat.drawer.setVisible(self.settings_button.isChecked())
+        self.preferences.update_view(history=self.header.buttons["History"].isChecked())
+        self.chat.show_settings(self.header.buttons["Settings"].isChecked())
 
     def _update_actions(self) -> None:
-        idle, runs = not self.conversation.is_busy, self.conversation.session.runs
-        self.new_button.setEnabled(idle)
-        self.open_button.setEnabled(idle)
-        self.export_button.setEnabled(bool(runs))
-        self.status.show_run(runs[-1] if runs else None)
+        idle, turns = not self.conversation.is_busy, self.conversation.session.turns
+        buttons = self.header.buttons
+        buttons["New chat"].setEnabled(idle)
+        buttons["Open…"].setEnabled(idle)
+        buttons["Replay"].setEnabled(idle and bool(turns))
+        buttons["Export…"].setEnabled(bool(turns) or self._is_comparing)
+        self.status.show_run(turns[-1] if turns else None)
 
     def _note_failure(self, error: DraftscopeError) -> None:
         if isinstance(error, EngineDiedError):
             self.status.show_engine(None)
 
     def _tell(self, error: DraftscopeError) -> None:
-        for page in (self.welcome, self.chat, self.models):
-            if page is self.pages.currentWidget():
-                page.notice.tell(str(error))
+        if notice := self.pages.currentWidget().findChild(Notice):
+            notice.show_error(error)

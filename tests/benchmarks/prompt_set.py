@@ -22,7 +22,7 @@ def main(folder):
         return [prompt.text for prompt in fitting if prompt.category == category][:count]
 
     spec_bench, human_eval = (next(folder.glob(f"{name}*.jsonl")) for name in ("spec", "human"))
-    ours = paths.resource("prompts/edits-and-json.jsonl")
+    ours = paths.resource("prompts/sample.jsonl")
     chosen = {
         "prose": [text for category in PROSE for text in first(spec_bench, category)],
         "code": first(human_eval, "all", 2),

@@ -8,15 +8,10 @@ import sys
 from pathlib import Path
 
 from app.core.requests import Message, Options, Request, Sampling, Setup
-from app.engine.drafters.model import ModelDrafter
-from app.engine.probe import time_draft
 from app.engine.sampling import Sampler
-from app.llama.calibrator import probe_text
 from app.llama.engine import Engine
 from app.llama.library import Library
-from app.llama.model import Loading, Model
 from app.llama.stop import StopFlag
-from app.models.model_file import open_model
 from app.sessions.session import Session
 
 TOKENS = 96
@@ -33,11 +28,7 @@ def guesses(drafter, prompt, reply, sampling):
 
 
 def main(target, draft, prompts, output):
-    library, stop = Library(), StopFlag()
-    engine = Engine(library, stop, Setup(target=target, draft=draft), lambda _: None)
-    loading = Loading(2048, engine.loaded.target.threads, None, is_target=False)
-    model = Model(library, stop, open_model(Path(draft)), loading, lambda _: None)
-    costs = time_draft(model, probe_text(model))
+    engine = Engine(Library(), StopFlag(), Setup(target=target, draft=draft), lambda _: None)
     traces = []
     for line in Path(prompts).read_text().splitlines():
         row = json.loads(line)
@@ -52,7 +43,7 @@ def main(target, draft, prompts, output):
             prompt, reply = run.started.prompt_tokens, [token.id for token in run.tokens]
             trace = {"category": row["category"], "temperature": temperature}
             trace |= {"prompt": prompt, "reply": reply}
-            trace["guesses"] = guesses(ModelDrafter(model, costs), prompt, reply, sampling)
+            trace["guesses"] = guesses(engine._pair.drafters[-1], prompt, reply, sampling)
             traces.append(trace)
             print(row["category"], temperature, run.stats, flush=True)
             Path(output).write_text(json.dumps(traces))

@@ -21,11 +21,11 @@ from tests.support.simulation import Machine, hindsight_speed_up, simulate
 
 # Milliseconds. The first two are SmolLM2-1.7B on two EPYC cores; the third is imagined.
 SIZES = (1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 32)
-Q8_0 = (95, 141, 215, 195, 280, 272, 325, 315, 465, 580, 1130)
-Q4_K_M = (86, 126, 168, 160, 225, 265, 305, 300, 440, 570, 1130)
+Q8_0 = (111, 155, 269, 223, 336, 308, 412, 381, 546, 720, 1400)
+Q4_K_M = (80, 130, 175, 218, 270, 300, 365, 450, 545, 600, 1130)
 MACHINES = {
-    "Q8_0": Machine(dict(zip(SIZES, Q8_0, strict=True)), 11, 6),
-    "Q4_K_M": Machine(dict(zip(SIZES, Q4_K_M, strict=True)), 11, 6),
+    "Q8_0": Machine(dict(zip(SIZES, Q8_0, strict=True)), 14, 6),
+    "Q4_K_M": Machine(dict(zip(SIZES, Q4_K_M, strict=True)), 14, 6),
     "GPU (simulated)": Machine({1: 20, 8: 22, 24: 26}, 2, 0.05),
 }
 

@@ -2,11 +2,11 @@ import csv
 import json
 import os
 
+import pandas
 import pytest
 
 from app.core.errors import InputError
 from app.services.bench.prompt_sets import read_prompts
-from app.services.bench.summary import ratio_with_interval
 from tests.support.running import draftscope
 
 PROMPTS = ["Name a café, please", "=1+1; why?"]
@@ -77,10 +77,35 @@ def test_a_dry_run_needs_no_model(tmp_path):
     )
 
 
-def test_ratios_are_geometric_means_with_an_interval():
-    assert ratio_with_interval([2, 0.5]) == "1.00"
-    assert ratio_with_interval([2, 2, 2]) == "2.00 (2.00–2.00)"
-    assert ratio_with_interval([1, 4] * 3).startswith("2.00 (1.")
+def test_several_configurations_load_in_pandas_and_an_interrupted_run_resumes(pair, tmp_path):
+    (tmp_path / "set.txt").write_text("one\ntwo\nthree\n")
+    out = tmp_path / "out"
+    job = ["bench", "--target", pair[0], "--draft", pair[1], "--draft", pair[0], "--out", out]
+    job += ["--prompts", tmp_path / "set.txt", "--max-tokens", 30, "--repeats", 2]
+    job += ["--config", "speculation=lookup", "--config", "draft-tokens=4, speculation=model"]
+    draftscope(*job)
+    whole, ledger = (out / "runs.csv").read_bytes(), (out / "trials.jsonl").read_bytes()
+    (out / "trials.jsonl").write_bytes(ledger[: len(ledger) * 6 // 10])
+    assert "Resuming: 3 trials" in draftscope(*job).stderr
+
+    assert (out / "runs.csv").read_bytes().splitlines()[:16] == whole.splitlines()[:16]
+    runs, rounds, tokens = (pandas.read_csv(out / f"{n}.csv") for n in ("runs", "rounds", "tokens"))
+    assert (len(runs), len(tokens)) == (3 * 2 * 5, 3 * 2 * 5 * 30)
+    assert rounds.accepted.sum() == runs.accepted.sum()
+    assert runs.same_as_plain.all()
+    agreement = runs.groupby("contender").agreement_share.mean()
+    assert agreement["draft"] == agreement["draft alone, K=4"] < agreement["target"] == 1
+
+    assert "held other results" in draftscope(*job, "--seed", 5).stderr
+    assert len(pandas.read_csv(next(out.glob("earlier-*/runs.csv")))) == 30
+
+
+@pytest.mark.parametrize("spec", ["length=3", "draft-tokens=many", "draft-tokens=99", "lookup"])
+def test_a_bad_configuration_is_explained(pair, tmp_path, spec):
+    (tmp_path / "set.txt").write_text("Hi")
+    files = ("--prompts", tmp_path / "set.txt", "--out", tmp_path / "out")
+    draftscope("bench", "--target", pair[0], *files, "--config", spec, status=2)
+    assert not (tmp_path / "out").exists()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

@@ -109,11 +109,11 @@ def test_bad_input_exits_with_2_and_names_the_cause(pair, home, arguments, cause
 
 
 def test_a_pair_that_cannot_work_is_explained_before_anything_loads(pair, tmp_path, home):
-    draft = tiny.random_model(tmp_path / "d.gguf", renamed={n: f"other{n}" for n in range(97, 200)})
+    draft = tiny.random_model(tmp_path / "d.gguf", architecture="eagle3")
     result = draftscope(
         "generate", "--target", pair[0], "--draft", draft, "--prompt", "Hi", status=2
     )
-    assert "token 97 is 'a' in the target and 'other97' in the draft" in result.stderr
+    assert "EAGLE-3" in result.stderr
     assert not (home / "calibration").exists()
 
 
@@ -121,14 +121,6 @@ def test_a_model_that_llama_cpp_refuses_gives_its_reason(pair, tmp_path):
     (tmp_path / "odd.gguf").write_bytes(pair[0].read_bytes().replace(b"llama", b"alpac"))
     result = draftscope("generate", "--target", tmp_path / "odd.gguf", "--prompt", "Hi", status=2)
     assert "unknown model architecture: 'alpac'" in result.stderr
-
-
-def test_an_unwritable_home_costs_only_a_warning(pair, tmp_path):
-    (tmp_path / "file").touch()
-    arguments = ("--target", pair[0], "--prompt", "Hi", "--max-tokens", 5)
-    result = draftscope("generate", *arguments, DRAFTSCOPE_HOME=str(tmp_path / "file" / "home"))
-    assert result.stdout
-    assert "session was not saved" in result.stderr
 
 
 def test_the_commands_never_import_qt(pair):

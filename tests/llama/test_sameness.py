@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,9 +10,7 @@ from app.core.requests import Quantise
 from app.llama.quantise import quantise
 from tests.engine.test_sampling import chi_squared_is_plausible
 from tests.support import tiny
-from tests.support.running import generate, ids, origins
-
-LONG_PROMPT = "".join(np.random.default_rng(0).choice(list("abcdefgh \n"), 700))
+from tests.support.running import LONG_PROMPT, generate, ids, origins
 
 
 def probabilities(run):
@@ -111,42 +108,3 @@ def test_drafted_tokens_follow_the_targets_distribution(load, pair, tmp_path):
     expected = {one.id: one.probability / sum(c.probability for c in top) for one in top}
     assert {token.origin for token in seconds} == {"accepted", "corrected"}
     assert chi_squared_is_plausible(Counter(token.id for token in seconds), expected, len(seconds))
-
-
-@pytest.mark.parametrize("target_kind", ["llama", "gemma3", "lfm2"])
-@pytest.mark.parametrize("draft_kind", ["gemma3", "lfm2"])
-def test_every_kind_of_cache_survives_rejection_and_an_edit(
-    load, tmp_path, target_kind, draft_kind
-):
-    target = tiny.random_model(tmp_path / "t.gguf", architecture=target_kind, quant="Q8_0")
-    draft = tiny.random_model(
-        tmp_path / "d.gguf", architecture=draft_kind, quant="Q8_0", noise=0.15
-    )
-    engine = load(target, draft)
-    for prompt in (LONG_PROMPT[:50], LONG_PROMPT[:20] + "edited"):
-        run = generate(engine, prompt, max_tokens=40, speculation="model", draft_tokens=4)
-        assert ids(run) == ids(generate(load(target), prompt, max_tokens=40, speculation="off"))
-        assert origins(run).count("c") > 5
-
-
-@pytest.mark.parametrize("wider", ["target", "draft"])
-def test_vocabularies_of_different_widths_run_through_a_map(load, tmp_path, wider):
-    extras = {"target": (), "draft": (), wider: [f"<extra{n}>" for n in range(128)]}
-    target, draft = (
-        tiny.random_model(tmp_path / f"{n}.gguf", extra_tokens=e) for n, e in extras.items()
-    )
-    engine, options = load(target, draft), {"max_tokens": 60, "temperature": 0.8, "seed": 1}
-    run = generate(engine, speculation="model", draft_tokens=3, **options)
-    assert ids(run) == ids(generate(engine, speculation="off", **options))
-    assert run.stats.accepted > 5
-    assert (max(ids(run)) >= 260) == (wider == "target")
-
-
-def test_a_draft_with_a_short_context_keeps_helping(load, tmp_path):
-    cycle = b"abcdefg"
-    target = tiny.scripted_model(tmp_path / "t.gguf", cycle, then=cycle[0])
-    draft = tiny.scripted_model(tmp_path / "d.gguf", cycle, then=cycle[0], context=64)
-    run = generate(
-        load(target, draft), LONG_PROMPT, speculation="model", draft_tokens=3, max_tokens=401
-    )
-    assert origins(run) == "p" + "aaab" * 100

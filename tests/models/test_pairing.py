@@ -4,11 +4,11 @@ from msgspec.structs import replace
 
 from app.core.requests import Placement, Setup
 from app.core.watcher import Watcher
-from app.llama.devices import device_memory
+from app.llama.devices import local_devices
 from app.models.header import read_header
 from app.models.memory import Room, best_fitting, estimate_bytes
 from app.models.pairing import Vocabulary, judge
-from app.models.prediction import expected_speed_up, pair_warnings, speed_up
+from app.models.prediction import expected_speed_up, pair_warnings
 from app.services.chat import Chat
 from app.services.subjects import local_subject
 from tests.support import tiny
@@ -73,21 +73,6 @@ def test_check_exits_with_0_on_any_verdict(pair, tmp_path):
     draftscope("check", pair[0], tmp_path / "absent.gguf", status=2)
 
 
-@pytest.mark.parametrize(
-    ("acceptance", "length", "published"),
-    [
-        (0.6, 2, 1.96),
-        (0.7, 3, 2.53),
-        (0.8, 2, 2.44),
-        (0.8, 5, 3.69),
-        (0.9, 2, 2.71),
-        (0.9, 10, 6.86),
-    ],
-)
-def test_the_formula_gives_table_1_of_leviathan_et_al(acceptance, length, published):
-    assert speed_up(acceptance, length, 0, lambda _: 1) == pytest.approx(published, abs=0.005)
-
-
 def test_estimates_and_warnings_follow_size(pair):
     def model(billions, active=None):
         sizes = {"parameters": billions * GB, "active_parameters": (active or billions) * GB}
@@ -112,7 +97,8 @@ def test_fit_against_ram_and_vram():
 
 
 def test_devices_report_their_memory(library):
-    assert any(kind == 0 and free > 0 for kind, free in device_memory())
+    [cpu] = [device.describe() for device in local_devices() if device.kind == "cpu"]
+    assert 0 < cpu.free_bytes < cpu.total_bytes
 
 
 def test_recurrent_layers_need_no_cache(pair, tmp_path):

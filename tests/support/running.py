@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from app.core.events import Progress
@@ -15,6 +16,7 @@ from app.sessions.session import Session
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, str(ROOT / "main.py")]
+LONG_PROMPT = "".join(np.random.default_rng(0).choice(list("abcdefgh \n"), 700))
 
 
 def request(prompt="Hi", *, messages=None, reuse_cache=True, time_baseline=False, **options):

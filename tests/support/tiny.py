@@ -15,16 +15,23 @@ CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "<|im_start|>assistant:"
 )
-HEAD = 32
+HEAD, EXPERTS = 32, 4
 
 
 def random_model(path, *, noise=0.0, seed=0, architecture="llama", width=64, **options):
-    """The same seed with some noise makes a draft. It never ends a reply by itself."""
+    """The same seed with some noise makes a draft. It never ends a reply by itself.
+
+    For qwen35, `head` is "built in" or "alone", which gives the mtp- file.
+    """
     random, jitter = np.random.default_rng(seed), np.random.default_rng(seed + 1000)
 
     def weights(name, shape):
         if "norm" in name:
             return np.ones(shape)
+        if name.endswith("ssm_a"):
+            return -np.ones(shape)
+        if "eh_proj" in name:  # mostly the token itself, so that some guesses are right
+            return np.eye(*shape) + random.normal(0, 0.03, shape)
         per_token = name.startswith(("token_embd.", "output."))
         # Drawn a row at a time, so that a wider vocabulary keeps the rows that it shares.
         source = np.random.default_rng([seed, len(name)]) if per_token else random
@@ -70,18 +77,20 @@ def _write(
     vocabulary_from=None,
     values=None,
     shard_tensors=0,
+    head=None,
+    merges=(),
 ):
     path.parent.mkdir(parents=True, exist_ok=True)
     writer = gguf.GGUFWriter(path, architecture, split_max_tensors=shard_tensors)
     if vocabulary_from:
         size = _copy_vocabulary(writer, vocabulary_from)
     else:
-        size = _byte_vocabulary(writer, add_bos, extra_tokens, renamed or {})
+        size = _byte_vocabulary(writer, add_bos, extra_tokens, renamed or {}, merges)
     if template:
         writer.add_chat_template(template)
     heads = width // HEAD
     writer.add_file_type(gguf.LlamaFileType["ALL_F32" if quant == "F32" else f"MOSTLY_{quant}"])
-    writer.add_block_count(2)
+    writer.add_block_count(3 if head else 2)
     writer.add_context_length(context)
     writer.add_embedding_length(width)
     writer.add_feed_forward_length(64)
@@ -92,10 +101,18 @@ def _write(
         writer.add_shortconv_l_cache(3)
     if architecture == "gemma3":
         writer.add_sliding_window(16)
+    if architecture == "qwen3moe":
+        writer.add_expert_count(EXPERTS)
+        writer.add_expert_used_count(2)
+        writer.add_expert_feed_forward_length(64)
+    if architecture == "qwen35":
+        _describe_qwen35(writer, heads, head)
     for key, value in (values or {}).items():
         writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
-    for name, shape in _shapes(architecture, width, size).items():
+    for name, shape in _shapes(architecture, width, size, head).items():
         data = weights(name, shape).astype(np.float32)
+        if head == "alone" and name.startswith(("blk.0.", "blk.1.")):
+            continue
         kind = gguf.GGMLQuantizationType[quant if shape[-1] % 32 == 0 and len(shape) > 1 else "F32"]
         writer.add_tensor(name, gguf.quants.quantize(data, kind), raw_dtype=kind)
     return finish(writer)
@@ -109,10 +126,39 @@ def finish(writer):
     return writer.format_shard_names(writer.path)[0]
 
 
-def _shapes(architecture, width, size):
+def _describe_qwen35(writer, heads, head):
+    writer.add_rope_dimension_count(16)
+    writer.add_rope_dimension_sections([3, 3, 2, 0])
+    writer.add_full_attention_interval(2)
+    writer.add_ssm_conv_kernel(4)
+    writer.add_ssm_inner_size(heads * HEAD)
+    writer.add_ssm_state_size(HEAD)
+    writer.add_ssm_time_step_rank(heads)
+    writer.add_ssm_group_count(heads)
+    if head:
+        writer.add_nextn_predict_layers(1)
+
+
+def _qwen35_layer(layer, index, width):
+    heads = width // HEAD
+    layer["post_attention_norm"] = layer.pop("ffn_norm")
+    layer["attn_q"] = (2 * width, width)
+    if index == 2:
+        layer |= {"nextn.eh_proj": (width, 2 * width)}
+        layer |= {"nextn.enorm": (width,), "nextn.hnorm": (width,)}
+    if index > 0:
+        return layer
+    layer = {name: shape for name, shape in layer.items() if "attn_" not in name}
+    layer |= {"attn_norm": (width,), "attn_qkv": (3 * width, width), "attn_gate": (width, width)}
+    layer |= {"ssm_conv1d": (3 * width, 4), "ssm_dt.bias": (heads,), "ssm_a": (heads,)}
+    layer |= {"ssm_beta": (heads, width), "ssm_alpha": (heads, width), "ssm_norm": (HEAD,)}
+    return layer | {"ssm_out": (width, width)}
+
+
+def _shapes(architecture, width, size, head):
     last_norm = "token_embd_norm" if architecture == "lfm2" else "output_norm"
     shapes = {"token_embd": (size, width), "output": (size, width), last_norm: (width,)}
-    for index in range(2):
+    for index in range(3 if head else 2):
         layer = {"attn_norm": (width,), "ffn_norm": (width,), "ffn_down": (width, 64)}
         layer |= {"ffn_gate": (64, width), "ffn_up": (64, width)}
         if architecture == "lfm2" and index == 0:
@@ -124,18 +170,26 @@ def _shapes(architecture, width, size):
                 layer |= {"attn_q_norm": (HEAD,), "attn_k_norm": (HEAD,)}
         if architecture == "gemma3":
             layer |= {"post_attention_norm": (width,), "post_ffw_norm": (width,)}
+        if architecture == "qwen3moe":
+            for part in ("gate", "up", "down"):
+                layer[f"ffn_{part}_exps"] = (EXPERTS, *layer.pop(f"ffn_{part}"))
+            layer["ffn_gate_inp"] = (EXPERTS, width)
+        if architecture == "qwen35":
+            layer = _qwen35_layer(layer, index, width)
         shapes |= {f"blk.{index}.{name}": shape for name, shape in layer.items()}
-    return {f"{name}.weight": shape for name, shape in shapes.items()}
+    bare = ("ssm_a", ".bias")
+    return {name + ".weight" * (not name.endswith(bare)): shape for name, shape in shapes.items()}
 
 
-def _byte_vocabulary(writer, add_bos, extra_tokens, renamed):
+def _byte_vocabulary(writer, add_bos, extra_tokens, renamed, merges):
     tokens = [*byte_characters(), *CONTROLS, "ÿþ", *extra_tokens]
     types = [1] * 256 + [3] * len(CONTROLS) + [1] + [4] * len(extra_tokens)
+    tokens, types = tokens + [pair.replace(" ", "") for pair in merges], types + [1] * len(merges)
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("gpt-2")
     writer.add_token_list([renamed.get(index, text) for index, text in enumerate(tokens)])
     writer.add_token_types(types)
-    writer.add_token_merges(["ÿ þ"])  # llama.cpp wants one, and UTF-8 never has these bytes
+    writer.add_token_merges(["ÿ þ", *merges])  # llama.cpp wants one; UTF-8 never has ÿ
     writer.add_bos_token_id(BOS)
     writer.add_eos_token_id(END)
     writer.add_add_bos_token(add_bos)

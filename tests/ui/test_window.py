@@ -5,54 +5,14 @@ import subprocess
 import psutil
 import pytest
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QColor, QTextCharFormat, QTextCursor, QTextDocumentFragment
-from PySide6.QtWidgets import QFileDialog, QToolTip
+from PySide6.QtWidgets import QFileDialog
 
+from app.core import charts
+from app.core.colours import DARK
 from app.services.starter import DRAFT, TARGET
 from app.sessions.opening import open_session
-from app.ui.chat.origins import LOOKS, origin_format
-from app.ui.theme import DARK, LIGHT
-from tests.support import tiny
+from tests.support.driving import LEFT, PATIENCE_MS, press, send, set_fields, wait_until_idle
 from tests.support.running import COMMAND, ROOT, has_ended, wait_until
-
-LEFT, CONTROL = Qt.MouseButton.LeftButton, Qt.KeyboardModifier.ControlModifier
-PATIENCE_MS = 120_000
-
-
-def set_fields(window, **values):
-    for name, value in values.items():
-        field = window.chat.drawer.fields[name]
-        field.setValue(value) if hasattr(field, "setValue") else field.setText(str(value))
-
-
-def wait_until_idle(qtbot, window):
-    qtbot.waitUntil(lambda: not window.conversation.is_busy, timeout=PATIENCE_MS)
-
-
-def send(qtbot, window, text, wait=True):
-    runs = window.conversation.session.runs
-    count = len(runs)
-    qtbot.keyClicks(window.chat.composer, text)
-    qtbot.keyClick(window.chat.composer, Qt.Key.Key_Return)
-    if wait:
-        wait_until_idle(qtbot, window)
-    else:
-        qtbot.waitUntil(lambda: len(runs) > count and len(runs[-1].tokens) > 5, timeout=PATIENCE_MS)
-    return runs[-1] if len(runs) > count else None
-
-
-def token_spans(window):
-    return [
-        span
-        for span in window.chat.transcript._writer.spans.within(0, 10**9)
-        if span.token is not None
-    ]
-
-
-def format_at(window, span):
-    cursor = QTextCursor(window.chat.transcript.document())
-    cursor.setPosition(span.start + 1)
-    return cursor.charFormat()
 
 
 @pytest.mark.real
@@ -64,57 +24,27 @@ def test_from_prompt_to_exported_log_on_real_weights(
     first = send(qtbot, window, "What is the capital of France?")
     assert "Paris" in first.text
     assert "Paris" in window.chat.transcript.toPlainText()
-    qtbot.keyClick(window, Qt.Key.Key_B, CONTROL)
+    press(qtbot, window, "Ctrl+B")
     wait_until_idle(qtbot, window)
     assert window.chat.panel.sameness.text().startswith("Identical")
-    assert window.chat.panel.chart.baseline.value() == first.rerun.stats.tokens_per_second
+    chart = window.chat.panel.views[charts.speed_chart]
+    assert chart.chart.series[1].ys == [first.rerun.stats.tokens_per_second]
 
     second = send(qtbot, window, "Write a Python function that adds two numbers.")
     assert second.prompt_read.cached_tokens >= len(first.started.prompt_tokens)
-    assert window.chat.legend.counts["accepted"].text() == str(second.stats.accepted) != "0"
-    assert window.chat.panel.figures["tokens/s"].text() == f"{second.stats.tokens_per_second:.1f}"
-    assert len(window.chat.panel.chart.speed.yData) == len(second.rounds) - 1
+    assert window.chat.reply_bar.legend.entries[0] == f"✓ Accepted {second.stats.accepted}"
+    assert (
+        window.chat.panel.verdict.figures["tokens/s"].text()
+        == f"{second.stats.tokens_per_second:.1f}"
+    )
+    assert len(chart.getPlotItem().items[0].yData) == len(second.rounds) - 1
 
     monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(tmp_path / "log.json"), ""))
-    qtbot.mouseClick(window.export_button, LEFT)
+    press(qtbot, window, "Ctrl+E")
+    wait_until_idle(qtbot, window)
     runs = json.loads((tmp_path / "log.json").read_bytes())["runs"]
     assert [run["text"] for run in runs] == [first.text, first.text, second.text]
     assert open_session(window.conversation.journal.path).runs[2].tokens == second.tokens
-
-
-def test_tokens_are_coloured_explained_and_copied_literally(qtbot, open_window, tmp_path):
-    text = "<b>🦊\r\n_\u00a0\\z"
-    target = tiny.scripted_model(tmp_path / "<i>t.gguf", b":" + text.encode())
-    draft = tiny.scripted_model(tmp_path / "d.gguf", b":" + text.replace("🦊", "😀").encode())
-    window = open_window(target, draft)
-    set_fields(window, draft_tokens=2)
-    run, transcript = send(qtbot, window, "<h1>Hi"), window.chat.transcript
-
-    assert run.text == text
-    assert "<h1>Hi" in transcript.toPlainText()
-    spans = token_spans(window)
-    assert {run.tokens[span.token].origin for span in spans} >= {"accepted", "bonus", "plain"}
-    for span in spans:
-        expected = origin_format(
-            window.theme.colours, run.tokens[span.token].origin, span.token % 2
-        )
-        shown = format_at(window, span)
-        assert (shown.background(), shown.underlineStyle()) == (
-            expected.background(),
-            expected.underlineStyle(),
-        )
-
-    qtbot.mouseMove(transcript.viewport(), transcript.boxes(spans[1])[0].center().toPoint())
-    qtbot.mouseMove(transcript.viewport(), transcript.boxes(spans[0])[0].center().toPoint())
-    qtbot.waitUntil(lambda: "id 60" in QToolTip.text())
-    assert "Plain" in QToolTip.text()
-    assert "<" in QTextDocumentFragment.fromHtml(QToolTip.text()).toPlainText()
-
-    cursor = transcript.textCursor()
-    cursor.setPosition(spans[0].start)
-    cursor.setPosition(spans[-1].end, QTextCursor.MoveMode.KeepAnchor)
-    transcript.setTextCursor(cursor)
-    assert transcript.createMimeDataFromSelection().text() == text
 
 
 def test_escape_stops_a_run_and_the_chat_goes_on(qtbot, open_window, pair):
@@ -142,11 +72,11 @@ def test_the_transcript_survives_the_engine_and_a_reload_is_offered(
     run = send(qtbot, window, "Go", wait=not mid_run)
     psutil.Process(window.conversation.chat.engine_pid).send_signal(signal.SIGSEGV)
     notice = window.chat.notice
-    qtbot.waitUntil(notice.action_button.isVisible, timeout=PATIENCE_MS)
+    qtbot.waitUntil(lambda: bool(notice.buttons), timeout=PATIENCE_MS)
     assert "SIGSEGV" in notice.message.text()
     assert open_session(window.conversation.journal.path).runs[0].tokens == run.tokens
-    assert len(token_spans(window)) > 3
-    qtbot.mouseClick(notice.action_button, LEFT)
+    assert any(span.part == "reply" for span in window.chat.transcript.spans)
+    qtbot.mouseClick(notice.buttons["Reload the models"], LEFT)
     wait_until_idle(qtbot, window)
     assert "thread" in window.status.placement.text()
     set_fields(window, max_tokens=3)
@@ -200,8 +130,8 @@ def test_no_speed_up_is_claimed_without_a_baseline(open_window):
     session = open_session(ROOT / "tests/fixtures/v1/session.jsonl")
     session.runs[0].rerun = None
     panel = open_window(session=session).chat.panel
-    assert panel.headline.text().endswith("tokens/s")
-    assert not panel.chart.baseline.isVisible()
+    assert panel.verdict.headline.text().endswith("tokens/s")
+    assert not panel.views[charts.speed_chart].chart.series[1].ys
 
 
 def test_settings_are_remembered(open_window, pair):
@@ -209,6 +139,8 @@ def test_settings_are_remembered(open_window, pair):
     set_fields(window, top_k=7, draft_threads=1)
     window.chat.drawer.fields["theme"].setCurrentText("Dark")
     window.chat.drawer.fields["stop"].setPlainText("a\\nb\n\nEND")
+    window.preferences.update_view(layout="tokens")
+    window.resize(700, 500)
     window.close()
     again = open_window()
     now = again.preferences.now
@@ -217,6 +149,7 @@ def test_settings_are_remembered(open_window, pair):
         7,
         ("a\nb", "END"),
     )
+    assert (now.view.layout, again.height()) == ("tokens", window.height())
     assert (now.placement.draft_threads, again.theme.colours) == (1, DARK)
 
 
@@ -225,23 +158,16 @@ def test_no_process_outlives_the_window(pair, home, ending):
     with subprocess.Popen([*COMMAND, "--target", pair[0], "--prompt", "Hi"]) as process:
         try:
             wait_until(lambda: list(home.glob("sessions/*.jsonl")))
-            [engine] = psutil.Process(process.pid).children()
+            engines = psutil.Process(process.pid).children()
         finally:
             process.send_signal(ending)
-    wait_until(lambda: has_ended(engine.pid))
+    assert engines
+    wait_until(lambda: all(has_ended(engine.pid) for engine in engines))
 
 
-@pytest.mark.parametrize("colours", [LIGHT, DARK])
-def test_origins_are_legible_and_differ_without_colour(qapp, colours):
-    def luminance(colour):
-        linear = [
-            ((c + 0.055) / 1.055) ** 2.4 if c > 0.04045 else c / 12.92 for c in colour.getRgbF()
-        ]
-        return 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2] + 0.05
-
-    styles = [origin_format(colours, origin, 1) for origin in LOOKS]
-    for style in styles[:3]:
-        dark, light = sorted(map(luminance, (style.background().color(), QColor(colours.text))))
-        assert light / dark >= 4.5
-    assert len({(style.underlineStyle(), style.fontWeight()) for style in styles}) == 4
-    assert styles[3] == QTextCharFormat()
+def test_closing_during_a_load_leaves_nothing(qtbot, open_window, pair):
+    window = open_window(*pair, prompt="Hi")
+    qtbot.waitUntil(lambda: window.engine.chat.engine_pid is not None)
+    engine = window.engine.chat.engine_pid
+    window.close()
+    assert has_ended(engine)

@@ -30,16 +30,16 @@ class ModelDrafter:
     so to save time: on a summary that halved its acceptance.
     """
 
-    name = "model"
-
     def __init__(
         self,
         backend: Backend,
         costs: DraftCosts,
         draft_ids: Sequence[int] | None = None,
         clock: Callable[[], float] = time.perf_counter,
+        name: str = "model",
     ) -> None:
         """`draft_ids` gives the draft's id for each of the target's, or -1, where they differ."""
+        self.name = name
         self._backend = backend
         self._costs = costs
         self._clock = clock

@@ -153,7 +153,10 @@ def _described(repository: str, commit: str, file: RepoSibling) -> RemoteFile:
     if size is None:
         url = hf_hub_url(repository, file.rfilename, revision=commit)
         metadata = get_hf_file_metadata(url, timeout=STALL_SECONDS)
-        size, sha256 = metadata.size, metadata.etag if SHA256.fullmatch(metadata.etag or "") else None
+        size, sha256 = (
+            metadata.size,
+            metadata.etag if SHA256.fullmatch(metadata.etag or "") else None,
+        )
     if size is None:
         raise NotOnHubError(f"The Hub gives no size for {file.rfilename}. Check HF_ENDPOINT.")
     return RemoteFile(repository, commit, file.rfilename, size, sha256)

@@ -13,24 +13,24 @@ from ...core.errors import DraftscopeError, InputError
 from ...core.events import Loaded, Progress
 from ...core.requests import Options, Setup
 from ...core.watcher import Watcher
+from ..tune.other_tools import LOOKUP_FLAGS
 from .measurement import Reading
-
-PLAIN = "llama-server, no draft"
-TUNED_FLAGS = ["--spec-ngram-simple-size-n", "4", "--spec-ngram-simple-size-m", "7"]
+from .summary import PLAIN_PEER
 
 
 def peer_flags(setup: Setup, loaded: Loaded, extra: list[str]) -> dict[str, list[str]]:
     """The command lines to compare against, by name."""
     target = loaded.target
     base = ["-m", setup.target, "-t", str(target.threads), "-c", str(target.context), "-np", "1"]
+    base += ["--rpc", ",".join(setup.placement.rpc)] * bool(setup.placement.rpc)
     base += ["-fa", "on", "--cache-ram", "0", "-ngl", str(target.gpu_layers)]
-    flags = {PLAIN: base}
+    flags = {PLAIN_PEER: base}
     lookup = "ngram-simple"
     if setup.draft and loaded.draft:
         base = [*base, "-md", setup.draft, "-ngld", str(loaded.draft.gpu_layers)]
         flags["llama-server, default draft"] = [*base, "--spec-type", "draft-simple"]
         lookup = "draft-simple,ngram-simple"
-    return flags | {"llama-server, tuned": [*base, "--spec-type", lookup, *TUNED_FLAGS, *extra]}
+    return flags | {"llama-server, tuned": [*base, "--spec-type", lookup, *LOOKUP_FLAGS, *extra]}
 
 
 class Peer:

@@ -1,128 +1,123 @@
 """Takes each prompt round all the contenders before the next, so that noise falls on all alike."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
 from msgspec.structs import replace
 
 from ...core.errors import InputError
-from ...core.events import Loaded, Progress
-from ...core.requests import Message, Options, Request, Setup
+from ...core.events import Progress
+from ...core.pipe import Rehearsal, Rehearse
+from ...core.requests import Options, Request
 from ...core.run import Run
 from ...core.watcher import Watcher
-from ...sessions.session import Session
 from ..chat import Chat
+from ..configuration import ALONE, Configuration
 from ..measured import remember
-from .measurement import ALONE, OURS, Reading, Trial
+from .measurement import Reading, Runs, Skipped, Trial
 from .peer import Peer, peer_flags
-from .prompt_sets import Prompt
+from .results import Results
 
-WARM_UP = "Count from one to ten."
-
-
-@dataclass(frozen=True)
-class Benchmark:
-    setup: Setup
-    options: Options
-    prompts: Sequence[Prompt]
-    messages: Callable[[str], tuple[Message, ...]]
-    repeats: int
-    peer: Path | None = None
-    extra_peer_flags: list[str] = field(default_factory=list)
+WARM_UP = "Count."
 
 
-@dataclass(frozen=True)
-class Skipped:
-    prompt: int
-    reason: str
-
-
-def run_benchmark(benchmark: Benchmark, watcher: Watcher) -> Iterator[Trial | Skipped]:
+def run_benchmark(results: Results, chat: Chat, watcher: Watcher) -> Iterator[Trial | Skipped]:
+    """Runs what `results` still lacks, and saves each outcome before it is yielded."""
+    benchmark, pending = results.benchmark, results.pending()
+    total = len(benchmark.prompts) * benchmark.repeats
     with ExitStack() as stack:
-        contenders = _Contenders(benchmark, stack, watcher)
-        total, skipped = len(benchmark.prompts) * benchmark.repeats, set()
-        for done in range(total):
-            repeat, index = divmod(done, len(benchmark.prompts))
-            prompt = benchmark.prompts[index]
+        stack.callback(results.write_report)
+        contenders = _Contenders(results, chat, stack, watcher) if pending else None
+        for done, (repeat, index) in enumerate(pending, total - len(pending)):
             watcher.update(Progress("Running the prompts", done, total))
-            if index in skipped:
+            if contenders is None or index in results.skipped:
                 continue
             try:
-                readings = contenders.measure(prompt.text, repeat, turn=index + repeat)
-                yield Trial(index, prompt.category, repeat, readings)
+                readings, runs = contenders.measure(index, repeat)
+                outcome: Trial | Skipped = Trial(
+                    index, benchmark.prompts[index].category, repeat, readings
+                )
             except InputError as error:
-                skipped.add(index)
-                yield Skipped(index, str(error))
+                outcome, runs = Skipped(index, str(error)), {}
+            results.add(outcome, runs)
+            yield outcome
 
 
 class _Contenders:
-    def __init__(self, benchmark: Benchmark, stack: ExitStack, watcher: Watcher) -> None:
-        self._benchmark, self._watcher = benchmark, watcher
-        self._chat = stack.enter_context(closing(Chat()))
+    def __init__(self, results: Results, chat: Chat, stack: ExitStack, watcher: Watcher) -> None:
+        self._benchmark = benchmark = results.benchmark
+        self._chat, self._watcher, self._setup = chat, watcher, benchmark.setup
+        self._ours = benchmark.contenders
         brief = replace(benchmark.options, max_tokens=8)
-        warm_up = self._generate(WARM_UP, brief, watcher.report).started
+        # Whatever is wrong with a model shows here, and is not blamed on a prompt.
+        warm_ups = [self._run(one, WARM_UP, brief, watcher)[0] for one in self._ours.values()]
         self._peers: dict[str, Peer] = {}
         if benchmark.peer:
-            command_lines = peer_flags(benchmark.setup, warm_up.engine, benchmark.extra_peer_flags)
-            for name, flags in command_lines.items():
-                peer = self._peers[name] = stack.enter_context(closing(Peer(benchmark.peer, flags)))
+            first, started = next(iter(self._ours.values())), warm_ups[0].started
+            setup = first.applied_to(benchmark.setup, brief)[0]
+            for name, flags in peer_flags(setup, started.engine, benchmark.peer_flags).items():
+                peer = stack.enter_context(closing(Peer(Path(benchmark.peer), flags)))
                 peer.wait_until_ready(watcher)
-                peer.measure(warm_up.prompt_tokens, brief, watcher)
+                peer.measure(started.prompt_tokens, brief, watcher)
+                self._peers[name] = peer
 
-    def measure(self, text: str, repeat: int, turn: int) -> dict[str, Reading]:
-        options = self._benchmark.options
+    def measure(self, index: int, repeat: int) -> tuple[dict[str, Reading], Runs]:
+        options, text = self._benchmark.options, self._benchmark.prompts[index].text
         seed = repeat if options.sampling.seed is None else options.sampling.seed
         options = replace(options, sampling=replace(options.sampling, seed=seed))
-        ours = {OURS: options, ALONE: replace(options, speculation="off", draft_tokens=None)}
         # One of ours opens, since it supplies the prompt's tokens; the rest take turns.
-        names = [*ours, *self._peers]
-        first = names[turn % 2]
+        names, turn = [*self._ours, *self._peers], index + repeat
+        first = names[turn % len(self._ours)]
         others = [name for name in names if name != first]
-        readings = {first: self._measure_ours(text, ours[first])}
-        run = readings[first].run
-        assert run
-        for name in others[turn % len(others) :] + others[: turn % len(others)]:
-            if name in ours:
-                readings[name] = self._measure_ours(text, ours[name])
+        turn %= max(1, len(others))
+        readings, runs = {}, {}
+        quiet = Watcher(cancel=self._watcher.cancel)
+        for name in (first, *others[turn:], *others[:turn]):
+            if name in self._ours:
+                runs[name], request_ms = self._run(self._ours[name], text, options, quiet)
+                readings[name] = self._read(runs[name], request_ms, rehearse=repeat == 0)
             else:
-                tokens = run.started.prompt_tokens
+                tokens = runs[first].started.prompt_tokens
                 readings[name] = self._peers[name].measure(tokens, options, self._watcher)
-        if drafted := readings[OURS].run:
-            drafted.rerun = readings[ALONE].run
-            remember(drafted)
-        return {name: readings[name] for name in names}
+        for name in runs.keys() - {ALONE}:
+            runs[name].rerun = runs[ALONE]
+            remember(runs[name])
+        return {name: readings[name] for name in names}, runs
 
-    def _measure_ours(self, text: str, options: Options) -> Reading:
+    def _run(
+        self, configuration: Configuration, text: str, options: Options, watcher: Watcher
+    ) -> tuple[Run, float]:
+        loaded = replace(self._benchmark.setup, draft=self._setup.draft)
+        self._setup, options = configuration.applied_to(loaded, options)
+        self._chat.prepare(self._setup, watcher)
+        request = Request(
+            messages=self._benchmark.messages(text), options=options, reuse_cache=False
+        )
         began = time.perf_counter()
-        run = self._generate(text, options, lambda _: None)
-        request_ms, stats = 1000 * (time.perf_counter() - began), run.stats
+        run = self._chat.complete(self._setup, request, watcher)
+        return run, 1000 * (time.perf_counter() - began)
+
+    def _read(self, run: Run, request_ms: float, *, rehearse: bool) -> Reading:
+        stats, ids = run.stats, [token.id for token in run.tokens]
         processes = (psutil.Process(), psutil.Process(self._chat.engine_pid))
+        agreement = None
+        if rehearse and (drafters := list(run.started.guess_ms)):
+            sampling = run.started.request.options.sampling
+            job = Rehearse(run.started.prompt_tokens, ids, sampling, drafters[-1:])
+            rehearsal = self._chat.ask(self._setup, job, Rehearsal, self._watcher)
+            agreement = rehearsal.agreement(drafters[-1])
+        reached = run.checked_by_position
         return Reading(
-            token_ids=[token.id for token in run.tokens],
+            token_ids=ids,
             tokens_per_second=stats.tokens_per_second,
             prompt_ms=stats.prompt_ms,
             request_ms=request_ms,
             drafted=stats.drafted,
             accepted=stats.accepted,
             memory_bytes=sum(process.memory_info().rss for process in processes),
-            run=run,
+            by_position=[(run.kept_by_position[at], reached[at]) for at in range(len(reached))],
+            agreement=agreement,
         )
-
-    def _generate(self, text: str, options: Options, report: Callable[[Progress], None]) -> Run:
-        request = Request(
-            messages=self._benchmark.messages(text), options=options, reuse_cache=False
-        )
-        session = Session()
-        for update in self._chat.generate(
-            self._benchmark.setup, request, None, self._watcher.cancel
-        ):
-            if isinstance(update, Progress):
-                report(update)
-            elif not isinstance(update, Loaded):
-                session.apply(update)
-        session.runs[0].require_success()
-        return session.runs[0]

@@ -1,16 +1,17 @@
-"""Ratios between contenders: geometric means of paired trials, with intervals."""
+"""A benchmark's tables for people: by category, by configuration, and against llama-server."""
 
+import math
 import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-import numpy as np
+from ..configuration import ALONE
+from ..intervals import mean_ratio
+from .measurement import Reading, Trial
 
-from .measurement import ALONE, OURS, Reading, Trial
-from .peer import PLAIN
-
-RESAMPLES = 2000
-EVERYTHING = "all"
+PEER, PLAIN_PEER = "llama-server", "llama-server, no draft"
+EVERYTHING, NOTHING = "all", "–"
+POSITIONS_SHOWN = 4
 
 
 @dataclass(frozen=True)
@@ -18,54 +19,86 @@ class Table:
     title: str
     header: list[str]
     rows: list[list[str]]
-
-
-def ratio_with_interval(ratios: Sequence[float]) -> str:
-    """The geometric mean and its 95% bootstrap interval."""
-    if not ratios:
-        return "–"
-    logs = np.log(ratios)
-    if len(logs) < 3:
-        return f"{np.exp(logs.mean()):.2f}"
-    random = np.random.default_rng(0)
-    means = [random.choice(logs, len(logs)).mean() for _ in range(RESAMPLES)]
-    low, high = np.exp(np.quantile(means, [0.025, 0.975]))
-    return f"{np.exp(logs.mean()):.2f} ({low:.2f}–{high:.2f})"
+    heat: dict[tuple[int, int], float] = field(default_factory=dict)  # by cell, from -1 to 1
 
 
 def plain_of(name: str) -> str:
-    """Each program's text is judged against its own plain decoding."""
-    return ALONE if name in (OURS, ALONE) else PLAIN
+    """Each program is judged against its own plain decoding."""
+    return PLAIN_PEER if name.startswith(f"{PEER},") else ALONE
+
+
+def configurations_in(trials: Sequence[Trial]) -> list[str]:
+    return [name for name in trials[0].readings if name != ALONE == plain_of(name)]
+
+
+def by_category(trials: Sequence[Trial]) -> dict[str, list[Trial]]:
+    groups: dict[str, list[Trial]] = {}
+    for trial in trials:
+        groups.setdefault(trial.category, []).append(trial)
+    groups.pop(EVERYTHING, None)
+    return groups | {EVERYTHING: list(trials)}
 
 
 def summarise(trials: Sequence[Trial]) -> list[Table]:
-    def generation(ours: Reading, other: Reading) -> float:
-        return ours.tokens_per_second / other.tokens_per_second
+    tables, names = [heat_map(trials), details(trials)], configurations_in(trials)
+    if names:
+        ours, rivals = names[0], [name for name in trials[0].readings if name not in names]
 
-    def whole_request(ours: Reading, other: Reading) -> float:
-        return other.request_ms_for(len(ours.token_ids)) / ours.request_ms
+        def whole_request(trial: Trial, rival: str) -> float:
+            mine, theirs = trial.readings[ours], trial.readings[rival]
+            timed = trial.speed_up(ours, rival) > 0
+            return theirs.request_ms_for(len(mine.token_ids)) / mine.request_ms if timed else 0.0
 
-    return [
-        _ratios("Generation speed of Draftscope, as a multiple of", trials, generation),
-        _ratios("Whole request, prompt included, as a multiple of", trials, whole_request),
-        _contenders(trials),
-    ]
+        if len(rivals) > 1:
+            title = f"Generation speed of {ours}, as a multiple of"
+            tables.append(_ratios(title, trials, rivals, lambda t, rival: t.speed_up(ours, rival)))
+        title = f"Whole request of {ours}, prompt included, as a multiple of"
+        tables.append(_ratios(title, trials, rivals, whole_request))
+    return [*tables, _contenders(trials)]
+
+
+def heat_map(trials: Sequence[Trial]) -> Table:
+    title = "Speed-up over the target alone"
+    return _ratios(title, trials, configurations_in(trials), Trial.speed_up)
+
+
+def details(trials: Sequence[Trial]) -> Table:
+    rows = []
+    for category, group in by_category(trials).items():
+        for name in configurations_in(trials):
+            readings = [trial.readings[name] for trial in group]
+            agreements = [one.agreement for one in readings if one.agreement is not None]
+            same = sum(trial.matches_plain(name, ALONE) for trial in group)
+            rows.append(
+                [
+                    *(category, name),
+                    f"{statistics.fmean(one.tokens_per_pass for one in readings):.2f}",
+                    f"{statistics.fmean(agreements):.0%}" if agreements else NOTHING,
+                    " ".join(_at_position(readings, at) for at in range(POSITIONS_SHOWN)),
+                    f"{same} of {len(group)}",
+                ]
+            )
+    header = ["category", "configuration", "tokens a pass", "agreement"]
+    return Table("Behind the speed-up", [*header, "accepted by position", "same text"], rows)
+
+
+def _at_position(readings: Sequence[Reading], position: int) -> str:
+    counts = [one.by_position[position] for one in readings if position < len(one.by_position)]
+    kept, reached = (sum(column) for column in zip((0, 0), *counts, strict=True))
+    return f"{kept / reached:.0%}" if reached else NOTHING
 
 
 def _ratios(
-    title: str, trials: Sequence[Trial], ratio: Callable[[Reading, Reading], float]
+    title: str, trials: Sequence[Trial], names: list[str], ratio: Callable[[Trial, str], float]
 ) -> Table:
-    rivals = [name for name in trials[0].readings if name != OURS]
-    groups = {
-        trial.category: [t for t in trials if t.category == trial.category] for trial in trials
-    }
-    groups.pop(EVERYTHING, None)
-    rows = []
-    for category, group in (groups | {EVERYTHING: list(trials)}).items():
-        timed = [t.readings for t in group if all(r.tokens_per_second for r in t.readings.values())]
-        cells = [ratio_with_interval([ratio(r[OURS], r[rival]) for r in timed]) for rival in rivals]
-        rows.append([category, str(len(timed)), *cells])
-    return Table(title, ["category", "trials", *rivals], rows)
+    table = Table(title, ["category", "trials", *names], [])
+    for category, group in by_category(trials).items():
+        means = [mean_ratio([ratio(trial, name) for trial in group]) for name in names]
+        for column, mean in enumerate(means, 2):
+            if mean:
+                table.heat[len(table.rows), column] = max(-1, min(math.log2(mean.mean), 1))
+        table.rows.append([category, str(len(group)), *(str(mean or NOTHING) for mean in means)])
+    return table
 
 
 def _contenders(trials: Sequence[Trial]) -> Table:
@@ -73,17 +106,18 @@ def _contenders(trials: Sequence[Trial]) -> Table:
     for name in trials[0].readings:
         readings = [trial.readings[name] for trial in trials]
         speeds = [reading.tokens_per_second for reading in readings if reading.tokens_per_second]
-        drafted = sum(reading.drafted for reading in readings)
+        drafted, accepted = (
+            sum(one.drafted for one in readings),
+            sum(one.accepted for one in readings),
+        )
         same = sum(trial.matches_plain(name, plain_of(name)) for trial in trials)
         rows.append(
             [
                 name,
-                f"{statistics.geometric_mean(speeds):.1f}" if speeds else "–",
+                f"{statistics.geometric_mean(speeds):.1f}" if speeds else NOTHING,
                 f"{statistics.mean(reading.prompt_ms for reading in readings) / 1000:.2f}",
-                f"{sum(reading.accepted for reading in readings) / drafted:.0%}"
-                if drafted
-                else "–",
-                "–" if name == plain_of(name) else f"{same} of {len(trials)}",
+                f"{accepted / drafted:.0%}" if drafted else NOTHING,
+                NOTHING if name == plain_of(name) else f"{same} of {len(trials)}",
                 f"{max(reading.memory_bytes for reading in readings) / 1e6:,.0f}",
             ]
         )

@@ -1,23 +1,35 @@
-"""The open session and the engine behind it. Views subscribe; none of them touches the engine."""
+"""The open session, and what is asked of the engine for it. Views subscribe."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
-from PySide6.QtCore import QObject, QTimer, Signal
+from PySide6.QtCore import QObject, Signal
 
 from ...core.errors import CancelledError, DraftscopeError
 from ...core.events import Loaded, RunFinished, RunStarted
 from ...core.requests import Message, Request, Setup, well_formed
 from ...core.run import Run
 from ...core.watcher import Watcher
-from ...services.chat import Chat, Update, baseline_request
+from ...services.chat import Update, baseline_request
 from ...services.measured import remember
 from ...services.settings import Settings
 from ...sessions.journal import Journal
 from ...sessions.session import Session
-from ..task import Task
+from ..shared_engine import SharedEngine
 
-HEALTH_INTERVAL_MS = 1000
-CLOSE_WAIT_SECONDS = 2.0
+
+@dataclass(frozen=True)
+class Turn:
+    """A message, and the conversation that it joins."""
+
+    text: str
+    follows: Run | None
+    earlier: tuple[Message, ...]
+
+    def without_oldest(self) -> "Turn":
+        """Drops the older half of the exchanges."""
+        kept_exchanges = len(self.earlier) // 4
+        return replace(self, earlier=self.earlier[len(self.earlier) - 2 * kept_exchanges :])
 
 
 class Conversation(QObject):
@@ -27,18 +39,16 @@ class Conversation(QObject):
     loaded = Signal(object)
     failed = Signal(object)
 
-    def __init__(self, parent: QObject) -> None:
+    def __init__(self, engine: SharedEngine, parent: QObject) -> None:
         super().__init__(parent)
         self.session = Session()
         self.journal = Journal(self.session)
-        self.chat = Chat()
-        self.task = Task(self)
+        self.engine, self.chat, self.task = engine, engine.chat, engine.task(self)
+        self.last_turn: Turn | None = None
         self.task.produced.connect(self._apply)
         self.task.failed.connect(self._fail)
         self.task.succeeded.connect(self._report_trouble)
-        self._health = QTimer(self, interval=HEALTH_INTERVAL_MS)
-        self._health.timeout.connect(self._check_health)
-        self._health.start()
+        engine.died.connect(self.failed)
 
     @property
     def is_busy(self) -> bool:
@@ -48,29 +58,39 @@ class Conversation(QObject):
         self.session, self.journal = session, Journal(session)
         self.replaced.emit()
 
-    def send(self, text: str, setup: Setup, settings: Settings) -> None:
+    def switch_to(self, run: Run) -> None:
+        self.session.switch_to(run)
+        self.replaced.emit()
+
+    def next_turn(self, text: str) -> Turn:
+        last = next(reversed(self.session.turns), None)
+        return Turn(text, last, self.session.messages(last))
+
+    def in_place_of(self, run: Run, text: str) -> Turn:
+        earlier = (m for m in run.started.request.messages[:-1] if m.role != "system")
+        return Turn(text, self.session.before(run), tuple(earlier))
+
+    def send(self, turn: Turn, setup: Setup, settings: Settings) -> None:
         system = [Message("system", well_formed(settings.system_prompt))]
-        messages = (
-            *(system if settings.system_prompt.strip() else ()),
-            *self.session.messages(),
-            Message("user", well_formed(text)),
+        request = Request(
+            messages=(
+                *(system if settings.system_prompt.strip() else ()),
+                *turn.earlier,
+                Message("user", well_formed(turn.text)),
+            ),
+            options=settings.options,
+            time_baseline=True,
+            follows=self.session.runs.index(turn.follows) if turn.follows else None,
         )
-        self._generate(
-            setup, Request(messages=messages, options=settings.options, time_baseline=True)
-        )
+        self.last_turn = turn
+        self._generate(setup, request)
 
     def compare(self, run: Run, setup: Setup) -> None:
+        self.last_turn = None
         self._generate(setup, baseline_request(run, self.session.runs.index(run)))
 
     def reload(self, setup: Setup) -> None:
         self._start(lambda watcher: self.chat.load(setup, watcher.cancel))
-
-    def close(self) -> None:
-        self._health.stop()
-        self.task.cancel()
-        self.chat.kill()
-        self.task.abandon(CLOSE_WAIT_SECONDS)
-        self.chat.close()
 
     def _generate(self, setup: Setup, request: Request) -> None:
         journal = self.journal
@@ -81,7 +101,7 @@ class Conversation(QObject):
             for update in updates(watcher):
                 emit(update)
 
-        if not self.is_busy:
+        if not self.engine.is_busy:
             self.task.start(work)
 
     def _apply(self, updates: list[Update]) -> None:
@@ -93,6 +113,7 @@ class Conversation(QObject):
             self.session.apply(update)  # type: ignore[arg-type]  # the task keeps Progress back
             changed = True
             if isinstance(update, RunStarted):
+                self.loaded.emit(update.engine)
                 self.run_started.emit(self.session.runs[-1])
             if isinstance(update, RunFinished):
                 remember(self.session.runs[-1])
@@ -106,10 +127,3 @@ class Conversation(QObject):
     def _report_trouble(self) -> None:
         if self.chat.journal_problem:
             self.failed.emit(DraftscopeError(self.chat.journal_problem))
-
-    def _check_health(self) -> None:
-        if not self.is_busy:
-            try:
-                self.chat.check_alive()
-            except DraftscopeError as error:
-                self.failed.emit(error)

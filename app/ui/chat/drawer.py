@@ -2,11 +2,13 @@
 
 from typing import Any
 
-from PySide6.QtCore import QRegularExpression
+from msgspec.structs import asdict, replace
+from PySide6.QtCore import QRegularExpression, QSignalBlocker
 from PySide6.QtGui import QRegularExpressionValidator
 from PySide6.QtWidgets import (
     QAbstractSpinBox,
     QCheckBox,
+    QComboBox,
     QDoubleSpinBox,
     QFormLayout,
     QFrame,
@@ -24,13 +26,27 @@ from ...core.requests import (
     Options,
     Placement,
     Sampling,
+    rpc_servers,
     well_formed,
 )
 from ..preferences import Preferences
 from ..widgets import choice, column, label, scrolling, select
 
 NO_BUTTONS = QAbstractSpinBox.ButtonSymbols.NoButtons
-WIDTH = 300
+WIDTH = 350
+DRAFTERS: dict[str, object] = {
+    "All": "auto",
+    "Draft model": "model",
+    "Lookup": "lookup",
+    "Own head": "head",
+    "Off": "off",
+}
+PRESETS = {
+    "Greedy": Sampling(temperature=0),
+    "Precise": Sampling(temperature=0.3, top_p=0.9),
+    "Balanced": Sampling(),
+    "Creative": Sampling(temperature=1.1, top_k=100, top_p=1.0, repeat_penalty=1.05),
+}
 
 
 class OptionalNumber(QLineEdit):
@@ -74,11 +90,35 @@ class Drawer(QFrame):
             now.theme,
         )
         self.setLayout(column(scrolling(self._form), margin=2))
+        self._storing = False
+        preferences.changed.connect(self._show)
+        self._show()
+
+    def _show(self) -> None:
+        """Follows changes that come from elsewhere, such as a preset or Tune's winner."""
+        now = self._preferences.now
+        sampling = now.options.sampling
+        select(self.presets, replace(sampling, seed=None))
+        if self._storing:
+            return
+        values = asdict(now.options) | asdict(sampling) | asdict(now.placement)
+        for name, field in self.fields.items():
+            with QSignalBlocker(field):
+                if isinstance(field, OptionalNumber):
+                    field.setText("" if values[name] is None else str(values[name]))
+                elif isinstance(field, QSpinBox | QDoubleSpinBox):
+                    field.setValue(values[name])
+                elif isinstance(field, QComboBox):
+                    select(field, values.get(name, now.theme))
+
+    def _use_preset(self) -> None:
+        if preset := self.presets.currentData():
+            seed = self._preferences.now.options.sampling.seed
+            self._preferences.update_options(sampling=replace(preset, seed=seed))
 
     def _add_speculation(self, options: Options) -> None:
         self._section("Speculation")
-        drafters = {"All": "auto", "Draft model": "model", "Lookup": "lookup", "Off": "off"}
-        self._add_choice("speculation", "Drafters", drafters, options.speculation)
+        self._add_choice("speculation", "Drafters", DRAFTERS, options.speculation)
         length = OptionalNumber("Auto", 0, MAX_DRAFT_TOKENS, options.draft_tokens)
         self._add(
             "draft_tokens",
@@ -92,6 +132,9 @@ class Drawer(QFrame):
 
     def _add_sampling(self, sampling: Sampling) -> None:
         self._section("Sampling")
+        self.presets = choice("Preset", {"Custom": None, **PRESETS})
+        self.presets.activated.connect(self._use_preset)
+        self._form.addRow("Preset", self.presets)
         self._add(
             "temperature", "Temperature", _fraction(sampling.temperature, 0, 5), "0 is greedy."
         )
@@ -129,10 +172,12 @@ class Drawer(QFrame):
             ("context", "Context", "Up to 4096", 2, MAX_CONTEXT),
             ("threads", "Target threads", str(usable_cores()), 1, MAX_THREADS),
             ("draft_threads", "Draft threads", "As the target", 1, MAX_THREADS),
-            ("gpu_layers", "Target GPU layers", "All", 0, 9999),
-            ("draft_gpu_layers", "Draft GPU layers", "All", 0, 9999),
+            ("gpu_layers", "Target GPU layers", "As many as fit", 0, 9999),
+            ("draft_gpu_layers", "Draft GPU layers", "As many as fit", 0, 9999),
         ):
             self._add(name, text, OptionalNumber(default, least, most, getattr(placement, name)))
+        servers = QLineEdit(" ".join(placement.rpc), placeholderText="HOST:PORT …")
+        self._add("rpc", "RPC servers", servers, "For the target. On trusted networks only.")
 
     def _section(self, title: str) -> None:
         heading = label(title, "section")
@@ -165,17 +210,22 @@ class Drawer(QFrame):
             line.replace("\\n", "\n") for line in values["stop"].split("\n") if line
         )
         values["sampling"] = Sampling(**{name: values[name] for name in Sampling.__struct_fields__})
+        values["rpc"] = rpc_servers([values["rpc"]])
+        self._storing = True
         self._preferences.update(
             options=Options(**{name: values[name] for name in Options.__struct_fields__}),
             placement=Placement(**{name: values[name] for name in Placement.__struct_fields__}),
             system_prompt=values["system_prompt"],
             theme=values["theme"],
         )
+        self._storing = False
 
 
 def _value(field: QWidget) -> Any:
     if isinstance(field, QPlainTextEdit):
         return well_formed(field.toPlainText())
+    if type(field) is QLineEdit:
+        return well_formed(field.text())
     if isinstance(field, QCheckBox):
         return field.isChecked()
     return field.currentData() if hasattr(field, "currentData") else field.value()  # type: ignore[attr-defined]

@@ -1,68 +1,31 @@
 """The two model pickers, and the verdict on the pair."""
 
-from pathlib import Path
-
-from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QComboBox, QFileDialog, QWidget
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QWidget
 
 from ...core.errors import DraftscopeError
 from ...core.requests import Setup
 from ...models.pairing import Verdict
 from ...services.chat import check_setup
+from ..model_picker import ModelPicker, TargetPicker
+from ..models.shelf import Shelf
 from ..preferences import Preferences
 from ..task import Task
-from ..widgets import STRETCH, label, plain_tip, row, select, set_tone
+from ..widgets import label, plain_tip, row, set_tone
 
-BROWSE = "\0browse"
-VERDICTS = {"compatible": "✓ Compatible", "mapped": "✓ Compatible, ids mapped"}
-
-
-def ask_for_model(parent: QWidget, role: str) -> str:
-    filters = "GGUF models (*.gguf *.GGUF);;All files (*)"
-    return QFileDialog.getOpenFileName(parent, f"Choose the {role} model", "", filters)[0]
-
-
-class ModelPicker(QComboBox):
-    picked = Signal(object)
-
-    def __init__(self, role: str, none_text: str) -> None:
-        super().__init__(accessibleName=f"{role.title()} model", minimumContentsLength=22)
-        self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
-        self._role, self._none_text = role, none_text
-        self._chosen: str | None = None
-        self.activated.connect(self._pick)
-
-    def offer(self, names: dict[str, str], chosen: str | None) -> None:
-        """`names` are by path."""
-        self._chosen = chosen
-        self.clear()
-        self.addItem(self._none_text, None)
-        for path, name in (({chosen: Path(chosen).stem} if chosen else {}) | names).items():
-            self.addItem(name, path)
-            self.setItemData(self.count() - 1, plain_tip(path), Qt.ItemDataRole.ToolTipRole)
-        self.addItem("Choose a file…", BROWSE)
-        select(self, chosen)
-
-    def _pick(self) -> None:
-        path = self.currentData()
-        if path == BROWSE:
-            select(self, self._chosen)
-            path = ask_for_model(self, self._role) or self._chosen
-        self.picked.emit(path)
+VERDICTS = {"compatible": "✓ Compatible", "mapped": "✓ Ids mapped", "translated": "≈ Through text"}
 
 
 class PairBar(QWidget):
     judged = Signal(object)  # why the pair cannot run, or None
 
-    def __init__(self, preferences: Preferences) -> None:
+    def __init__(self, shelf: Shelf, preferences: Preferences) -> None:
         super().__init__()
-        self._preferences = preferences
-        self._names: dict[str, str] = {}
+        self._shelf, self._preferences = shelf, preferences
         self._shown: tuple[str | None, str | None] | None = None
-        self.target = ModelPicker("target", "No target chosen")
+        self.target = TargetPicker(shelf, preferences)
         self.draft = ModelPicker("draft", "No draft model (lookup only)")
         self.verdict = label()
-        self.target.picked.connect(lambda path: preferences.update(target=path))
         self.draft.picked.connect(lambda path: preferences.update(draft=path))
         pickers = (
             label("Target", "section"),
@@ -70,23 +33,22 @@ class PairBar(QWidget):
             label("Draft", "section"),
             (self.draft, 2),
         )
-        self.setLayout(row(*pickers, self.verdict, STRETCH, spacing=10))
+        self.setLayout(row(*pickers, self.verdict, spacing=10))
         self.task = Task(self)
         self.task.succeeded.connect(self._accept)
         self.task.failed.connect(self._refuse)
+        shelf.changed.connect(self._offer_drafts)
         preferences.changed.connect(self._follow)
         self._follow()
 
-    def offer(self, names: dict[str, str]) -> None:
-        self._names = names
-        self.target.offer(names, self._preferences.now.target)
-        self.draft.offer(names, self._preferences.now.draft)
+    def _offer_drafts(self) -> None:
+        self.draft.offer(self._shelf.names, self._preferences.now.draft)
 
     def _follow(self) -> None:
         pair = target, draft = self._preferences.now.target, self._preferences.now.draft
         if pair != self._shown:
             self._shown = pair
-            self.offer(self._names)
+            self._offer_drafts()
             self._say("Checking…" if target else "", "", "")
             self.task.start(
                 lambda *_: check_setup(Setup(target=target, draft=draft)) if target else False
@@ -94,7 +56,11 @@ class PairBar(QWidget):
 
     def _accept(self, verdict: Verdict | bool | None) -> None:
         if isinstance(verdict, Verdict):
-            self._say(VERDICTS[verdict.verdict], "good", verdict.reason)
+            self._say(
+                VERDICTS[verdict.verdict],
+                "good" if verdict.shares_tokenizer else "warning",
+                verdict.reason,
+            )
         elif verdict is None:
             self._say("Lookup only", "", "Guesses are copied from earlier in the conversation.")
         self.judged.emit(None)

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QFileDialog, QWidget
 
 from ...core.units import counted
 from ...models.library import ADDED, Entry, is_ours
-from ..widgets import STRETCH, button, column, label, row
+from ..widgets import STRETCH, button, column, confirm, label, row
 from .shelf import Shelf
 from .table import Table
 
@@ -67,13 +67,6 @@ class LibraryTab(QWidget):
                 self._shelf.forget(folder)
 
     def _ask_to_delete(self) -> None:
-        entry, buttons = self.table.current, QMessageBox.StandardButton
-        question = QMessageBox(
-            self, windowTitle="Delete a model", textFormat=Qt.TextFormat.PlainText
-        )
-        question.setText(f"Delete {entry.name} from the disk? This cannot be undone.")
-        question.setStandardButtons(buttons.Yes | buttons.Cancel)
-        question.setDefaultButton(buttons.Cancel)
-        question.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        question.accepted.connect(lambda: self._shelf.delete(entry))
-        question.open()
+        entry = self.table.current
+        question = f"Delete {entry.name} from the disk? This cannot be undone."
+        confirm(self, question, lambda: self._shelf.delete(entry))

@@ -23,6 +23,11 @@ class Shelf(QObject):
         self.task.succeeded.connect(self._take)
         self.task.failed.connect(self.failed)
 
+    @property
+    def names(self) -> dict[str, str]:
+        """Of the models that can run, by path."""
+        return {entry.path: entry.name for entry in self.entries if entry.usable}
+
     def refresh(self) -> None:
         self.task.start(lambda *_: (library.list_models(), library.added_folders()))
 

@@ -1,0 +1,60 @@
+"""`draftscope tune`."""
+
+import math
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from ..core.errors import InputError
+from ..core.requests import well_formed
+from ..services.bench.prompt_sets import read_prompts
+from ..services.chat import Chat
+from ..services.choosing import choose_setup, find_model
+from ..services.tune import applied
+from ..services.tune.workloads import Workload, dealt, workload_prompts
+from .options import Json, Shared, with_shared_options
+from .terminal import print_json, print_table, printable, say, watching
+
+
+@with_shared_options
+def tune(
+    shared: Shared,
+    minutes: Annotated[float, Option(help="The time budget.")] = 3,
+    workload: Annotated[Workload, Option(help="Which bundled prompts to use.")] = "mixed",
+    prompts: Annotated[Path | None, Option(help="Your own prompts, in place of those.")] = None,
+    apply: Annotated[bool, Option("--apply", help="Store the winner for this target.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Find the fastest set-up. Without --draft, it tries the library's compatible drafts."""
+    if not 0 < minutes < math.inf:
+        raise InputError("Set --minutes to a number above 0.")
+    prompt_set = dealt(read_prompts(prompts)) if prompts else workload_prompts(workload)
+    options, placement = shared.options(), shared.placement()
+    drafts = list(dict.fromkeys(str(find_model(draft)) for draft in shared.draft or ()))
+
+    from ..services.tune.ranking import HEADER  # these bring NumPy and an HTTP client
+    from ..services.tune.search import Search, Tuning
+
+    with watching() as (watcher, _), closing(Chat()) as chat:
+        setup = choose_setup(shared.target, None, placement, watcher)
+        system = well_formed(shared.system or "")
+        tuning = Tuning(setup, options, prompt_set, 60 * minutes, drafts or None, system)
+        *_earlier, findings = Search(tuning, chat, watcher).run()
+    if apply and findings.winner:
+        applied.apply(setup.target, findings.winner)
+        say("Stored. The window uses it for this target, and so does `generate --tuned`.")
+    if as_json:
+        print_json(findings)
+    else:
+        print_table(HEADER, [row.cells() for row in findings.ranking])
+        parts = [findings.verdict, *findings.notes]
+        if lines := findings.commands:
+            parts += [
+                "\nThe best fixed setting for other tools (a prediction):",
+                lines.llama_server,
+            ]
+            parts += [lines.koboldcpp, f"\nLM Studio\n{lines.lm_studio}"]
+        print(printable("\n".join(["", *parts])))
+    watcher.check()

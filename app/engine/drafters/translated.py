@@ -1,0 +1,136 @@
+"""Guesses with a model of another tokenizer, by way of text."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Protocol
+
+from ...core.requests import Sampling
+from ..sampling import Sampler
+from .base import Proposal
+from .model import ModelDrafter
+
+LOOKAHEAD_STEPS = 4
+LONGEST_STREAM = 16
+LONGEST_WORD = 8
+STEPS_PER_GUESS = 1.3
+
+
+class TextTokenizer(Protocol):
+    bos: int
+    eos: int
+    wants_bos: bool
+
+    def spelling(self, token: int) -> bytes:
+        """The token's bytes, or a control token's name."""
+
+    def encode_continuation(self, text: str) -> list[int]: ...
+
+    def is_end(self, token: int) -> bool: ...
+
+
+class TranslatedDrafter:
+    """The draft writes on in its own tokens for as long as the target's text agrees with it.
+
+    It is greedy at any temperature, since noise cannot be shared across vocabularies.
+    """
+
+    name = "model"
+
+    def __init__(self, inner: ModelDrafter, target: TextTokenizer, draft: TextTokenizer) -> None:
+        self._inner, self._target, self._draft = inner, target, draft
+        self._settled: list[int] = []  # the draft's ids for history[:self._settled_length]
+        self._settled_length = 0
+        self._tail: list[int] = []  # and for the rest, up to self._stream_start
+        self._stream: list[Proposal] = []
+        self._stream_start: tuple[int, list[int]] = (0, [])  # history's length, and the draft
+
+    def start(self, prompt: Sequence[int], sampler: Sampler) -> None:
+        self._settled = [self._draft.bos] if self._draft.wants_bos else []
+        self._settled_length = int(self._target.wants_bos)
+        self._restart(prompt, [])
+        self._settled = self._settled or [max(0, self._draft.bos)]
+        self._inner.start(self._settled, Sampler(Sampling(temperature=0)))
+
+    def step_ms(self) -> float:
+        return STEPS_PER_GUESS * self._inner.step_ms()
+
+    def backlog_ms(self, history: Sequence[int]) -> float:
+        unsettled = range(len(self._settled) + len(history) - self._settled_length)
+        return self._inner.backlog_ms(unsettled)
+
+    def read_some(self, history: Sequence[int]) -> bool:
+        return self._inner.read_some(self._settled)
+
+    def rest(self) -> None:
+        self._inner.rest()
+
+    def propose(self, history: Sequence[int], draft: Sequence[int]) -> Proposal | None:
+        used = self._agreed_bytes(history, draft)
+        if used is None or (not draft and self._is_long_and_between_tokens(used)):
+            self._restart(history, draft)
+            used = 0
+        # A guess is certain only once the text has gone on into another token.
+        for steps in range(LOOKAHEAD_STEPS + 1):
+            tokens = self._target.encode_continuation(_text(self._written()[used:]))
+            if len(tokens) > 1 or steps == LOOKAHEAD_STEPS or not self._write_on():
+                break
+        source = self._proposal_at(used)
+        if source is None or not (tokens or self._has_ended):
+            return None
+        token = tokens[0] if tokens else self._target.eos
+        return (
+            Proposal(self.name, token, source.probability, source.signals) if token >= 0 else None
+        )
+
+    @property
+    def _has_ended(self) -> bool:
+        return bool(self._stream) and self._draft.is_end(self._stream[-1].token)
+
+    def _is_long_and_between_tokens(self, used: int) -> bool:
+        ends = accumulate(len(self._draft.spelling(proposal.token)) for proposal in self._stream)
+        return len(self._stream) > LONGEST_STREAM and used in ends
+
+    def _write_on(self) -> bool:
+        guessed = [*self._tail, *(proposal.token for proposal in self._stream)]
+        proposal = None if self._has_ended else self._inner.propose(self._settled, guessed)
+        self._stream += [proposal] if proposal else []
+        return proposal is not None
+
+    def _written(self) -> bytes:
+        stream = self._stream[: len(self._stream) - self._has_ended]
+        return b"".join(self._draft.spelling(proposal.token) for proposal in stream)
+
+    def _proposal_at(self, offset: int) -> Proposal | None:
+        for proposal in self._stream:
+            offset -= len(self._draft.spelling(proposal.token))
+            if offset < 0:
+                return proposal
+        return None
+
+    def _agreed_bytes(self, history: Sequence[int], draft: Sequence[int]) -> int | None:
+        length, guessed = self._stream_start
+        since = [*history[length:], *draft]
+        text = self._spelt(since[len(guessed) :])
+        agrees = since[: len(guessed)] == guessed and self._written().startswith(text)
+        return len(text) if agrees else None
+
+    def _restart(self, history: Sequence[int], draft: Sequence[int]) -> None:
+        """Settles up to the last word, whose tokens may yet change as it grows."""
+        recent = range(len(history) - 1, max(self._settled_length, len(history) - LONGEST_WORD), -1)
+        words = (at for at in recent if self._target.spelling(history[at]).startswith(b" "))
+        word = next(words, recent.stop)
+        self._settled += self._translated(history[self._settled_length : word])
+        self._settled_length = word
+        self._tail = self._translated([*history[word:], *draft])
+        self._stream, self._stream_start = [], (len(history), list(draft))
+
+    def _translated(self, tokens: Sequence[int]) -> list[int]:
+        return self._draft.encode_continuation(_text(self._spelt(tokens)))
+
+    def _spelt(self, tokens: Sequence[int]) -> bytes:
+        return b"".join(map(self._target.spelling, tokens))
+
+
+def _text(data: bytes) -> str:
+    """Part of a character has no text; at worst a guess is wrong."""
+    return data.decode("utf-8", "ignore")

@@ -1,0 +1,104 @@
+"""One llama.cpp context: passes in, logits and hidden states out."""
+
+import ctypes
+from collections.abc import Sequence
+
+import llama_cpp
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.errors import CancelledError, DraftscopeError
+from ..engine.costs import LARGEST_PASS
+from ..engine.protocols import Logits
+from ..models.memory import SMALLEST_CACHE
+from .weights import Weights
+
+CPU_CHUNK = 128
+GPU_CHUNK = 512
+ABORTED = 2
+
+States = NDArray[np.float32]
+
+
+class Context:
+    def __init__(self, weights: Weights, **settings: object) -> None:
+        """`settings` are fields of llama_context_params."""
+        self._weights, info = weights, weights.info
+        self.chunk = GPU_CHUNK if info.gpu_layers else CPU_CHUNK
+        self.width: int = llama_cpp.llama_model_n_embd_out(weights.handle)
+        parameters = llama_cpp.llama_context_default_params()
+        parameters.n_ctx = max(info.context, SMALLEST_CACHE)
+        parameters.n_batch = parameters.n_ubatch = self.chunk
+        parameters.n_outputs_max = parameters.n_outputs_max_per_seq = LARGEST_PASS
+        parameters.n_threads = parameters.n_threads_batch = info.threads
+        parameters.abort_callback = weights.stop.callback
+        parameters.abort_callback_data = weights.stop.argument
+        for name, value in settings.items():
+            setattr(parameters, name, value)
+        handle = llama_cpp.llama_init_from_model(weights.handle, parameters)
+        if not handle:
+            raise DraftscopeError(
+                f"llama.cpp could not make a context of {info.context} tokens for {info.file}: "
+                f"{weights.library.take_cause()}. Choose a smaller context or fewer GPU layers."
+            )
+        self.handle = handle
+        self._memory = llama_cpp.llama_get_memory(handle)
+        self._batch = llama_cpp.llama_batch_ext_init(handle)
+
+    def process(
+        self, tokens: Sequence[int], start: int, rows: int, states: States | None = None
+    ) -> None:
+        """One pass of at most `chunk` tokens. After an error, its cells may be in the cache."""
+        batch, position, file = self._batch, ctypes.c_int32(), self._weights.info.file
+        llama_cpp.llama_batch_ext_clear(batch)
+        for index, token in enumerate(tokens):
+            position.value = start + index
+            if llama_cpp.llama_batch_ext_add_token(batch, 0, token) < 0:
+                raise DraftscopeError(f"{file} has no token {token}. Choose another pair.")
+            llama_cpp.llama_batch_ext_set_pos(batch, index, ctypes.byref(position))
+            if states is not None:
+                row = llama_cpp.llama_embd(np.ctypeslib.as_ctypes(states[index]), 1, self.width)
+                llama_cpp.llama_batch_ext_set_embd_state(batch, index, row)
+            if index >= len(tokens) - rows:
+                llama_cpp.llama_batch_ext_set_output_logits(batch, index, True)
+        status = llama_cpp.llama_process(self.handle, llama_cpp.LLAMA_PROCESS_TYPE_DECODE, batch)
+        if status:
+            cause = self._weights.library.take_cause()
+            if status == ABORTED:
+                raise CancelledError
+            raise DraftscopeError(
+                f"llama.cpp failed while running {file}: {cause}. "
+                "Try a smaller context or fewer GPU layers."
+            )
+
+    def logits(self, rows: int) -> Logits:
+        tokenizer = self._weights.tokenizer
+        if not rows:
+            llama_cpp.llama_synchronize(self.handle)  # or a GPU's time lands on the next pass
+            return np.empty((0, tokenizer.size), dtype=np.float32)
+        first = llama_cpp.llama_get_logits_ith(self.handle, -rows)
+        logits: Logits = np.ctypeslib.as_array(first, (rows, tokenizer.size))
+        if tokenizer.suppressed:
+            logits[:, tokenizer.suppressed] = -np.inf
+        return logits
+
+    def keep_states(self, *, outputs_only: bool) -> None:
+        llama_cpp.llama_set_embeddings_nextn(self.handle, True, outputs_only)
+
+    def states(self, rows: int) -> States:
+        """What the last pass would hand to a head."""
+        first = llama_cpp.llama_get_embeddings_nextn(self.handle)
+        return np.ctypeslib.as_array(first, (rows, self.width))
+
+    def remove_from(self, position: int) -> bool:
+        return bool(llama_cpp.llama_memory_seq_rm(self._memory, 0, position, -1))
+
+    def clear(self) -> None:
+        llama_cpp.llama_memory_clear(self._memory, self._weights.is_recurrent)
+
+    def set_threads(self, threads: int) -> None:
+        llama_cpp.llama_set_n_threads(self.handle, threads, threads)
+
+    def close(self) -> None:
+        llama_cpp.llama_batch_ext_free(self._batch)
+        llama_cpp.llama_free(self.handle)

@@ -1,0 +1,90 @@
+"""A model's weights, loaded onto their devices."""
+
+import ctypes
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import llama_cpp
+import psutil
+
+from ..core.errors import InputError
+from ..core.events import ModelInfo
+from ..models.model_file import ModelFile
+from .devices import Handle, pointers
+from .library import Library
+from .stop import StopFlag
+from .tokenizer import Tokenizer
+
+LARGEST_COPIED_BYTES = 8 * 10**9  # beyond this, the quick start of a mapped file matters more
+
+
+@dataclass(frozen=True)
+class Loading:
+    context: int
+    threads: int
+    gpu_layers: int
+    devices: Sequence[Handle]
+    with_head: bool = False
+
+
+class Weights:
+    def __init__(
+        self,
+        library: Library,
+        stop: StopFlag,
+        file: ModelFile,
+        loading: Loading,
+        report: Callable[[float], None],
+    ) -> None:
+        def go_on(fraction: float, _user_data: object) -> bool:
+            report(fraction)
+            return not stop.is_set
+
+        self.library, self.stop, self.info = library, stop, _describe(file, loading)
+        self._devices = pointers(loading.devices if loading.gpu_layers else [])
+        parameters = llama_cpp.llama_model_default_params()
+        parameters.devices = ctypes.cast(self._devices, ctypes.c_void_p)
+        parameters.n_gpu_layers = loading.gpu_layers
+        parameters.load_mtp = loading.with_head
+        if not loading.gpu_layers and _fits_easily(file):
+            # Mapped weights cannot sit in huge pages, and those that get repacked are held twice.
+            parameters.load_mode = llama_cpp.LLAMA_LOAD_MODE_NONE
+        parameters.progress_callback = self._callback = llama_cpp.llama_progress_callback(go_on)
+        handle = llama_cpp.llama_model_load_from_file(os.fsencode(file.path), parameters)
+        stop.check()
+        if not handle:
+            cause = library.take_cause()
+            remedy = "Download it again, or choose another model."
+            if "alloc" in cause or "memory" in cause:
+                remedy = "Memory ran out: use fewer GPU layers or a smaller quantisation."
+            raise InputError(f"llama.cpp could not load {file.path.name}: {cause}. {remedy}")
+        self.handle = handle
+        self.tokenizer = Tokenizer(llama_cpp.llama_model_get_vocab(handle))
+        self.is_recurrent = bool(
+            llama_cpp.llama_model_is_recurrent(handle) or llama_cpp.llama_model_is_hybrid(handle)
+        )
+
+    def close(self) -> None:
+        llama_cpp.llama_model_free(self.handle)
+
+
+def _describe(file: ModelFile, loading: Loading) -> ModelInfo:
+    return ModelInfo(
+        file=os.fsencode(file.path.name).decode("utf-8", "replace"),
+        architecture=file.header.architecture,
+        quantisation=file.quantisation,
+        parameters=file.parameters,
+        size_bytes=file.size_bytes,
+        layers=file.layers,
+        context=loading.context,
+        threads=loading.threads,
+        gpu_layers=loading.gpu_layers,
+        devices=tuple(device.label for device in map(Handle.describe, loading.devices))
+        if loading.gpu_layers
+        else (),
+    )
+
+
+def _fits_easily(file: ModelFile) -> bool:
+    return file.size_bytes <= min(LARGEST_COPIED_BYTES, psutil.virtual_memory().available // 2)

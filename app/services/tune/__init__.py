@@ -1,0 +1,1 @@
+"""Finds the fastest way to run a target on this machine, within a time budget."""

@@ -1,0 +1,84 @@
+"""One column of the comparison: what to run, and how it went."""
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QFrame, QPlainTextEdit
+
+from ...core.explanation import explain
+from ...core.requests import MAX_DRAFT_TOKENS, well_formed
+from ...core.run import Run
+from ...services.configuration import Configuration
+from ..chat.drawer import DRAFTERS, OptionalNumber
+from ..insight.verdict import Verdict
+from ..model_picker import ModelPicker
+from ..models.shelf import Shelf
+from ..theme import Theme
+from ..transcript.view import Transcript
+from ..widgets import button, choice, column, label, row, select
+
+
+class Lane(QFrame):
+    removed = Signal()
+
+    def __init__(
+        self, prompt: str, configuration: Configuration, shelf: Shelf, theme: Theme
+    ) -> None:
+        super().__init__(objectName="card")
+        self._shelf, self._draft = shelf, configuration.draft
+        self.run: Run | None = None
+        self.prompt = QPlainTextEdit(prompt, placeholderText="Prompt", tabChangesFocus=True)
+        self.prompt.setAccessibleName("Prompt")
+        self.prompt.setFixedHeight(2 * self.fontMetrics().lineSpacing() + 22)
+        self.draft, self.drafters = (
+            ModelPicker("draft", "No draft model"),
+            choice("Drafters", DRAFTERS),
+        )
+        select(self.drafters, configuration.speculation)
+        self.length = OptionalNumber("K: auto", 0, MAX_DRAFT_TOKENS, configuration.draft_tokens)
+        self.length.setFixedWidth(66)
+        self.length.setAccessibleName("Draft length")
+        self.recorded = label(role="muted")
+        self.recorded.setMinimumWidth(1)
+        self.recorded.hide()
+        self.verdict, self.transcript = Verdict("Not run yet."), Transcript(theme, framed=False)
+        self.explanation = label(role="muted", wrap=True)
+        remove = button("✕", self.removed.emit, "small", "Remove this lane")
+        settings = row((self.draft, 1), self.drafters, self.length, (self.recorded, 1), spacing=6)
+        parts = (row((self.prompt, 1), remove, spacing=2), settings, self.verdict)
+        self.setLayout(column(*parts, (self.transcript, 1), self.explanation, margin=12))
+        self.draft.picked.connect(self._pick)
+        shelf.changed.connect(self._offer)
+        self._offer()
+
+    @property
+    def text(self) -> str:
+        return well_formed(self.prompt.toPlainText())
+
+    @property
+    def configuration(self) -> Configuration:
+        speculation, length = self.drafters.currentData(), self.length.value()
+        return Configuration(draft=self._draft, speculation=speculation, draft_tokens=length)
+
+    def show_source(self, recording: Run | None) -> None:
+        """A recording names its own models, in place of the settings."""
+        for widget in (self.draft, self.drafters, self.length):
+            widget.setVisible(recording is None)
+        self.recorded.setVisible(recording is not None)
+        if recording:
+            engine = recording.started.engine
+            draft = f" + {engine.draft.file}" if engine.draft and recording.started.guess_ms else ""
+            self.recorded.setText(f"Recorded: {engine.target.file}{draft}".replace(".gguf", ""))
+
+    def show_run(self, run: Run | None) -> None:
+        if run is not self.run:
+            self.run = run
+            self.transcript.show_runs([run] if run else [])
+        self.transcript.refresh()
+        self.verdict.show_run(run)
+        self.explanation.setText(explain(run) if run and run.finished else "")
+
+    def _pick(self, path: str | None) -> None:
+        self._draft = path
+        self._offer()
+
+    def _offer(self) -> None:
+        self.draft.offer(self._shelf.names, self._draft)

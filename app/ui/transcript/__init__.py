@@ -1,0 +1,1 @@
+"""Replies as text, with every token coloured."""

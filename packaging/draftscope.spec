@@ -1,0 +1,38 @@
+# PyInstaller's recipe for all three systems; build_bundle.py runs it. Only Linux has been tried.
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+root, icon = Path(SPECPATH).parent, str(Path(workpath).parent / "draftscope.png")
+engine = Path(find_spec("llama_cpp").origin).parent / "lib"  # loaded by ctypes, so never seen
+libraries = [path for path in engine.iterdir() if {".so", ".dll", ".dylib"} & set(path.suffixes)]
+
+found = Analysis(
+    [str(root / "main.py")],
+    binaries=[(str(path), "llama_cpp/lib") for path in libraries],
+    datas=[(str(root / "resources"), "app/resources")],
+    hiddenimports=["matplotlib.backends.backend_agg", "matplotlib.backends.backend_svg"],
+    excludes=["tkinter", "readline", "hf_xet", "pyqtgraph.examples", "pyqtgraph.opengl"],
+    hooksconfig={"matplotlib": {"backends": ["Agg", "SVG"]}},
+)
+archive = PYZ(found.pure)
+
+
+def program(name, console):
+    picture = None if sys.platform == "linux" else icon
+    return EXE(archive, found.scripts, exclude_binaries=True, name=name, console=console, icon=picture)
+
+
+# Windows and macOS need a second program, without a console, for the window.
+programs = [program("draftscope", console=True)]
+if sys.platform != "linux":
+    programs.insert(0, program("draftscope-window", console=False))
+folder = COLLECT(*programs, found.binaries, found.datas, name="draftscope")
+if sys.platform == "darwin":
+    BUNDLE(
+        folder,
+        name="Draftscope.app",
+        icon=icon,
+        bundle_identifier="app.draftscope",
+        info_plist={"LSBackgroundOnly": False, "CFBundleExecutable": "draftscope-window"},
+    )

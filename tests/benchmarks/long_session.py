@@ -1,0 +1,127 @@
+"""Streams 100,000 made-up tokens into the real window at 500 a second, then reopens the session.
+
+python -m tests.benchmarks.long_session markdown|unbroken [TOKENS]    (needs a display)
+"""
+
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from itertools import pairwise
+from pathlib import Path
+
+BEGAN = time.perf_counter()
+RATE = 500
+TEXTS = {
+    "unbroken": "a long <b>line</b> of words that never ends, ",
+    "markdown": "## Part\n\nSome **bold** words and `code`, in a paragraph of its own.\n\n"
+    "- one\n- two\n\n```python\ndef f(items):\n    return [x + 1 for x in items if x]\n```\n\n",
+}
+
+
+def open_window():
+    from PySide6.QtWidgets import QApplication
+
+    from app.services.launch import Launch
+    from app.ui.application import style
+    from app.ui.window import Window
+
+    style(application := QApplication([]))
+    window = Window(Launch())
+    window.show()
+    window.show_chat()
+    application.processEvents()
+    return window
+
+
+def frames_until(done):
+    """The milliseconds between turns of the event loop."""
+    from PySide6.QtCore import QEventLoop, Qt, QTimer
+
+    loop, ticks = QEventLoop(), [time.perf_counter()]
+    timer = QTimer(interval=2, timerType=Qt.TimerType.PreciseTimer)
+    timer.timeout.connect(lambda: (ticks.append(time.perf_counter()), done() and loop.quit()))
+    timer.start()
+    loop.exec()
+    return sorted(1000 * (after - before) for before, after in pairwise(ticks))
+
+
+def stream(source, tokens):
+    import msgspec
+
+    from app.core.events import RunEvent, RunFinished
+
+    window = open_window()
+    print(f"The window appeared after {time.perf_counter() - BEGAN:.2f} s")
+    frames_until(lambda: window.status.build.text())
+    conversation, decoder = window.conversation, msgspec.json.Decoder(RunEvent)
+
+    def work(watcher, emit):
+        began, sent = time.perf_counter(), 0
+        with open(source, "rb") as lines:
+            for event in map(decoder.decode, lines):
+                if watcher.cancel.is_set():
+                    break
+                conversation.journal.append(event)
+                emit(event)
+                sent += len(getattr(event, "tokens", ()))
+                time.sleep(max(0, began + sent / RATE - time.perf_counter()))
+        conversation.journal.append(RunFinished("cancelled"))
+        emit(RunFinished("cancelled"))
+
+    conversation.task.start(work)
+    runs = conversation.session.runs
+    frames = frames_until(lambda: runs and len(runs[0].tokens) >= tokens)
+    began = time.perf_counter()
+    window.stop()
+    frames_until(lambda: not conversation.is_busy)
+    print(
+        f"Longest {[round(ms) for ms in frames[-5:]]} ms, {sum(ms > 50 for ms in frames)} of "
+        f"{len(frames)} over 50 ms; Stop took {1000 * (time.perf_counter() - began):.0f} ms"
+    )
+    window.close()
+
+
+def reopen():
+    from app.core import paths
+
+    window, began = open_window(), time.perf_counter()
+    window.open_path(next(paths.sessions_folder().glob("*")))
+    frames_until(lambda: window.conversation.session.runs)
+    shown = time.perf_counter() - began
+    frames_until(lambda: not window.chat.transcript.is_writing)
+    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+    print(
+        f"Reopened in {shown:.2f} s, laid out by {time.perf_counter() - began:.2f} s, "
+        f"peak {peak_mb:.0f} MB"
+    )
+    window.close()
+
+
+def main(kind, tokens=100_000):
+    import msgspec
+
+    from tests.support.made_up import made_up_events
+
+    with tempfile.TemporaryDirectory() as home:
+        source, text = (
+            Path(home, "events"),
+            TEXTS[kind] * (4 * int(tokens) // len(TEXTS[kind]) + 99),
+        )
+        with source.open("wb") as file:
+            file.writelines(msgspec.json.encode(event) + b"\n" for event in made_up_events(text))
+        for step in (["stream", source, str(tokens)], ["reopen"]):
+            command = [sys.executable, "-m", __spec__.name, *step]
+            subprocess.run(command, env=os.environ | {"DRAFTSCOPE_HOME": home}, check=True)
+
+
+if __name__ == "__main__":
+    match sys.argv[1:]:
+        case ["stream", source, tokens]:
+            stream(source, int(tokens))
+        case ["reopen"]:
+            reopen()
+        case arguments:
+            main(*arguments)

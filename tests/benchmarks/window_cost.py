@@ -1,0 +1,59 @@
+"""What an open window costs generation and memory, on the starter pair. Needs a display.
+
+python -m tests.benchmarks.window_cost
+"""
+
+import time
+
+import psutil
+from PySide6.QtCore import QEventLoop
+
+from app.core.watcher import Watcher
+from app.models.memory import cache_bytes, estimate_bytes
+from app.services.examples import load_examples
+from app.services.intervals import mean_ratio
+from app.services.starter import DRAFT, TARGET
+from app.services.subjects import local_subject
+from app.sessions.session import Session
+from tests.benchmarks.long_session import open_window
+from tests.support.driving import set_fields
+
+PAIRS = 12
+
+
+def main():
+    window, prompt = open_window(), load_examples()[0].prompt
+    set_fields(window, temperature=0, max_tokens=48, draft_tokens=3)  # the same work every time
+    conversation, ratios, shares = window.conversation, [], []
+
+    def watched():
+        conversation.show(Session())
+        loop, began = QEventLoop(), (time.process_time(), time.perf_counter())
+        conversation.task.succeeded.connect(loop.quit)
+        window.chat.messenger.send_text(prompt)
+        loop.exec()
+        shares.append((time.process_time() - began[0]) / (time.perf_counter() - began[1]))
+        return conversation.session.runs[0]
+
+    def unwatched():
+        return window.engine.chat.complete(window.preferences.setup, request, Watcher())
+
+    request = watched().started.request
+    for turn in range(PAIRS):
+        speeds = {
+            how: how().stats.tokens_per_second for how in (watched, unwatched)[:: (-1) ** turn]
+        }
+        ratios.append(speeds[watched] / speeds[unwatched])
+    print(f"Speed with the window: {mean_ratio(ratios)}; it kept a core {max(shares[1:]):.1%} busy")
+    profiles = [local_subject(model.path).profile for model in (TARGET, DRAFT)]
+    own, engine = (
+        psutil.Process(pid).memory_info().rss for pid in (None, window.engine.chat.engine_pid)
+    )
+    needed = sum(one.size_bytes + cache_bytes(one, 4096) for one in profiles)
+    print(f"Beyond the models and caches: {(own + engine - needed) / 1e6:.0f} MB")
+    print(f"Estimate over the engine's memory: {estimate_bytes(*profiles, None) / engine:.2f}")
+    window.close()
+
+
+if __name__ == "__main__":
+    main()

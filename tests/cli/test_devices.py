@@ -1,0 +1,89 @@
+import json
+import subprocess
+
+import llama_cpp
+import pytest
+
+from app.core.errors import InputError
+from app.llama.devices import remote_devices
+from app.models.model_file import open_model
+from app.models.offload import RESERVE_BYTES, layers_that_fit, set_aside_for_draft
+from app.services import doctor
+from app.sessions.opening import open_session
+from tests.support import tiny
+from tests.support.rpc import free_address, rpc_server
+from tests.support.running import COMMAND, draftscope, draftscope_json
+
+needs_rpc = pytest.mark.skipif(not llama_cpp.llama_supports_rpc(), reason="built without RPC")
+
+
+@needs_rpc
+@pytest.mark.parametrize(
+    ("architecture", "layers"), [("llama", ()), ("llama", ("--gpu-layers", 2)), ("qwen35", ())]
+)
+def test_two_servers_give_the_same_tokens_and_the_draft_stays_here(tmp_path, architecture, layers):
+    target, draft = (
+        tiny.random_model(tmp_path / f"{n}.gguf", architecture=architecture, quant="Q8_0", noise=n)
+        for n in (0, 0.1)
+    )
+    job = ("generate", "--target", target, "--draft", draft, "--prompt", "Hi", "--seed", 1)
+    job += ("--max-tokens", 60, "--threads", 1)
+    here = draftscope(*job, "--speculation", "off").stdout
+    with rpc_server() as (first, _), rpc_server() as (second, _):
+        remote = ("--rpc", first, "--rpc", second, *layers, "--log", tmp_path / "log.json")
+        assert draftscope(*job, *remote, "--draft-tokens", 3).stdout == here
+        devices = draftscope_json("doctor", "--rpc", f"{first},{second}")["devices"]
+    assert [one["description"] for one in devices if one["kind"] == "remote"] == [first, second]
+    [run] = json.loads((tmp_path / "log.json").read_bytes())["runs"]
+    assert run["engine"]["target"]["gpu_layers"] == (2 if layers else 3)
+    assert run["engine"]["target"]["devices"][:2] == ["RPC0", "RPC1"]
+    assert not any("RPC" in device for device in run["engine"]["draft"]["devices"])
+    assert 0 < run["stats"]["accepted"] < run["stats"]["drafted"]
+
+
+@needs_rpc
+def test_a_server_that_dies_is_named_and_the_session_is_whole(pair, home):
+    with rpc_server() as (first, _), rpc_server() as (second, engine):
+        job = ["generate", "--target", pair[0], "--prompt", "Hi", "--context", "60000"]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        with subprocess.Popen([*COMMAND, *job, "--rpc", f"{first},{second}"], **pipes) as client:
+            written = client.stdout.read(20)
+            engine.kill()
+            written += client.stdout.read()
+            assert b"An RPC server went away" in client.stderr.read()
+    [run] = open_session(next(home.glob("sessions/*"))).runs
+    assert (client.returncode, run.finish_reason, run.text.encode()) == (1, "error", written)
+
+
+@needs_rpc
+def test_an_absent_server_and_a_bad_address_are_explained(pair):
+    job, address = ("generate", "--target", pair[0], "--prompt", "Hi", "--rpc"), free_address()
+    assert f"{address} cannot be reached" in draftscope(*job, address, status=1).stderr
+    assert "HOST:PORT" in draftscope(*job, "nowhere", status=2).stderr
+    with rpc_server() as (taken, _):
+        assert "Could not listen" in draftscope("rpc-server", taken, status=1).stderr
+
+
+def test_a_build_without_rpc_says_how_to_get_one(monkeypatch):
+    monkeypatch.setattr(llama_cpp, "llama_supports_rpc", lambda: False)
+    with pytest.raises(InputError, match="GGML_RPC=ON"):
+        remote_devices([free_address()])
+
+
+def test_layers_follow_the_room(pair):
+    model = open_model(pair[0])
+    fitted = [layers_that_fit(model, 2048, RESERVE_BYTES + n * 100_000) for n in range(40)]
+    assert fitted == sorted(fitted)
+    assert set(fitted) == {0, 1, 2, 3}
+    assert layers_that_fit(model, 200_000, RESERVE_BYTES + 4_000_000) == 0
+    assert set_aside_for_draft(model, 2048, 10**6) == 0 < set_aside_for_draft(model, 2048, 10**9)
+
+
+def test_doctor_says_when_a_gpu_goes_unused(monkeypatch, home):
+    assert draftscope_json("doctor")["folders"]["home"] == str(home)
+    monkeypatch.setattr(doctor, "gpu_makers", lambda: ["NVIDIA"])
+    found = doctor.diagnose()
+    if found.build.gpu_offload:
+        pytest.skip("this is a GPU build")
+    assert found.summary == "CPU-only build, although an NVIDIA GPU is present"
+    assert "--backend cuda" in found.advice

@@ -1,0 +1,47 @@
+"""Our head's guesses are llama-server's, on the same generated model."""
+
+import os
+import re
+from contextlib import closing
+
+import pytest
+
+from app.core.watcher import Watcher
+from app.services.bench.peer import Peer
+from tests.support import tiny
+from tests.support.running import LONG_PROMPT, generate, ids
+
+GUESS = re.compile(r"draft candidate +0, pos +\d+: +(\d+) ")
+
+
+@pytest.mark.skipif("LLAMA_SERVER" not in os.environ, reason="LLAMA_SERVER names no peer")
+def test_every_guess_is_the_peers(load, tmp_path):
+    model = tiny.random_model(
+        tmp_path / "m.gguf", architecture="qwen35", head="built in", quant="Q8_0"
+    )
+    options = {"max_tokens": 120, "speculation": "head", "draft_tokens": 3, "raw": True}
+    run = generate(load(model), LONG_PROMPT[:40], **options)
+    log = tmp_path / "peer.log"
+    flags = [
+        "-m",
+        model,
+        "-t",
+        "1",
+        "-np",
+        "1",
+        "--spec-type",
+        "draft-mtp",
+        "-v",
+        "--log-file",
+        log,
+    ]
+    flags += ["--spec-draft-n-max", "3", "--spec-draft-p-min", "0", "-fa", "on"]
+    with closing(Peer(os.environ["LLAMA_SERVER"], flags)) as peer:
+        peer.wait_until_ready(Watcher())
+        theirs = peer.measure(run.started.prompt_tokens, run.started.request.options, Watcher())
+        peer.wait_until_ready(Watcher())
+    guesses = [int(token) for token in GUESS.findall(log.read_text("utf-8", "replace"))]
+    ours = [token for one in run.rounds for token in one.drafted]
+    assert theirs.token_ids == ids(run)
+    assert guesses[:250] == ours[:250]
+    assert len(ours) > 250

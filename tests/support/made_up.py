@@ -1,0 +1,77 @@
+"""Runs with a chosen text and chosen timings, for views and analyses. No model wrote them."""
+
+import re
+from itertools import cycle
+
+from msgspec.structs import replace
+
+from app.core import events
+from app.core.events import Candidate, Guess, Round, RoundFinished, Token
+from app.core.run import Run
+from app.sessions.opening import open_session
+
+from .running import ROOT, request
+
+WRONG = "WRONG"
+
+
+def made_up_events(text, *, prompt="Hi", kept=(3, 1, 0), length=3, draft_ms=30, verify_ms=160):
+    """A plain pass takes 100 ms."""
+    started = open_session(ROOT / "tests/fixtures/v1/session.jsonl").runs[0].started
+    costs = {
+        "pass_ms": {n: 80 + 20 * n for n in range(1, 14)},
+        "guess_ms": {"model": draft_ms / length},
+    }
+    yield replace(started, request=request(prompt), **costs)
+    yield events.PromptRead(cached_tokens=0, target_ms=50, draft_ms=5, baseline_pass_ms=[100])
+    pieces = re.findall(r" ?\w{1,5}|\s+|.", text, re.DOTALL)
+    top = tuple(Candidate(n, f"top{n}", 0.5 / 2**n) for n in range(5))
+    done, plan = 0, cycle(kept)
+    for number in range(len(pieces)):
+        right = min(next(plan), len(pieces) - done - 1) if number else 0
+        outcomes = (["accepted"] * right + ["rejected"] + ["unchecked"] * length)[
+            : length * bool(number)
+        ]
+        guesses = tuple(
+            Guess(
+                id=at,
+                label=pieces[done + at] if outcome == "accepted" else WRONG,
+                drafter="lookup" if at % 2 else "model",
+                outcome=outcome,
+                draft_probability=0.5,
+                target_probability=0.5,
+                expected_acceptance=0.5,
+                top=top,
+            )
+            for at, outcome in enumerate(outcomes)
+        )
+        last = "plain" if not number else "bonus" if right == length else "corrected"
+        tokens = [
+            Token(
+                id=1, text=piece, label=piece, origin=origin, round=number, probability=0.5, top=top
+            )
+            for piece, origin in zip(
+                pieces[done : done + right + 1], ["accepted"] * right + [last], strict=True
+            )
+        ]
+        timings = {
+            "draft_ms": draft_ms,
+            "verify_ms": verify_ms,
+            "end_ms": number * (draft_ms + verify_ms + 1),
+        }
+        counts = {"accepted": right, "agreed": right, "offered": min(right + 1, len(guesses))}
+        drafted = [guess.id for guess in guesses]
+        yield RoundFinished(
+            Round(drafted=drafted, guesses=guesses, draft_end="fixed", **timings, **counts), tokens
+        )
+        if (done := done + right + 1) == len(pieces):
+            break
+    yield events.RunFinished("end")
+
+
+def made_up_run(text="word " * 200, **shape):
+    started, *rest = made_up_events(text, **shape)
+    run = Run(started)
+    for event in rest:
+        run.apply(event)
+    return run
