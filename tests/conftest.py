@@ -30,6 +30,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def shared_home(tmp_path_factory):
+    """For fixtures that outlive one test."""
+    os.environ["DRAFTSCOPE_HOME"] = str(tmp_path_factory.mktemp("home"))
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     """Nothing of the real user's is read or written, and no test leaves a process behind."""

@@ -83,8 +83,8 @@ def _configurations(
     setup: Setup, options: Options, drafts: list[str], specs: list[str]
 ) -> list[Configuration]:
     given = Configuration(speculation=options.speculation, draft_tokens=options.draft_tokens)
-    paths = [str(find_model(draft)) for draft in drafts] or [setup.draft]
-    found = [replace(given, draft=path) for path in paths]
+    paths: list[str | None] = [str(find_model(draft)) for draft in drafts]
+    found = [replace(given, draft=path) for path in paths or [setup.draft]]
     found += [_parsed(spec, found[0]) for spec in specs]
     for one in found:
         its_setup, its_options = one.applied_to(setup, options)

@@ -102,7 +102,9 @@ class Shared:
         return options
 
     def placement(self) -> Placement:
-        placement = Placement(**self._fields_of(Placement) | {"rpc": rpc_servers(self.rpc or ())})
+        fields = self._fields_of(Placement)
+        fields["rpc"] = rpc_servers(self.rpc or ())
+        placement = Placement(**fields)
         placement.check()
         return placement
 

@@ -130,6 +130,7 @@ class RunStarted(Struct, frozen=True, kw_only=True, tag="run_started"):
     exact: bool = False
     pass_ms: dict[int, Ms] = {}  # what a pass of the target cost, by its size
     guess_ms: dict[str, Ms] = {}  # what a guess cost, for each drafter that was allowed
+    idle: list[str] = []  # those that the controller left out at the start, as too costly
     notices: list[str] = []
 
 

@@ -12,6 +12,8 @@ def explain(run: Run) -> str:
     if len(run.rounds) < 2 or not stats.generation_ms:
         return ""
     sentence = _generation(run, stats)
+    if run.started.idle and len(run.started.guess_ms) == len(run.started.idle) + 1:
+        sentence += " Only lookup guessed: here a model's guesses would cost more than they save."
     prompt_share = stats.prompt_ms / max(1.0, stats.prompt_ms + stats.generation_ms)
     if prompt_share > LONG_PROMPT_SHARE:
         sentence += (

@@ -23,7 +23,8 @@ def speed_up_by_length(run: Run) -> dict[int, float]:
     agreement, pass_ms = run.stats.agreement, run.started.pass_ms
     if agreement is None or 1 not in pass_ms or min(pass_ms.values()) <= 0:
         return {}
-    step_cost = max(0.0, sum(run.started.guess_ms.values())) / pass_ms[1]
+    asked = run.started.guess_ms.keys() - run.started.idle
+    step_cost = sum(run.started.guess_ms[name] for name in asked) / pass_ms[1]
     coverage = 1.0 if step_cost else run.coverage  # a model always has a guess
     return {
         length: speed_up(agreement, length, step_cost, lambda n: pass_ms[n] / pass_ms[1], coverage)

@@ -2,13 +2,11 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
-from typing import Protocol
 
-from ..core.events import DraftEnd
 from .acceptance import AcceptanceModel, Rated
 from .costs import PassCosts
 from .drafters.base import Drafter
+from .drafting import Draft, best_offer, learn_from_offers
 from .outlook import Outlook
 from .plan import Plan
 
@@ -19,50 +17,8 @@ HORIZON_TOKENS = 400  # how much more is assumed to follow, when a one-off cost 
 SAVED_SHARE = 0.2  # of that time, by a draft model over lookup alone: what catching up may cost
 RATE_MEMORY = 0.9
 FIRST_RATE = 1.1
-
-
-@dataclass
-class Draft:
-    end: DraftEnd
-    guesses: list[Rated] = field(default_factory=list)
-    offers: list[list[Rated]] = field(default_factory=list)  # all that was said, by position
-    left_out: Rated | None = None
-
-    @property
-    def tokens(self) -> list[int]:
-        return [guess.proposal.token for guess in self.guesses]
-
-
-class Controller(Protocol):
-    @property
-    def drafters(self) -> Sequence[Drafter]: ...
-
-    def wants(self, drafter: Drafter, history: Sequence[int], room: int) -> bool:
-        """Whether the drafter should read the prompt now."""
-
-    def draft(self, history: Sequence[int], room: int) -> Draft:
-        """At most `room` guesses."""
-
-    def learn(self, draft: Draft, chosen: Sequence[int], draft_ms: float) -> None: ...
-
-
-def best_offer(offers: Sequence[Rated]) -> Rated | None:
-    return max(offers, key=lambda offer: offer.acceptance, default=None)
-
-
-def agreements(draft: Draft, chosen: Sequence[int]) -> list[bool]:
-    """Counts guesses that were not sent too, which acceptance alone would leave out."""
-    final = ({offer.proposal.drafter: offer for offer in offers} for offers in draft.offers)
-    best = (best_offer(list(offers.values())) for offers in final)
-    return [
-        offer.proposal.token == token for offer, token in zip(best, chosen, strict=False) if offer
-    ]
-
-
-def learn_from_offers(model: AcceptanceModel, draft: Draft, chosen: Sequence[int]) -> None:
-    """Offers that were never checked teach too, as long as the text before them came true."""
-    for offers, token in zip(draft.offers, chosen, strict=False):
-        model.learn(offers, token)
+REVIEW_ROUNDS = 16
+RETURN_MARGIN = 2  # each return costs a catching up, so a close call must not go to and fro
 
 
 def _longest_useful_draft(costs: PassCosts, sizes: Collection[int]) -> int:
@@ -91,13 +47,18 @@ class CostAwareController:
         self._longest = _longest_useful_draft(costs, sizes)
         self._outlooks = {drafter.name: Outlook() for drafter in drafters}
         self._tokens, self._passes = 8 * FIRST_RATE, 8.0  # decaying sums, in single passes
+        self._rounds = 0
+        self.idle: list[Drafter] = []
+        self._review()
         acceptance.start()
 
     def wants(self, drafter: Drafter, history: Sequence[int], room: int) -> bool:
-        return self._worth_asking(drafter, self._plan(room), 0.0, history, room)
+        return self._worth_asking(
+            drafter, self._plan(room, self._tokens_per_ms), 0.0, history, room
+        )
 
     def draft(self, history: Sequence[int], room: int) -> Draft:
-        plan, draft = self._plan(room), Draft("limit")
+        plan, draft = self._plan(room, self._tokens_per_ms), Draft("limit")
         while not plan.is_full:
             offers = self._offers(plan, history, draft, room)
             guess = best_offer(offers)
@@ -124,14 +85,17 @@ class CostAwareController:
         passes = (costs.ms(len(draft.guesses) + 1) + draft_ms) / costs.single_ms
         self._tokens = RATE_MEMORY * self._tokens + len(chosen)
         self._passes = RATE_MEMORY * self._passes + passes
+        self._rounds += 1
+        if self._rounds % REVIEW_ROUNDS == 0:
+            self._review()
 
     @property
     def _tokens_per_ms(self) -> float:
         """Never under plain decoding's rate, which is always on offer."""
         return max(1.0, self._tokens / self._passes) / self._costs.single_ms
 
-    def _plan(self, room: int) -> Plan:
-        rate, costs = self._tokens_per_ms, self._costs
+    def _plan(self, room: int, rate: float) -> Plan:
+        costs = self._costs
         prices = [
             rate * costs.hopeful_ms(size) if size in self._sizes else math.inf
             for size in range(1, min(room, self._longest) + 2)
@@ -163,49 +127,31 @@ class CostAwareController:
         affordable_ms = SAVED_SHARE * min(room, HORIZON_TOKENS) * self._costs.single_ms
         if plan.is_full or drafter.backlog_ms(history) > affordable_ms:
             return False
-        rate = self._tokens_per_ms
+        return (
+            drafter not in self.idle and self._gain(drafter, plan, known, self._tokens_per_ms) > 0
+        )
+
+    def _gain(self, drafter: Drafter, plan: Plan, known: float, rate: float) -> float:
+        """The tokens that asking is expected to add to the round, net of its time."""
         step_price = rate * drafter.step_ms()
         answers = self._outlooks[drafter.name].answers(known)
         typical = sum(share * acceptance for share, acceptance in answers)
         later = (known, 0.0) if known >= typical - step_price else (typical, step_price)
         informed = sum(share * plan.value_with(acceptance, *later) for share, acceptance in answers)
-        return informed - step_price > plan.value_with(known, *later)
+        return informed - step_price - plan.value_with(known, *later)
 
+    def _review(self) -> None:
+        """A drafter that is asked only now and then must still read every token in between.
 
-class FixedLengthController:
-    """Drafts the same number of guesses every round. With none, this is plain decoding."""
-
-    def __init__(
-        self,
-        drafters: Sequence[Drafter],
-        length: int,
-        acceptance: AcceptanceModel,
-        sizes: Collection[int],
-    ) -> None:
-        self.drafters = drafters if length else ()
-        self._length = length
-        self._acceptance = acceptance
-        self._sizes = sizes
-        acceptance.start()
-
-    def wants(self, drafter: Drafter, history: Sequence[int], room: int) -> bool:
-        return room > 1
-
-    def draft(self, history: Sequence[int], room: int) -> Draft:
-        if not self.drafters:
-            return Draft("off")
-        draft = Draft("fixed" if self._length <= room else "limit")
-        for _ in range(min(self._length, room)):
-            guessed = draft.tokens
-            proposals = [p for drafter in self.drafters if (p := drafter.propose(history, guessed))]
-            draft.offers.append(self._acceptance.rate(proposals))
-            if not (guess := best_offer(draft.offers[-1])):
-                draft.end = "no_guess"
-                break
-            draft.guesses.append(guess)
-        while len(draft.guesses) + 1 not in self._sizes:
-            draft.guesses.pop()
-        return draft
-
-    def learn(self, draft: Draft, chosen: Sequence[int], draft_ms: float) -> None:
-        learn_from_offers(self._acceptance, draft, chosen)
+        Where its usual gain cannot pay for that, it is better left out altogether.
+        """
+        rate = 1 / self._costs.single_ms
+        plan = self._plan(self._longest, rate)
+        # One that the user chose as the only drafter keeps its place.
+        costly = [one for one in self.drafters if one.step_ms() and len(self.drafters) > 1]
+        self.idle = [
+            drafter
+            for drafter in costly
+            if self._gain(drafter, plan, 0.0, rate)
+            < rate * drafter.read_ms() * (RETURN_MARGIN if drafter in self.idle else 1)
+        ]

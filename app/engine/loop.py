@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from ..core.errors import CancelledError, DraftscopeError
 from ..core.events import Progress, PromptRead, RoundFinished, RunFinished
-from .controller import Controller, Draft
 from .costs import PassCosts
+from .drafting import Controller, Draft
 from .prefill import PromptReader
 from .protocols import Backend
 from .reply import Reply

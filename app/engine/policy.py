@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from ..core.requests import Options
 from .acceptance import AcceptanceModel
 from .calibration import Calibration
-from .controller import Controller, CostAwareController, FixedLengthController
+from .controller import CostAwareController
 from .costs import LARGEST_PASS, PassCosts
 from .drafters.base import Drafter
+from .drafting import Controller
+from .fixed_length import FixedLengthController
 
 
 @dataclass(frozen=True)

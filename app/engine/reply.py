@@ -15,7 +15,7 @@ from ..core.events import (
 )
 from ..core.requests import Options
 from .acceptance import Rated
-from .controller import Draft, agreements
+from .drafting import Draft, agreements
 from .protocols import Vocabulary
 from .sampling import Pick
 from .text import TextAssembler

@@ -83,6 +83,7 @@ class Engine:
             exact=policy.exact,
             pass_ms={size: round(costs.ms(size), 3) for size in range(1, LONGEST_FORECAST + 2)},
             guess_ms=_guess_ms(policy.controller.drafters),
+            idle=[drafter.name for drafter in policy.controller.idle],
             notices=[*self._notices(), *prompt.notices, *policy.notices],
         )
         if not request.reuse_cache:

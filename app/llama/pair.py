@@ -59,8 +59,9 @@ class Pair:
     def adapt(self, setup: Setup) -> None:
         place = setup.placement
         threads = place.threads or usable_cores()
-        for backend in filter(None, (self.target, self._own_head)):
-            backend.set_threads(threads)
+        self.target.set_threads(threads)
+        if self._own_head:
+            self._own_head.set_threads(threads)
         choice = setup.draft, place.draft_threads or threads, place.draft_gpu_layers
         if choice != self._draft_choice:
             if self.draft:

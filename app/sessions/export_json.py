@@ -35,6 +35,7 @@ class ExportedRun(Struct, kw_only=True):
     exact: bool
     pass_ms: dict[int, Ms]
     guess_ms: dict[str, Ms]
+    idle: list[str]
     notices: list[str]
     rendered_prompt: str
     prompt_tokens: list[int]

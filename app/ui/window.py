@@ -33,7 +33,7 @@ from .task import Task
 from .theme import Theme
 from .tune_page import TunePage
 from .welcome import Welcome
-from .widgets import Notice, column, framed
+from .widgets import Actions, Notice, column, framed
 
 MESSAGE_MS = 6000
 CLOSE_WAIT_SECONDS = 1.0
@@ -99,15 +99,15 @@ class Window(QMainWindow):
             self.preferences.update(draft=str(launch.draft))
 
     def _lay_out(self) -> None:
-        actions = {
+        actions: Actions = {
             "History": self._toggle_panels,
             "New chat": lambda: self._show_session(Session()),
             "Open…": self.ask_to_open,
-            "Replay": lambda: (self.show_chat(), self.chat.replay()),
+            "Replay": self._replay,
             "Export…": self.ask_to_export,
             "Settings": self._toggle_panels,
         }
-        self.header = Header(self.windowIcon(), actions)  # type: ignore[arg-type]
+        self.header = Header(self.windowIcon(), actions)
         self.header.buttons["History"].setChecked(self.preferences.now.view.history)
         self.setCentralWidget(framed(column(self.header, (self.pages, 1), spacing=0), "bare"))
         self.setStatusBar(self.status)
@@ -203,6 +203,10 @@ class Window(QMainWindow):
             self.pages.setCurrentWidget(self.welcome)
         self._update_actions()
 
+    def _replay(self) -> None:
+        self.show_chat()
+        self.chat.replay()
+
     def _watch_recording(self) -> None:
         self.show_page("Compare")
         self.compare.race_recording("edit")
@@ -237,5 +241,6 @@ class Window(QMainWindow):
             self.status.show_engine(None)
 
     def _tell(self, error: DraftscopeError) -> None:
-        if notice := self.pages.currentWidget().findChild(Notice):
+        page = self.pages.currentWidget()
+        if page and (notice := page.findChild(Notice)):
             notice.show_error(error)

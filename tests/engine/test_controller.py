@@ -52,6 +52,12 @@ def test_it_drafts_nothing_where_checking_costs_as_much_as_writing():
     assert outcome.speed_up > 0.99
 
 
+def test_a_draft_that_cannot_pay_for_its_reading_is_left_out():
+    nearly_linear = Machine({1: 80, 2: 130, 3: 175, 4: 218, 8: 450, 16: 600}, 14, 6)
+    assert simulate(mixed(300), nearly_linear).speed_up == pytest.approx(1)
+    assert lengths(simulate(mixed(300), nearly_linear, names=["model"])).sum() > 0
+
+
 def test_a_useless_draft_costs_little_more_than_its_reading():
     reading_share = SAW_TOOTH.read_ms / SAW_TOOTH.pass_ms[1]
     assert simulate(trace([0.02] * 600), SAW_TOOTH).speed_up > 1 - reading_share - 0.01

@@ -1,4 +1,4 @@
-"""Our head's guesses are llama-server's, on the same generated model."""
+"""Our head's guesses are llama-server's. The model is F32, since quantised noise flips a few."""
 
 import os
 import re
@@ -16,9 +16,7 @@ GUESS = re.compile(r"draft candidate +0, pos +\d+: +(\d+) ")
 
 @pytest.mark.skipif("LLAMA_SERVER" not in os.environ, reason="LLAMA_SERVER names no peer")
 def test_every_guess_is_the_peers(load, tmp_path):
-    model = tiny.random_model(
-        tmp_path / "m.gguf", architecture="qwen35", head="built in", quant="Q8_0"
-    )
+    model = tiny.random_model(tmp_path / "m.gguf", architecture="qwen35", head="built in")
     options = {"max_tokens": 120, "speculation": "head", "draft_tokens": 3, "raw": True}
     run = generate(load(model), LONG_PROMPT[:40], **options)
     log = tmp_path / "peer.log"
@@ -43,5 +41,5 @@ def test_every_guess_is_the_peers(load, tmp_path):
     guesses = [int(token) for token in GUESS.findall(log.read_text("utf-8", "replace"))]
     ours = [token for one in run.rounds for token in one.drafted]
     assert theirs.token_ids == ids(run)
-    assert guesses[:250] == ours[:250]
-    assert len(ours) > 250
+    assert guesses[:340] == ours[:340]
+    assert len(ours) > 340

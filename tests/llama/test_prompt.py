@@ -2,7 +2,6 @@ import llama_cpp
 import pytest
 
 from app.core.errors import InputError
-from app.llama.template import TIME_LIMIT_SECONDS
 from tests.support import tiny
 from tests.support.running import generate
 
@@ -88,8 +87,7 @@ def test_a_missing_template_is_replaced_and_explained(started):
         ),
     ],
 )
-def test_a_bad_template_is_explained(started, monkeypatch, template, cause):
-    monkeypatch.setattr("app.llama.template.TIME_LIMIT_SECONDS", TIME_LIMIT_SECONDS / 10)
+def test_a_bad_template_is_explained(started, template, cause):
     with pytest.raises(InputError, match=f"{cause}.*--raw"):
         started(template)
 

@@ -25,7 +25,7 @@ from app.sessions.exporting import export_session
 from app.sessions.opening import open_session
 session = open_session(pathlib.Path("tests/fixtures/v1/session.jsonl"))
 for n in itertools.count():
-    save_settings(Settings(theme="dark", system_prompt="x" * 50_000 + str(n)))
+    save_settings(Settings(theme="dark", geometry=bytes(50_000 + n)))
     export_session(session, "json", pathlib.Path(sys.argv[1]))
 """
 

@@ -4,10 +4,11 @@ import math
 from dataclasses import dataclass, field
 
 from app.engine.acceptance import AcceptanceModel
-from app.engine.controller import LONGEST_DRAFT, CostAwareController, FixedLengthController
+from app.engine.controller import LONGEST_DRAFT, CostAwareController
 from app.engine.costs import LARGEST_PASS, PassCosts
 from app.engine.drafters.base import Proposal
 from app.engine.drafters.lookup import LookupDrafter
+from app.engine.fixed_length import FixedLengthController
 from app.engine.protocols import common_prefix
 
 WRONG = 10**6
@@ -44,6 +45,9 @@ class RecordedDrafter:
 
     def step_ms(self):
         return self._machine.step_ms
+
+    def read_ms(self):
+        return self._machine.read_ms
 
     def backlog_ms(self, history):
         return max(0, self._unseen(history, []) - 1) * self._machine.read_ms

@@ -89,7 +89,7 @@ def test_colours_sit_on_their_own_tokens_and_copies_are_exact(qtbot, transcript,
     assert (WRONG in show(qtbot, transcript, run, layout=layout)) == (layout == "rejected")
     picture, checked = transcript.viewport().grab().toImage(), set()
     for _, index, start, end in transcript.spans.tokens_within(0, 10**9):
-        token, box = run.tokens[index], next(transcript.boxes(start, end), None)
+        token, box = run.tokens[index], [None, *transcript.boxes(start, end)][-1]
         if token.text.strip().isalnum() and token.origin != "plain":
             assert transcript.token_at(box.center().toPoint()) == (run, index)
             corner = picture.pixelColor(int(box.left()) + 2, int(box.top()) + 2).name()

@@ -27,6 +27,9 @@ class Drafter(Protocol):
     def step_ms(self) -> float:
         """The cost of one guess; 0 means that it can be asked about every position."""
 
+    def read_ms(self) -> float:
+        """The cost of reading one token without a guess."""
+
     def backlog_ms(self, history: Sequence[int]) -> float:
         """The cost of reading the part of `history` that it has not seen."""
 

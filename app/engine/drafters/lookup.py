@@ -42,6 +42,9 @@ class LookupDrafter:
     def step_ms(self) -> float:
         return 0.0
 
+    def read_ms(self) -> float:
+        return 0.0
+
     def backlog_ms(self, history: Sequence[int]) -> float:
         return 0.0
 

@@ -57,6 +57,9 @@ class ModelDrafter:
     def step_ms(self) -> float:
         return self._step_ms
 
+    def read_ms(self) -> float:
+        return self._costs.read_ms
+
     def backlog_ms(self, history: Sequence[int]) -> float:
         unseen = min(len(history) - self._seen, self._backend.context)
         return max(0, unseen - 1) * self._costs.read_ms

@@ -54,6 +54,9 @@ class TranslatedDrafter:
     def step_ms(self) -> float:
         return STEPS_PER_GUESS * self._inner.step_ms()
 
+    def read_ms(self) -> float:
+        return self._inner.read_ms()
+
     def backlog_ms(self, history: Sequence[int]) -> float:
         unsettled = range(len(self._settled) + len(history) - self._settled_length)
         return self._inner.backlog_ms(unsettled)

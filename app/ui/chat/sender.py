@@ -34,7 +34,7 @@ class Sender(QObject):
         conversation.run_started.connect(self._note_start)
         conversation.run_changed.connect(self._note_end)
         conversation.failed.connect(self._show_error)
-        conversation.task.busy_changed.connect(lambda busy: busy or composer.setReadOnly(False))
+        conversation.task.busy_changed.connect(self._note_busy)
 
     def send(self) -> None:
         """The text stays in the composer until the engine takes it, so a refusal loses nothing."""
@@ -82,6 +82,10 @@ class Sender(QObject):
         else:
             self._composer.setReadOnly(turn.text == self._composer.text())
             self._conversation.send(turn, setup, self._preferences.now)
+
+    def _note_busy(self, busy: bool) -> None:
+        if not busy:
+            self._composer.setReadOnly(False)
 
     def _end_edit(self) -> None:
         if self._edited:

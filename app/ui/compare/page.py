@@ -72,7 +72,7 @@ class ComparePage(QWidget):
         self.task.produced.connect(self._apply)
         self.task.progressed.connect(self.progress.show_progress)
         self.task.failed.connect(self.notice.show_error)
-        self.player.began.connect(self._copies_append)
+        self.player.began.connect(self._copies.append)
         self.player.advanced.connect(lambda run: self.lanes[self._copies.index(run)].show_run(run))
         for signal in (engine.busy_changed, self.player.ended, preferences.changed):
             signal.connect(self._update)
@@ -120,9 +120,7 @@ class ComparePage(QWidget):
 
     def _add(self, prompt: str, configuration: Configuration) -> Lane:
         lane = Lane(prompt, configuration, self._shelf, self._theme)
-        lane.removed.connect(
-            lambda: len(self.lanes) > 1 and not self._is_busy and self._remove(lane)
-        )
+        lane.removed.connect(partial(self._dismiss, lane))
         lane.transcript.token_chosen.connect(self._inspect)
         self.lanes.append(lane)
         self._row.addWidget(lane, 1)
@@ -138,6 +136,10 @@ class ComparePage(QWidget):
                 {"Inspect it": partial(self.inspect_wanted.emit, run, token)},
             )
 
+    def _dismiss(self, lane: Lane) -> None:
+        if len(self.lanes) > 1 and not self._is_busy:
+            self._remove(lane)
+
     def _remove(self, lane: Lane) -> None:
         self.lanes.remove(lane)
         self._originals = [one.run for one in self.lanes if one.run]
@@ -150,11 +152,8 @@ class ComparePage(QWidget):
         for lane in list(self.lanes):
             self._remove(lane)
 
-    def _copies_append(self, run: Run) -> None:
-        self._copies.append(run)
-
     def _replay(self) -> None:
-        self._copies = []
+        self._copies.clear()
         self.player.play([self._originals])
         self._update()
 

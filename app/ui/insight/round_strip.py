@@ -71,13 +71,9 @@ class RoundStrip(QWidget):
                 if guess
                 else ()
             )
-            self._paint_ranking(
-                painter, right + 2 * SPACING, "Draft's top", drafted, guess and guess.id
-            )
+            self._paint_ranking(painter, right + 2 * SPACING, "Draft's top", drafted, guess)
             left = self.width() - RANKING_WIDTH
-            self._paint_ranking(
-                painter, left, "Target's top", token.top if token else (), token and token.id
-            )
+            self._paint_ranking(painter, left, "Target's top", token.top if token else (), token)
 
     def _paint_columns(self, painter: QPainter, right: int) -> None:
         colours, line, marker = self._theme.colours, self._line, Marker(self._theme.colours)
@@ -131,7 +127,12 @@ class RoundStrip(QWidget):
         self._text(painter, above, _caption(guess), CENTRE, self._small, colours.muted)
 
     def _paint_ranking(
-        self, painter: QPainter, left: int, title: str, top: Sequence[Candidate], chosen: int | None
+        self,
+        painter: QPainter,
+        left: int,
+        title: str,
+        top: Sequence[Candidate],
+        chosen: Guess | Token | None,
     ) -> None:
         colours, box = self._theme.colours, QRectF(left, 0, RANKING_WIDTH, self._line)
         self._text(painter, box, title, LEFT, self._small, colours.muted)
@@ -140,7 +141,7 @@ class RoundStrip(QWidget):
             bar = QRectF(left, box.top() + 1, RANKING_WIDTH * one.probability, self._line - 1)
             painter.fillRect(bar, QColor(colours.selection))
             font = QFont(self._small)
-            font.setBold(one.id == chosen)
+            font.setBold(chosen is not None and one.id == chosen.id)
             text = QFontMetrics(font).elidedText(
                 _label(one.label), Qt.TextElideMode.ElideRight, RANKING_WIDTH - 40
             )

@@ -17,7 +17,7 @@ class Selection(QObject):
         self.token: int | None = None  # None follows the newest round
         self._stale = False
         self._pause = QTimer(self, singleShot=True, interval=LIVE_INTERVAL_MS)
-        self._pause.timeout.connect(lambda: self._stale and self._announce())
+        self._pause.timeout.connect(self._catch_up)
 
     def choose(self, run: Run | None, token: int | None = None) -> None:
         self.run, self.token = run, None
@@ -31,6 +31,10 @@ class Selection(QObject):
         elif self._pause.isActive() and not (run.finished and (run.rerun or run).finished):
             self._stale = True
         else:
+            self._announce()
+
+    def _catch_up(self) -> None:
+        if self._stale:
             self._announce()
 
     def _announce(self) -> None:

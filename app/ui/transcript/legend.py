@@ -24,8 +24,9 @@ class Legend(QWidget):
 
     def show_run(self, run: Run | None, colouring: Colouring) -> None:
         looks, self._colouring = LOOKS[colouring], colouring
-        counts = dict(run.origins) if run and colouring == "origin" else {}
-        self.entries = [f"{look.name} {counts.get(key, '')}".strip() for key, look in looks.items()]  # type: ignore[call-overload]
+        counted = run.origins.items() if run and colouring == "origin" else ()
+        counts: dict[str, int] = dict(counted)
+        self.entries = [f"{look.name} {counts.get(key, '')}".strip() for key, look in looks.items()]
         self.setToolTip("\n".join(f"{look.name}: {look.meaning}" for look in looks.values()))
         self.setAccessibleName(", ".join(self.entries))
         self.update()

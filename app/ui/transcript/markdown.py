@@ -128,7 +128,7 @@ class Markdown:
 def _aligned(table: list[list[list[Piece]]]) -> list[Line]:
     lengths = [[sum(len(piece.text) for piece in cell) for cell in row] for row in table]
     widths = [max(column) for column in zip(*lengths, strict=False)]
-    lines = []
+    lines: list[Line] = []
     for row, used in zip(table, lengths, strict=True):
         pieces = []
         for cell, length, width in zip(row, used, widths, strict=False):
