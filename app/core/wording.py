@@ -31,7 +31,7 @@ DRAFT_ENDS: dict[DraftEnd, str] = {
     "off": "speculation was off",
     "first": "the first token always comes alone",
     "fixed": "the draft length is fixed",
-    "limit": "there was no room for more",
+    "limit": "that is the longest draft allowed here",
     "no_guess": "no drafter had a further guess",
     "not_worth_it": "a further guess would cost more than it saves",
 }

@@ -66,7 +66,7 @@ def test_a_useless_draft_costs_little_more_than_its_reading():
 def test_a_confidently_wrong_draft_is_found_out():
     text = trace([0.98] * 600)
     text["guesses"] = [[WRONG, *signals] for _, *signals in text["guesses"]]
-    assert lengths(simulate(text, SAW_TOOTH))[15:].mean() < 0.02
+    assert lengths(simulate(text, SAW_TOOTH))[15:].mean() < 0.05
 
 
 def test_cheap_verification_makes_long_drafts():

@@ -33,7 +33,6 @@ from ..preferences import Preferences
 from ..widgets import choice, column, label, scrolling, select
 
 NO_BUTTONS = QAbstractSpinBox.ButtonSymbols.NoButtons
-WIDTH = 350
 DRAFTERS: dict[str, object] = {
     "All": "auto",
     "Draft model": "model",
@@ -71,7 +70,6 @@ def _fraction(value: float, least: float, most: float) -> QDoubleSpinBox:
 class Drawer(QFrame):
     def __init__(self, preferences: Preferences) -> None:
         super().__init__(objectName="card")
-        self.setFixedWidth(WIDTH)
         self._preferences = preferences
         self._form = QFormLayout(verticalSpacing=6)
         self._form.setContentsMargins(12, 4, 8, 12)
@@ -161,7 +159,7 @@ class Drawer(QFrame):
         )
         stops = "\n".join(stop.replace("\n", "\\n") for stop in options.stop)
         self._add_text("system_prompt", "System prompt", system_prompt)
-        self._add_text("stop", "Stop strings, one to a line (\\n is a line break)", stops)
+        self._add_text("stop", "Stop strings, one to a line; \\n is a break", stops)
         raw = self.fields["raw"] = QCheckBox("Raw completion (no template)", checked=options.raw)
         raw.toggled.connect(self._store)
         self._form.addRow(raw)

@@ -42,7 +42,7 @@ class ChatPage(QWidget):
         self.send_button.setMinimumWidth(96)
         self.panel, self.drawer = SpeedPanel(self.selection, theme), Drawer(preferences)
         self.messenger = Sender(conversation, preferences, self.composer, self.notice)
-        self._views = QStackedWidget()
+        self._views, self._side = QStackedWidget(), QStackedWidget()
         self._replayed: list[Run] = []
         self._pair_problem: str | None = None
         self._lay_out()
@@ -58,12 +58,13 @@ class ChatPage(QWidget):
         splitter.addWidget(
             framed(column((reading, 1), self.inspector, self.progress, writing), "bare")
         )
-        splitter.addWidget(self.panel)
+        self._side.addWidget(self.panel)
+        self._side.addWidget(self.drawer)
+        splitter.addWidget(self._side)
         splitter.setStretchFactor(0, 1)
         splitter.setSizes([700, 350])
-        self.drawer.hide()
         top = row((self.pair_bar, 1), self.view_bar, spacing=24)
-        body = row(self.history, (splitter, 1), self.drawer)
+        body = row(self.history, (splitter, 1))
         self.setLayout(column(top, self.notice, (body, 1), margin=10))
 
     def _connect(self) -> None:
@@ -101,8 +102,7 @@ class ChatPage(QWidget):
         self.panel.allow_compare(not self.player.is_playing)
 
     def show_settings(self, shown: bool) -> None:
-        self.panel.setVisible(not shown)
-        self.drawer.setVisible(shown)
+        self._side.setCurrentWidget(self.drawer if shown else self.panel)
 
     def select_turn(self, step: int) -> None:
         turns, run = self._conversation.session.turns, self.selection.run

@@ -6,6 +6,7 @@ from PySide6.QtWidgets import QFrame, QPlainTextEdit
 from ...core.explanation import explain
 from ...core.requests import MAX_DRAFT_TOKENS, well_formed
 from ...core.run import Run
+from ...core.wording import provenance
 from ...services.configuration import Configuration
 from ..chat.drawer import DRAFTERS, OptionalNumber
 from ..insight.verdict import Verdict
@@ -13,7 +14,7 @@ from ..model_picker import ModelPicker
 from ..models.shelf import Shelf
 from ..theme import Theme
 from ..transcript.view import Transcript
-from ..widgets import button, choice, column, label, row, select
+from ..widgets import button, choice, column, label, plain_tip, row, select
 
 
 class Lane(QFrame):
@@ -27,7 +28,7 @@ class Lane(QFrame):
         self.run: Run | None = None
         self.prompt = QPlainTextEdit(prompt, placeholderText="Prompt", tabChangesFocus=True)
         self.prompt.setAccessibleName("Prompt")
-        self.prompt.setFixedHeight(2 * self.fontMetrics().lineSpacing() + 22)
+        self.prompt.setFixedHeight(2 * self.fontMetrics().lineSpacing() + 24)
         self.draft, self.drafters = (
             ModelPicker("draft", "No draft model"),
             choice("Drafters", DRAFTERS),
@@ -64,9 +65,9 @@ class Lane(QFrame):
             widget.setVisible(recording is None)
         self.recorded.setVisible(recording is not None)
         if recording:
-            engine = recording.started.engine
-            draft = f" + {engine.draft.file}" if engine.draft and recording.started.guess_ms else ""
-            self.recorded.setText(f"Recorded: {engine.target.file}{draft}".replace(".gguf", ""))
+            self.recorded.setText(f"A recording of {recording.started.engine.target.file[:-5]}")
+            facts = (f"{name}: {value}" for name, value in provenance(recording).items())
+            self.recorded.setToolTip(plain_tip("\n".join(facts)))
 
     def show_run(self, run: Run | None) -> None:
         if run is not self.run:

@@ -18,6 +18,7 @@ from ...sessions.journal import Journal
 from ...sessions.opening import open_session
 from ...sessions.replay import RECORDINGS, recording_path
 from ...sessions.session import Session
+from ..chat.view_bar import ViewBar
 from ..model_picker import TargetPicker
 from ..models.shelf import Shelf
 from ..player import Player
@@ -65,9 +66,10 @@ class ComparePage(QWidget):
         self.run_button = button("Run", self._run_or_stop, "primary")
         self.run_button.setMinimumWidth(96)
         self._legend = Legend(theme)
-        top = row(label("Target", "section"), (TargetPicker(shelf, preferences), 1), STRETCH,
-                  self.contrast_button, self.recordings_button, self.add_button)  # fmt: skip
-        bottom = row(self._legend, STRETCH, (self.progress, 2), self.race_button, self.run_button)
+        target = label("Target", "section"), (TargetPicker(shelf, preferences), 1)
+        top = row(*target, STRETCH, self.contrast_button, self.recordings_button, self.add_button)
+        looks = ViewBar(preferences), self._legend
+        bottom = row(*looks, STRETCH, (self.progress, 4), self.race_button, self.run_button)
         self.setLayout(column(top, self.notice, (self._row, 1), bottom, margin=10))
         self.task.produced.connect(self._apply)
         self.task.progressed.connect(self.progress.show_progress)

@@ -27,7 +27,7 @@ class ChartView(pg.PlotWidget):  # type: ignore[misc]
         plot = self.getPlotItem()
         plot.setMouseEnabled(x=False, y=False)
         plot.hideButtons()
-        plot.layout.setContentsMargins(0, 0, 10, 0)
+        plot.layout.setContentsMargins(0, 0, 18, 0)
         plot.getAxis("left").setWidth(AXIS_WIDTH)
         for side in ("left", "bottom"):
             plot.getAxis(side).setStyle(tickLength=0, tickTextOffset=4, hideOverlappingLabels=False)

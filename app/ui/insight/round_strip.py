@@ -63,7 +63,7 @@ class RoundStrip(QWidget):
         if not self.columns:
             return
         guess, token = self.columns[self._focus]
-        right = self.width() - 2 * RANKING_WIDTH - 3 * SPACING
+        right = self.width() - 2 * RANKING_WIDTH - 4 * SPACING
         with QPainter(self) as painter:
             self._paint_columns(painter, right)
             drafted = (

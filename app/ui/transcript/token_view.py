@@ -32,7 +32,7 @@ class TokenSource:
     def _add_text(self, text: str, offset: int) -> None:
         for number, part in enumerate(text.split("\n")):
             if number:
-                self._add(Piece("\n".translate(VISIBLE), offset - 1, "faint"))
+                self._add(Piece("\n".translate(VISIBLE), offset - 1, "quiet"))
                 self._end_line()
             # Qt draws spaces and tabs as marks itself, and still wraps at them.
             self._add(Piece(part, offset))

@@ -15,6 +15,7 @@ from .styles import Styles
 
 SLICE_SECONDS = 0.012
 SAME_WIDTH = re.compile(r"[^\U00010000-\U0010ffff]+|.", re.DOTALL)
+UNMARKED_SPACE = "\u2004"  # the token view draws a dot for an ordinary one
 LONGEST_PROMPT = 2 * WINDOW
 
 
@@ -62,7 +63,8 @@ class Writer:
         if has_more or not (run.finished or run is not runs[-1]):
             return has_more
         if self._framed:
-            self._write_line(run, Line("text", [Piece(run_footer(run), style="quiet")], gap=True))
+            footer = run_footer(run).replace(" ", UNMARKED_SPACE)
+            self._write_line(run, Line("text", [Piece(footer, style="quiet")], gap=True))
         self._finished_runs, self._source, self._open = self._finished_runs + 1, None, []
         return run is not runs[-1]
 
@@ -82,6 +84,7 @@ class Writer:
         prompt, bubble = run.started.request.prompt, QTextFrameFormat()
         bubble.setBackground(QColor(self._styles.colours.window))
         bubble.setPadding(9)
+        bubble.setBottomMargin(8)
         bubble.setTopMargin(12 if self._finished_runs else -10)
         self._cursor.insertFrame(bubble)
         lines = verbatim(prompt[:LONGEST_PROMPT], 0, "text")
