@@ -15,7 +15,6 @@ from ..core.requests import Options, Setup, well_formed
 from ..core.units import counted
 from ..services.bench.measurement import Benchmark, Skipped
 from ..services.bench.prompt_sets import read_prompts
-from ..services.bench.summary import summarise
 from ..services.chat import Chat, check_setup
 from ..services.choosing import choose_setup, find_model
 from ..services.configuration import Configuration
@@ -51,6 +50,7 @@ def bench(
 
     from ..services.bench.results import Results  # these bring Jinja and an HTTP client
     from ..services.bench.runner import run_benchmark
+    from ..services.bench.summary import summarise
 
     with watching() as (watcher, _), closing(Chat()) as chat:
         setup = choose_setup(shared.target, None, placement, watcher)

@@ -142,10 +142,23 @@ class _Reader:
         if kind == _STRING:
             count = self.count(self._strings_left, "strings")
             self._strings_left -= count
-            return [self.string() for _ in range(count)]
+            return self._strings(count)
         layout = self._layout(kind)
         code: Any = layout.format[1]
         return memoryview(self.take(self.count(MAX_STRINGS, "numbers") * layout.size)).cast(code)
+
+    def _strings(self, count: int) -> list[bytes]:
+        """`string`, unrolled: a vocabulary has several hundred thousand."""
+        data, at, length_at = self._data, self.position, _SCALARS[_U64].unpack_from
+        limit, strings = min(len(data), MAX_HEADER_BYTES), []
+        for _ in range(count):
+            if at + 8 > limit or (end := at + 8 + length_at(data, at)[0]) > limit:
+                self.position = at
+                self.string()  # raises, with the reason
+            strings.append(data[at + 8 : end])
+            at = end
+        self.position = at
+        return strings
 
     def tensor(self) -> TensorInfo:
         name = self.string().decode("utf-8", "replace")

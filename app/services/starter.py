@@ -34,6 +34,11 @@ TARGET = StarterModel("SmolLM2-1.7B-Instruct", 1_820_000_000, 3_423_000_000)
 DRAFT = StarterModel("SmolLM2-135M-Instruct", 145_000_000, 269_000_000)
 
 
+def absent_models() -> list[StarterModel]:
+    """By name alone, which is quick enough for the window's start."""
+    return [model for model in (TARGET, DRAFT) if not model.path.exists()]
+
+
 def missing_models() -> list[StarterModel]:
     return [model for model in (DRAFT, TARGET) if not model.is_present]
 

@@ -34,7 +34,7 @@ class Welcome(QWidget):
         self.found = label(role="muted", wrap=True)
         self.own_button = button("Choose models", self.own_models_wanted.emit)
         self.recording_button = button("Watch", self.recording_wanted.emit)
-        missing = starter.missing_models() or [starter.TARGET, starter.DRAFT]
+        missing = starter.absent_models() or [starter.TARGET, starter.DRAFT]
         self._size = format_bytes(sum(model.gguf_bytes for model in missing))
         converted = format_bytes(sum(model.checkpoint_bytes for model in missing))
         cards = row(

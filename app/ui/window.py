@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from PySide6.QtCore import QByteArray, QTimer
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QIcon
@@ -19,21 +19,23 @@ from ..sessions.opening import open_session
 from ..sessions.session import Session
 from .chat.conversation import Conversation
 from .chat.page import ChatPage
-from .compare.page import ComparePage
-from .evaluate_page import EvaluatePage
 from .exporting import ask_and_export
 from .header import PAGES, Header
 from .keys import add_keys
-from .models.page import ModelsPage
 from .models.shelf import Shelf
 from .preferences import Preferences
 from .shared_engine import SharedEngine
 from .status import Status
 from .task import Task
 from .theme import Theme
-from .tune_page import TunePage
 from .welcome import Welcome
 from .widgets import Actions, Notice, column, framed
+
+if TYPE_CHECKING:
+    from .compare.page import ComparePage
+    from .evaluate_page import EvaluatePage
+    from .models.page import ModelsPage
+    from .tune_page import TunePage
 
 MESSAGE_MS = 6000
 CLOSE_WAIT_SECONDS = 1.0
@@ -53,7 +55,6 @@ class Window(QMainWindow):
         self.pages, self.status = QStackedWidget(), Status()
         self.welcome = self._added(Welcome(preferences, self.theme))
         self.chat = self._added(ChatPage(self.conversation, self.shelf, preferences, self.theme))
-        self.models = self._added(ModelsPage(self.shelf, preferences))
         self.opening, self.exporting, self._doctor = Task(self), Task(self), Task(self)
         self._lay_out()
         self._connect()
@@ -68,21 +69,35 @@ class Window(QMainWindow):
         self.shelf.refresh()
         self._doctor.start(lambda watcher, _: diagnose(cancel=watcher.cancel))
 
-    # These pages are built when first shown, so that the window appears sooner.
+    # These pages are imported and built when first shown, so that the window appears sooner.
     @cached_property
-    def compare(self) -> ComparePage:
+    def compare(self) -> "ComparePage":
+        from .compare.page import ComparePage
+
         page = self._added(ComparePage(self.engine, self.shelf, self.preferences, self.theme))
         page.inspect_wanted.connect(self._inspect)
         return page
 
     @cached_property
-    def tune(self) -> TunePage:
+    def tune(self) -> "TunePage":
+        from .tune_page import TunePage
+
         return self._added(TunePage(self.engine, self.shelf, self.preferences))
 
     @cached_property
-    def evaluate(self) -> EvaluatePage:
+    def evaluate(self) -> "EvaluatePage":
+        from .evaluate_page import EvaluatePage
+
         page = self._added(EvaluatePage(self.engine, self.shelf, self.preferences, self.theme))
         page.replay_wanted.connect(self.open_path)
+        return page
+
+    @cached_property
+    def models(self) -> "ModelsPage":
+        from .models.page import ModelsPage
+
+        page = self._added(ModelsPage(self.shelf, self.preferences))
+        page.pair_ready.connect(self.show_chat)
         return page
 
     def _added(self, page: Page) -> Page:
@@ -93,7 +108,7 @@ class Window(QMainWindow):
         if launch.target:
             self.preferences.update(draft=None)
             self.preferences.choose_target(str(launch.target))
-        elif not self.preferences.now.target and not starter.missing_models():
+        elif not self.preferences.now.target and not starter.absent_models():
             self.preferences.update(target=str(starter.TARGET.path), draft=str(starter.DRAFT.path))
         if launch.draft:
             self.preferences.update(draft=str(launch.draft))
@@ -120,7 +135,6 @@ class Window(QMainWindow):
         self.preferences.save_failed.connect(self.chat.notice.tell)
         self.header.tabs.currentChanged.connect(self._show_tab)
         self.shelf.changed.connect(lambda: self.welcome.show_library(self.shelf.entries))
-        self.models.pair_ready.connect(self.show_chat)
         self.welcome.pair_ready.connect(self.shelf.refresh)
         self.welcome.pair_ready.connect(self.show_chat)
         self.welcome.own_models_wanted.connect(lambda: self.show_page("Models"))
@@ -190,7 +204,7 @@ class Window(QMainWindow):
 
     @property
     def _is_comparing(self) -> bool:
-        return isinstance(self.pages.currentWidget(), ComparePage)
+        return PAGES[self.header.tabs.currentIndex()] == "Compare"
 
     def _show_tab(self, index: int) -> None:
         if index:

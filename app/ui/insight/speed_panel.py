@@ -1,5 +1,7 @@
 """The verdict on the selected run, its charts, and why it gained or lost."""
 
+from collections.abc import Callable
+
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QFrame, QTabWidget
 
@@ -26,14 +28,14 @@ class SpeedPanel(QFrame):
     def __init__(self, selection: Selection, theme: Theme) -> None:
         super().__init__(objectName="card")
         self.setMinimumWidth(340)
-        self._selection, self._may_compare = selection, True
+        self._selection, self._theme, self._may_compare = selection, theme, True
         self.verdict = Verdict("Send a prompt to see it against the target alone.")
         self.tabs = QTabWidget(documentMode=True)
         self.tabs.tabBar().setDrawBase(False)
-        self.views = {make: ChartView(theme, make(None)) for tab in TABS.values() for make in tab}
-        for name, tab in TABS.items():
-            views = [(self.views[make], 1) for make in tab]
-            self.tabs.addTab(framed(column(*views, spacing=0), "bare"), name)
+        self.views: dict[Callable[[Run | None], charts.Chart], ChartView] = {}
+        self._layouts = [column(spacing=0) for _ in TABS]
+        for name, layout in zip(TABS, self._layouts, strict=True):
+            self.tabs.addTab(framed(layout, "bare"), name)
         self.explanation, self.sameness = label(wrap=True), label(role="muted", wrap=True)
         self.compare_button = button(
             "Compare with the target alone",
@@ -42,8 +44,6 @@ class SpeedPanel(QFrame):
         )
         parts = (self.verdict, (self.tabs, 1), self.explanation, self.sameness, self.compare_button)
         self.setLayout(column(*parts, spacing=6, margin=12))
-        for make in TABS["Speed"]:
-            self.views[make].clicked.connect(lambda token: selection.choose(selection.run, token))
         self.tabs.currentChanged.connect(self._redraw)
         selection.changed.connect(self._redraw)
         self._redraw()
@@ -52,12 +52,23 @@ class SpeedPanel(QFrame):
         self._may_compare, run = allowed, self._selection.run
         self.compare_button.setEnabled(allowed and run is not None and len(run.rounds) > 1)
 
+    def _view_of(self, make: Callable[[Run | None], charts.Chart]) -> ChartView:
+        """Made when its tab is first shown."""
+        if make not in self.views:
+            view = self.views[make] = ChartView(self._theme, make(None))
+            self._layouts[self.tabs.currentIndex()].addWidget(view, 1)
+            if make in TABS["Speed"]:
+                view.clicked.connect(
+                    lambda token: self._selection.choose(self._selection.run, token)
+                )
+        return self.views[make]
+
     def _redraw(self) -> None:
         run = self._selection.run
         self.verdict.show_run(run)
         for make in list(TABS.values())[self.tabs.currentIndex()]:
             marked = self._selection.token if make in TABS["Speed"] else None
-            self.views[make].show_chart(make(run), marked)
+            self._view_of(make).show_chart(make(run), marked)
         explanation = explain(run) if run and run.finished else ""
         for line, text in ((self.explanation, explanation), (self.sameness, _sameness(run))):
             line.setText(text)
