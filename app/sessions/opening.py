@@ -25,7 +25,7 @@ def open_session(path: Path) -> Session:
         path = stored
     data = read_bytes(path, MAX_SESSION_BYTES)
     # A crash can tear a character.
-    text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "replace", "\n")
+    text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "replace")
     lines = filter(str.strip, text)
     try:
         first = next(lines, "")

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.stress.fuzz import TARGETS, seeds
+from tests.stress.parsers import TARGETS, seeds
 
 NUMBERS = [b"0", b"-1", b"1", b"2", b"99999999999", b"1e308", b"1e-320", b"null", b'""', b"[]"]
 
