@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import Literal
 
 from msgspec import Struct
@@ -138,17 +139,8 @@ class Setup(Struct, frozen=True, kw_only=True, tag="load"):
 
     def needs_reload_from(self, other: "Setup") -> bool:
         """Threads and the draft can change under a loaded target."""
-        ours, theirs = (
-            (
-                one.target,
-                one.head,
-                one.placement.context,
-                one.placement.gpu_layers,
-                one.placement.rpc,
-            )
-            for one in (self, other)
-        )
-        return ours != theirs
+        fixed = attrgetter("target", "placement.context", "placement.gpu_layers", "placement.rpc")
+        return bool(fixed(self) != fixed(other))
 
 
 class Quantise(Struct, frozen=True, kw_only=True, tag="quantise"):

@@ -54,6 +54,7 @@ class Engine:
 
     def adapt(self, setup: Setup) -> Loaded:
         self._pair.adapt(setup)
+        self._wants_gpu = bool(setup.placement.gpu_layers)
         self.loaded = loaded = self._pair.loaded
         path = calibration_path(
             replace(loaded.target, context=0),
@@ -135,6 +136,8 @@ class Engine:
     def _notices(self) -> Iterator[str]:
         if 0 < (trained := self._pair.file.trained_context) < self._target.context:
             yield f"The target was trained on {trained:,} tokens of context, and degrades beyond."
+        if self._wants_gpu and not self.loaded.target.gpu_layers:
+            yield "This build has no GPU, so the CPU runs the target. See `draftscope doctor`."
         if self._pair.is_translated:
             yield TRANSLATED
 

@@ -54,6 +54,7 @@ class Chat:
     def __init__(self) -> None:
         self._process: EngineProcess | None = None
         self._setup: Setup | None = None
+        self._head_was_wanted = False
         self.journal_problem: str | None = None
 
     @property
@@ -65,9 +66,9 @@ class Chat:
         if alive and setup == self._setup:
             return
         check_setup(setup)
-        if not alive or self._setup is None or setup.needs_reload_from(self._setup):
+        if not alive or self._needs_new_process(setup):
             self.close()
-            self._process = EngineProcess()
+            self._process, self._head_was_wanted = EngineProcess(), setup.head
         self._setup = None
         try:
             yield from self._updates(setup, cancel)
@@ -133,6 +134,11 @@ class Chat:
         if self._process:
             self._process.close()
         self._process = self._setup = None
+
+    def _needs_new_process(self, setup: Setup) -> bool:
+        if self._setup is None or setup.needs_reload_from(self._setup):
+            return True
+        return setup.head and not self._head_was_wanted and open_model(Path(setup.target)).has_head
 
     def _updates(self, job: Setup | Request, cancel: threading.Event) -> Iterator[Update]:
         return (report for report in self._reports(job, cancel) if isinstance(report, Update))

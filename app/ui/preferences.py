@@ -41,15 +41,23 @@ class Preferences(QObject):
             self.changed.emit()
 
     def choose_target(self, target: str | None) -> None:
-        """With the set-up that Tune found for it, if one was applied."""
+        """Brings the set-up that Tune found for it, and drops the one for the last target."""
+        was_tuned = self.now.target and tuned_for(self.now.target)
+        winner = tuned_for(target) if target else None
         self.update(target=target)
-        if target and (winner := tuned_for(target)):
-            self.use(winner)
+        if winner or was_tuned:
+            winner = winner or Configuration(draft=self.now.draft)
+            untuned = replace(self.now.placement, threads=None, draft_threads=None)
+            setup, options = winner.applied_to(
+                Setup(target="", placement=untuned), self.now.options
+            )
+            self.update(draft=winner.draft, placement=setup.placement, options=options)
 
-    def use(self, winner: Configuration) -> None:
-        setup = Setup(target=self.now.target or "", placement=self.now.placement)
-        setup, options = winner.applied_to(setup, self.now.options)
-        self.update(draft=winner.draft, placement=setup.placement, options=options)
+    def choose_draft(self, draft: str | None) -> None:
+        """Whoever picks a draft means it to run."""
+        self.update(draft=draft)
+        if draft and self.now.options.speculation in ("off", "lookup"):
+            self.update_options(speculation="auto")
 
     def update_options(self, **changes: Any) -> None:
         self.update(options=replace(self.now.options, **changes))

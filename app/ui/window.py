@@ -111,7 +111,7 @@ class Window(QMainWindow):
         elif not self.preferences.now.target and not starter.absent_models():
             self.preferences.update(target=str(starter.TARGET.path), draft=str(starter.DRAFT.path))
         if launch.draft:
-            self.preferences.update(draft=str(launch.draft))
+            self.preferences.choose_draft(str(launch.draft))
 
     def _lay_out(self) -> None:
         actions: Actions = {

@@ -3,6 +3,8 @@ from PySide6.QtCore import QPointF
 from PySide6.QtWidgets import QApplication, QFileDialog, QInputDialog, QMessageBox
 
 from app.core import charts
+from app.services.configuration import Configuration
+from app.services.tune import applied
 from app.sessions.opening import open_session
 from app.sessions.session import Session
 from tests.support import tiny
@@ -122,6 +124,37 @@ def test_history_searches_renames_continues_and_deletes(
     qtbot.mouseClick(history.delete_button, LEFT)
     history.findChild(QMessageBox).button(QMessageBox.StandardButton.Yes).click()
     assert (len(list(home.glob("sessions/*"))), window.conversation.session.runs) == (1, [])
+
+
+def test_an_export_mid_run_is_whole_and_a_failed_one_is_shown(
+    qtbot, open_window, pair, tmp_path, monkeypatch
+):
+    window = open_window(pair[0])
+    set_fields(window, context=60_000, draft_tokens=0)
+    run = send(qtbot, window, "Go", wait=False)
+    (tmp_path / "file").touch()
+    for path in (tmp_path / "log.json", tmp_path / "file/log.json"):
+        monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_, p=path: (str(p), ""))
+        press(qtbot, window, "Ctrl+E")
+        qtbot.waitUntil(lambda: not window.exporting.is_busy, timeout=PATIENCE_MS)
+    assert "Could not write" in window.chat.notice.message.text()
+    [exported] = open_session(tmp_path / "log.json").runs
+    assert exported.tokens == run.tokens[: len(exported.tokens)]
+    assert (exported.finish_reason, exported.stats.acceptance) == ("cancelled", None)
+
+
+def test_a_winner_follows_its_target(open_window, pair):
+    applied.apply(str(pair[0]), Configuration(speculation="lookup", threads=1))
+    preferences = open_window(pair[0]).preferences
+    assert (preferences.now.options.speculation, preferences.now.placement.threads) == ("lookup", 1)
+    preferences.choose_target(str(pair[1]))
+    assert (preferences.now.options.speculation, preferences.now.placement.threads) == (
+        "auto",
+        None,
+    )
+    preferences.choose_target(str(pair[0]))
+    preferences.choose_draft(str(pair[1]))
+    assert preferences.setup.draft == str(pair[1])
 
 
 def test_a_preset_sets_the_sampling_and_keeps_the_seed(open_window):

@@ -126,7 +126,7 @@ def test_any_stream_shows_the_characters_that_its_spans_claim(qtbot, transcript,
 
 @pytest.mark.parametrize(
     "text",
-    ["<b>x</b> " * 3000, "```python\n" + "a = '**'\n\n" * 2000, "- a\n" * 3000],
+    ["<b>x</b> " * 12_500, "```python\n" + "a = '**'\n\n" * 2000, "- a\n" * 3000],
     ids=range(3),
 )
 def test_a_long_reply_is_cut_into_short_blocks_and_loses_nothing(qtbot, transcript, text):

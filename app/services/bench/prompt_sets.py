@@ -12,7 +12,7 @@ from ...core.errors import InputError
 from ...core.requests import well_formed
 from ...core.text_files import read_text
 
-MAX_BYTES = 64_000_000
+MAX_BYTES = 25_000_000
 MAX_PROMPTS = 100_000
 PROMPT_KEYS = ("prompt", "prompts", "turns", "messages", "question", "instruction", "text")
 UNCATEGORISED = "all"
@@ -33,24 +33,30 @@ def read_prompts(path: Path) -> list[Prompt]:
         elif suffix in (".json", ".jsonl", ".ndjson"):
             prompts = _from_json(content)
         else:
-            prompts = [Prompt(line.strip()) for line in content.split("\n")]
+            prompts = (Prompt(line.strip()) for _, line in _lines(content))
+        found = list(islice((prompt for prompt in prompts if prompt.text.strip()), MAX_PROMPTS + 1))
     except (ValueError, csv.Error, RecursionError) as error:
         raise InputError(f"{path} cannot be read as prompts: {error}.") from error
-    prompts = [prompt for prompt in prompts if prompt.text.strip()]
-    if not prompts:
+    if not found:
         raise InputError(f"{path} holds no prompts. Put one on each line.")
-    if len(prompts) > MAX_PROMPTS:
+    if len(found) > MAX_PROMPTS:
         raise InputError(f"{path} holds over {MAX_PROMPTS:,} prompts. Split it.")
-    return prompts
+    return found
 
 
-def _from_json(content: str) -> list[Prompt]:
+def _lines(content: str) -> Iterator[tuple[int, str]]:
+    """Those that are not blank, with how many come before each."""
+    return ((at, line) for at, line in enumerate(io.StringIO(content)) if line.strip())
+
+
+def _from_json(content: str) -> Iterator[Prompt]:
     if content.lstrip().startswith("["):
         items = _parsed(content, 0)
         assert isinstance(items, list)
-        return [_from_item(item, f"item {number}") for number, item in enumerate(items, 1)]
-    lines = enumerate(content.split("\n"))
-    return [_from_item(_parsed(line, at), f"line {at + 1}") for at, line in lines if line.strip()]
+        return (_from_item(item, f"item {number}") for number, item in enumerate(items, 1))
+    return (
+        _from_item(_parsed(line.rstrip(), at), f"line {at + 1}") for at, line in _lines(content)
+    )
 
 
 def _parsed(text: str, lines_before: int) -> object:
@@ -82,7 +88,7 @@ def _is_users(turn: object) -> bool:
     return not isinstance(turn, dict) or str(turn.get("role")).lower() == "user"
 
 
-def _from_table(content: str) -> list[Prompt]:
+def _from_table(content: str) -> Iterator[Prompt]:
     """The delimiter is whichever one lays bare a column that is named like a prompt."""
     csv.field_size_limit(MAX_BYTES)
     candidates = []
@@ -96,18 +102,19 @@ def _from_table(content: str) -> list[Prompt]:
     if not candidates:
         raise ValueError('no column is headed "prompt". Add that header, or save it as a .txt file')
     _, delimiter, at, names = max(candidates, key=lambda candidate: candidate[0])
-    return _from_rows(names, list(_rows(content, delimiter))[at + 1 :], at + 2, delimiter)
+    return _from_rows(names, islice(_rows(content, delimiter), at + 1, None), at + 2, delimiter)
 
 
 def _rows(content: str, delimiter: str) -> Iterator[list[str]]:
     return csv.reader(io.StringIO(content), delimiter=delimiter, skipinitialspace=True)
 
 
-def _from_rows(names: list[str], rows: list[list[str]], first: int, delimiter: str) -> list[Prompt]:
+def _from_rows(
+    names: list[str], rows: Iterator[list[str]], first: int, delimiter: str
+) -> Iterator[Prompt]:
     key = next(key for key in PROMPT_KEYS if key in names)
     if names.count(key) > 1:
         raise ValueError(f'two columns are headed "{key}". Rename one')
-    prompts = []
     for number, row in enumerate(rows, first):
         if any(cell.strip() for cell in row[len(names) :]):
             raise ValueError(
@@ -115,5 +122,4 @@ def _from_rows(names: list[str], rows: list[list[str]], first: int, delimiter: s
                 f"contains {delimiter!r}"
             )
         cells = dict(zip(names, (cell.strip() for cell in row), strict=False))
-        prompts.append(Prompt(cells.get(key, ""), cells.get("category") or UNCATEGORISED))
-    return prompts
+        yield Prompt(cells.get(key, ""), cells.get("category") or UNCATEGORISED)

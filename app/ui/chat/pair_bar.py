@@ -26,7 +26,7 @@ class PairBar(QWidget):
         self.target = TargetPicker(shelf, preferences)
         self.draft = ModelPicker("draft", "No draft model (lookup only)")
         self.verdict = label()
-        self.draft.picked.connect(lambda path: preferences.update(draft=path))
+        self.draft.picked.connect(preferences.choose_draft)
         pickers = (
             label("Target", "section"),
             (self.target, 2),

@@ -66,5 +66,6 @@ class ModelsPage(QWidget):
                 str(one.path) if isinstance(one, Download) else one for one in self._awaited
             )
             self._awaited = None
-            self._preferences.update(target=target, draft=draft)
+            self._preferences.choose_target(target)
+            self._preferences.choose_draft(draft)
             self.pair_ready.emit()
