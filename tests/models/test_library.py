@@ -56,7 +56,7 @@ def test_list_gives_the_promised_json(pair, tmp_path):
 
 
 def test_a_split_model_is_one_entry_and_any_shard_loads_it(load, tmp_path):
-    first = tiny.random_model(tmp_path / "split" / "big.gguf", shard_tensors=8)
+    first = tiny.random_model(tmp_path / "modèles 模型" / "big.gguf", shard_tensors=8)
     shards = sorted(first.parent.iterdir())
     [entry] = library.list_models([first.parent])
     assert (entry.path, entry.name, len(shards)) == (str(first), "big", 3)
