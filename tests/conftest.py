@@ -17,6 +17,7 @@ from tests.support.hub import MockHub
 from tests.support.running import ROOT
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
+os.environ.setdefault("GOMP_SPINCOUNT", "1000")  # spinning threads crawl on a busy machine
 REAL_MODELS = platformdirs.user_cache_path("draftscope-tests")
 OTHER_APPS = ("OLLAMA_MODELS", "LLAMA_CACHE", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN")
 
