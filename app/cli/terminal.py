@@ -5,15 +5,16 @@ import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import msgspec
-from rich.console import Console
-from rich.progress import BarColumn, TaskID, TextColumn
-from rich.progress import Progress as Bars
 
 from ..core.events import Progress
 from ..core.pace import Pace
 from ..core.watcher import Watcher
+
+if TYPE_CHECKING:
+    from rich.progress import Progress as Bars
 
 CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -53,6 +54,10 @@ class ProgressLine:
                 say(f"{progress.stage}…")
                 self._stage = progress.stage
             return
+        from rich.console import Console  # slow to import, and the window never needs it
+        from rich.progress import BarColumn, TaskID, TextColumn
+        from rich.progress import Progress as Bars
+
         if self._bars is None:
             stage, detail = (
                 TextColumn(f"{{task.{t}}}", markup=False) for t in ("description", "fields[detail]")

@@ -1,8 +1,10 @@
 """Starts Qt and shows the window."""
 
+import gc
 import signal
 import sys
 
+from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QApplication
 
 from ..core.errors import CancelledError
@@ -10,18 +12,21 @@ from ..services.launch import Launch
 from .window import Window
 
 FONT_POINTS = 10
+SETTLED_MS = 800
 
 
-def style(application: QApplication) -> None:
+def configure(application: QApplication) -> None:
     application.setStyle("Fusion")
     font = application.font()
     font.setPointSize(max(FONT_POINTS, font.pointSize()))
     application.setFont(font)
+    # Or every full collection walks all that was imported, which takes longer than a frame.
+    QTimer.singleShot(SETTLED_MS, gc.freeze)
 
 
 def run(launch: Launch) -> None:
     application = QApplication(sys.argv[:1], applicationName="Draftscope")
-    style(application)
+    configure(application)
     window = Window(launch)
     window.show()
 

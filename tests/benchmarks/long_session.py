@@ -25,10 +25,10 @@ def open_window():
     from PySide6.QtWidgets import QApplication
 
     from app.services.launch import Launch
-    from app.ui.application import style
+    from app.ui.application import configure
     from app.ui.window import Window
 
-    style(application := QApplication([]))
+    configure(application := QApplication([]))
     window = Window(Launch())
     window.show()
     window.show_chat()
@@ -55,7 +55,9 @@ def stream(source, tokens):
 
     window = open_window()
     print(f"The window appeared after {time.perf_counter() - BEGAN:.2f} s")
-    frames_until(lambda: window.status.build.text())
+    frames_until(lambda: window.status.build.text() and window.chat.panel.views)
+    settled = time.perf_counter() + 1
+    frames_until(lambda: time.perf_counter() > settled)
     conversation, decoder = window.conversation, msgspec.json.Decoder(RunEvent)
 
     def work(watcher, emit):

@@ -11,7 +11,7 @@ from ...core.run import Run
 from ...core.wording import MARKS, VISIBLE
 from ..theme import Theme
 from ..transcript.lines import STAND_INS
-from ..transcript.looks import LOOKS, Marker
+from ..transcript.looks import LOOKS, mark
 from ..transcript.styles import fixed_family
 
 NAME_WIDTH, RANKING_WIDTH, SPACING, LONGEST_LABEL = 50, 116, 5, 14
@@ -76,7 +76,7 @@ class RoundStrip(QWidget):
             self._paint_ranking(painter, left, "Target's top", token.top if token else (), token)
 
     def _paint_columns(self, painter: QPainter, right: int) -> None:
-        colours, line, marker = self._theme.colours, self._line, Marker(self._theme.colours)
+        colours, line = self._theme.colours, self._line
         rows = [QRectF(0, top * line, NAME_WIDTH, 1.6 * line) for top in (1.3, 3.2)]
         for name, box in zip(("Draft", "Target"), rows, strict=True):
             self._text(painter, box, name, LEFT, self._small, colours.muted)
@@ -97,13 +97,13 @@ class RoundStrip(QWidget):
             upper, lower = (QRectF(left, row.top(), width, row.height()) for row in rows)
             self._boxes[at] = QRectF(left - 2, 1, width + 4, self.height() - 2)
             if guess:
-                self._paint_guess(painter, upper, guess, marker)
+                self._paint_guess(painter, upper, guess)
             if token:
                 shown = (
                     f"{_label(token.label)} {MARKS[token.origin] * (token.origin != 'accepted')}"
                 )
                 self._text(painter, lower, shown.strip(), CENTRE, self._fixed, colours.text)
-                marker.paint(painter, lower, LOOKS["origin"][token.origin])
+                mark(painter, self._theme.colours, [lower.toRect()], LOOKS["origin"][token.origin])
                 below = QRectF(left, lower.bottom(), width, line)
                 self._text(
                     painter, below, f"{token.probability:.0%}", CENTRE, self._small, colours.muted
@@ -113,7 +113,7 @@ class RoundStrip(QWidget):
                 painter.drawRoundedRect(self._boxes[at], 4, 4)
             left += widths[at]
 
-    def _paint_guess(self, painter: QPainter, box: QRectF, guess: Guess, marker: Marker) -> None:
+    def _paint_guess(self, painter: QPainter, box: QRectF, guess: Guess) -> None:
         colours, font = self._theme.colours, QFont(self._fixed)
         font.setStrikeOut(guess.outcome == "rejected")
         font.setItalic(guess.outcome == "unchecked")
@@ -122,7 +122,7 @@ class RoundStrip(QWidget):
         ink = colours.text if guess.outcome == "accepted" else colours.muted
         self._text(painter, box, _label(guess.label), CENTRE, font, ink)
         if guess.outcome == "accepted":
-            marker.paint(painter, box, LOOKS["origin"]["accepted"])
+            mark(painter, self._theme.colours, [box.toRect()], LOOKS["origin"]["accepted"])
         above = QRectF(box.left(), 2, box.width(), self._line)
         self._text(painter, above, _caption(guess), CENTRE, self._small, colours.muted)
 

@@ -1,8 +1,10 @@
 """The verdict on the selected run, its charts, and why it gained or lost."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from PySide6.QtCore import Signal
+from PySide6.QtCore import QTimer, Signal
+from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QFrame, QTabWidget
 
 from ...core import charts
@@ -11,10 +13,13 @@ from ...core.run import Run
 from ...core.sameness import compare
 from ..theme import Theme
 from ..widgets import button, column, framed, label
-from .chart_view import ChartView
 from .selection import Selection
 from .verdict import Verdict
 
+if TYPE_CHECKING:
+    from .chart_view import ChartView
+
+FIRST_PAINT_MS = 100
 TABS = {
     "Speed": (charts.speed_chart, charts.passes_chart),
     "Time": (charts.time_chart,),
@@ -29,6 +34,7 @@ class SpeedPanel(QFrame):
         super().__init__(objectName="card")
         self.setMinimumWidth(340)
         self._selection, self._theme, self._may_compare = selection, theme, True
+        self._is_up = False
         self.verdict = Verdict("Send a prompt to see it against the target alone.")
         self.tabs = QTabWidget(documentMode=True)
         self.tabs.tabBar().setDrawBase(False)
@@ -48,12 +54,18 @@ class SpeedPanel(QFrame):
         selection.changed.connect(self._redraw)
         self._redraw()
 
+    def showEvent(self, event: QShowEvent) -> None:
+        self._is_up = True
+        QTimer.singleShot(FIRST_PAINT_MS, self, self._redraw)
+
     def allow_compare(self, allowed: bool) -> None:
         self._may_compare, run = allowed, self._selection.run
         self.compare_button.setEnabled(allowed and run is not None and len(run.rounds) > 1)
 
-    def _view_of(self, make: Callable[[Run | None], charts.Chart]) -> ChartView:
-        """Made when its tab is first shown."""
+    def _view_of(self, make: Callable[[Run | None], charts.Chart]) -> "ChartView":
+        """Made when first needed, since pyqtgraph is slow to start."""
+        from .chart_view import ChartView
+
         if make not in self.views:
             view = self.views[make] = ChartView(self._theme, make(None))
             self._layouts[self.tabs.currentIndex()].addWidget(view, 1)
@@ -66,7 +78,7 @@ class SpeedPanel(QFrame):
     def _redraw(self) -> None:
         run = self._selection.run
         self.verdict.show_run(run)
-        for make in list(TABS.values())[self.tabs.currentIndex()]:
+        for make in list(TABS.values())[self.tabs.currentIndex()] if run or self._is_up else ():
             marked = self._selection.token if make in TABS["Speed"] else None
             self._view_of(make).show_chart(make(run), marked)
         explanation = explain(run) if run and run.finished else ""

@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QWidget
 from ...core.run import Run
 from ...services.settings import Colouring
 from ..theme import Theme
-from .looks import LOOKS, Marker
+from .looks import LOOKS, mark
 
 PADDING, SPACING = 4, 8
 
@@ -36,13 +36,13 @@ class Legend(QWidget):
         return QSize(width, self.fontMetrics().height() + 6)
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        marker, height, left = Marker(self._theme.colours), self.fontMetrics().height() + 4, 0
+        height, left = self.fontMetrics().height() + 4, 0
         with QPainter(self) as painter:
             for entry, look in zip(self.entries, LOOKS[self._colouring].values(), strict=True):
                 box = QRectF(left, (self.height() - height) // 2, self._width_of(entry), height)
                 painter.setPen(QColor(self._theme.colours.text))
                 painter.drawText(box, Qt.AlignmentFlag.AlignCenter, entry)
-                marker.paint(painter, box, look)
+                mark(painter, self._theme.colours, [box.toRect()], look)
                 left += self._width_of(entry) + SPACING
 
     def _width_of(self, entry: str) -> int:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from PySide6.QtCore import QLineF, QRectF, Qt
+from PySide6.QtCore import QLine, QRect, Qt
 from PySide6.QtGui import QColor, QPainter, QPen
 
 from ...core.colours import Colours
@@ -17,7 +17,7 @@ SURE, UNSURE = 0.8, 0.4
 LINES = {"dotted": Qt.PenStyle.DotLine, "dashed": Qt.PenStyle.DashLine}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Look:
     name: str
     meaning: str
@@ -57,32 +57,26 @@ def look_of(run: Run, index: int, colouring: Colouring) -> Look:
     return looks["sure" if sure else "unsure" if unsure else "likely"]
 
 
-class Marker:
+def mark(
+    painter: QPainter, colours: Colours, boxes: list[QRect], look: Look, shade: int = 1
+) -> None:
     """Paints a look over text that is already there, and leaves its ink as it was."""
-
-    def __init__(self, colours: Colours) -> None:
-        self._colours = colours
-        is_dark = QColor(colours.surface).lightness() < QColor(colours.text).lightness()
-        modes = QPainter.CompositionMode
-        self._mode = modes.CompositionMode_Lighten if is_dark else modes.CompositionMode_Darken
-        self._tools: dict[tuple[Look, int], tuple[QColor, QPen]] = {}
-
-    def paint(self, painter: QPainter, box: QRectF, look: Look, shade: int = 1) -> None:
-        if not look.colour:
-            return
-        if (look, shade) not in self._tools:
-            colour = getattr(self._colours, look.colour)
-            ink = QColor(self._colours.text if look.cue in LINES else colour)
-            pen = QPen(ink, 1, LINES.get(look.cue, Qt.PenStyle.SolidLine))
-            self._tools[look, shade] = QColor(self._colours.tint(colour, TINTS[shade])), pen
-        fill, pen = self._tools[look, shade]
-        painter.setCompositionMode(self._mode)
-        painter.fillRect(box, fill)
-        painter.setPen(pen)
-        if look.cue == "boxed":
-            painter.drawRect(box.adjusted(0, 0, -1, -1))
-        else:
-            painter.drawLine(
-                QLineF(box.left(), box.bottom() - 1, box.right() - 1, box.bottom() - 1)
-            )
-        painter.setCompositionMode(QPainter.CompositionMode.CompositionMode_SourceOver)
+    if not look.colour:
+        return
+    colour, modes = getattr(colours, look.colour), QPainter.CompositionMode
+    is_dark = QColor(colours.surface).lightness() < QColor(colours.text).lightness()
+    painter.save()
+    painter.setCompositionMode(
+        modes.CompositionMode_Lighten if is_dark else modes.CompositionMode_Darken
+    )
+    painter.setPen(Qt.PenStyle.NoPen)
+    painter.setBrush(QColor(colours.tint(colour, TINTS[shade])))
+    painter.drawRects(boxes)
+    painter.setBrush(Qt.BrushStyle.NoBrush)
+    ink = QColor(colours.text if look.cue in LINES else colour)
+    painter.setPen(QPen(ink, 1, LINES.get(look.cue, Qt.PenStyle.SolidLine)))
+    if look.cue == "boxed":
+        painter.drawRects([box.adjusted(0, 0, -1, -1) for box in boxes])
+    else:
+        painter.drawLines([QLine(box.bottomLeft(), box.bottomRight()) for box in boxes])
+    painter.restore()

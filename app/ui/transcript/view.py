@@ -1,8 +1,6 @@
 """The widget. Colours are painted over the visible text alone, so their cost never grows."""
 
-from collections.abc import Iterator
-
-from PySide6.QtCore import QMimeData, QPoint, QPointF, QRectF, Qt, QTimer, Signal
+from PySide6.QtCore import QMimeData, QPoint, QPointF, QRect, Qt, QTimer, Signal
 from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent, QPen, QTextOption
 from PySide6.QtWidgets import QTextEdit, QToolTip
 
@@ -10,8 +8,9 @@ from ...core.run import Run
 from ...services.settings import View
 from ..theme import Theme
 from .formatted import FormattedSource
+from .geometry import Geometry
 from .lines import LineSource
-from .looks import Marker, look_of
+from .looks import Look, look_of, mark
 from .spans import Span, Spans
 from .styles import Styles
 from .token_view import TokenSource
@@ -19,6 +18,7 @@ from .tooltip import token_tooltip
 from .writer import Writer
 
 FOLLOW_MARGIN = 24
+LINE_SLACK = 12  # a point between two lines may count as either
 
 
 class Transcript(QTextEdit):
@@ -88,18 +88,9 @@ class Transcript(QTextEdit):
             return span.run, span.run.token_at(offset)
         return (span.run, span.source) if span and span.part == "guess" else None
 
-    def boxes(self, start: int, end: int) -> Iterator[QRectF]:
-        """One for each line that the range touches, in the viewport."""
-        block = self.document().findBlock(start)
-        layout = block.layout()
-        corner = self.document().documentLayout().blockBoundingRect(block).topLeft()
-        corner -= QPointF(self.horizontalScrollBar().value(), self.verticalScrollBar().value())
-        start, end = start - block.position(), min(end - block.position(), block.length() - 1)
-        while start < end and (line := layout.lineForTextPosition(start)).isValid():
-            stop = min(end, line.textStart() + line.textLength())
-            left, right = sorted((line.cursorToX(start)[0], line.cursorToX(stop)[0]))  # type: ignore[index]
-            yield QRectF(left, line.y(), right - left, line.height()).translated(corner)
-            start = max(stop, start + 1)
+    def geometry_now(self) -> Geometry:
+        scrolled = QPointF(self.horizontalScrollBar().value(), self.verticalScrollBar().value())
+        return Geometry(self.document(), scrolled)
 
     def createMimeDataFromSelection(self) -> QMimeData:
         cursor, data = self.textCursor(), QMimeData()
@@ -123,19 +114,25 @@ class Transcript(QTextEdit):
 
     def paintEvent(self, event: QPaintEvent) -> None:
         super().paintEvent(event)
-        area, line = event.rect(), self.fontMetrics().height()
-        start = self.cursorForPosition(QPoint(0, area.top() - line)).position()
-        end = self.cursorForPosition(QPoint(self.width(), area.bottom() + line)).position() + 1
+        area = event.rect().adjusted(0, -LINE_SLACK, 0, LINE_SLACK)
+        start = self.cursorForPosition(QPoint(0, area.top())).position()
+        end = self.cursorForPosition(QPoint(self.width(), area.bottom())).position() + 1
+        geometry, colouring = self.geometry_now(), self._view.colouring
+        groups: dict[tuple[Look, int], list[QRect]] = {}
+        chosen: list[QRect] = []
+        for run, index, left, right in self.spans.tokens_within(start, end):
+            look = look_of(run, index, colouring)
+            if look.colour:
+                shade = index % 2 if look.cue == "solid" else 1
+                groups.setdefault((look, shade), []).extend(geometry.boxes(left, right))
+            if (run, index) == self._selected:
+                chosen += geometry.boxes(left, right)
         with QPainter(self.viewport()) as painter:
-            for run, index, left, right in self.spans.tokens_within(start, end):
-                look = look_of(run, index, self._view.colouring)
-                chosen = (run, index) == self._selected
-                for box in self.boxes(left, right) if look.colour or chosen else ():
-                    box = QRectF(box.toRect())
-                    self._marker.paint(painter, box, look, index % 2 if look.cue == "solid" else 1)
-                    if chosen:
-                        painter.setPen(QPen(QColor(self._theme.colours.text), 2))
-                        painter.drawRect(box.adjusted(0, -1, -1, 0))
+            for (look, shade), boxes in groups.items():
+                mark(painter, self._theme.colours, boxes, look, shade)
+            painter.setPen(QPen(QColor(self._theme.colours.text), 2))
+            for box in chosen:
+                painter.drawRect(box.adjusted(0, -1, -1, 0))
 
     def _span_at(self, point: QPoint) -> tuple[Span | None, int]:
         place = QPointF(point) + QPointF(0, self.verticalScrollBar().value())
@@ -159,7 +156,6 @@ class Transcript(QTextEdit):
         colours, option = self._theme.colours, self.document().defaultTextOption()
         marks = QTextOption.Flag.ShowTabsAndSpaces
         option.setFlags(QTextOption.Flag(0) if self._view.layout == "formatted" else marks)
-        self._marker = Marker(colours)
         self._writer = Writer(
             self.document(), Styles(colours), self._source_for, framed=self._framed
         )
