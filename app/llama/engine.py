@@ -34,8 +34,8 @@ MISSING = {
     "mtp- file as the draft (--draft), or use auto, model or lookup.",
 }
 TRANSLATED = (
-    "The draft has another tokenizer, so its guesses go through text. That seldom pays, and "
-    "automatic drafting rests it wherever it does not."
+    "The draft has another tokenizer, so its guesses go through text. That is often slower than "
+    "no draft: compare with the target alone, or run Tune."
 )
 
 

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,9 +12,11 @@ from app.core.errors import DraftscopeError, InputError
 from app.core.files import replacing
 from app.engine.calibration import load_calibration
 from app.models.library import added_folders
+from app.services.bench.results import Entry
 from app.services.downloads import load_queue
 from app.services.measured import load_measured
 from app.services.settings import Settings, load_settings
+from app.services.tune.applied import tuned_for
 from app.sessions.export_json import schema, to_json
 from app.sessions.journal import Journal
 from app.sessions.opening import open_session
@@ -127,6 +130,13 @@ def test_stored_folders_downloads_and_speed_ups_open(home):
     assert [folder.as_posix() for folder in added_folders()] == ["/models"]
     assert [(one.repository, one.quantisation) for one in load_queue()] == [("maker/model", "Q8_0")]
     assert load_measured().speed_up("t.gguf", "d.gguf") == pytest.approx(2)
+
+
+def test_stored_winners_and_trials_open(home):
+    shutil.copytree(V1, home)
+    assert tuned_for("/models/t.gguf").name == "lookup alone, 3 threads"
+    trial = msgspec.json.decode((V1 / "trials.jsonl").read_bytes(), type=Entry).outcome
+    assert trial.speed_up("gpt2-Q8_0") == pytest.approx(0.78, abs=0.01)
 
 
 def test_damaged_settings_are_set_aside_and_newer_ones_refused(home):
