@@ -14,7 +14,7 @@ from ..core.errors import InputError
 from ..core.requests import MAX_PROMPT_BYTES, Message, well_formed
 from .sandbox import Sandbox, TooSlow, bounded
 
-MAX_TEMPLATE_CHARACTERS = 100_000  # the longest that llama.cpp ships has a fifth of this
+MAX_TEMPLATE_CHARACTERS = 100_000  # of those that llama.cpp ships, only one for speech is longer
 COMPILE_SECONDS = 10.0  # compiling is slow while traced, and its time is bound by the length
 GENERATION_TAG = re.compile(r"({%[-+]?\s*(?:end)?)generation(?=\s*[-+]?%})")
 USE_RAW = "Use raw completion (--raw) with this model, or choose another."

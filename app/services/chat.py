@@ -55,6 +55,7 @@ class Chat:
         self._process: EngineProcess | None = None
         self._setup: Setup | None = None
         self._head_was_wanted = False
+        self.loaded: Loaded | None = None
         self.journal_problem: str | None = None
 
     @property
@@ -71,7 +72,9 @@ class Chat:
             self._process, self._head_was_wanted = EngineProcess(), setup.head
         self._setup = None
         try:
-            yield from self._updates(setup, cancel)
+            for update in self._updates(setup, cancel):
+                self.loaded = update if isinstance(update, Loaded) else self.loaded
+                yield update
         except DraftscopeError:
             self.close()
             raise
@@ -133,7 +136,7 @@ class Chat:
     def close(self) -> None:
         if self._process:
             self._process.close()
-        self._process = self._setup = None
+        self._process = self._setup = self.loaded = None
 
     def _needs_new_process(self, setup: Setup) -> bool:
         if self._setup is None or setup.needs_reload_from(self._setup):

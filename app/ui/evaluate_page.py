@@ -49,7 +49,7 @@ class EvaluatePage(JobPage):
         self.tokens = OptionalNumber(str(DEFAULT_TOKENS), 2, MAX_CONTEXT, None)
         self.form.addRow("Repeats", self.repeats)
         self.form.addRow("Token limit", self.tokens)
-        self.configurations = QListWidget(accessibleName="Configurations")
+        self.configurations = QListWidget(accessibleName="Configurations", spacing=2)
         self.configurations.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.heat_map, self.skipped = HeatMap(theme), label(role="muted", wrap=True)
         self.runs, self.details = Table("Runs", RUN_COLUMNS), Table("Details", DETAIL_COLUMNS)

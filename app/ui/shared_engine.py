@@ -12,6 +12,7 @@ CLOSE_WAIT_SECONDS = 2.0
 
 class SharedEngine(QObject):
     busy_changed = Signal(bool)
+    polled = Signal(object)  # what is loaded, whichever page loaded it
     died = Signal(object)  # while idle
 
     def __init__(self, parent: QObject) -> None:
@@ -46,6 +47,7 @@ class SharedEngine(QObject):
         self.chat.close()
 
     def _check_health(self) -> None:
+        self.polled.emit(self.chat.loaded)
         if not self.is_busy:
             try:
                 self.chat.check_alive()

@@ -9,7 +9,7 @@ from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QIcon
 from PySide6.QtWidgets import QFileDialog, QMainWindow, QStackedWidget, QWidget
 
 from ..core import paths
-from ..core.errors import DraftscopeError, EngineDiedError
+from ..core.errors import DraftscopeError
 from ..core.run import Run
 from ..services import starter
 from ..services.doctor import diagnose
@@ -140,9 +140,9 @@ class Window(QMainWindow):
         self.welcome.own_models_wanted.connect(lambda: self.show_page("Models"))
         self.welcome.recording_wanted.connect(self._watch_recording)
         self.chat.history.open_wanted.connect(self.open_path)
-        conversation.loaded.connect(self.status.show_engine)
+        for source in (conversation.loaded, self.engine.polled):
+            source.connect(self.status.show_engine)
         conversation.run_changed.connect(self.status.show_run)
-        conversation.failed.connect(self._note_failure)
         for signal in (conversation.replaced, conversation.run_started, self.engine.busy_changed):
             signal.connect(self._update_actions)
         self.opening.succeeded.connect(self._show_session)
@@ -249,10 +249,6 @@ class Window(QMainWindow):
         buttons["Replay"].setEnabled(idle and bool(turns))
         buttons["Export…"].setEnabled(bool(turns) or self._is_comparing)
         self.status.show_run(turns[-1] if turns else None)
-
-    def _note_failure(self, error: DraftscopeError) -> None:
-        if isinstance(error, EngineDiedError):
-            self.status.show_engine(None)
 
     def _tell(self, error: DraftscopeError) -> None:
         page = self.pages.currentWidget()

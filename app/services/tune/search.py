@@ -219,9 +219,11 @@ class Search:
         lines = None
         if self._recorded:
             target = self._recorded[0].started.engine.target
-            lines = commands(
-                self._tuning.setup, target, self._model, self._head, lookup=self._lookup_pays
-            )
+            # What lost its race here must not be recommended elsewhere.
+            helps, nothing = winner is None or winner.speculation != "off", FixedSetting()
+            model, head = (self._model, self._head) if helps else (nothing, nothing)
+            lookup = self._lookup_pays and helps
+            lines = commands(self._tuning.setup, target, model, head, lookup=lookup)
         return Findings(
             target=self._tuning.setup.target,
             verdict=sentence,
