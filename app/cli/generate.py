@@ -11,7 +11,7 @@ from typer import Option
 from ..core.errors import InputError
 from ..core.events import Loaded, Origin, Progress, RoundFinished, RunFinished, RunStarted, Token
 from ..core.files import check_output_file, write_bytes
-from ..core.requests import MAX_PROMPT_BYTES, Request, Setup
+from ..core.requests import MAX_PROMPT_BYTES, Request, Setup, messages_for
 from ..core.run import Run
 from ..core.sameness import compare
 from ..core.text_files import read_text
@@ -43,7 +43,8 @@ def generate(
 ) -> None:
     """Generate one reply."""
     request = Request(
-        messages=shared.messages(_prompt(prompt, prompt_file)), options=shared.options()
+        messages=messages_for(_prompt(prompt, prompt_file), shared.system or ""),
+        options=shared.options(),
     )
     if log:
         check_output_file(log)

@@ -11,7 +11,6 @@ from typer import Option
 from ..core.errors import InputError
 from ..core.requests import (
     MAX_CONTEXT,
-    Message,
     Options,
     Placement,
     Sampling,
@@ -107,10 +106,6 @@ class Shared:
         placement = Placement(**fields)
         placement.check()
         return placement
-
-    def messages(self, prompt: str) -> tuple[Message, ...]:
-        system = [Message("system", well_formed(self.system))] if self.system else []
-        return (*system, Message("user", well_formed(prompt)))
 
     def _fields_of(self, kind: type[Sampling | Placement]) -> dict[str, Any]:
         return {name: getattr(self, name) for name in kind.__struct_fields__}

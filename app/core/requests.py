@@ -90,6 +90,11 @@ class Message(Struct, frozen=True):
     content: str
 
 
+def messages_for(prompt: str, system: str, earlier: Iterable[Message] = ()) -> tuple[Message, ...]:
+    opening = [Message("system", well_formed(system))] if system else []
+    return (*opening, *earlier, Message("user", well_formed(prompt)))
+
+
 class Request(Struct, frozen=True, kw_only=True, tag="generate"):
     messages: tuple[Message, ...]
     options: Options = Options()

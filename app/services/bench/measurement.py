@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from ...core.requests import Message, Options, Setup
+from ...core.requests import Options, Setup
 from ...core.run import Run
 from ..configuration import ALONE, BASELINE, Configuration
 from .prompt_sets import Prompt
@@ -29,9 +29,6 @@ class Benchmark(Struct, frozen=True, kw_only=True):
             name = one.name if len(distinct) > 1 else OURS
             named[f"{name} ({len(named) + 1})" if name in named else name] = one
         return named | {ALONE: BASELINE}
-
-    def messages(self, prompt: str) -> tuple[Message, ...]:
-        return (*[Message("system", self.system)] * bool(self.system), Message("user", prompt))
 
 
 class Reading(Struct, frozen=True, kw_only=True):

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from ...core.errors import InputError
 from ...core.events import Progress
 from ...core.pipe import Rehearsal, Rehearse
-from ...core.requests import Options, Request
+from ...core.requests import Options, Request, messages_for
 from ...core.run import Run
 from ...core.watcher import Watcher
 from ..chat import Chat
@@ -94,7 +94,7 @@ class _Contenders:
         self._setup, options = configuration.applied_to(loaded, options)
         self._chat.prepare(self._setup, watcher)
         request = Request(
-            messages=self._benchmark.messages(text), options=options, reuse_cache=False
+            messages=messages_for(text, self._benchmark.system), options=options, reuse_cache=False
         )
         began = time.perf_counter()
         run = self._chat.complete(self._setup, request, watcher)

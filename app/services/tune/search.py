@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from ...core.errors import CancelledError, DraftscopeError, InputError, PromptTooLongError
 from ...core.events import Progress
 from ...core.pipe import Rehearsal, Rehearse, ThreadTimings, TimeThreads
-from ...core.requests import Message, Options, Request, Setup
+from ...core.requests import Options, Request, Setup, messages_for
 from ...core.run import Run
 from ...core.watcher import Watcher
 from ..bench.prompt_sets import Prompt
@@ -188,9 +188,9 @@ class Search:
         return options
 
     def _generate(self, configuration: Configuration, text: str, options: Options) -> Run:
-        system = [Message("system", self._tuning.system)] * bool(self._tuning.system)
         request = Request(
-            messages=(*system, Message("user", text)), options=self._use(configuration, options)
+            messages=messages_for(text, self._tuning.system),
+            options=self._use(configuration, options),
         )
         self._say("")
         return self._chat.complete(self._setup, request, self._watcher)

@@ -7,7 +7,7 @@ from PySide6.QtCore import QObject, Signal
 
 from ...core.errors import CancelledError, DraftscopeError
 from ...core.events import Loaded, RunFinished, RunStarted
-from ...core.requests import Message, Request, Setup, well_formed
+from ...core.requests import Message, Request, Setup, messages_for
 from ...core.run import Run
 from ...core.watcher import Watcher
 from ...services.chat import Update, baseline_request
@@ -71,13 +71,9 @@ class Conversation(QObject):
         return Turn(text, self.session.before(run), tuple(earlier))
 
     def send(self, turn: Turn, setup: Setup, settings: Settings) -> None:
-        system = [Message("system", well_formed(settings.system_prompt))]
+        system = settings.system_prompt if settings.system_prompt.strip() else ""
         request = Request(
-            messages=(
-                *(system if settings.system_prompt.strip() else ()),
-                *turn.earlier,
-                Message("user", well_formed(turn.text)),
-            ),
+            messages=messages_for(turn.text, system, turn.earlier),
             options=settings.options,
             time_baseline=True,
             follows=self.session.runs.index(turn.follows) if turn.follows else None,
