@@ -45,7 +45,7 @@ class CostAwareController:
         self._acceptance = acceptance
         self._sizes = sizes
         self._longest = _longest_useful_draft(costs, sizes)
-        self._outlooks = {drafter.name: Outlook() for drafter in drafters}
+        self._outlooks = {one.name: Outlook(translated=one.is_translated) for one in drafters}
         self._tokens, self._passes = 8 * FIRST_RATE, 8.0  # decaying sums, in single passes
         self._rounds = 0
         self.idle: list[Drafter] = []

@@ -14,6 +14,14 @@ PRIOR_SHARES = (
     (0.04, 0.10, 0.07, 0.08, 0.71),
     (0.01, 0.02, 0.02, 0.05, 0.90),
 )
+# Another tokenizer means another family of model. Fitted to one pair: GPT-2 for SmolLM2-1.7B.
+TRANSLATED_SHARES = (
+    (0.50, 0.21, 0.11, 0.08, 0.10),
+    (0.46, 0.15, 0.14, 0.12, 0.13),
+    (0.25, 0.18, 0.14, 0.15, 0.28),
+    (0.06, 0.08, 0.09, 0.14, 0.63),
+    (0.01, 0.05, 0.15, 0.06, 0.73),
+)
 PRIOR_ACCEPTANCES = (0.26, 0.45, 0.66, 0.83, 0.98)
 LEARNING_RATE = 0.04
 FORGETTING_RATE = 0.008
@@ -23,8 +31,9 @@ PATIENCE_ROUNDS = 60
 class Outlook:
     """A running histogram of the best acceptance on offer once the drafter has answered."""
 
-    def __init__(self) -> None:
-        self._shares = [list(row) for row in PRIOR_SHARES]
+    def __init__(self, *, translated: bool) -> None:
+        self._prior = TRANSLATED_SHARES if translated else PRIOR_SHARES
+        self._shares = [list(row) for row in self._prior]
         self._acceptances = [list(PRIOR_ACCEPTANCES) for _ in PRIOR_SHARES]
         self._idle_rounds = 0.0
 
@@ -46,7 +55,7 @@ class Outlook:
         self._idle_rounds += 1
         share = FORGETTING_RATE * PATIENCE_ROUNDS / (PATIENCE_ROUNDS + self._idle_rounds)
         for shares, prior, acceptances in zip(
-            self._shares, PRIOR_SHARES, self._acceptances, strict=True
+            self._shares, self._prior, self._acceptances, strict=True
         ):
             drift(shares, prior, share)
             drift(acceptances, PRIOR_ACCEPTANCES, share)

@@ -13,6 +13,7 @@ from app.llama.engine import Engine
 from app.llama.library import Library
 from app.llama.stop import StopFlag
 from app.sessions.session import Session
+from tests.support.simulation import WRONG
 
 TOKENS = 96
 
@@ -22,7 +23,7 @@ def guesses(drafter, prompt, reply, sampling):
     history, found = list(prompt), []
     for token in reply:
         proposal = drafter.propose(history, [])
-        found.append([proposal.token, *proposal.signals])
+        found.append([proposal.token, *proposal.signals] if proposal else [WRONG, -5.0, 0.0])
         history.append(token)
     return found
 
@@ -43,7 +44,9 @@ def main(target, draft, prompts, output):
             prompt, reply = run.started.prompt_tokens, [token.id for token in run.tokens]
             trace = {"category": row["category"], "temperature": temperature}
             trace |= {"prompt": prompt, "reply": reply}
-            trace["guesses"] = guesses(engine._pair.drafters[-1], prompt, reply, sampling)
+            drafter = engine._pair.drafters[-1]
+            trace["translated"] = drafter.is_translated
+            trace["guesses"] = guesses(drafter, prompt, reply, sampling)
             traces.append(trace)
             print(row["category"], temperature, run.stats, flush=True)
             Path(output).write_text(json.dumps(traces))

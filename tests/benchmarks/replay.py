@@ -3,20 +3,22 @@
 python -m tests.benchmarks.replay TRACES.json [--fit]
 
 It prints each policy's speed-up beside that of a controller with hindsight. `--fit` prints the
-acceptance model's prior weights, fitted to the traces.
+priors of the acceptance model and of the outlook, fitted to the traces.
 """
 
 import json
 import sys
+from bisect import bisect
 from collections import defaultdict
 from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
 
-from app.engine.acceptance import PRIOR_WEIGHTS, AcceptanceModel
+from app.engine.acceptance import AcceptanceModel
 from app.engine.drafters.base import Proposal
 from app.engine.drafters.lookup import LookupDrafter
+from app.engine.outlook import ANSWER_EDGES, FREE_EDGES
 from tests.support.simulation import Machine, hindsight_speed_up, simulate
 
 # Milliseconds. The first two are SmolLM2-1.7B on two EPYC cores; the third is imagined.
@@ -31,18 +33,24 @@ MACHINES = {
 
 
 def fit(traces):
-    samples = defaultdict(list)
+    samples, answers = defaultdict(list), np.ones((len(FREE_EDGES) + 1, len(ANSWER_EDGES) + 1))
     for trace in traces:
         model, lookup, history = AcceptanceModel(), LookupDrafter(), list(trace["prompt"])
         lookup.start(history, None)
         for token, (guess, *signals) in zip(trace["reply"], trace["guesses"], strict=True):
             found = [p for p in [lookup.propose(history, [])] if p]
+            alone = model.rate(found)
             offers = model.rate([*found, Proposal("model", guess, 0, tuple(signals))])
-            for offer in model.rate(found) + offers:
+            for offer in alone + offers:
                 samples[offer.situation].append((offer.features, offer.proposal.token == token))
-            model.learn(model.rate(found) + offers, token)
+            free, best = (
+                max((offer.acceptance for offer in some), default=0) for some in (alone, offers)
+            )
+            answers[bisect(FREE_EDGES, free), bisect(ANSWER_EDGES, best)] += 1
+            model.learn(alone + offers, token)
             history.append(token)
-    for situation in PRIOR_WEIGHTS:
+    print(np.round(answers / answers.sum(1, keepdims=True), 2).tolist())
+    for situation in list(samples):
         features, hits = (np.array(part, float) for part in zip(*samples[situation], strict=True))
         weights = np.zeros(features.shape[1])
         for _ in range(30):  # Newton's method, with a unit ridge

@@ -58,6 +58,14 @@ def test_a_draft_that_cannot_pay_for_its_reading_is_left_out():
     assert lengths(simulate(mixed(300), nearly_linear, names=["model"])).sum() > 0
 
 
+def test_a_translated_draft_is_asked_only_where_a_poor_draft_would_pay():
+    text = mixed(300) | {"translated": True}
+    two_cores = Machine({1: 111, 2: 155, 4: 223, 8: 381}, 16, 6)
+    assert lengths(simulate(text, two_cores)).sum() == 0
+    assert simulate(mixed(300), two_cores).speed_up > 1.1
+    assert simulate(text, GPU).speed_up > 0.97 * simulate(mixed(300), GPU).speed_up
+
+
 def test_a_useless_draft_costs_little_more_than_its_reading():
     reading_share = SAW_TOOTH.read_ms / SAW_TOOTH.pass_ms[1]
     assert simulate(trace([0.02] * 600), SAW_TOOTH).speed_up > 1 - reading_share - 0.01
@@ -72,6 +80,14 @@ def test_a_confidently_wrong_draft_is_found_out():
 def test_cheap_verification_makes_long_drafts():
     text = trace([0.95] * 600)
     assert lengths(simulate(text, GPU)).mean() > 1.5 * lengths(simulate(text, SAW_TOOTH)).mean()
+
+
+def test_drafts_lengthen_with_the_delay_of_a_network():
+    text, means = mixed(1500), []
+    for delay_ms in (0, 5, 20):
+        machine = Machine({1: 10 + delay_ms, 32: 72 + delay_ms}, 1, 0.02)
+        means.append(lengths(simulate(text, machine)).mean())
+    assert means[0] < 0.95 * means[1] < 0.9 * means[2]
 
 
 def test_a_long_copy_is_left_to_lookup():

@@ -38,6 +38,7 @@ class RecordedDrafter:
 
     def __init__(self, trace, machine):
         self._trace, self._machine = trace, machine
+        self.is_translated = trace.get("translated", False)
         self._cached, self.spent_ms = [], 0.0
 
     def start(self, prompt, sampler):

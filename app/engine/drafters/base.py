@@ -22,6 +22,10 @@ class Drafter(Protocol):
     @property
     def name(self) -> str: ...
 
+    @property
+    def is_translated(self) -> bool:
+        """Whether its guesses come from another tokenizer."""
+
     def start(self, prompt: Sequence[int], sampler: Sampler) -> None: ...
 
     def step_ms(self) -> float:

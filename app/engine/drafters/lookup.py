@@ -26,6 +26,7 @@ class LookupDrafter:
     """
 
     name = "lookup"
+    is_translated = False
 
     def __init__(self) -> None:
         self._tokens = np.empty(0, dtype=np.int32)

@@ -30,6 +30,8 @@ class ModelDrafter:
     so to save time: on a summary that halved its acceptance.
     """
 
+    is_translated = False
+
     def __init__(
         self,
         backend: Backend,

@@ -12,7 +12,10 @@ from .model import ModelDrafter
 LOOKAHEAD_STEPS = 4
 LONGEST_STREAM = 16
 LONGEST_WORD = 8
-STEPS_PER_GUESS = 1.3
+FIRST_STEPS_PER_GUESS = 1.3
+STEPS_RATE = 0.1
+# Looking ahead costs a step, which pays only where the tokenizers often cut the text differently.
+OFTEN, MISALIGNED_RATE, RETRY_RATE = 0.15, 0.1, 0.001
 
 
 class TextTokenizer(Protocol):
@@ -35,6 +38,7 @@ class TranslatedDrafter:
     """
 
     name = "model"
+    is_translated = True
 
     def __init__(self, inner: ModelDrafter, target: TextTokenizer, draft: TextTokenizer) -> None:
         self._inner, self._target, self._draft = inner, target, draft
@@ -43,6 +47,8 @@ class TranslatedDrafter:
         self._tail: list[int] = []  # and for the rest, up to self._stream_start
         self._stream: list[Proposal] = []
         self._stream_start: tuple[int, list[int]] = (0, [])  # history's length, and the draft
+        self._steps_per_guess = FIRST_STEPS_PER_GUESS
+        self._misaligned_share = 2 * OFTEN
 
     def start(self, prompt: Sequence[int], sampler: Sampler) -> None:
         self._settled = [self._draft.bos] if self._draft.wants_bos else []
@@ -52,7 +58,7 @@ class TranslatedDrafter:
         self._inner.start(self._settled, Sampler(Sampling(temperature=0)))
 
     def step_ms(self) -> float:
-        return STEPS_PER_GUESS * self._inner.step_ms()
+        return self._steps_per_guess * self._inner.step_ms()
 
     def read_ms(self) -> float:
         return self._inner.read_ms()
@@ -72,11 +78,11 @@ class TranslatedDrafter:
         if used is None or (not draft and self._is_long_and_between_tokens(used)):
             self._restart(history, draft)
             used = 0
-        # A guess is certain only once the text has gone on into another token.
-        for steps in range(LOOKAHEAD_STEPS + 1):
-            tokens = self._target.encode_continuation(_text(self._written()[used:]))
-            if len(tokens) > 1 or steps == LOOKAHEAD_STEPS or not self._write_on():
-                break
+        known = len(self._stream)
+        tokens = self._tokens_from(used)
+        # Never under one, since a step that is free now was paid for by an earlier guess.
+        steps = max(1, len(self._stream) - known)
+        self._steps_per_guess += STEPS_RATE * (steps - self._steps_per_guess)
         source = self._proposal_at(used)
         if source is None or not (tokens or self._has_ended):
             return None
@@ -85,13 +91,32 @@ class TranslatedDrafter:
             Proposal(self.name, token, source.probability, source.signals) if token >= 0 else None
         )
 
+    def _tokens_from(self, used: int) -> list[int]:
+        """The first is certain only once the text has gone on into another of the target's."""
+        for steps in range(LOOKAHEAD_STEPS + 1):
+            tokens = self._target.encode_continuation(_text(self._written()[used:]))
+            if tokens and self._misaligned_share < OFTEN:
+                self._misaligned_share += RETRY_RATE
+                return tokens
+            if len(tokens) > 1 or steps == LOOKAHEAD_STEPS or not self._write_on():
+                break
+        if tokens:
+            end = used + len(self._target.spelling(tokens[0]))
+            misaligned = self._token_ends(used, end) != [end]
+            self._misaligned_share += MISALIGNED_RATE * (misaligned - self._misaligned_share)
+        return tokens
+
+    def _token_ends(self, after: int, up_to: int) -> list[int]:
+        """Where the draft's tokens end in what it has written, in bytes."""
+        ends = accumulate(len(self._draft.spelling(proposal.token)) for proposal in self._stream)
+        return [end for end in ends if after < end <= up_to]
+
     @property
     def _has_ended(self) -> bool:
         return bool(self._stream) and self._draft.is_end(self._stream[-1].token)
 
     def _is_long_and_between_tokens(self, used: int) -> bool:
-        ends = accumulate(len(self._draft.spelling(proposal.token)) for proposal in self._stream)
-        return len(self._stream) > LONGEST_STREAM and used in ends
+        return len(self._stream) > LONGEST_STREAM and bool(self._token_ends(used - 1, used))
 
     def _write_on(self) -> bool:
         guessed = [*self._tail, *(proposal.token for proposal in self._stream)]
