@@ -87,7 +87,7 @@ class Build(Struct, frozen=True, kw_only=True):
     draftscope: str
     llama_cpp_python: str
     features: str
-    gpu_offload: bool
+    gpu_offload: bool  # whether it found a GPU to use
     rpc: bool = False
 
 

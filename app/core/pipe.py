@@ -26,6 +26,7 @@ class Survey(Struct, frozen=True, tag=True):
 class Surveyed(Struct, frozen=True, tag=True):
     build: Build
     devices: list[Device]
+    gpu_backends: tuple[str, ...]  # those that were compiled in, with or without a device
 
 
 class Serve(Struct, frozen=True, tag=True):

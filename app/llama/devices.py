@@ -15,6 +15,7 @@ from ..core.events import Device, DeviceKind
 from ..core.requests import split_address
 
 KINDS: dict[int, DeviceKind] = {0: "cpu", 1: "gpu", 2: "integrated"}  # ggml_backend_dev_type
+GPU_BACKENDS = ("CUDA", "HIP", "Metal", "SYCL", "Vulkan")
 CONNECT_SECONDS = 5
 POINTER, SIZE, TEXT = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_char_p
 
@@ -50,6 +51,12 @@ class Handle:
             self.describe()
             times_ms.append(1000 * (time.perf_counter() - began))
         return min(times_ms)
+
+
+def gpu_backends() -> tuple[str, ...]:
+    """By their files, since one whose driver is missing may not register at all."""
+    folder = llama_cpp.llama_cpp._base_path
+    return tuple(name for name in GPU_BACKENDS if any(folder.glob(f"*ggml-{name.lower()}.*")))
 
 
 def local_devices() -> list[Handle]:

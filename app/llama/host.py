@@ -28,7 +28,7 @@ from ..core.pipe import (
     TimeThreads,
 )
 from ..core.requests import Quantise, Request, Setup
-from .devices import local_devices, remote_devices, serve
+from .devices import gpu_backends, local_devices, remote_devices, serve
 from .engine import Engine
 from .library import Library
 from .quantise import quantise
@@ -88,7 +88,8 @@ class Host:
                 quantise(self._library, job)
             case Survey():
                 devices = [*local_devices(), *remote_devices(job.rpc)]
-                self._send(Surveyed(self._library.build(), [one.describe() for one in devices]))
+                described = [one.describe() for one in devices]
+                self._send(Surveyed(self._library.build(), described, gpu_backends()))
             case Serve():
                 serve(job.address, job.threads)
             case _:

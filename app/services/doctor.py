@@ -8,6 +8,7 @@ from ..core import paths
 from ..core.events import Build, Device, Hardware
 from ..core.gpus import BACKENDS, gpu_makers
 from ..core.machine import hardware
+from ..core.pipe import Surveyed
 from ..core.units import format_bytes
 from .room import survey
 
@@ -29,20 +30,31 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
         ]
 
 
+def _findings(found: Surveyed, unused: list[str]) -> tuple[str, str]:
+    name = " and ".join(found.gpu_backends) or "GPU"
+    if found.build.gpu_offload:
+        return f"{name} build", ""
+    present = f", although an {unused[0]} GPU is present" if unused else ""
+    if found.gpu_backends:
+        return (
+            f"{name} build with no GPU to use{present}",
+            f"The CPU does the work. Install or update the GPU's driver, with its {name} support.",
+        )
+    backend = BACKENDS[unused[0]] if unused else "cuda|metal|vulkan"
+    return (
+        f"CPU-only build{present}",
+        f"For a GPU build, run `python3 packaging/bootstrap.py --backend {backend}` in a checkout.",
+    )
+
+
 def diagnose(rpc: tuple[str, ...] = (), cancel: threading.Event | None = None) -> Diagnosis:
     found = survey(rpc, cancel)
     unused = [] if found.build.gpu_offload else gpu_makers()
-    summary = "GPU build" if found.build.gpu_offload else "CPU-only build"
-    if unused:
-        summary += f", although an {unused[0]} GPU is present"
-    backend = BACKENDS[unused[0]] if unused else "cuda|metal|vulkan"
-    advice = (
-        f"For a GPU build, run `python3 packaging/bootstrap.py --backend {backend}` in a checkout."
-    )
+    summary, advice = _findings(found, unused)
     folders = paths.home(), paths.models_folder(), paths.sessions_folder()
     return Diagnosis(
         summary=summary,
-        advice="" if found.build.gpu_offload else advice,
+        advice=advice,
         build=found.build,
         hardware=hardware(),
         devices=found.devices,

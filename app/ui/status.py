@@ -2,13 +2,14 @@
 
 from PySide6.QtWidgets import QProgressBar, QStatusBar
 
-from ..core.events import Loaded
+from ..core.events import Loaded, ModelInfo
 from ..core.run import Run
 from ..core.units import counted
 from ..services.doctor import Diagnosis
 from .widgets import label, plain_tip, set_tone
 
 NEARLY_FULL = 0.9
+MOST_NAMED = 3
 
 
 class Status(QStatusBar):
@@ -33,11 +34,11 @@ class Status(QStatusBar):
         if loaded is None:
             self.placement.setText("No model loaded")
             return
-        target, where = loaded.target, "On the CPU"
-        if target.gpu_layers:
-            devices = ", ".join(target.devices)
-            where = f"{target.gpu_layers} of {target.layers + 1} layers on {devices}"
-        self.placement.setText(f"{where}, {counted(target.threads, 'thread')}")
+        target, draft = loaded.target, loaded.draft
+        where = "On the CPU"
+        if target.gpu_layers or (draft and draft.gpu_layers):
+            where = f"Target: {_where(target)}" + (f" · Draft: {_where(draft)}" if draft else "")
+        self.placement.setText(f"{where} · {counted(target.threads, 'thread')}")
 
     def show_run(self, run: Run | None) -> None:
         context = run.started.engine.target.context if run else 0
@@ -46,3 +47,11 @@ class Status(QStatusBar):
         set_tone(self.context, "warning" if share > NEARLY_FULL else "")
         self.meter.setValue(round(share * self.meter.maximum()))
         self.meter.setVisible(run is not None)
+
+
+def _where(model: ModelInfo) -> str:
+    if not model.gpu_layers:
+        return "CPU"
+    names = [device.partition(" (")[0] for device in model.devices]
+    devices = ", ".join(names) if len(names) <= MOST_NAMED else counted(len(names), "device")
+    return f"{model.gpu_layers} of {model.layers + 1} layers on {devices}"
