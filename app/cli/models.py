@@ -48,9 +48,9 @@ def list_(
             "pairs with",
         )
         names = {entry.path: entry.name for entry in entries}
-        print_table(header, [_library_row(entry, names) for entry in entries if entry.usable])
+        print_table(header, [_library_row(entry, names) for entry in entries if entry.profile])
         for entry in entries:
-            if entry.problem:
+            if not entry.profile:
                 print(printable(f"Cannot run {entry.path}: {entry.problem}"))
 
 

@@ -15,6 +15,10 @@ class PromptTooLongError(InputError):
     """The window answers this with a choice of ways to make room."""
 
 
+class OutOfMemoryError(DraftscopeError):
+    """A device refused an allocation, and llama.cpp survived."""
+
+
 class EngineDiedError(DraftscopeError):
     """The engine's process ended by itself, so the models must be loaded again."""
 

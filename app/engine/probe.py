@@ -20,7 +20,8 @@ TIME_BUDGET_MS = 15_000
 class Probe:
     """Leaves the cache holding probe text."""
 
-    def __init__(self, target: Backend, text: Sequence[int]) -> None:
+    def __init__(self, target: Backend, text: Sequence[int], *, offloaded: bool) -> None:
+        self._offloaded = offloaded
         self._target = target
         self._text = text
         self._depth = 0
@@ -57,8 +58,11 @@ class Probe:
         return {1: single_ms} | {size: single_ms * min(r) for size, r in self._ratios.items()}
 
     def _timed(self, size: int) -> tuple[list[Logits], float]:
-        """Timed against single passes on either side, since a machine's speed drifts."""
-        for _ in range(2 if size <= 4 else 1):
+        """Timed against single passes on either side, since a machine's speed drifts.
+
+        A device's first pass of a size may compile its kernels, so there the second counts.
+        """
+        for _ in range(2 if size <= 4 or self._offloaded else 1):
             before_ms = self._single_ms[-1]
             began = time.perf_counter()
             rows = self._evaluate([size])

@@ -6,7 +6,9 @@ played out on it without running the target again.
 
 from collections.abc import Sequence
 
+from .costs import LARGEST_PASS
 from .drafters.base import Drafter
+from .protocols import Backend
 from .sampling import Sampler
 
 
@@ -23,3 +25,23 @@ def rehearse(
         hits.append(proposal.token == token if proposal else None)
         history.append(token)
     return hits
+
+
+def rehearse_backwards(
+    drafter: Drafter, prompt: Sequence[int], reply: Sequence[int], sampler: Sampler, target: Backend
+) -> list[bool | None]:
+    """For a head that needs the target's cache to end just before each guess.
+
+    Dropping a token from that cache is free, while adding one takes a pass. The target must hold
+    all but the last token of the prompt.
+    """
+    text = [*prompt, *reply]
+    most_cached = len(text) - 2
+    for start in range(len(prompt) - 1, most_cached, LARGEST_PASS):
+        piece = text[start : min(start + LARGEST_PASS, most_cached)]
+        target.evaluate(piece, len(piece))
+    hits: list[bool | None] = []
+    for cached in range(most_cached, len(prompt) - 1, -1):
+        target.rewind(cached)
+        hits += rehearse(drafter, text[:cached], text[cached : cached + 2], sampler)
+    return hits[::-1]

@@ -34,7 +34,7 @@ class Calibrator:
         return self._calibration
 
     def _first_probe(self) -> Iterator[Progress]:
-        probe = Probe(self._target, probe_text(self._target))
+        probe = self._new_probe()
         yield from self._run(probe, SHALLOW, SIZES)
         costs_ms = probe.costs_ms()
         self._calibration = Calibration(
@@ -58,7 +58,7 @@ class Calibrator:
             yield from self._deepen()
             self.save()
         if wants_exact and size > 1 and size not in calibration.identical:
-            probe = Probe(self._target, probe_text(self._target))
+            probe = self._new_probe()
             for depth in (SHALLOW, DEEP) if options.exact else (SHALLOW,):
                 yield from self._run(probe, depth, [size])
             self._record(probe)
@@ -69,12 +69,16 @@ class Calibrator:
 
     def _deepen(self) -> Iterator[Progress]:
         if sizes := sorted(self.calibration.exact_sizes - {1}):
-            probe = Probe(self._target, probe_text(self._target))
+            probe = self._new_probe()
             yield from self._run(probe, DEEP, sizes)
             for untried in set(sizes) - probe.identical - probe.different:
                 del self.calibration.identical[untried]
             self._record(probe)
         self.calibration.probed_deep = True
+
+    def _new_probe(self) -> Probe:
+        target = self._target
+        return Probe(target, probe_text(target), offloaded=bool(target.info.gpu_layers))
 
     def _record(self, probe: Probe) -> None:
         for size in (probe.identical | probe.different) - {1}:

@@ -16,6 +16,7 @@ from .weights import Weights
 CPU_CHUNK = 128
 GPU_CHUNK = 512
 ABORTED = 2
+REMEDY = "Try a smaller context or fewer GPU layers."
 
 States = NDArray[np.float32]
 
@@ -37,10 +38,8 @@ class Context:
             setattr(parameters, name, value)
         handle = llama_cpp.llama_init_from_model(weights.handle, parameters)
         if not handle:
-            raise DraftscopeError(
-                f"llama.cpp could not make a context of {info.context} tokens for {info.file}: "
-                f"{weights.library.take_cause()}. Choose a smaller context or fewer GPU layers."
-            )
+            action = f"make a context of {info.context} tokens for {info.file}"
+            raise weights.library.failure(action, REMEDY, DraftscopeError)
         self.handle = handle
         self._memory = llama_cpp.llama_get_memory(handle)
         self._batch = llama_cpp.llama_batch_ext_init(handle)
@@ -63,13 +62,8 @@ class Context:
                 llama_cpp.llama_batch_ext_set_output_logits(batch, index, True)
         status = llama_cpp.llama_process(self.handle, llama_cpp.LLAMA_PROCESS_TYPE_DECODE, batch)
         if status:
-            cause = self._weights.library.take_cause()
-            if status == ABORTED:
-                raise CancelledError
-            raise DraftscopeError(
-                f"llama.cpp failed while running {file}: {cause}. "
-                "Try a smaller context or fewer GPU layers."
-            )
+            failure = self._weights.library.failure(f"run {file}", REMEDY, DraftscopeError)
+            raise CancelledError if status == ABORTED else failure
 
     def logits(self, rows: int) -> Logits:
         tokenizer = self._weights.tokenizer

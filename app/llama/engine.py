@@ -18,10 +18,11 @@ from ..engine.drafters.base import Drafter
 from ..engine.loop import Generation
 from ..engine.policy import choose_policy
 from ..engine.prefill import CacheLayout, PromptReader
-from ..engine.rehearsal import rehearse
+from ..engine.rehearsal import rehearse, rehearse_backwards
 from ..engine.reply import Reply
 from ..engine.sampling import Sampler
 from .calibrator import Calibrator
+from .head import AssistantHead
 from .library import Library
 from .pair import Pair
 from .prompt import Prompt, PromptBuilder
@@ -99,14 +100,8 @@ class Engine:
         self._calibrator.save()
 
     def rehearse(self, job: Rehearse) -> Rehearsal:
-        if self.loaded.has_head:  # it reads the target's states
-            text = [*job.prompt_tokens, *job.reply_tokens]
-            reader = PromptReader(self._target, self._layout, text, self._target.chunk)
-            reader.keep_cached()
-            list(reader.read())
         drafters = [one for one in self._pair.drafters if one.name in (job.drafters or [one.name])]
-        sampler = Sampler(job.sampling)
-        hits = {d.name: rehearse(d, job.prompt_tokens, job.reply_tokens, sampler) for d in drafters}
+        hits = {drafter.name: self._hits(drafter, job) for drafter in drafters}
         return Rehearsal(hits, _guess_ms(drafters))
 
     def time_threads(self, job: TimeThreads) -> ThreadTimings:
@@ -115,6 +110,18 @@ class Engine:
             {} if job.draft_only else time_threads(self._target, job.counts, job.budget_ms),
             time_threads(draft, job.counts, job.budget_ms) if draft else {},
         )
+
+    def _hits(self, drafter: Drafter, job: Rehearse) -> list[bool | None]:
+        prompt, reply, sampler = job.prompt_tokens, job.reply_tokens, Sampler(job.sampling)
+        if drafter.name == "head":  # it reads the target's states
+            backwards = isinstance(self._pair.draft, AssistantHead)
+            text = prompt if backwards else [*prompt, *reply]
+            reader = PromptReader(self._target, self._layout, text, self._target.chunk)
+            reader.keep_cached()
+            list(reader.read())
+            if backwards:
+                return rehearse_backwards(drafter, prompt, reply, sampler, self._target)
+        return rehearse(drafter, prompt, reply, sampler)
 
     def _reader(self, request: Request, prompt: Prompt, *, exact: bool) -> PromptReader:
         reader = PromptReader(self._target, self._layout, prompt.tokens, self._target.chunk)
@@ -137,8 +144,8 @@ class Engine:
         if 0 < (trained := self._pair.file.trained_context) < self._target.context:
             yield f"The target was trained on {trained:,} tokens of context, and degrades beyond."
         if self._wants_gpu and not self.loaded.target.gpu_layers:
-            yield "This build has no GPU, so the CPU runs the target. See `draftscope doctor`."
-        if self._pair.is_translated:
+            yield "No GPU can be used, so the CPU runs the target. See `draftscope doctor`."
+        if any(drafter.is_translated for drafter in self._pair.drafters):
             yield TRANSLATED
 
 

@@ -7,10 +7,12 @@ from collections import deque
 import llama_cpp
 
 from .. import __version__
+from ..core.errors import DraftscopeError, OutOfMemoryError
 from ..core.events import Build
 from .devices import local_gpus
 
 WARNING, ERROR = 3, 4  # ggml.h's levels; the bindings' own table is stale
+NO_ROOM = "Memory ran out: use fewer GPU layers, a smaller context or a smaller quantisation."
 
 
 class Library:
@@ -35,6 +37,13 @@ class Library:
         cause = self._errors[0].partition(": ")[2] if self._errors else ""
         self._errors.clear()
         return cause[:300].rstrip(".") or "it gave no reason"
+
+    def failure(self, action: str, remedy: str, kind: type[DraftscopeError]) -> DraftscopeError:
+        """The error for the last call, with its own remedy if memory ran out."""
+        cause = self.take_cause()
+        if "alloc" in cause or "out of memory" in cause:
+            kind, remedy = OutOfMemoryError, NO_ROOM
+        return kind(f"llama.cpp could not {action}: {cause}. {remedy}")
 
     def build(self) -> Build:
         return Build(

@@ -28,6 +28,7 @@ class Model:
         self.context, self.chunk = self.info.context, self.passes.chunk
         self.tokens: list[int] = []
         self.states: States | None = None  # by position, where a head needs them
+        self._keeps_every_state = False
         self._checkpoints = Checkpoints(self.passes.handle)
         self._was_reading = False
 
@@ -57,10 +58,12 @@ class Model:
             self._clear()
         self._read(replay[len(self.tokens) :])
 
-    def keep_states(self) -> None:
+    def keep_states(self, *, outputs_only: bool) -> None:
+        """Keeping them all stops llama.cpp from skipping Gemma 4's last layers in a prompt."""
         self.rewind(0)
-        self.passes.keep_states(outputs_only=False)
-        self.states = np.empty((max(self.context, SMALLEST_CACHE), self.passes.width), np.float32)
+        self.passes.keep_states(outputs_only=outputs_only)
+        self._keeps_every_state = not outputs_only
+        self.states = np.zeros((max(self.context, SMALLEST_CACHE), self.passes.width), np.float32)
 
     def set_threads(self, threads: int) -> None:
         self.passes.set_threads(threads)
@@ -88,8 +91,8 @@ class Model:
                 self._clear()
             raise
         self.tokens += tokens
-        if self.states is not None:
-            self.states[start : len(self.tokens)] = self.passes.states(len(tokens))
+        if self.states is not None and (kept := len(tokens) if self._keeps_every_state else rows):
+            self.states[len(self.tokens) - kept : len(self.tokens)] = self.passes.states(kept)
 
     def _clear(self) -> None:
         self._checkpoints.forget_after(0)

@@ -54,11 +54,8 @@ class Weights:
         handle = llama_cpp.llama_model_load_from_file(os.fsencode(file.path), parameters)
         stop.check()
         if not handle:
-            cause = library.take_cause()
             remedy = "Download it again, or choose another model."
-            if "alloc" in cause or "memory" in cause:
-                remedy = "Memory ran out: use fewer GPU layers or a smaller quantisation."
-            raise InputError(f"llama.cpp could not load {file.path.name}: {cause}. {remedy}")
+            raise library.failure(f"load {file.path.name}", remedy, InputError)
         self.handle = handle
         self.tokenizer = Tokenizer(llama_cpp.llama_model_get_vocab(handle))
         self.is_recurrent = bool(

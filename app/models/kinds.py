@@ -1,14 +1,15 @@
 """Recognises GGUF files that are sound but do not generate text."""
 
 from .header import Header
+from .heads import is_head, is_mtp_file
 
 CHOOSE_A_MODEL = "Choose a text-generation model instead."
-HEADS = {"eagle3": "an EAGLE-3", "dflash": "a DFlash", "gemma4-assistant": "a Gemma 4 MTP"}
+HEADS = {"eagle3": "an EAGLE-3", "dflash": "a DFlash"}
 HEAD = "drafter head"
 DIFFUSION = {"dream", "llada", "llada-moe", "rnd1"}
 
 
-def wrong_kind(header: Header, *, has_all_tensors: bool = True) -> str | None:
+def wrong_kind(header: Header) -> str | None:
     """What the file is and what to do about it, or None for a generative model."""
     kind, architecture = header.text("general.type"), header.architecture
     if kind == "mmproj" or architecture == "clip":
@@ -17,14 +18,14 @@ def wrong_kind(header: Header, *, has_all_tensors: bool = True) -> str | None:
         return "It is a LoRA adapter. Choose its base model, or a GGUF with the adapter merged in."
     if kind == "imatrix":
         return f"It is an importance matrix, used for quantising. {CHOOSE_A_MODEL}"
-    if architecture in HEADS:
-        return (
-            f"It is {HEADS[architecture]} {HEAD}, which Draftscope does not run. Choose the model "
-            "that it belongs to."
-        )
-    if has_all_tensors and is_mtp_file(header):
+    if is_head(header):
         return f"It is an MTP {HEAD}, which cannot run alone. Choose it as its own model's draft."
-    if has_all_tensors and not header.tensors:
+    if architecture in HEADS or is_mtp_file(header):
+        return (
+            f"It is {HEADS.get(architecture, 'an MTP')} {HEAD} of a kind that Draftscope does not "
+            "run. Choose the model that it belongs to."
+        )
+    if not header.tensors:
         return f"It is a bare vocabulary, with no weights. {CHOOSE_A_MODEL}"
     if _embeds(header):
         return f"It is an embedding or reranking model, which writes no text. {CHOOSE_A_MODEL}"
@@ -35,17 +36,6 @@ def wrong_kind(header: Header, *, has_all_tensors: bool = True) -> str | None:
     if not architecture or not header.strings("tokenizer.ggml.tokens"):
         return f"It has no vocabulary, so it is no language model. {CHOOSE_A_MODEL}"
     return None
-
-
-def has_mtp_layers(header: Header) -> bool:
-    projects = any(".nextn.eh_proj" in tensor.name for tensor in header.tensors)
-    return projects and header.own("nextn_predict_layers") > 0
-
-
-def is_mtp_file(header: Header) -> bool:
-    """It bears its target's architecture, but only the layers after the last."""
-    has_trunk = any(tensor.name.startswith("blk.0.") for tensor in header.tensors)
-    return header.own("nextn_predict_layers") > 0 and not has_trunk
 
 
 def _embeds(header: Header) -> bool:

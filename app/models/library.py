@@ -16,6 +16,7 @@ from ..core.files import explaining_write_errors
 from ..core.requests import well_formed
 from ..core.units import format_bytes, format_parameters
 from .discovery import Found, distinct, in_folder, in_other_apps
+from .kinds import wrong_kind
 from .model_file import UnusableModelError, open_model, shard_names
 from .pairing import Vocabulary, judge, may_share_tokenizer
 from .profile import Profile
@@ -31,13 +32,14 @@ class Entry(Struct, kw_only=True):
     usable: bool
     problem: str | None
     profile: Profile | None
-    pairs_with: list[str] = []  # the paths of models with the same tokenizer
+    pairs_with: list[str] = []  # by path: models with its tokenizer, its heads, or its targets
 
     def cells(self) -> list[str]:
         """Name, architecture, parameters, quantisation, size, context and source."""
         facts, model = ["cannot run", "", "", "", ""], self.profile
         if model:
-            facts = [model.architecture, format_parameters(model.parameters), model.quantisation]
+            kind = "MTP head" if model.head_of else model.architecture
+            facts = [kind, format_parameters(model.parameters), model.quantisation]
             facts += [format_bytes(model.size_bytes), f"{model.context:,}"]
         return [self.name, *facts, self.source]
 
@@ -115,8 +117,9 @@ def _entry(found: Found, cache: Cache) -> Entry:
         cache.files[key] = Examined(stamp, "Its path is not valid UTF-8. Rename it.", None)
     elif key not in cache.files or cache.files[key].stamp != stamp:
         try:
-            model = open_model(found.path)
-            cache.files[key] = Examined(stamp, None, Profile.of(model.header, model.size_bytes))
+            model = open_model(found.path, or_head=True)
+            profile = Profile.of(model.header, model.size_bytes)
+            cache.files[key] = Examined(stamp, wrong_kind(model.header), profile)
         except UnusableModelError as error:
             cache.files[key] = Examined(stamp, error.problem, None)
     known = cache.files[key]
@@ -152,7 +155,9 @@ def _link_pairs(entries: list[Entry], cache: Cache) -> None:
     for (one, first), (other, second) in combinations(profiled, 2):
         key = " ".join(sorted((first.vocabulary_digest, second.vocabulary_digest)))
         shared = first.vocabulary_digest == second.vocabulary_digest
-        if not shared and may_share_tokenizer(first.vocabulary_size, second.vocabulary_size):
+        if first.head_of or second.head_of:
+            shared = first.is_head_of(second) or second.is_head_of(first)
+        elif not shared and may_share_tokenizer(first.vocabulary_size, second.vocabulary_size):
             if key not in cache.shares_tokenizer:
                 with suppress(UnusableModelError):  # it changed while we looked
                     verdict = judge(vocabulary(one, first), vocabulary(other, second))

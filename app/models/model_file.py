@@ -9,17 +9,12 @@ from gguf.constants import GGML_QUANT_SIZES, LlamaFileType
 from ..core.errors import InputError
 from ..core.units import format_bytes
 from .header import Header, HeaderCutShortError, HeaderError, read_header
-from .kinds import has_mtp_layers, is_mtp_file, wrong_kind
+from .heads import has_head, is_head, outline
+from .kinds import wrong_kind
 
 SHARD_NAME = re.compile(
     r"(?P<stem>.+)-(?P<index>\d{5})-of-(?P<count>\d{5})(?P<suffix>\.gguf)", re.I
 )
-# The architectures for which llama.cpp builds a graph of the head (graph_mtp in src/models).
-RUNS_ITS_HEAD = {
-    *("qwen3next", "qwen35", "qwen35moe", "qwen4exp", "cohere2moe", "deepseek2"),
-    *("deepseek32", "deepseek4", "xing4_0", "glm4moe", "glm-dsa", "nemotron_h_moe"),
-    *("bailingmoe3", "hy_v3", "mimo2", "step35", "glm5-next", "mellum"),
-}
 DOWNLOAD_AGAIN = "Download it again."
 _BLOCK_SIZES = {int(kind): sizes for kind, sizes in GGML_QUANT_SIZES.items()}
 _FILE_TYPES = {int(kind): kind.name.partition("_")[2] for kind in LlamaFileType}
@@ -57,11 +52,11 @@ class ModelFile:
 
     @property
     def has_head(self) -> bool:
-        return has_mtp_layers(self.header) and self.header.architecture in RUNS_ITS_HEAD
+        return has_head(self.header)
 
     @property
     def is_head(self) -> bool:
-        return self.has_head and is_mtp_file(self.header)
+        return is_head(self.header)
 
     @property
     def trained_context(self) -> int:
@@ -83,29 +78,25 @@ def shard_names(name: str) -> list[str]:
     ]
 
 
-def open_model(path: Path) -> ModelFile:
+def open_model(path: Path, *, or_head: bool = False) -> ModelFile:
     """Any shard opens the whole model. Reads headers only."""
     model = _open(path)
-    if problem := wrong_kind(model.header):
-        raise UnusableModelError(path, problem)
+    require_model(model.header, path, or_head=or_head)
     return model
+
+
+def require_model(header: Header, file: Path | str, *, or_head: bool) -> None:
+    if not (or_head and is_head(header)) and (problem := wrong_kind(header)):
+        raise UnusableModelError(file, problem)
 
 
 def open_draft(path: Path, target: ModelFile) -> ModelFile:
     """A model, or the target's own multi-token-prediction head."""
-    draft = _open(path)
-    if not draft.is_head:
-        if problem := wrong_kind(draft.header):
-            raise UnusableModelError(path, problem)
-    elif _outline(draft.header) != _outline(target.header):
+    draft = open_model(path, or_head=True)
+    if draft.is_head and outline(draft.header) != outline(target.header):
         problem = f"It is the MTP head of another model than {target.path.name}. Choose its own."
         raise UnusableModelError(path, problem)
     return draft
-
-
-def _outline(header: Header) -> tuple[str, int, int]:
-    vocabulary = header.strings("tokenizer.ggml.tokens")
-    return header.architecture, header.own("embedding_length"), len(vocabulary)
 
 
 def _open(path: Path) -> ModelFile:

@@ -13,6 +13,8 @@ def layers_that_fit(file: ModelFile, context: int, free_bytes: int) -> int:
     profile = Profile.of(file.header, file.size_bytes)
     room = free_bytes - RESERVE_BYTES - profile.width * SCRATCH_BYTES_PER_WIDTH
     share = room / (file.size_bytes + cache_bytes(profile, context))
+    if file.is_head:  # it counts its target's layers, but has only the last
+        return file.layers + 1 if share >= 1 else 0
     return max(0, min(int(share * (file.layers + 1)), file.layers + 1))
 
 

@@ -32,6 +32,11 @@ class Verdict(Struct, frozen=True):
         return self.verdict in ("compatible", "mapped")
 
 
+OWN_HEAD = Verdict(
+    "compatible", "An MTP head that fits this target. It guesses from its hidden states.", True
+)
+
+
 @dataclass(frozen=True)
 class Vocabulary:
     family: str

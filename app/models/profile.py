@@ -5,6 +5,7 @@ import hashlib
 from msgspec import Struct
 
 from .header import Header
+from .heads import ASSISTANT, head_layers, is_head, outline
 from .model_file import quantisation_of
 
 CACHE_VALUE_BYTES = 2  # F16
@@ -22,11 +23,16 @@ class Profile(Struct, frozen=True, kw_only=True):
     width: int
     vocabulary_size: int
     vocabulary_digest: str
+    head_of: tuple[str, int, int] | None = None  # in an mtp- file, the outline of its target
 
     @property
     def active_bytes(self) -> float:
         """What one token reads, which is what its time depends on."""
         return self.size_bytes * self.active_parameters / max(1, self.parameters)
+
+    def is_head_of(self, target: "Profile") -> bool:
+        theirs = target.architecture, target.width, target.vocabulary_size
+        return self.head_of == theirs and not target.head_of
 
     @classmethod
     def of(cls, header: Header, size_bytes: int) -> "Profile":
@@ -48,6 +54,7 @@ class Profile(Struct, frozen=True, kw_only=True):
             width=header.own("embedding_length"),
             vocabulary_size=len(tokens),
             vocabulary_digest=hashlib.sha256(vocabulary).hexdigest()[:16],
+            head_of=outline(header) if is_head(header) else None,
         )
 
 
@@ -58,6 +65,9 @@ def _cache_bytes_per_token(header: Header) -> int:
     key_heads = header.numbers(f"{prefix}.head_count_kv") or heads
     layers = header.own("block_count") - header.own("attention.shared_kv_layers")
     layers //= max(1, header.own("full_attention_interval"))
+    if is_head(header):
+        layers = 0 if header.architecture == ASSISTANT else head_layers(header)
+        key_heads = key_heads[-1:]
     all_key_heads = sum(key_heads[:layers]) if len(key_heads) > 1 else key_heads[0] * layers
     head_size = header.own("embedding_length") // max(1, *heads)
     key_size = header.own("attention.key_length", head_size)

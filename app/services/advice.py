@@ -16,7 +16,7 @@ from ..models.catalogue import load_catalogue
 from ..models.library import Entry
 from ..models.memory import Fit, Room, estimate_bytes
 from ..models.model_file import UnusableModelError
-from ..models.pairing import VerdictKind, judge, may_share_tokenizer
+from ..models.pairing import OWN_HEAD, VerdictKind, judge, may_share_tokenizer
 from ..models.prediction import expected_speed_up, pair_warnings
 from ..models.profile import Profile
 from .measured import load_measured
@@ -56,7 +56,7 @@ def rank(
     measured, pass_cost = load_measured(), _measured_pass_cost(target)
     ranked: dict[str, Advice] = {}
     for draft in drafts:
-        verdict = judge(target.vocabulary, draft.vocabulary)
+        verdict = OWN_HEAD if draft.profile.head_of else judge(target.vocabulary, draft.vocabulary)
         key = f"{draft.file_name} {draft.profile.size_bytes}"  # one already here hides its original
         if not verdict.shares_tokenizer or key in ranked:
             continue
@@ -95,11 +95,11 @@ def local_drafts(target: Subject, entries: Sequence[Entry]) -> Iterator[Subject]
         )
         if entry.profile and not is_itself and _could_draft(entry.profile, target.profile):
             with suppress(UnusableModelError):
-                yield local_subject(Path(entry.path), entry.name)
+                yield local_subject(Path(entry.path), entry.name, or_head=True)
 
 
 def hub_drafts(target: Subject, watcher: Watcher) -> tuple[list[Subject], list[str]]:
-    """The catalogue's drafts and the target's smaller relatives, and what went wrong."""
+    """The target's head and smaller relatives, the catalogue's drafts, and what went wrong."""
     from ..models.hub.connection import NotOnHubError  # the Hub's client is slow to import
     from ..models.hub.repository import fetch_repository
     from ..models.hub.search import PARALLEL_REQUESTS, search
@@ -117,26 +117,31 @@ def hub_drafts(target: Subject, watcher: Watcher) -> tuple[list[Subject], list[s
     small = [
         hit.id for hit in hits if 0 < (hit.parameters or 0) <= SEARCHED_SHARE * profile.parameters
     ]
+    candidates = [*wanted, *small[:SEARCHED_DRAFTS]]
 
-    def fetch(repository: str) -> Subject | None:
+    def fetch(name: str) -> Subject | None:
         try:
-            quantisations = wanted.get(repository, DRAFT_QUANTISATIONS)
-            return remote_subject(
-                fetch_repository(repository, watcher).preferred(quantisations), watcher
-            )
+            repository = fetch_repository(name, watcher)
+            if name == target.repository and (heads := repository.heads()):
+                return remote_subject(heads[0], watcher, or_head=True)
+            if name in candidates:
+                model = repository.preferred(wanted.get(name, DRAFT_QUANTISATIONS))
+                return remote_subject(model, watcher)
         except DraftscopeError as error:
             if not isinstance(error, NotOnHubError | UnusableModelError):
                 problems.append(str(error))
         return None
 
     with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-        found = list(pool.map(fetch, dict.fromkeys([*wanted, *small[:SEARCHED_DRAFTS]])))
+        found = list(pool.map(fetch, dict.fromkeys(filter(None, [target.repository, *candidates]))))
     watcher.check()
     drafts = [draft for draft in found if draft and _could_draft(draft.profile, profile)]
     return drafts, list(dict.fromkeys(problems))
 
 
 def _could_draft(draft: Profile, target: Profile) -> bool:
+    if draft.head_of:
+        return draft.is_head_of(target)
     alike = may_share_tokenizer(draft.vocabulary_size, target.vocabulary_size)
     return alike and draft.active_bytes <= target.active_bytes
 

@@ -14,7 +14,7 @@ from ..core.requests import Options, Request, Setup
 from ..core.run import Run
 from ..core.watcher import Watcher
 from ..models.model_file import open_draft, open_model
-from ..models.pairing import Verdict, Vocabulary, judge
+from ..models.pairing import OWN_HEAD, Verdict, Vocabulary, judge
 from ..sessions.journal import Journal
 from ..sessions.session import Session
 from .engine_process import EngineProcess
@@ -30,6 +30,8 @@ def check_setup(setup: Setup) -> Verdict | None:
     if setup.draft is None:
         return None
     draft = open_draft(Path(setup.draft), target)
+    if draft.is_head:
+        return OWN_HEAD
     return judge(Vocabulary.of(target.header), Vocabulary.of(draft.header))
 
 

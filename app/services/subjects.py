@@ -33,16 +33,16 @@ class Subject:
         return Path(self.file).name
 
 
-def local_subject(path: Path, name: str | None = None) -> Subject:
-    model = open_model(path)
+def local_subject(path: Path, name: str | None = None, *, or_head: bool = False) -> Subject:
+    model = open_model(path, or_head=or_head)
     profile = Profile.of(model.header, model.size_bytes)
     return Subject(name or model_name(path), profile, Vocabulary.of(model.header), str(model.path))
 
 
-def remote_subject(model: "RemoteModel", watcher: Watcher) -> Subject:
+def remote_subject(model: "RemoteModel", watcher: Watcher, *, or_head: bool = False) -> Subject:
     from ..models.hub.headers import fetch_header  # the Hub's client is slow to import
 
-    header, name = fetch_header(model, watcher), model_name(Path(model.name))
+    header, name = fetch_header(model, watcher, or_head=or_head), model_name(Path(model.name))
     profile = Profile.of(header, model.size_bytes)
     return Subject(name, profile, Vocabulary.of(header), model.name, model.shards[0].repository)
 

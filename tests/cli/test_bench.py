@@ -7,6 +7,7 @@ import pytest
 
 from app.core.errors import InputError
 from app.services.bench.prompt_sets import read_prompts
+from tests.support import tiny
 from tests.support.running import draftscope
 
 PROMPTS = ["Name a café, please", "=1+1; why?"]
@@ -47,7 +48,7 @@ def test_a_benchmark_writes_its_tables_and_skips_a_bad_prompt(pair, tmp_path):
 @pytest.mark.real
 @pytest.mark.skipif("LLAMA_SERVER" not in os.environ, reason="LLAMA_SERVER names no peer")
 def test_the_peer_gets_our_tokens_and_writes_our_text(real_pair, tmp_path):
-    (tmp_path / "set.txt").write_text("Count to twenty.")
+    (tmp_path / "set.txt").write_text("Write a Python function that adds two numbers.")
     files = (
         "--prompts",
         tmp_path / "set.txt",
@@ -61,6 +62,17 @@ def test_the_peer_gets_our_tokens_and_writes_our_text(real_pair, tmp_path):
     runs = rows(tmp_path / "runs.csv")
     assert [run["tokens"] for run in runs] == ["8"] * 5
     assert [run["drafted"] != "0" for run in runs[2:]] == [False, True, True]
+
+
+@pytest.mark.skipif("LLAMA_SERVER" not in os.environ, reason="LLAMA_SERVER names no peer")
+@pytest.mark.parametrize("kind", ["qwen35", "gemma4 file"])
+def test_the_peer_gets_the_head_too(tmp_path, kind):
+    (tmp_path / "set.txt").write_text("Hi")
+    target, head = tiny.model_with_head(tmp_path, kind)
+    job = ("bench", "--target", target, *(("--draft", head) if head else ()), "--out", tmp_path)
+    job += ("--prompts", tmp_path / "set.txt", "--max-tokens", 12, "--repeats", 1)
+    draftscope(*job, "--peer", os.environ["LLAMA_SERVER"])
+    assert [run["drafted"] != "0" for run in rows(tmp_path / "runs.csv")[2:]] == [False, True, True]
 
 
 def test_a_peer_that_cannot_start_is_explained(pair, tmp_path):

@@ -3,6 +3,7 @@ import subprocess
 
 import llama_cpp
 import pytest
+from msgspec.structs import replace
 
 from app.core.errors import InputError
 from app.llama.devices import remote_devices
@@ -39,6 +40,17 @@ def test_two_servers_give_the_same_tokens_and_the_draft_stays_here(tmp_path, arc
     assert run["engine"]["target"]["devices"][:2] == ["RPC0", "RPC1"]
     assert not any("RPC" in device for device in run["engine"]["draft"]["devices"])
     assert 0 < run["stats"]["accepted"] < run["stats"]["drafted"]
+
+
+@needs_rpc
+@pytest.mark.parametrize("kind", ["qwen35", "mimo2 file", "gemma4 file"])
+def test_a_head_drafts_for_a_remote_target(tmp_path, kind):
+    target, head = tiny.model_with_head(tmp_path, kind, quant="Q8_0")
+    job = ("generate", "--target", target, "--prompt", "Hi", "--seed", 1, "--max-tokens", 40)
+    drafting = ("--speculation", "head", "--draft-tokens", 3, *(("--draft", head) if head else ()))
+    with rpc_server() as (server, _):
+        there = draftscope(*job, *drafting, "--rpc", server, "--threads", 1).stdout
+    assert there == draftscope(*job, "--speculation", "off", "--threads", 1).stdout
 
 
 @needs_rpc
@@ -83,7 +95,17 @@ def test_doctor_says_when_a_gpu_goes_unused(monkeypatch, home):
     assert draftscope_json("doctor")["folders"]["home"] == str(home)
     monkeypatch.setattr(doctor, "gpu_makers", lambda: ["NVIDIA"])
     found = doctor.diagnose()
-    if found.build.gpu_offload:
+    if doctor.survey().gpu_backends:
         pytest.skip("this is a GPU build")
     assert found.summary == "CPU-only build, although an NVIDIA GPU is present"
     assert "--backend cuda" in found.advice
+
+
+def test_doctor_blames_the_driver_when_a_gpu_build_finds_no_device(monkeypatch):
+    found = doctor.survey()
+    found = replace(found, build=replace(found.build, gpu_offload=False), gpu_backends=("Vulkan",))
+    monkeypatch.setattr(doctor, "survey", lambda *_: found)
+    monkeypatch.setattr(doctor, "gpu_makers", lambda: ["AMD"])
+    diagnosis = doctor.diagnose()
+    assert diagnosis.summary == "Vulkan build with no GPU to use, although an AMD GPU is present"
+    assert "driver" in diagnosis.advice

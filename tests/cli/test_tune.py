@@ -51,6 +51,15 @@ def test_tune_tries_the_library_and_applies_its_winner(pair, home, tmp_path):
     assert run["request"]["options"]["speculation"] == found["winner"]["speculation"]
 
 
+@pytest.mark.parametrize("kind", ["mimo2 file", "gemma4 file"])
+def test_tune_measures_a_head_in_the_library(home, kind):
+    target, head = tiny.model_with_head(home / "models", kind)
+    found = draftscope_json("tune", "--target", target, "--max-tokens", 24, "--minutes", 2)
+    [row] = [row for row in found["ranking"] if row["name"].startswith(head.stem)]
+    assert row["trials"] >= 3
+    assert not any(head.stem in note for note in found["notes"])
+
+
 def test_stopping_early_gives_the_best_so_far(pair):
     cancel, seen = threading.Event(), []
     setup, options = Setup(target=str(pair[0])), Options(max_tokens=24)
@@ -123,13 +132,13 @@ def test_commands_are_quoted():
 
 
 @pytest.mark.skipif("LLAMA_SERVER" not in os.environ, reason="LLAMA_SERVER names no peer")
-@pytest.mark.parametrize("kind", ["model", "model and lookup", "head", "head file"])
+@pytest.mark.parametrize("kind", ["model", "model and lookup", "head", "head file", "assistant"])
 def test_the_llama_server_line_starts_and_drafts(tmp_path, kind):
-    options = {"architecture": "qwen35", "quant": "Q8_0"}
-    target = tiny.random_model(tmp_path / "t.gguf", head="built in", **options)
-    head = tiny.random_model(tmp_path / "mtp-t.gguf", head="alone", **options)
-    draft = {"head": None, "head file": str(head)}.get(kind, str(target))
-    line = lines_for(target, FixedSetting(2, 3, draft, "head" in kind), "lookup" in kind)
+    heads = {"head file": "qwen35 file", "assistant": "gemma4 file"}
+    target, head = tiny.model_with_head(tmp_path, heads.get(kind, "qwen35"), quant="Q8_0")
+    draft = target if "model" in kind else head
+    setting = FixedSetting(2, 3, draft and str(draft), "model" not in kind)
+    line = lines_for(target, setting, "lookup" in kind)
     with closing(Peer(os.environ["LLAMA_SERVER"], shlex.split(line.llama_server)[1:])) as peer:
         peer.wait_until_ready(Watcher())
         assert peer.measure([72, 105], Options(max_tokens=20), Watcher()).drafted > 0

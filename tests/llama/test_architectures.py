@@ -4,20 +4,15 @@ import string
 
 import pytest
 
-from app.core.errors import InputError
-from app.core.events import RoundFinished
-from app.core.pipe import Rehearse
-from app.core.requests import Sampling
 from app.llama.stop import StopFlag
 from tests.support import tiny
-from tests.support.running import LONG_PROMPT, generate, ids, origins, request
-
-KINDS = ["llama", "gemma3", "lfm2", "qwen35", "qwen3moe"]
+from tests.support.architectures import ARCHITECTURES
+from tests.support.running import LONG_PROMPT, generate, ids, origins, stop_at_the_first_draft
 
 
 @pytest.mark.parametrize("k", [3, 9], ids=["snapshots", "checkpoints"])
-@pytest.mark.parametrize("target_kind", KINDS)
-@pytest.mark.parametrize("draft_kind", ["gemma3", "lfm2", "qwen35"])
+@pytest.mark.parametrize("target_kind", ARCHITECTURES)
+@pytest.mark.parametrize("draft_kind", ["gemma3", "lfm2", "qwen35", "mamba"])
 def test_every_cache_survives_rejection_a_stop_and_an_edit(
     load, tmp_path, target_kind, draft_kind, k
 ):
@@ -25,11 +20,7 @@ def test_every_cache_survives_rejection_a_stop_and_an_edit(
     draft = tiny.random_model(tmp_path / "d.gguf", architecture=draft_kind, quant="Q8_0", noise=0.3)
     stop, alone = StopFlag(), load(target)
     engine, drafting = load(target, draft, stop), {"speculation": "model", "draft_tokens": k}
-    for event in engine.generate(request(LONG_PROMPT[:50], **drafting)):
-        if isinstance(event, RoundFinished) and event.round.drafted:
-            stop.set()
-    assert event.reason == "cancelled"
-    stop.clear()
+    stop_at_the_first_draft(engine, stop, LONG_PROMPT[:50], **drafting)
     for prompt in (LONG_PROMPT[:50], LONG_PROMPT[:20] + "edited"):
         run = generate(engine, prompt, max_tokens=40, time_baseline=True, **drafting)
         plain = generate(alone, prompt, max_tokens=40, speculation="off", reuse_cache=False)
@@ -52,57 +43,6 @@ def test_a_short_draft_rolls_back_by_snapshot_and_a_long_one_by_replay(load, tmp
     assert passes == [20, 5, 9, 2]
 
 
-@pytest.fixture(scope="module")
-def qwen(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("qwen")
-    options = {"architecture": "qwen35", "quant": "Q8_0"}
-    return {
-        head: tiny.random_model(folder / f"{name}.gguf", head=head, **options)
-        for name, head in (("whole", "built in"), ("mtp-head", "alone"), ("trunk", None))
-    }
-
-
-def test_a_head_guesses_alike_built_in_or_in_its_own_file(load, qwen):
-    options = {"max_tokens": 120, "speculation": "head", "draft_tokens": 3}
-    built_in = generate(load(qwen["built in"]), LONG_PROMPT[:200], **options)
-    apart = generate(load(qwen[None], qwen["alone"]), LONG_PROMPT[:200], **options)
-    plain = generate(load(qwen[None]), LONG_PROMPT[:200], max_tokens=120, speculation="off")
-    assert ids(built_in) == ids(apart) == ids(plain)
-    assert [r.drafted for r in built_in.rounds] == [r.drafted for r in apart.rounds]
-    assert {guess.drafter for r in apart.rounds for guess in r.guesses} == {"head"}
-
-
-def test_a_heads_first_guess_does_not_depend_on_the_drafts_before_it(load, qwen):
-    engine = load(qwen["built in"])
-    runs = [generate(engine, max_tokens=60, speculation="head", draft_tokens=k) for k in (1, 4)]
-    short, long = (
-        {run.first_token_of(n): r.drafted[0] for n, r in enumerate(run.rounds) if r.drafted}
-        for run in runs
-    )
-    shared = short.keys() & long.keys()
-    assert len(shared) > 30
-    assert [short[at] for at in shared] == [long[at] for at in shared]
-    job = Rehearse(runs[0].started.prompt_tokens, ids(runs[0]), Sampling(temperature=0))
-    hits = engine.rehearse(job).hits["head"]
-    assert [hits[at - 1] for at in short] == [short[at] == ids(runs[0])[at] for at in short]
-
-
-def test_three_drafters_share_one_controller(load, qwen, tmp_path):
-    draft = tiny.random_model(tmp_path / "d.gguf", architecture="qwen35", noise=0.03)
-    engine = load(qwen["built in"], draft)
-    plain = generate(engine, max_tokens=60, speculation="off")
-    for k in (None, 2):
-        run = generate(engine, max_tokens=60, draft_tokens=k)
-        assert (ids(run), list(run.started.guess_ms)) == (ids(plain), ["lookup", "head", "model"])
-
-
-def test_a_head_must_be_the_targets_own(load, qwen, pair):
-    with pytest.raises(InputError, match="head of another model"):
-        load(pair[0], qwen["alone"])
-    with pytest.raises(InputError, match="no multi-token-prediction head"):
-        generate(load(pair[0]), speculation="head")
-
-
 @pytest.mark.parametrize("merged", ["target", "draft"])
 def test_another_tokenizer_drafts_through_text(load, tmp_path, merged):
     """One model writes "ab" and "de" as single tokens, and the other spells them out."""
@@ -119,6 +59,19 @@ def test_another_tokenizer_drafts_through_text(load, tmp_path, merged):
     assert "c" not in origins(run)[2:]  # the first token may be half of one of the draft's
     assert run.stats.accepted >= 59
     assert "through text" in run.started.notices[0]
+
+
+def test_a_translated_draft_stops_looking_ahead_where_that_changes_nothing(load, tmp_path):
+    """Both models spell alike here, and every guess is wrong, so no step can be used later."""
+    target = tiny.scripted_model(tmp_path / "t.gguf", b":abc", then=97)
+    filler = {n: f"t{n}" for n in range(130, 200)}
+    engine = load(target, tiny.scripted_model(tmp_path / "d.gguf", b"x", then=120, renamed=filler))
+    draft, steps = engine._pair.draft, []
+    evaluate = draft.evaluate
+    draft.evaluate = lambda tokens, rows: (steps.append(rows), evaluate(tokens, rows))[1]
+    run = generate(engine, speculation="model", draft_tokens=1, max_tokens=200)
+    assert (run.stats.accepted, run.stats.drafted) == (0, 198)
+    assert sum(steps) < 1.15 * run.stats.drafted
 
 
 @pytest.mark.parametrize("names", [("llama-spm", "gpt-2"), ("gpt-2", "llama-spm")])

@@ -15,25 +15,15 @@ GUESS = re.compile(r"draft candidate +0, pos +\d+: +(\d+) ")
 
 
 @pytest.mark.skipif("LLAMA_SERVER" not in os.environ, reason="LLAMA_SERVER names no peer")
-def test_every_guess_is_the_peers(load, tmp_path):
-    model = tiny.random_model(tmp_path / "m.gguf", architecture="qwen35", head="built in")
+@pytest.mark.parametrize("kind", ["qwen35", "mimo2", "gemma4 file"])
+def test_every_guess_is_the_peers(load, tmp_path, kind):
+    target, head = tiny.model_with_head(tmp_path, kind)
     options = {"max_tokens": 120, "speculation": "head", "draft_tokens": 3, "raw": True}
-    run = generate(load(model), LONG_PROMPT[:40], **options)
+    run = generate(load(target, head), LONG_PROMPT[:40], **options)
     log = tmp_path / "peer.log"
-    flags = [
-        "-m",
-        model,
-        "-t",
-        "1",
-        "-np",
-        "1",
-        "--spec-type",
-        "draft-mtp",
-        "-v",
-        "--log-file",
-        log,
-    ]
-    flags += ["--spec-draft-n-max", "3", "--spec-draft-p-min", "0", "-fa", "on"]
+    flags = ["-m", target, *(["-md", head] if head else []), "-t", "1", "-np", "1", "-fa", "on"]
+    flags += ["--spec-type", "draft-mtp", "--spec-draft-n-max", "3", "--spec-draft-p-min", "0"]
+    flags += ["-v", "--log-file", log]
     with closing(Peer(os.environ["LLAMA_SERVER"], flags)) as peer:
         peer.wait_until_ready(Watcher())
         theirs = peer.measure(run.started.prompt_tokens, run.started.request.options, Watcher())

@@ -263,6 +263,15 @@ def test_drafts_are_ranked_from_the_library_and_the_hub(hub, home, tmp_path):
     assert "Warning" in offline.stderr
 
 
+def test_the_head_beside_a_target_is_offered_and_fetched(hub, tmp_path):
+    files = tiny.model_with_head(tmp_path / "made", "gemma4")
+    hub.add("maker/big", {file.name: file.read_bytes() for file in files})
+    [head] = draftscope_json("models", "drafts", "maker/big")
+    assert (head["repository"], head["file"]) == ("maker/big", "mtp-gemma4.gguf")
+    fetched = draftscope("models", "download", head["repository"], head["file"]).stdout
+    assert Path(fetched.decode().strip()).read_bytes() == files[1].read_bytes()
+
+
 def test_the_catalogue_is_well_formed():
     for pair in load_catalogue():
         assert pair.draft.size_gb < pair.target.size_gb / 2

@@ -130,6 +130,18 @@ def test_pairs_are_linked_and_headers_are_read_once(pair, home, monkeypatch):
     assert [entry.usable for entry in library.list_models()] == [True, True, False]
 
 
+@pytest.mark.parametrize("kind", ["qwen35 file", "gemma4 file"])
+def test_a_head_pairs_with_its_target_alone(pair, home, kind):
+    target, head = tiny.model_with_head(home / "models", kind)
+    tiny.random_model(home / "models/other.gguf", architecture=kind.split()[0], width=96)
+    entries = {Path(entry.path): entry for entry in library.list_models()}
+    assert (entries[head].usable, entries[head].pairs_with) == (False, [str(target)])
+    assert entries[head].profile.cache_bytes_per_token == (0 if "gemma" in kind else 256)
+    assert b"MTP head" in draftscope("models", "list").stdout
+    [advice] = draftscope_json("models", "drafts", target, "--local")
+    assert (advice["path"], "MTP head" in advice["reason"]) == (str(head), True)
+
+
 def test_an_ambiguous_name_is_not_guessed(pair, home):
     for folder in ("one", "two"):
         place(pair[0], home / "models" / folder / "same.gguf")

@@ -42,5 +42,8 @@ BAD_FILES = {
     "MTP drafter head": lambda path: _other_kind(
         path, "qwen35", {"qwen35.nextn_predict_layers": 1}, "blk.24.nextn.eh_proj.weight"
     ),
+    "of a kind that Draftscope does not run": lambda path: _other_kind(
+        path, "llama", {"llama.nextn_predict_layers": 1}, "blk.24.nextn.eh_proj.weight"
+    ),
     "bare vocabulary": lambda path: _other_kind(path, "llama", {}, tensor=None),
 }

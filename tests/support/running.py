@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from app.core.events import Progress
+from app.core.events import Progress, RoundFinished
 from app.core.requests import Message, Options, Request, Sampling
 from app.sessions.session import Session
 
@@ -36,6 +36,14 @@ def generate(engine, *arguments, **options):
         if not isinstance(event, Progress):
             session.apply(event)
     return session.runs[0]
+
+
+def stop_at_the_first_draft(engine, stop, *arguments, **options):
+    for event in engine.generate(request(*arguments, **options)):
+        if isinstance(event, RoundFinished) and event.round.drafted:
+            stop.set()
+    assert event.reason == "cancelled"
+    stop.clear()
 
 
 def ids(run):

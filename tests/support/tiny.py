@@ -7,6 +7,7 @@ import numpy as np
 
 from app.models.header import read_header
 
+from .architectures import HEAD, describe, tensor_shapes
 from .checkpoints import byte_characters
 
 START, END, BOS = 256, 257, 258
@@ -15,18 +16,17 @@ CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "<|im_start|>assistant:"
 )
-HEAD, EXPERTS = 32, 4
 
 
 def random_model(path, *, noise=0.0, seed=0, architecture="llama", width=64, **options):
     """The same seed with some noise makes a draft. It never ends a reply by itself.
 
-    For qwen35, `head` is "built in" or "alone", which gives the mtp- file.
+    For qwen35 and mimo2, `head` is "built in" or "alone", which gives the mtp- file.
     """
     random, jitter = np.random.default_rng(seed), np.random.default_rng(seed + 1000)
 
     def weights(name, shape):
-        if "norm" in name:
+        if "norm" in name or name.endswith(("rope_freqs.weight", "output_scale.weight")):
             return np.ones(shape)
         if name.endswith("ssm_a"):
             return -np.ones(shape)
@@ -43,6 +43,19 @@ def random_model(path, *, noise=0.0, seed=0, architecture="llama", width=64, **o
         return values
 
     return _write(path, architecture, width, weights, **options)
+
+
+def model_with_head(folder, kind, **options):
+    """A target, and its mtp- file or None. `kind` is an architecture, perhaps with " file"."""
+    architecture, _, apart = kind.partition(" ")
+    target, file = folder / f"{architecture}.gguf", folder / f"mtp-{architecture}.gguf"
+    if architecture == "gemma4":
+        head = random_model(file, architecture="gemma4-assistant", width=HEAD, **options)
+        return random_model(target, architecture=architecture, **options), head
+    options["architecture"] = architecture
+    if apart:
+        return random_model(target, **options), random_model(file, head="alone", **options)
+    return random_model(target, head="built in", **options), None
 
 
 def scripted_model(path, script, *, then=END, **options):
@@ -88,28 +101,12 @@ def _write(
         size = _byte_vocabulary(writer, add_bos, extra_tokens, renamed or {}, merges)
     if template:
         writer.add_chat_template(template)
-    heads = width // HEAD
     writer.add_file_type(gguf.LlamaFileType["ALL_F32" if quant == "F32" else f"MOSTLY_{quant}"])
-    writer.add_block_count(3 if head else 2)
     writer.add_context_length(context)
-    writer.add_embedding_length(width)
-    writer.add_feed_forward_length(64)
-    writer.add_head_count(heads)
-    writer.add_head_count_kv([0, heads] if architecture == "lfm2" else heads)
-    writer.add_layer_norm_rms_eps(1e-5)
-    if architecture == "lfm2":
-        writer.add_shortconv_l_cache(3)
-    if architecture == "gemma3":
-        writer.add_sliding_window(16)
-    if architecture == "qwen3moe":
-        writer.add_expert_count(EXPERTS)
-        writer.add_expert_used_count(2)
-        writer.add_expert_feed_forward_length(64)
-    if architecture == "qwen35":
-        _describe_qwen35(writer, heads, head)
+    describe(writer, architecture, width, head)
     for key, value in (values or {}).items():
         writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
-    for name, shape in _shapes(architecture, width, size, head).items():
+    for name, shape in tensor_shapes(architecture, width, size, head).items():
         data = weights(name, shape).astype(np.float32)
         if head == "alone" and name.startswith(("blk.0.", "blk.1.")):
             continue
@@ -124,61 +121,6 @@ def finish(writer):
     writer.write_tensors_to_file()
     writer.close()
     return writer.format_shard_names(writer.path)[0]
-
-
-def _describe_qwen35(writer, heads, head):
-    writer.add_rope_dimension_count(16)
-    writer.add_rope_dimension_sections([3, 3, 2, 0])
-    writer.add_full_attention_interval(2)
-    writer.add_ssm_conv_kernel(4)
-    writer.add_ssm_inner_size(heads * HEAD)
-    writer.add_ssm_state_size(HEAD)
-    writer.add_ssm_time_step_rank(heads)
-    writer.add_ssm_group_count(heads)
-    if head:
-        writer.add_nextn_predict_layers(1)
-
-
-def _qwen35_layer(layer, index, width):
-    heads = width // HEAD
-    layer["post_attention_norm"] = layer.pop("ffn_norm")
-    layer["attn_q"] = (2 * width, width)
-    if index == 2:
-        layer |= {"nextn.eh_proj": (width, 2 * width)}
-        layer |= {"nextn.enorm": (width,), "nextn.hnorm": (width,)}
-    if index > 0:
-        return layer
-    layer = {name: shape for name, shape in layer.items() if "attn_" not in name}
-    layer |= {"attn_norm": (width,), "attn_qkv": (3 * width, width), "attn_gate": (width, width)}
-    layer |= {"ssm_conv1d": (3 * width, 4), "ssm_dt.bias": (heads,), "ssm_a": (heads,)}
-    layer |= {"ssm_beta": (heads, width), "ssm_alpha": (heads, width), "ssm_norm": (HEAD,)}
-    return layer | {"ssm_out": (width, width)}
-
-
-def _shapes(architecture, width, size, head):
-    last_norm = "token_embd_norm" if architecture == "lfm2" else "output_norm"
-    shapes = {"token_embd": (size, width), "output": (size, width), last_norm: (width,)}
-    for index in range(3 if head else 2):
-        layer = {"attn_norm": (width,), "ffn_norm": (width,), "ffn_down": (width, 64)}
-        layer |= {"ffn_gate": (64, width), "ffn_up": (64, width)}
-        if architecture == "lfm2" and index == 0:
-            layer |= {"shortconv.conv": (width, 3), "shortconv.in_proj": (3 * width, width)}
-            layer |= {"shortconv.out_proj": (width, width)}
-        else:
-            layer |= {f"attn_{part}": (width, width) for part in ("q", "k", "v", "output")}
-            if architecture != "llama":
-                layer |= {"attn_q_norm": (HEAD,), "attn_k_norm": (HEAD,)}
-        if architecture == "gemma3":
-            layer |= {"post_attention_norm": (width,), "post_ffw_norm": (width,)}
-        if architecture == "qwen3moe":
-            for part in ("gate", "up", "down"):
-                layer[f"ffn_{part}_exps"] = (EXPERTS, *layer.pop(f"ffn_{part}"))
-            layer["ffn_gate_inp"] = (EXPERTS, width)
-        if architecture == "qwen35":
-            layer = _qwen35_layer(layer, index, width)
-        shapes |= {f"blk.{index}.{name}": shape for name, shape in layer.items()}
-    bare = ("ssm_a", ".bias")
-    return {name + ".weight" * (not name.endswith(bare)): shape for name, shape in shapes.items()}
 
 
 def _byte_vocabulary(writer, add_bos, extra_tokens, renamed, merges):

@@ -187,6 +187,36 @@ def test_a_first_launch_races_a_recording_offline(qtbot, open_window, hub):
     assert (window.compare.player.is_playing, hub.requests) == (False, [])
 
 
+def test_a_stopped_race_is_raced_again_in_full_after_a_lane_is_removed(qtbot, open_window):
+    page = open_window().compare
+    runs = [made_up_run(), made_up_run()]
+    page.race(runs)
+    qtbot.waitUntil(lambda: page.lanes[1].run is not None)
+    page.player.stop()
+    assert len(page.lanes[1].run.tokens) < len(runs[1].tokens)
+    page.lanes[0].removed.emit()
+    with qtbot.waitSignal(page.player.ended, timeout=PATIENCE_MS):
+        page.race_button.click()
+    assert page.lanes[0].run.text == runs[1].text
+
+
+def test_a_head_file_is_offered_for_its_own_target(qtbot, open_window, home, pair):
+    target, head = tiny.model_with_head(home / "models", "gemma4")
+    window = open_window(target)
+    wait_until_idle(qtbot, window)
+    pickers = window.chat.pair_bar.draft, window.compare.lanes[0].draft
+    assert [picker.itemText(1) for picker in pickers] == [head.stem] * 2
+    pickers[0].setCurrentIndex(1)
+    pickers[0].activated.emit(1)
+    qtbot.waitUntil(lambda: window.chat.pair_bar.verdict.text() == "✓ Its own head")
+    set_fields(window, max_tokens=20, draft_tokens=2)
+    run = send(qtbot, window, "Hi")
+    assert "head" in {guess.drafter for one in run.rounds for guess in one.guesses}
+    window.preferences.choose_draft(None)
+    window.preferences.choose_target(str(pair[0]))
+    assert [picker.findText(head.stem) for picker in pickers] == [-1, -1]
+
+
 def test_compare_runs_each_lane_with_its_own_settings(
     qtbot, open_window, pair, tmp_path, monkeypatch
 ):

@@ -4,15 +4,14 @@ import httpx2
 
 from ...core.watcher import Watcher
 from ..header import Header, HeaderCutShortError, HeaderError, parse_header
-from ..kinds import wrong_kind
-from ..model_file import UnusableModelError
+from ..model_file import UnusableModelError, require_model
 from .repository import RemoteFile, RemoteModel
 
 FIRST_READ_BYTES = 2**20
 GROWTH = 3
 
 
-def fetch_header(model: RemoteModel, watcher: Watcher) -> Header:
+def fetch_header(model: RemoteModel, watcher: Watcher, *, or_head: bool = False) -> Header:
     """With the tensors of every shard."""
     try:
         header, *others = (_header_of(shard, watcher) for shard in model.shards)
@@ -20,8 +19,7 @@ def fetch_header(model: RemoteModel, watcher: Watcher) -> Header:
         problem = f"It is not a valid GGUF file: {error}. Choose another."
         raise UnusableModelError(model.name, problem) from error
     header.tensors += [tensor for other in others for tensor in other.tensors]
-    if kind := wrong_kind(header):
-        raise UnusableModelError(model.name, kind)
+    require_model(header, model.name, or_head=or_head)
     return header
 
 

@@ -1,7 +1,7 @@
 """A repository's files at one commit, and ranged reads of them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -20,6 +20,7 @@ QUANT_IN_NAME = re.compile(
     r"(?<![A-Z0-9])((?:UD-)?(?:I?Q\d(?:_[A-Z0-9]{1,3}){1,3}|TQ\d_\d|BF16|FP?16|FP?32|MXFP4))(?![A-Z0-9])"
 )
 COMPANION_NAME = re.compile(r"mmproj|imatrix|(^|[-_.])(mtp|eagle3|dflash|dspark)-", re.IGNORECASE)
+HEAD_NAME = re.compile(r"(^|[-_.])mtp-", re.IGNORECASE)
 WANTED_NAME = re.compile(r".*\.gguf|[^/]*\.(safetensors|json|jinja)", re.IGNORECASE)
 SHA256 = re.compile(r"[0-9a-f]{64}")
 
@@ -98,11 +99,17 @@ class Repository:
 
     def models(self) -> list[RemoteModel]:
         """Its whole GGUF models, smallest first, without projectors and drafter heads."""
+        return self._whole(lambda name: not COMPANION_NAME.search(name))
+
+    def heads(self) -> list[RemoteModel]:
+        """Its mtp- files, smallest first."""
+        return self._whole(HEAD_NAME.search)
+
+    def _whole(self, is_wanted: Callable[[str], object]) -> list[RemoteModel]:
         groups = {
             tuple(shard_names(name))
             for name in self.files
-            if name.lower().endswith(".gguf")
-            and not COMPANION_NAME.search(PurePosixPath(name).name)
+            if name.lower().endswith(".gguf") and is_wanted(PurePosixPath(name).name)
         }
         whole = [group for group in groups if all(name in self.files for name in group)]
         models = [RemoteModel(tuple(self.files[name] for name in group)) for group in whole]

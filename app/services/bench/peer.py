@@ -13,6 +13,7 @@ from ...core.errors import DraftscopeError, InputError
 from ...core.events import Loaded, Progress
 from ...core.requests import Options, Setup
 from ...core.watcher import Watcher
+from ...models.model_file import open_model
 from ..tune.other_tools import LOOKUP_FLAGS
 from .measurement import Reading
 from .summary import PLAIN_PEER
@@ -25,12 +26,15 @@ def peer_flags(setup: Setup, loaded: Loaded, extra: list[str]) -> dict[str, list
     base += ["--rpc", ",".join(setup.placement.rpc)] * bool(setup.placement.rpc)
     base += ["-fa", "on", "--cache-ram", "0", "-ngl", str(target.gpu_layers)]
     flags = {PLAIN_PEER: base}
-    lookup = "ngram-simple"
+    kinds = ["draft-mtp"] * loaded.has_head
     if setup.draft and loaded.draft:
         base = [*base, "-md", setup.draft, "-ngld", str(loaded.draft.gpu_layers)]
-        flags["llama-server, default draft"] = [*base, "--spec-type", "draft-simple"]
-        lookup = "draft-simple,ngram-simple"
-    return flags | {"llama-server, tuned": [*base, "--spec-type", lookup, *LOOKUP_FLAGS, *extra]}
+        # It has one draft context, so a draft model takes the place of a built-in head.
+        kinds = kinds if open_model(Path(setup.draft), or_head=True).is_head else ["draft-simple"]
+    if kinds:
+        flags["llama-server, default draft"] = [*base, "--spec-type", *kinds]
+    tuned = [*base, "--spec-type", ",".join([*kinds, "ngram-simple"]), *LOOKUP_FLAGS, *extra]
+    return flags | {"llama-server, tuned": tuned}
 
 
 class Peer:

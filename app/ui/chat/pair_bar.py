@@ -5,7 +5,7 @@ from PySide6.QtWidgets import QWidget
 
 from ...core.errors import DraftscopeError
 from ...core.requests import Setup
-from ...models.pairing import Verdict
+from ...models.pairing import OWN_HEAD, Verdict
 from ...services.chat import check_setup
 from ..model_picker import ModelPicker, TargetPicker
 from ..models.shelf import Shelf
@@ -42,7 +42,8 @@ class PairBar(QWidget):
         self._follow()
 
     def _offer_drafts(self) -> None:
-        self.draft.offer(self._shelf.names, self._preferences.now.draft)
+        now = self._preferences.now
+        self.draft.offer(self._shelf.drafts_for(now.target), now.draft)
 
     def _follow(self) -> None:
         pair = target, draft = self._preferences.now.target, self._preferences.now.draft
@@ -57,7 +58,7 @@ class PairBar(QWidget):
     def _accept(self, verdict: Verdict | bool | None) -> None:
         if isinstance(verdict, Verdict):
             self._say(
-                VERDICTS[verdict.verdict],
+                "✓ Its own head" if verdict == OWN_HEAD else VERDICTS[verdict.verdict],
                 "good" if verdict.shares_tokenizer else "warning",
                 verdict.reason,
             )

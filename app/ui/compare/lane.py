@@ -11,7 +11,6 @@ from ...services.configuration import Configuration
 from ..chat.drawer import DRAFTERS, OptionalNumber
 from ..insight.verdict import Verdict
 from ..model_picker import ModelPicker
-from ..models.shelf import Shelf
 from ..theme import Theme
 from ..transcript.view import Transcript
 from ..widgets import button, choice, column, label, plain_tip, row, select
@@ -20,11 +19,10 @@ from ..widgets import button, choice, column, label, plain_tip, row, select
 class Lane(QFrame):
     removed = Signal()
 
-    def __init__(
-        self, prompt: str, configuration: Configuration, shelf: Shelf, theme: Theme
-    ) -> None:
+    def __init__(self, prompt: str, configuration: Configuration, theme: Theme) -> None:
         super().__init__(objectName="card")
-        self._shelf, self._draft = shelf, configuration.draft
+        self._draft = configuration.draft
+        self._drafts: dict[str, str] = {}
         self.run: Run | None = None
         self.prompt = QPlainTextEdit(prompt, placeholderText="Prompt", tabChangesFocus=True)
         self.prompt.setAccessibleName("Prompt")
@@ -47,8 +45,6 @@ class Lane(QFrame):
         parts = (row((self.prompt, 1), remove, spacing=2), settings, self.verdict)
         self.setLayout(column(*parts, (self.transcript, 1), self.explanation, margin=12))
         self.draft.picked.connect(self._pick)
-        shelf.changed.connect(self._offer)
-        self._offer()
 
     @property
     def text(self) -> str:
@@ -77,9 +73,10 @@ class Lane(QFrame):
         self.verdict.show_run(run)
         self.explanation.setText(explain(run) if run and run.finished else "")
 
+    def offer_drafts(self, names: dict[str, str]) -> None:
+        self._drafts = names
+        self.draft.offer(names, self._draft)
+
     def _pick(self, path: str | None) -> None:
         self._draft = path
-        self._offer()
-
-    def _offer(self) -> None:
-        self.draft.offer(self._shelf.names, self._draft)
+        self.offer_drafts(self._drafts)

@@ -76,7 +76,7 @@ class ComparePage(QWidget):
         self.task.failed.connect(self.notice.show_error)
         self.player.began.connect(self._copies.append)
         self.player.advanced.connect(lambda run: self.lanes[self._copies.index(run)].show_run(run))
-        for signal in (engine.busy_changed, self.player.ended, preferences.changed):
+        for signal in (engine.busy_changed, self.player.ended, preferences.changed, shelf.changed):
             signal.connect(self._update)
         self._set_examples()
 
@@ -121,7 +121,7 @@ class ComparePage(QWidget):
         self._add(self.lanes[-1].text, self.lanes[-1].configuration)
 
     def _add(self, prompt: str, configuration: Configuration) -> Lane:
-        lane = Lane(prompt, configuration, self._shelf, self._theme)
+        lane = Lane(prompt, configuration, self._theme)
         lane.removed.connect(partial(self._dismiss, lane))
         lane.transcript.token_chosen.connect(self._inspect)
         self.lanes.append(lane)
@@ -143,8 +143,10 @@ class ComparePage(QWidget):
             self._remove(lane)
 
     def _remove(self, lane: Lane) -> None:
-        self.lanes.remove(lane)
-        self._originals = [one.run for one in self.lanes if one.run]
+        place = self.lanes.index(lane)
+        del self.lanes[place]
+        # Not the lanes' own runs, which a stopped race leaves cut short.
+        self._originals = [run for index, run in enumerate(self._originals) if index != place]
         lane.hide()
         lane.deleteLater()
         self._update()
@@ -219,8 +221,10 @@ class ComparePage(QWidget):
         self.run_button.setText("Stop" if self._is_busy else "Run")
         self.progress.setVisible(self.task.is_busy)
         self._legend.show_run(None, view.colouring)
+        drafts = self._shelf.drafts_for(self._preferences.now.target)
         for lane in self.lanes:
             lane.transcript.set_view(view)
+            lane.offer_drafts(drafts)
 
 
 def _recording(name: str) -> Run:

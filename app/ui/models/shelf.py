@@ -28,6 +28,11 @@ class Shelf(QObject):
         """Of the models that can run, by path."""
         return {entry.path: entry.name for entry in self.entries if entry.usable}
 
+    def drafts_for(self, target: str | None) -> dict[str, str]:
+        """The target's heads, then every model."""
+        heads = [one for one in self.entries if not one.usable and target in one.pairs_with]
+        return {head.path: head.name for head in heads} | self.names
+
     def refresh(self) -> None:
         self.task.start(lambda *_: (library.list_models(), library.added_folders()))
 
