@@ -5,7 +5,8 @@ from typing import Any
 
 import llama_cpp
 
-KEPT = 6
+from ..models.memory import CHECKPOINTS
+
 PARTIAL = llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
 
 
@@ -20,7 +21,7 @@ class Checkpoints:
         size = llama_cpp.llama_state_seq_get_size_ext(self._context, 0, PARTIAL)
         state = self._states[length] = (ctypes.c_uint8 * size)()
         llama_cpp.llama_state_seq_get_data_ext(self._context, state, size, 0, PARTIAL)
-        if len(self._states) > KEPT:
+        if len(self._states) > CHECKPOINTS:
             # Thins them so that gaps grow with age.
             saved = [0, *self._states]
             spans = zip(saved, saved[1:], saved[2:], strict=False)

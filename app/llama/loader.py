@@ -47,7 +47,7 @@ class Loader:
         if self._gpus and setup.draft and place.draft_gpu_layers != 0:
             draft = open_draft(Path(setup.draft), file)
             free_bytes -= set_aside_for_draft(draft, context, _free_bytes(self._gpus))
-        layers = _layers(file, context, place.gpu_layers, free_bytes)
+        layers = _layers(file, context, place.gpu_layers, free_bytes, is_target=True)
         loading = Loading(context, place.threads or usable_cores(), layers, devices, with_head)
 
         def build(weights: Weights, undo: ExitStack) -> tuple[Model, Head | None]:
@@ -62,7 +62,7 @@ class Loader:
         """Never remote: a guess must cost no trip."""
         context = target.context
         context = context if file.is_head else min(context, file.trained_context or context)
-        layers = _layers(file, context, gpu_layers, _free_bytes(self._gpus))
+        layers = _layers(file, context, gpu_layers, _free_bytes(self._gpus), is_target=False)
         loading = Loading(context, threads, layers, self._gpus, file.is_head)
 
         def build(weights: Weights, undo: ExitStack) -> Model | Head:
@@ -122,7 +122,9 @@ def _free_bytes(devices: Sequence[Handle]) -> int:
     return sum(device.describe().free_bytes for device in devices)
 
 
-def _layers(file: ModelFile, context: int, asked: int | None, free_bytes: int) -> int:
+def _layers(
+    file: ModelFile, context: int, asked: int | None, free_bytes: int, *, is_target: bool
+) -> int:
     if asked is None or not free_bytes:
-        return layers_that_fit(file, context, free_bytes)
+        return layers_that_fit(file, context, free_bytes, is_target=is_target)
     return file.layers + 1 if asked < 0 else min(asked, file.layers + 1)

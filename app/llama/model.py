@@ -8,12 +8,10 @@ from msgspec.structs import replace
 
 from ..core.errors import DraftscopeError
 from ..engine.protocols import Logits
-from ..models.memory import SMALLEST_CACHE
+from ..models.memory import SMALLEST_CACHE, SNAPSHOTS
 from .checkpoints import Checkpoints
 from .context import Context, States
 from .weights import Weights
-
-SNAPSHOTS = 4  # each is a copy of the recurrent state; longer drafts fall back on checkpoints
 
 
 class Model:

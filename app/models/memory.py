@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from ..core.requests import DEFAULT_CONTEXT
 from ..core.units import format_bytes
+from .cache_size import STATE_VALUE_BYTES
 from .profile import Profile
 
 ENGINE_BYTES = 70_000_000  # Python, NumPy and llama.cpp before any model
@@ -14,6 +15,8 @@ BYTES_PER_VOCABULARY_TOKEN = 450  # the tokenizer's tables, and rows of logits
 SCRATCH_BYTES_PER_WIDTH = 12_000
 CACHE_STEP = 256
 SMALLEST_CACHE = 768  # the exactness probe needs this much, whatever context was asked for
+SNAPSHOTS = 4  # copies of a recurrent target's state; longer drafts fall back on checkpoints
+CHECKPOINTS = 6  # further copies, of a draft's too, and always in RAM
 COMFORTABLE_SHARE = 0.85
 
 Fit = Literal["fits", "tight", "split", "too large"]
@@ -50,8 +53,12 @@ def context_for(trained_context: int, asked: int | None) -> int:
 
 def estimate_bytes(target: Profile, draft: Profile | None, context: int | None) -> int:
     tokens = context_for(target.context, context)
-    total = ENGINE_BYTES + _model_bytes(target, tokens)
-    return total + (_model_bytes(draft, min(tokens, draft.context or tokens)) if draft else 0)
+    total = ENGINE_BYTES + _model_bytes(target, tokens, is_target=True)
+    if draft:
+        total += _model_bytes(draft, min(tokens, draft.context or tokens), is_target=False)
+    if target.has_head or (draft and draft.head_of):  # a head reads the target's hidden states
+        total += tokens * target.width * STATE_VALUE_BYTES
+    return total
 
 
 def best_fitting(needs_bytes: Sequence[int], room: Room) -> int:
@@ -60,15 +67,18 @@ def best_fitting(needs_bytes: Sequence[int], room: Room) -> int:
     return needs_bytes.index(max(comfortable, default=min(needs_bytes)))
 
 
-def cache_bytes(model: Profile, context: int) -> int:
+def cache_bytes(model: Profile, context: int, *, is_target: bool) -> int:
+    """What llama.cpp keeps beside the layers, on whichever device has them."""
     cells = -(-max(context, SMALLEST_CACHE) // CACHE_STEP) * CACHE_STEP
-    return cells * model.cache_bytes_per_token
+    states = 1 + SNAPSHOTS if is_target else 1
+    return cells * model.cache_bytes_per_token + states * model.state_bytes
 
 
-def _model_bytes(model: Profile, context: int) -> int:
+def _model_bytes(model: Profile, context: int, *, is_target: bool) -> int:
     return (
         model.size_bytes
-        + cache_bytes(model, context)
+        + cache_bytes(model, context, is_target=is_target)
+        + CHECKPOINTS * model.state_bytes
         + model.vocabulary_size * BYTES_PER_VOCABULARY_TOKEN
         + model.width * SCRATCH_BYTES_PER_WIDTH
     )

@@ -4,11 +4,10 @@ import hashlib
 
 from msgspec import Struct
 
+from .cache_size import cache_bytes_per_token, state_bytes
 from .header import Header
-from .heads import ASSISTANT, head_layers, is_head, outline
+from .heads import has_head, is_head, outline
 from .model_file import quantisation_of
-
-CACHE_VALUE_BYTES = 2  # F16
 
 
 class Profile(Struct, frozen=True, kw_only=True):
@@ -23,6 +22,8 @@ class Profile(Struct, frozen=True, kw_only=True):
     width: int
     vocabulary_size: int
     vocabulary_digest: str
+    state_bytes: int = 0
+    has_head: bool = False
     head_of: tuple[str, int, int] | None = None  # in an mtp- file, the outline of its target
 
     @property
@@ -50,28 +51,11 @@ class Profile(Struct, frozen=True, kw_only=True):
             quantisation=quantisation_of(header),
             size_bytes=size_bytes,
             context=header.own("context_length"),
-            cache_bytes_per_token=_cache_bytes_per_token(header),
+            cache_bytes_per_token=cache_bytes_per_token(header),
             width=header.own("embedding_length"),
             vocabulary_size=len(tokens),
             vocabulary_digest=hashlib.sha256(vocabulary).hexdigest()[:16],
+            state_bytes=state_bytes(header),
+            has_head=has_head(header),
             head_of=outline(header) if is_head(header) else None,
         )
-
-
-def _cache_bytes_per_token(header: Header) -> int:
-    """Sliding windows are kept whole, for safe rewinding. Recurrent layers have no such cache."""
-    prefix = f"{header.architecture}.attention"
-    heads = header.numbers(f"{prefix}.head_count") or [0]
-    key_heads = header.numbers(f"{prefix}.head_count_kv") or heads
-    layers = header.own("block_count") - header.own("attention.shared_kv_layers")
-    layers //= max(1, header.own("full_attention_interval"))
-    if is_head(header):
-        layers = 0 if header.architecture == ASSISTANT else head_layers(header)
-        key_heads = key_heads[-1:]
-    all_key_heads = sum(key_heads[:layers]) if len(key_heads) > 1 else key_heads[0] * layers
-    head_size = header.own("embedding_length") // max(1, *heads)
-    key_size = header.own("attention.key_length", head_size)
-    value_size = header.own("attention.value_length", head_size)
-    if header.own("attention.key_length_mla"):  # latent attention caches keys alone
-        value_size = 0
-    return max(0, all_key_heads * (key_size + value_size) * CACHE_VALUE_BYTES)

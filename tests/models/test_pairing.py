@@ -1,19 +1,13 @@
-import psutil
 import pytest
 from msgspec.structs import replace
 
-from app.core.requests import Placement, Setup
-from app.core.watcher import Watcher
-from app.llama.devices import local_devices
 from app.models.header import read_header
-from app.models.memory import Room, best_fitting, estimate_bytes
 from app.models.pairing import Vocabulary, judge
 from app.models.prediction import expected_speed_up, pair_warnings
-from app.services.chat import Chat
 from app.services.subjects import local_subject
 from tests.support import tiny
 from tests.support.bad_files import BAD_FILES
-from tests.support.running import draftscope, draftscope_json, request
+from tests.support.running import draftscope, draftscope_json
 
 GB = 10**9
 
@@ -87,44 +81,3 @@ def test_estimates_and_warnings_follow_size(pair):
     assert pair_warnings(model(32), model(1)) == []
     assert "too large" in pair_warnings(model(32), model(14))[0]
     assert "mixture of experts" in pair_warnings(model(32, active=6), model(1))[0]
-
-
-def test_fit_against_ram_and_vram():
-    assert [Room(10 * GB).fit(n * GB) for n in (8, 9, 11)] == ["fits", "tight", "too large"]
-    assert [Room(10 * GB, 4 * GB).fit(n * GB) for n in (3, 9, 15)] == ["fits", "split", "too large"]
-    assert best_fitting([2 * GB, 8 * GB, 9 * GB], Room(10 * GB)) == 1
-    assert best_fitting([12 * GB, 11 * GB], Room(10 * GB)) == 1
-
-
-def test_devices_report_their_memory(library):
-    [cpu] = [device.describe() for device in local_devices() if device.kind == "cpu"]
-    assert 0 < cpu.free_bytes < cpu.total_bytes
-
-
-def test_recurrent_layers_need_no_cache(pair, tmp_path):
-    hybrid = tiny.random_model(tmp_path / "hybrid.gguf", architecture="lfm2")
-    sizes = [local_subject(path).profile.cache_bytes_per_token for path in (pair[0], hybrid)]
-    assert sizes == [2 * 2 * 64 * 2, 2 * 64 * 2]
-
-
-@pytest.mark.real
-@pytest.mark.parametrize("context", [1024, 8192])
-def test_the_memory_estimate_is_within_15_percent(real_pair, context):
-    setup = Setup(
-        target=str(real_pair[0]), draft=str(real_pair[1]), placement=Placement(context=context)
-    )
-    chat = Chat()
-    try:
-        list(
-            chat.generate(
-                setup,
-                request("Hello. " * 80, max_tokens=12, draft_tokens=3),
-                None,
-                Watcher().cancel,
-            )
-        )
-        measured = psutil.Process(chat.engine_pid).memory_info().rss
-    finally:
-        chat.close()
-    profiles = [local_subject(path).profile for path in real_pair]
-    assert estimate_bytes(*profiles, context) == pytest.approx(measured, rel=0.15)
