@@ -7,8 +7,6 @@ from msgspec.structs import replace
 
 from app.core.errors import InputError
 from app.llama.devices import remote_devices
-from app.models.model_file import open_model
-from app.models.offload import RESERVE_BYTES, layers_that_fit, set_aside_for_draft
 from app.services import doctor
 from app.sessions.opening import open_session
 from tests.support import tiny
@@ -80,15 +78,6 @@ def test_a_build_without_rpc_says_how_to_get_one(monkeypatch):
     monkeypatch.setattr(llama_cpp, "llama_supports_rpc", lambda: False)
     with pytest.raises(InputError, match="GGML_RPC=ON"):
         remote_devices([free_address()])
-
-
-def test_layers_follow_the_room(pair):
-    model = open_model(pair[0])
-    fitted = [layers_that_fit(model, 2048, RESERVE_BYTES + n * 100_000) for n in range(40)]
-    assert fitted == sorted(fitted)
-    assert set(fitted) == {0, 1, 2, 3}
-    assert layers_that_fit(model, 200_000, RESERVE_BYTES + 4_000_000) == 0
-    assert set_aside_for_draft(model, 2048, 10**6) == 0 < set_aside_for_draft(model, 2048, 10**9)
 
 
 def test_doctor_says_when_a_gpu_goes_unused(monkeypatch, home):

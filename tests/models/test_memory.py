@@ -9,7 +9,7 @@ from app.llama.checkpoints import PARTIAL
 from app.llama.devices import local_devices
 from app.models.memory import Room, best_fitting, cache_bytes, estimate_bytes
 from app.models.model_file import open_model
-from app.models.offload import RESERVE_BYTES, layers_that_fit
+from app.models.offload import RESERVE_BYTES, layers_that_fit, set_aside_for_draft
 from app.services.chat import Chat
 from app.services.subjects import local_subject
 from tests.support import tiny
@@ -99,3 +99,13 @@ def test_layers_go_to_a_device_as_its_room_grows(tmp_path):
         profile, 1024, is_target=False
     )
     assert layers(enough_for_a_draft) == 2  # a target's snapshots need more
+
+
+def test_a_long_context_takes_the_room_of_layers(pair):
+    file, room = open_model(pair[0]), RESERVE_BYTES + 4_000_000
+    assert [layers_that_fit(file, n, room, is_target=True) for n in (2048, 200_000)] == [3, 0]
+
+
+def test_room_is_set_aside_only_for_a_draft_that_is_small_beside_it(pair):
+    file = open_model(pair[0])
+    assert set_aside_for_draft(file, 2048, 10**6) == 0 < set_aside_for_draft(file, 2048, GB)
