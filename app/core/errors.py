@@ -3,6 +3,7 @@
 
 class DraftscopeError(Exception):
     exit_code = 1
+    ran_out_of_memory = False  # a device refused an allocation, and llama.cpp survived
 
 
 class InputError(DraftscopeError):
@@ -13,10 +14,6 @@ class InputError(DraftscopeError):
 
 class PromptTooLongError(InputError):
     """The window answers this with a choice of ways to make room."""
-
-
-class OutOfMemoryError(DraftscopeError):
-    """A device refused an allocation, and llama.cpp survived."""
 
 
 class EngineDiedError(DraftscopeError):

@@ -7,7 +7,7 @@ from collections import deque
 import llama_cpp
 
 from .. import __version__
-from ..core.errors import DraftscopeError, OutOfMemoryError
+from ..core.errors import DraftscopeError
 from ..core.events import Build
 from .devices import local_gpus
 
@@ -41,9 +41,10 @@ class Library:
     def failure(self, action: str, remedy: str, kind: type[DraftscopeError]) -> DraftscopeError:
         """The error for the last call, with its own remedy if memory ran out."""
         cause = self.take_cause()
-        if "alloc" in cause or "out of memory" in cause:
-            kind, remedy = OutOfMemoryError, NO_ROOM
-        return kind(f"llama.cpp could not {action}: {cause}. {remedy}")
+        ran_out = "alloc" in cause or "out of memory" in cause
+        error = kind(f"llama.cpp could not {action}: {cause}. {NO_ROOM if ran_out else remedy}")
+        error.ran_out_of_memory = ran_out
+        return error
 
     def build(self) -> Build:
         return Build(

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from ..core.errors import OutOfMemoryError
+from ..core.errors import DraftscopeError
 from ..core.events import Progress
 from ..core.machine import usable_cores
 from ..core.requests import Setup
@@ -96,8 +96,8 @@ class Loader:
                     built = build(weights, undo)
                     undo.pop_all()
                     return built
-            except OutOfMemoryError:
-                if not (may_retry and loading.gpu_layers):
+            except DraftscopeError as error:
+                if not (error.ran_out_of_memory and may_retry and loading.gpu_layers):
                     raise
             fewer = 0 if file.is_head else int(RETRY_SHARE * loading.gpu_layers)
             loading = replace(loading, gpu_layers=fewer)

@@ -3,10 +3,12 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
+from app.core.errors import DraftscopeError, InputError
 from app.core.requests import Placement, Setup
 from app.core.watcher import Watcher
 from app.llama.checkpoints import PARTIAL
 from app.llama.devices import local_devices
+from app.llama.library import ERROR, NO_ROOM
 from app.models.memory import Room, best_fitting, cache_bytes, estimate_bytes
 from app.models.model_file import open_model
 from app.models.offload import RESERVE_BYTES, layers_that_fit, set_aside_for_draft
@@ -28,6 +30,15 @@ def test_fit_against_ram_and_vram():
 def test_devices_report_their_memory(library):
     [cpu] = [device.describe() for device in local_devices() if device.kind == "cpu"]
     assert 0 < cpu.free_bytes < cpu.total_bytes
+
+
+@pytest.mark.parametrize(("kind", "exit_code"), [(InputError, 2), (DraftscopeError, 1)])
+def test_running_out_of_memory_changes_the_remedy_but_not_the_exit_code(library, kind, exit_code):
+    library.take_cause()
+    library._log(ERROR, b"llama_model_load: unable to allocate CPU buffer", None)
+    error = library.failure("load m.gguf", "Download it again.", kind)
+    assert (error.exit_code, error.ran_out_of_memory) == (exit_code, True)
+    assert str(error).endswith(NO_ROOM)
 
 
 def test_recurrent_layers_need_no_cache(pair, tmp_path):
