@@ -125,6 +125,8 @@ def _free_bytes(devices: Sequence[Handle]) -> int:
 def _layers(
     file: ModelFile, context: int, asked: int | None, free_bytes: int, *, is_target: bool
 ) -> int:
-    if asked is None or not free_bytes:
+    if not free_bytes:
+        return 0
+    if asked is None:
         return layers_that_fit(file, context, free_bytes, is_target=is_target)
     return file.layers + 1 if asked < 0 else min(asked, file.layers + 1)
