@@ -76,8 +76,10 @@ class ComparePage(QWidget):
         self.task.failed.connect(self.notice.show_error)
         self.player.began.connect(self._copies.append)
         self.player.advanced.connect(lambda run: self.lanes[self._copies.index(run)].show_run(run))
-        for signal in (engine.busy_changed, self.player.ended, preferences.changed, shelf.changed):
+        for signal in (engine.busy_changed, self.player.ended, preferences.changed):
             signal.connect(self._update)
+        for signal in (shelf.changed, preferences.changed):
+            signal.connect(self._offer_drafts)
         self._set_examples()
 
     @property
@@ -126,8 +128,14 @@ class ComparePage(QWidget):
         lane.transcript.token_chosen.connect(self._inspect)
         self.lanes.append(lane)
         self._row.addWidget(lane, 1)
+        self._offer_drafts()
         self._update()
         return lane
+
+    def _offer_drafts(self) -> None:
+        drafts = self._shelf.drafts_for(self._preferences.now.target)
+        for lane in self.lanes:
+            lane.offer_drafts(drafts)
 
     def _inspect(self, run: Run, token: int) -> None:
         if not self._is_busy and not any(
@@ -221,10 +229,8 @@ class ComparePage(QWidget):
         self.run_button.setText("Stop" if self._is_busy else "Run")
         self.progress.setVisible(self.task.is_busy)
         self._legend.show_run(None, view.colouring)
-        drafts = self._shelf.drafts_for(self._preferences.now.target)
         for lane in self.lanes:
             lane.transcript.set_view(view)
-            lane.offer_drafts(drafts)
 
 
 def _recording(name: str) -> Run:
