@@ -9,7 +9,7 @@ import psutil
 from PySide6.QtCore import QEventLoop
 
 from app.core.watcher import Watcher
-from app.models.memory import estimate_bytes
+from app.models.memory import cache_bytes, estimate_bytes
 from app.services.examples import load_examples
 from app.services.intervals import mean_ratio
 from app.services.starter import DRAFT, TARGET
@@ -49,7 +49,9 @@ def main():
     own, engine = (
         psutil.Process(pid).memory_info().rss for pid in (None, window.engine.chat.engine_pid)
     )
-    needed = sum(one.size_bytes + 4096 * one.cache_bytes_per_token for one in profiles)
+    needed = sum(
+        one.size_bytes + cache_bytes(one, 4096, is_target=one is profiles[0]) for one in profiles
+    )
     print(f"Beyond the models and caches: {(own + engine - needed) / 1e6:.0f} MB")
     print(f"Estimate over the engine's memory: {estimate_bytes(*profiles, None) / engine:.2f}")
     window.close()
