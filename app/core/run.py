@@ -77,9 +77,29 @@ class Run:
                 self._add_round(event.round)
                 self._add_tokens(event.tokens)
                 self._released_by_round.append(len(self.tokens))
+            case RunFinished(tokens=[*_, last]) if last.round == len(self.rounds):
+                self.apply(RoundFinished(self._lost_round(event.tokens), event.tokens))
+                self.finished = RunFinished(event.reason, [], event.error)
             case RunFinished():
                 self._add_tokens(event.tokens)
                 self.finished = event
+
+    def _lost_round(self, tokens: list[Token]) -> Round:
+        """Up to 0.3.0, a stop during a rollback stored a round's tokens without the round.
+
+        Its time is unknown, so it ends where the run's speed stays what it was.
+        """
+        lost = [token for token in tokens if token.round == len(self.rounds)]
+        kept = [token.id for token in lost if token.origin == "accepted"]
+        end_ms = self.stats.generation_ms * (1 + len(lost) / max(1, self._generated - 1))
+        return Round(
+            drafted=kept,
+            accepted=len(kept),
+            draft_ms=0.0,
+            verify_ms=0.0,
+            end_ms=round(end_ms, 3),
+            draft_end="limit",
+        )
 
     def _add_round(self, finished: Round) -> None:
         if self.rounds:  # the first round belongs to prompt time

@@ -35,6 +35,8 @@ class Generation:
             yield from self._read_prompt(time_baseline)
             while not self.reply.finish_reason:
                 yield self._round()
+                # A recurrent model's rollback runs passes, so it can be stopped: the round is out.
+                self._rewind(len(self.reply.history) - 1)
         except CancelledError:
             yield self.reply.finish()
         except DraftscopeError as error:
@@ -53,18 +55,18 @@ class Generation:
         verified_ms = self._now_ms()
 
         picks: list[Pick] = []
-        for row, guess in zip(rows, [*guessed, None], strict=True):
-            picks.append(self.sampler.pick(row, history))
-            self.reply.add(picks[-1], guess, drafted=bool(guessed))
-            if picks[-1].token != guess or self.reply.finish_reason:
+        for position, (row, guess) in enumerate(zip(rows, [*guessed, None], strict=True)):
+            picks.append(self.sampler.pick(row, history, guessed[:position]))
+            if picks[-1].token != guess:
                 break
-        self._rewind(len(history) - 1)
 
         draft_ms, verify_ms = drafted_ms - began_ms, verified_ms - drafted_ms
+        length = len(history)
+        finished = self.reply.add_round(draft, picks, draft_ms, verify_ms, self._now_ms())
         self.costs.observe(len(rows), verify_ms)
         if not first:
-            self.controller.learn(draft, [pick.token for pick in picks], draft_ms)
-        return self.reply.end_round(draft, picks, draft_ms, verify_ms, self._now_ms())
+            self.controller.learn(draft, history[length:], draft_ms)
+        return finished
 
     def _rewind(self, length: int) -> None:
         if length < len(self.target.tokens):

@@ -46,7 +46,7 @@ class Reply:
     def room(self) -> int:
         return self._end - len(self.history)
 
-    def add(self, pick: Pick, guess: int | None, *, drafted: bool) -> None:
+    def _add(self, pick: Pick, guess: int | None, *, drafted: bool) -> None:
         origin: Origin = "bonus" if drafted else "plain"
         if guess is not None:
             origin = "accepted" if guess == pick.token else "corrected"
@@ -70,14 +70,21 @@ class Reply:
             at_limit = len(self.history) - self._prompt_length == self._token_limit
             self.finish_reason = "length" if at_limit else "context"
 
-    def end_round(
+    def add_round(
         self, draft: Draft, picks: Sequence[Pick], draft_ms: float, verify_ms: float, now_ms: float
     ) -> RoundFinished:
+        """Tokens enter the reply only with their round. Picks past its end are dropped."""
+        guessed = draft.tokens
+        for count, (pick, guess) in enumerate(zip(picks, [*guessed, None], strict=False), 1):
+            self._add(pick, guess, drafted=bool(guessed))
+            if self.finish_reason:
+                picks = picks[:count]
+                break
         if self._first_ms is None:
             self._first_ms = now_ms
         agreed = agreements(draft, [pick.token for pick in picks])
         finished = Round(
-            drafted=draft.tokens,
+            drafted=guessed,
             accepted=self._accepted,
             draft_ms=round(draft_ms, 3),
             verify_ms=round(verify_ms, 3),

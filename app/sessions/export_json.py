@@ -83,7 +83,8 @@ def from_json(path: Path, content: str) -> Session:
         ends = list(accumulate(finished.accepted + 1 for finished in run.rounds))
         for finished, start, end in zip(run.rounds, [0, *ends], ends, strict=False):
             session.apply(RoundFinished(finished, run.tokens[start:end]))
-        session.apply(RunFinished(run.finish_reason, [], run.error))
+        rest = run.tokens[len(session.runs[-1].tokens) :]
+        session.apply(RunFinished(run.finish_reason, rest, run.error))
     return session
 
 

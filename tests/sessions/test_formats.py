@@ -20,6 +20,7 @@ from app.services.measured import load_measured
 from app.services.settings import Settings, load_settings
 from app.services.tune.applied import tuned_for
 from app.sessions.export_json import schema, to_json
+from app.sessions.exporting import FORMATS, export_session
 from app.sessions.journal import Journal
 from app.sessions.opening import open_session
 from tests.support.running import ROOT
@@ -31,6 +32,22 @@ JOURNAL, EXPORT = (V1 / "session.jsonl").read_bytes(), (V1 / "export.json").read
 @pytest.mark.parametrize("name", ["session.jsonl", "export.json"])
 def test_a_session_exports_unchanged(name):
     assert to_json(open_session(V1 / name)) == EXPORT
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "json"])
+def test_a_session_that_was_stopped_during_a_rollback_opens_whole(tmp_path, suffix):
+    [stored] = json.loads((V1 / "stopped-in-rollback.json").read_bytes())["runs"]
+    assert stored["tokens"][-1]["round"] == len(stored["rounds"])
+    session = open_session(V1 / f"stopped-in-rollback.{suffix}")
+    [run] = session.runs
+    assert [token.id for token in run.tokens] == [token["id"] for token in stored["tokens"]]
+    assert (run.text, run.finish_reason) == (stored["text"], "cancelled")
+    timed = sum(one["accepted"] + 1 for one in stored["rounds"]) - 1
+    speed = 1000 * timed / stored["rounds"][-1]["end_ms"]
+    assert run.stats.tokens_per_second == pytest.approx(speed, rel=1e-3)
+    for name in FORMATS:
+        export_session(session, name, tmp_path / name)
+    assert to_json(open_session(tmp_path / "json")) == to_json(session)
 
 
 def test_the_published_schema_is_current():
