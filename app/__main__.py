@@ -1,12 +1,12 @@
 import sys
 
-from .core.pipe import ENGINE_FLAG
+from .protocol.pipe import ENGINE_FLAG
 
 
 def main() -> None:
     # Each side imports only what it needs: the engine no Qt, and the commands no llama.cpp.
     if sys.argv[1:] == [ENGINE_FLAG]:
-        from .llama.host import main as run
+        from .worker.main import main as run
     else:
         from .cli.root import main as run
     run()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from app.core.gpus import BACKENDS, gpu_makers
+from app.system.gpus import BACKENDS, gpu_makers
 
 # A program that shows the toolkit is there, and how to get it.
 TOOLKITS = {

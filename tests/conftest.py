@@ -6,12 +6,11 @@ import psutil
 import pytest
 from hypothesis import HealthCheck, settings
 
-from app.core.requests import Placement, Setup
-from app.core.watcher import Watcher
-from app.llama.engine import Engine
-from app.llama.library import Library
-from app.llama.stop import StopFlag
-from app.services import conversion, starter
+from app.llama.runtime import Runtime, StopFlag
+from app.models import conversion, starter
+from app.protocol.requests import Placement, Setup
+from app.system.progress import Monitor
+from app.worker.runner import Runner
 from tests.support import tiny
 from tests.support.hub import MockHub
 from tests.support.running import ROOT
@@ -50,18 +49,18 @@ def home(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def library():
-    return Library()
+def runtime():
+    return Runtime()
 
 
 @pytest.fixture(scope="session")
-def load(library):
+def load(runtime):
     """Loads a pair into this process, which is quicker than starting an engine for it."""
 
     def load(target, draft=None, stop=None, **placement):
         placed = Placement(**{"threads": 1, **placement})
         setup = Setup(target=str(target), draft=draft and str(draft), placement=placed)
-        return Engine(library, stop or StopFlag(), setup, lambda _: None)
+        return Runner(runtime, stop or StopFlag(), setup, lambda _: None)
 
     return load
 
@@ -84,9 +83,9 @@ def real_pair():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DRAFTSCOPE_HOME", str(REAL_MODELS))
         if not target.exists():
-            conversion.convert(f"HuggingFaceTB/{starter.DRAFT.name}", "Q8_0", target, Watcher())
+            conversion.convert(f"HuggingFaceTB/{starter.DRAFT.name}", "Q8_0", target, Monitor())
         if not draft.exists():
-            conversion.convert(str(target), "Q4_0", draft, Watcher())
+            conversion.convert(str(target), "Q4_0", draft, Monitor())
     return target, draft
 
 

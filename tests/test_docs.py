@@ -7,7 +7,7 @@ import pytest
 from typer.main import get_command
 
 from app.cli.root import root
-from app.services.starter import DRAFT, TARGET
+from app.models.starter import DRAFT, TARGET
 from tests.support.checkpoints import write_checkpoint
 from tests.support.running import ROOT, draftscope
 

@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from app.core.gpus import gpu_makers
+from app.system.gpus import gpu_makers
 from tests.smoke import smoke
 from tests.support.running import ROOT
 

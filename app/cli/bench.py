@@ -10,23 +10,25 @@ import msgspec
 from msgspec.structs import replace
 from typer import Option
 
-from ..core.errors import InputError
-from ..core.requests import Options, Setup, well_formed
-from ..core.units import counted
-from ..services.bench.measurement import Benchmark, Skipped
-from ..services.bench.prompt_sets import read_prompts
-from ..services.chat import Chat, check_setup
-from ..services.choosing import choose_setup, find_model
-from ..services.configuration import Configuration
-from .options import Shared, with_shared_options
-from .terminal import print_json, print_table, say, watching
+from ..client.service import Chat
+from ..experiments.bench.measurement import Benchmark, Skipped
+from ..experiments.configuration import Configuration
+from ..experiments.prompts import read_prompts
+from ..gguf.pairing import check_setup
+from ..models.library import find_model
+from ..models.starter import choose_setup
+from ..protocol.errors import InputError
+from ..protocol.requests import Options, Setup, well_formed
+from ..system.units import counted
+from .flags import CommonFlags, with_common_flags
+from .terminal import monitored, print_json, print_table, say
 
 CONFIG_HELP = "One more configuration, such as speculation=lookup or draft=D,draft-tokens=3."
 
 
-@with_shared_options
+@with_common_flags
 def bench(
-    shared: Shared,
+    shared: CommonFlags,
     prompts: Annotated[Path, Option(help="Text, CSV, TSV, JSON or JSON Lines.")],
     out: Annotated[Path | None, Option(help="The results' folder. A rerun resumes.")] = None,
     repeats: Annotated[int, Option(min=1, max=1000, help="How often each prompt runs.")] = 3,
@@ -48,12 +50,12 @@ def bench(
         raise InputError(f"--peer-flags cannot be split: {error}. Check its quotes.") from error
     options, placement = shared.options(), shared.placement()
 
-    from ..services.bench.results import Results  # these bring Jinja and an HTTP client
-    from ..services.bench.runner import run_benchmark
-    from ..services.bench.summary import summarise
+    from ..experiments.bench.results import Results  # these bring Jinja and an HTTP client
+    from ..experiments.bench.runner import run_benchmark
+    from ..experiments.bench.summary import summarise
 
-    with watching() as (watcher, _), closing(Chat()) as chat:
-        setup = choose_setup(shared.target, None, placement, watcher)
+    with monitored() as (monitor, _), closing(Chat()) as chat:
+        setup = choose_setup(shared.target, None, placement, monitor)
         benchmark = Benchmark(
             setup=replace(setup, draft=None),
             options=options,
@@ -69,7 +71,7 @@ def bench(
                 say(f"{out} held other results. They are now in {results.set_aside}.")
             if results.trials:
                 say(f"Resuming: {counted(len(results.trials), 'trial')} done already.")
-            for outcome in run_benchmark(results, chat, watcher):
+            for outcome in run_benchmark(results, chat, monitor):
                 if isinstance(outcome, Skipped):
                     say(f"Skipped prompt {outcome.prompt + 1}: {outcome.reason}")
     if not results.trials:

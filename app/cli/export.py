@@ -5,10 +5,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..core.errors import InputError
-from ..core.files import check_output_file
-from ..sessions.exporting import Format, export_session, format_of
-from ..sessions.opening import open_session
+from ..protocol.errors import InputError
+from ..runs.export.formats import Format, export_session, format_of
+from ..runs.opening import open_session
+from ..system.files import check_output_file
 
 
 def export(

@@ -8,31 +8,39 @@ from typing import Annotated
 from msgspec.structs import replace
 from typer import Option
 
-from ..core.errors import InputError
-from ..core.events import Loaded, Origin, Progress, RoundFinished, RunFinished, RunStarted, Token
-from ..core.files import check_output_file, write_bytes
-from ..core.requests import MAX_PROMPT_BYTES, Request, Setup, messages_for
-from ..core.run import Run
-from ..core.sameness import compare
-from ..core.text_files import read_text
-from ..core.units import counted, format_speed_up
-from ..core.watcher import Watcher
-from ..services.chat import Chat, baseline_request, check_setup, without_idle_drafters
-from ..services.choosing import choose_setup
-from ..services.measured import remember
-from ..services.tune.applied import tuned_for
-from ..sessions.export_json import to_json
-from ..sessions.journal import Journal
-from ..sessions.session import Session
-from .options import Shared, with_shared_options
-from .terminal import ProgressLine, printable, say, watching
+from ..client.service import Chat, without_idle_drafters
+from ..experiments.tune.applied import tuned_for
+from ..gguf.pairing import check_setup
+from ..models.measured import remember
+from ..models.starter import choose_setup
+from ..protocol.errors import InputError
+from ..protocol.events import (
+    Loaded,
+    Origin,
+    Progress,
+    RoundFinished,
+    RunFinished,
+    RunStarted,
+    Token,
+)
+from ..protocol.requests import MAX_PROMPT_BYTES, Request, Setup, messages_for
+from ..runs.baseline import baseline_request, compare
+from ..runs.export.as_json import to_json
+from ..runs.journal import Journal
+from ..runs.run import Run
+from ..runs.session import Session
+from ..system.files import check_output_file, read_text, write_bytes
+from ..system.progress import Monitor
+from ..system.units import counted, format_speed_up
+from .flags import CommonFlags, with_common_flags
+from .terminal import ProgressLine, monitored, printable, say
 
 ANSI: dict[Origin, str] = {"accepted": "4;94", "corrected": "1;33", "bonus": "3;95", "plain": "0"}
 
 
-@with_shared_options
+@with_common_flags
 def generate(
-    shared: Shared,
+    shared: CommonFlags,
     prompt: Annotated[str | None, Option(help="What to answer.")] = None,
     prompt_file: Annotated[Path | None, Option(help="A text file that holds the prompt.")] = None,
     log: Annotated[Path | None, Option(help="Also write the session's JSON export here.")] = None,
@@ -49,13 +57,13 @@ def generate(
     if log:
         check_output_file(log)
     session = Session()
-    with watching() as (watcher, line), closing(Chat()) as chat:
-        setup = choose_setup(shared.target, shared.one_draft(), shared.placement(), watcher)
+    with monitored() as (monitor, line), closing(Chat()) as chat:
+        setup = choose_setup(shared.target, shared.one_draft(), shared.placement(), monitor)
         if tuned:
             setup, request = _as_tuned(setup, request)
         check_setup(setup)
         setup = without_idle_drafters(setup, request.options)
-        runner = _Runner(chat, setup, session, watcher, line)
+        runner = _Runner(chat, setup, session, monitor, line)
         try:
             run = runner.run(request)
             say(_summary(run))
@@ -71,16 +79,16 @@ def generate(
 
 class _Runner:
     def __init__(
-        self, chat: Chat, setup: Setup, session: Session, watcher: Watcher, line: ProgressLine
+        self, chat: Chat, setup: Setup, session: Session, monitor: Monitor, line: ProgressLine
     ) -> None:
         self._chat, self._setup, self._session = chat, setup, session
-        self._watcher, self._line = watcher, line
+        self._monitor, self._line = monitor, line
         self._journal = Journal(session)
 
     def run(self, request: Request) -> Run:
         shown = request.baseline_for is None
         for update in self._chat.generate(
-            self._setup, request, self._journal, self._watcher.cancel
+            self._setup, request, self._journal, self._monitor.cancel
         ):
             if isinstance(update, Progress):
                 self._line.show(update)

@@ -1,23 +1,51 @@
-"""`draftscope models …`. The Hub's client loads slowly, so each command imports its own needs."""
+"""`draftscope check` and `models …`. Each imports the Hub's client itself, since that is slow."""
 
 from pathlib import Path
 from typing import Annotated
 
+import msgspec
 from typer import Argument, Option, Typer
 
-from ..core.errors import InputError
-from ..core.units import format_bytes
+from ..client.doctor import free_memory
+from ..gguf.memory import estimate_bytes
+from ..models import starter as starter_pair
+from ..models.advice import pair_warnings
+from ..models.downloads import DownloadRequest, download_model
 from ..models.hub.reference import parse_reference
-from ..models.library import Entry, list_models
-from ..services import starter as starter_pair
-from ..services.downloads import Wanted, download_model
-from ..services.room import measure_room
-from ..services.subjects import find_subject
-from .check import Model
-from .options import Context, Json
-from .terminal import print_json, print_table, printable, say, watching
+from ..models.inspection import check_pair, inspect_named
+from ..models.library import LibraryEntry, list_models
+from ..protocol.errors import InputError
+from ..system.units import format_bytes
+from .flags import ContextFlag, JsonFlag
+from .terminal import monitored, print_json, print_table, printable, say
 
+ModelArgument = Annotated[str, Argument(help="A path, a library name, or a Hub id or address.")]
 models = Typer(help="Find, fetch and convert models.", no_args_is_help=True)
+
+
+def check(
+    target: ModelArgument,
+    draft: ModelArgument,
+    context: ContextFlag = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Judge a pair from its headers, without loading or downloading it."""
+    with monitored() as (monitor, _):
+        verdict, subjects = check_pair(target, draft, monitor)
+    needed, warnings = None, []
+    if subjects:
+        needed = estimate_bytes(subjects[0].profile, subjects[1].profile, context)
+        warnings = pair_warnings(subjects[0].profile, subjects[1].profile)
+    if as_json:
+        print_json(msgspec.structs.asdict(verdict) | {"memory_bytes": needed, "warnings": warnings})
+        return
+    lines = [
+        f"{verdict.verdict}: {verdict.reason}",
+        f"llama.cpp itself would {'accept' if verdict.llama_cpp_accepts else 'refuse'} this pair.",
+        *([free_memory().describe(needed)] if needed else []),
+        *warnings,
+    ]
+    print(printable("\n".join(lines)))
 
 
 @models.command("list")
@@ -25,7 +53,7 @@ def list_(
     folders: Annotated[
         list[Path] | None, Option("--dir", help="Only this folder. Repeatable.")
     ] = None,
-    as_json: Json = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """List the models on this computer, other apps' included."""
     for folder in folders or ():
@@ -54,7 +82,7 @@ def list_(
                 print(printable(f"Cannot run {entry.path}: {entry.problem}"))
 
 
-def _library_row(entry: Entry, names: dict[str, str]) -> list[str]:
+def _library_row(entry: LibraryEntry, names: dict[str, str]) -> list[str]:
     partners = [names[path] for path in entry.pairs_with]
     more = f" and {len(partners) - 2} more" if len(partners) > 2 else ""
     return [*entry.cells(), ", ".join(partners[:2]) + more]
@@ -63,13 +91,13 @@ def _library_row(entry: Entry, names: dict[str, str]) -> list[str]:
 @models.command()
 def search(
     words: Annotated[list[str], Argument(help="Words, or a repository id or address.")],
-    as_json: Json = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Search the Hub for GGUF models."""
     from ..models.hub import search as hub
 
-    with watching() as (watcher, _):
-        hits = hub.add_files(hub.search(" ".join(words), watcher), watcher)
+    with monitored() as (monitor, _):
+        hits = hub.add_files(hub.search(" ".join(words), monitor), monitor)
     if as_json:
         print_json(hits)
     elif not hits:
@@ -85,19 +113,19 @@ def search(
 
 @models.command()
 def drafts(
-    target: Model,
+    target: ModelArgument,
     local: Annotated[bool, Option("--local", help="Do not ask the Hub for drafts.")] = False,
-    context: Context = None,
-    as_json: Json = False,
+    context: ContextFlag = None,
+    as_json: JsonFlag = False,
 ) -> None:
     """Rank the drafts that would work with a target."""
-    from ..services import advice
+    from ..models import advice
 
-    with watching() as (watcher, _):
-        subject = find_subject(target, watcher)
-        remote, problems = ([], []) if local else advice.hub_drafts(subject, watcher)
+    with monitored() as (monitor, _):
+        subject = inspect_named(target, monitor)
+        remote, problems = ([], []) if local else advice.hub_drafts(subject, monitor)
         found = [*advice.local_drafts(subject, list_models()), *remote]
-    ranked = advice.rank(subject, found, measure_room(), context)
+    ranked = advice.rank(subject, found, free_memory(), context)
     for problem in problems:
         say(f"Warning: some drafts may be missing. {problem}")
     if as_json:
@@ -139,23 +167,23 @@ def download(
         raise InputError(
             f"Name a file. `draftscope models search {reference.repository}` lists them."
         )
-    wanted = Wanted(name=choice, repository=reference.repository, file=choice)
+    wanted = DownloadRequest(name=choice, repository=reference.repository, file=choice)
     if "." not in choice:
         wanted.file, wanted.quantisation = None, choice.upper()
-    with watching() as (watcher, _):
-        path = download_model(wanted, watcher)
+    with monitored() as (monitor, _):
+        path = download_model(wanted, monitor)
     print(path)
 
 
 @models.command()
-def starter(as_json: Json = False) -> None:
+def starter(as_json: JsonFlag = False) -> None:
     """Fetch the starter pair if it is missing, and print its paths."""
     if missing := starter_pair.missing_models():
         ready = format_bytes(sum(model.gguf_bytes for model in missing))
         converted = format_bytes(sum(model.checkpoint_bytes for model in missing))
         say(f"Fetching {ready}, or {converted} if it must be converted. Ctrl-C cancels.")
-    with watching() as (watcher, _):
-        target, draft = starter_pair.fetch_starter(watcher)
+    with monitored() as (monitor, _):
+        target, draft = starter_pair.fetch_starter(monitor)
     if as_json:
         print_json({"target": str(target), "draft": str(draft)})
     else:
@@ -169,8 +197,8 @@ def convert(
     quant: Annotated[str, Option(help="F16, Q8_0, Q4_0, Q4_K_M and others.")] = "Q8_0",
 ) -> None:
     """Convert safetensors to GGUF, or requantise a GGUF."""
-    from ..services import conversion
+    from ..models import conversion
 
-    with watching() as (watcher, _):
-        conversion.convert(source, quant, output, watcher)
+    with monitored() as (monitor, _):
+        conversion.convert(source, quant, output, monitor)
     print(output)

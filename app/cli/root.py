@@ -8,14 +8,12 @@ from typer import Typer
 from typer.main import get_command
 
 from .. import __version__
-from ..core.errors import CancelledError, DraftscopeError, EngineDiedError
+from ..protocol.errors import CancelledError, DraftscopeError, EngineDiedError
 from .bench import bench
-from .check import check
-from .doctor import doctor
+from .devices import doctor, rpc_server
 from .export import export
 from .generate import generate
-from .models import models
-from .rpc_server import rpc_server
+from .models import check, models
 from .terminal import say
 from .tune import tune
 from .window import window

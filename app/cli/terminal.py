@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from ..core.events import Progress
-from ..core.pace import Pace
-from ..core.watcher import Watcher
+from ..protocol.events import Progress
+from ..system.progress import Monitor, Pace
 
 if TYPE_CHECKING:
     from rich.progress import Progress as Bars
@@ -82,18 +81,18 @@ class ProgressLine:
 
 
 @contextmanager
-def watching() -> Iterator[tuple[Watcher, ProgressLine]]:
+def monitored() -> Iterator[tuple[Monitor, ProgressLine]]:
     """The first Ctrl-C cancels in good order, and a second at once."""
     line = ProgressLine()
-    watcher = Watcher(line.show)
+    monitor = Monitor(line.show)
 
     def interrupt(_signal: int, _frame: object) -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        watcher.cancel.set()
+        monitor.cancel.set()
 
     previous = signal.signal(signal.SIGINT, interrupt)
     try:
-        yield watcher, line
+        yield monitor, line
     finally:
         signal.signal(signal.SIGINT, previous)
         line.clear()

@@ -7,25 +7,25 @@ from typing import Annotated
 
 from typer import Option
 
-from ..core.errors import InputError
-from ..core.requests import well_formed
-from ..services.bench.prompt_sets import read_prompts
-from ..services.chat import Chat
-from ..services.choosing import choose_setup, find_model
-from ..services.tune import applied
-from ..services.tune.workloads import Workload, dealt, workload_prompts
-from .options import Json, Shared, with_shared_options
-from .terminal import print_json, print_table, printable, say, watching
+from ..client.service import Chat
+from ..experiments.prompts import Workload, dealt, read_prompts, workload_prompts
+from ..experiments.tune import applied
+from ..models.library import find_model
+from ..models.starter import choose_setup
+from ..protocol.errors import InputError
+from ..protocol.requests import well_formed
+from .flags import CommonFlags, JsonFlag, with_common_flags
+from .terminal import monitored, print_json, print_table, printable, say
 
 
-@with_shared_options
+@with_common_flags
 def tune(
-    shared: Shared,
+    shared: CommonFlags,
     minutes: Annotated[float, Option(help="The time budget.")] = 3,
     workload: Annotated[Workload, Option(help="Which bundled prompts to use.")] = "mixed",
     prompts: Annotated[Path | None, Option(help="Your own prompts, in place of those.")] = None,
     apply: Annotated[bool, Option("--apply", help="Store the winner for this target.")] = False,
-    as_json: Json = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Find the fastest set-up. Without --draft, it tries the library's compatible drafts."""
     if not 0 < minutes < math.inf:
@@ -34,14 +34,14 @@ def tune(
     options, placement = shared.options(), shared.placement()
     drafts = list(dict.fromkeys(str(find_model(draft)) for draft in shared.draft or ()))
 
-    from ..services.tune.ranking import HEADER  # these bring NumPy and an HTTP client
-    from ..services.tune.search import Search, Tuning
+    from ..experiments.tune.ranking import HEADER  # these bring NumPy and an HTTP client
+    from ..experiments.tune.search import Search, Tuning
 
-    with watching() as (watcher, _), closing(Chat()) as chat:
-        setup = choose_setup(shared.target, None, placement, watcher)
+    with monitored() as (monitor, _), closing(Chat()) as chat:
+        setup = choose_setup(shared.target, None, placement, monitor)
         system = well_formed(shared.system or "")
         tuning = Tuning(setup, options, prompt_set, 60 * minutes, drafts or None, system)
-        *_earlier, findings = Search(tuning, chat, watcher).run()
+        *_earlier, findings = Search(tuning, chat, monitor).run()
     if apply and findings.winner:
         applied.apply(setup.target, findings.winner)
         say("Stored. The window uses it for this target, and so does `generate --tuned`.")
@@ -57,4 +57,4 @@ def tune(
             ]
             parts += [lines.koboldcpp, f"\nLM Studio\n{lines.lm_studio}"]
         print(printable("\n".join(["", *parts])))
-    watcher.check()
+    monitor.check()

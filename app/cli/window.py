@@ -7,11 +7,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..core.errors import DraftscopeError
-from ..core.requests import well_formed
-from ..services.choosing import find_model
-from ..services.launch import Launch
-from ..sessions.opening import open_session
+from ..models.library import find_model
+from ..protocol.errors import DraftscopeError
+from ..protocol.requests import well_formed
+from ..runs.opening import open_session
+from ..ui.shell.window import Launch
 
 
 def window(
@@ -34,7 +34,7 @@ def window(
             "`draftscope generate`."
         )
     try:
-        from ..ui.application import run
+        from ..ui.shell.application import run
     except ImportError as error:
         raise DraftscopeError(
             f"Qt could not be loaded: {error}. Install its system libraries, which "

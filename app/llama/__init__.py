@@ -1,1 +1,1 @@
-"""The only importer of llama_cpp. It runs in the engine's own process."""
+"""Wrappers of llama.cpp, and the only importer of llama_cpp."""

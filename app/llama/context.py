@@ -7,10 +7,9 @@ import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.errors import CancelledError, DraftscopeError
-from ..engine.costs import LARGEST_PASS
-from ..engine.protocols import Logits
-from ..models.memory import SMALLEST_CACHE
+from ..decoding.interfaces import LARGEST_PASS, Logits
+from ..gguf.memory import SMALLEST_CACHE
+from ..protocol.errors import CancelledError, DraftscopeError
 from .weights import Weights
 
 CPU_CHUNK = 128
@@ -39,7 +38,7 @@ class Context:
         handle = llama_cpp.llama_init_from_model(weights.handle, parameters)
         if not handle:
             action = f"make a context of {info.context} tokens for {info.file}"
-            raise weights.library.failure(action, REMEDY, DraftscopeError)
+            raise weights.runtime.failure(action, REMEDY, DraftscopeError)
         self.handle = handle
         self._memory = llama_cpp.llama_get_memory(handle)
         self._batch = llama_cpp.llama_batch_ext_init(handle)
@@ -63,7 +62,7 @@ class Context:
         self._weights.use_kernels()
         status = llama_cpp.llama_process(self.handle, llama_cpp.LLAMA_PROCESS_TYPE_DECODE, batch)
         if status:
-            failure = self._weights.library.failure(f"run {file}", REMEDY, DraftscopeError)
+            failure = self._weights.runtime.failure(f"run {file}", REMEDY, DraftscopeError)
             raise CancelledError if status == ABORTED else failure
 
     def logits(self, rows: int) -> Logits:

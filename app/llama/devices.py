@@ -10,9 +10,9 @@ from typing import Any
 import llama_cpp
 import psutil
 
-from ..core.errors import DraftscopeError, InputError
-from ..core.events import Device, DeviceKind
-from ..core.requests import split_address
+from ..protocol.errors import DraftscopeError, InputError
+from ..protocol.events import Device, DeviceKind
+from ..protocol.requests import split_address
 
 KINDS: dict[int, DeviceKind] = {0: "cpu", 1: "gpu", 2: "integrated"}  # ggml_backend_dev_type
 GPU_BACKENDS = ("CUDA", "HIP", "Metal", "SYCL", "Vulkan")
@@ -28,7 +28,7 @@ def _call(library: str, name: str, result: Any, *arguments: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Handle:
+class DeviceHandle:
     address: int
     kind: DeviceKind
 
@@ -59,24 +59,24 @@ def gpu_backends() -> tuple[str, ...]:
     return tuple(name for name in GPU_BACKENDS if any(folder.glob(f"*ggml-{name.lower()}.*")))
 
 
-def local_devices() -> list[Handle]:
+def local_devices() -> list[DeviceHandle]:
     found = []
     for index in range(_call("ggml", "ggml_backend_dev_count", SIZE)):
         address = _call("ggml", "ggml_backend_dev_get", POINTER, SIZE(index))
         kind = _call("ggml-base", "ggml_backend_dev_type", ctypes.c_int, POINTER(address))
         if kind in KINDS:
-            found.append(Handle(address, KINDS[kind]))
+            found.append(DeviceHandle(address, KINDS[kind]))
     return found
 
 
-def local_gpus() -> list[Handle]:
+def local_gpus() -> list[DeviceHandle]:
     """As in llama.cpp, an integrated GPU is used only where there is no other."""
     devices = local_devices()
     dedicated = [device for device in devices if device.kind == "gpu"]
     return dedicated or [device for device in devices if device.kind == "integrated"]
 
 
-def remote_devices(addresses: Sequence[str]) -> list[Handle]:
+def remote_devices(addresses: Sequence[str]) -> list[DeviceHandle]:
     found = []
     for address in addresses:
         _require_rpc()
@@ -91,11 +91,11 @@ def remote_devices(addresses: Sequence[str]) -> list[Handle]:
             )
         for index in range(_call("ggml-base", "ggml_backend_reg_dev_count", SIZE, server)):
             device = _call("ggml-base", "ggml_backend_reg_dev_get", POINTER, server, SIZE(index))
-            found.append(Handle(device, "remote"))
+            found.append(DeviceHandle(device, "remote"))
     return found
 
 
-def pointers(devices: Sequence[Handle]) -> "ctypes.Array[ctypes.c_void_p]":
+def pointers(devices: Sequence[DeviceHandle]) -> "ctypes.Array[ctypes.c_void_p]":
     """Ends with a null, as llama.cpp expects."""
     return (POINTER * (len(devices) + 1))(*(device.address for device in devices))
 

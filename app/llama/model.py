@@ -1,17 +1,20 @@
-"""A model with a cache that can be rewound, whatever its architecture: the engine's Backend."""
+"""A model whose KV cache or recurrent state can be rolled back, whatever its architecture."""
 
+import ctypes
 from collections.abc import Sequence
+from typing import Any
 
 import llama_cpp
 import numpy as np
 from msgspec.structs import replace
 
-from ..core.errors import DraftscopeError
-from ..engine.protocols import Logits
-from ..models.memory import SMALLEST_CACHE, SNAPSHOTS
-from .checkpoints import Checkpoints
+from ..decoding.interfaces import Logits
+from ..gguf.memory import CHECKPOINTS, SMALLEST_CACHE, SNAPSHOTS
+from ..protocol.errors import DraftscopeError
 from .context import Context, States
 from .weights import Weights
+
+PARTIAL = llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
 
 
 class Model:
@@ -96,3 +99,32 @@ class Model:
         self._checkpoints.forget_after(0)
         self.passes.clear()
         self.tokens.clear()
+
+
+class Checkpoints:
+    def __init__(self, context: Any) -> None:
+        self._context = context
+        self._states: dict[int, Any] = {}
+
+    def save(self, length: int) -> None:
+        if length == 0 or length in self._states:
+            return
+        size = llama_cpp.llama_state_seq_get_size_ext(self._context, 0, PARTIAL)
+        state = self._states[length] = (ctypes.c_uint8 * size)()
+        llama_cpp.llama_state_seq_get_data_ext(self._context, state, size, 0, PARTIAL)
+        if len(self._states) > CHECKPOINTS:
+            # Thins them so that gaps grow with age.
+            saved = [0, *self._states]
+            spans = zip(saved, saved[1:], saved[2:], strict=False)
+            del self._states[min(spans, key=lambda s: (s[2] - s[0]) / (length - s[1]))[1]]
+
+    def forget_after(self, length: int) -> None:
+        self._states = {saved: state for saved, state in self._states.items() if saved <= length}
+
+    def restore_latest(self) -> int:
+        """Returns the length that it went back to; 0 for none."""
+        if not self._states:
+            return 0
+        saved, state = next(reversed(self._states.items()))
+        done = llama_cpp.llama_state_seq_set_data_ext(self._context, state, len(state), 0, PARTIAL)
+        return saved if done else 0

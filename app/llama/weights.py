@@ -9,26 +9,25 @@ from functools import partial
 import llama_cpp
 import psutil
 
-from ..core.errors import InputError
-from ..core.events import ModelInfo
-from ..core.requests import KernelChoice
-from ..models.memory import Room, estimate_bytes
-from ..models.model_file import ModelFile
-from ..models.profile import Profile
-from .devices import Handle, pointers
-from .library import Library
-from .stop import StopFlag
+from ..gguf.memory import FreeMemory, estimate_bytes
+from ..gguf.model_file import ModelFile
+from ..gguf.profile import Profile
+from ..protocol.errors import InputError
+from ..protocol.events import ModelInfo
+from ..protocol.requests import KernelChoice
+from .devices import DeviceHandle, pointers
+from .runtime import Runtime, StopFlag
 from .tokenizer import Tokenizer
 
 LARGEST_COPIED_BYTES = 8 * 10**9  # beyond this, the quick start of a mapped file matters more
 
 
 @dataclass(frozen=True)
-class Loading:
+class LoadParameters:
     context: int
     threads: int
     gpu_layers: int
-    devices: Sequence[Handle]
+    devices: Sequence[DeviceHandle]
     with_head: bool = False
     kernels: KernelChoice = "auto"
 
@@ -36,17 +35,17 @@ class Loading:
 class Weights:
     def __init__(
         self,
-        library: Library,
+        runtime: Runtime,
         stop: StopFlag,
         file: ModelFile,
-        loading: Loading,
+        loading: LoadParameters,
         report: Callable[[float], None],
     ) -> None:
         def go_on(fraction: float, _user_data: object) -> bool:
             report(fraction)
             return not stop.is_set
 
-        self.library, self.stop, self.info = library, stop, _describe(file, loading)
+        self.runtime, self.stop, self.info = runtime, stop, _describe(file, loading)
         self._devices = pointers(loading.devices if loading.gpu_layers else [])
         parameters = llama_cpp.llama_model_default_params()
         parameters.devices = ctypes.cast(self._devices, ctypes.c_void_p)
@@ -57,17 +56,17 @@ class Weights:
         uses_gpu = loading.gpu_layers and any(one.kind != "remote" for one in loading.devices)
         can_pack = not uses_gpu and _fits(file, loading.context)
         self.kernels: KernelChoice = loading.kernels if can_pack else "stock"
-        if not loading.gpu_layers and (library.kernels_for(self.kernels) or _fits_easily(file)):
+        if not loading.gpu_layers and (runtime.kernels_for(self.kernels) or _fits_easily(file)):
             # Mapped weights cannot sit in huge pages, and those that get repacked are held twice.
             parameters.load_mode = llama_cpp.LLAMA_LOAD_MODE_NONE
-        self.use_kernels = partial(library.use_kernels, self.kernels, loading.threads)
+        self.use_kernels = partial(runtime.use_kernels, self.kernels, loading.threads)
         self.use_kernels()
         parameters.progress_callback = self._callback = llama_cpp.llama_progress_callback(go_on)
         handle = llama_cpp.llama_model_load_from_file(os.fsencode(file.path), parameters)
         stop.check()
         if not handle:
             remedy = "Download it again, or choose another model."
-            raise library.failure(f"load {file.path.name}", remedy, InputError)
+            raise runtime.failure(f"load {file.path.name}", remedy, InputError)
         self.handle = handle
         self.tokenizer = Tokenizer(llama_cpp.llama_model_get_vocab(handle))
         self.is_recurrent = bool(
@@ -78,7 +77,7 @@ class Weights:
         llama_cpp.llama_model_free(self.handle)
 
 
-def _describe(file: ModelFile, loading: Loading) -> ModelInfo:
+def _describe(file: ModelFile, loading: LoadParameters) -> ModelInfo:
     return ModelInfo(
         file=os.fsencode(file.path.name).decode("utf-8", "replace"),
         architecture=file.header.architecture,
@@ -89,7 +88,7 @@ def _describe(file: ModelFile, loading: Loading) -> ModelInfo:
         context=loading.context,
         threads=loading.threads,
         gpu_layers=loading.gpu_layers,
-        devices=tuple(device.label for device in map(Handle.describe, loading.devices))
+        devices=tuple(device.label for device in map(DeviceHandle.describe, loading.devices))
         if loading.gpu_layers
         else (),
     )
@@ -97,7 +96,7 @@ def _describe(file: ModelFile, loading: Loading) -> ModelInfo:
 
 def _fits(file: ModelFile, context: int) -> bool:
     needed_bytes = estimate_bytes(Profile.of(file.header, file.size_bytes), None, context)
-    return Room(psutil.virtual_memory().available).fit(needed_bytes) == "fits"
+    return FreeMemory(psutil.virtual_memory().available).fit(needed_bytes) == "fits"
 
 
 def _fits_easily(file: ModelFile) -> bool:

@@ -1,1 +1,1 @@
-"""Model files: reading, judging, fetching and converting them."""
+"""The models that a user has or could get: library, advice, downloads and conversion."""

@@ -2,19 +2,19 @@
 
 import msgspec
 
-from ..core import paths
+from ..system import paths
 
 
-class Listed(msgspec.Struct, frozen=True):
+class CatalogueModel(msgspec.Struct, frozen=True):
     name: str
     repository: str
     quantisation: str
     size_gb: float  # nominal
 
 
-class Pair(msgspec.Struct, frozen=True):
-    target: Listed
-    draft: Listed
+class CataloguePair(msgspec.Struct, frozen=True):
+    target: CatalogueModel
+    draft: CatalogueModel
     vocabulary_size: int
     machine: str
     note: str
@@ -24,5 +24,7 @@ class Pair(msgspec.Struct, frozen=True):
         return int(1e9 * (self.target.size_gb + self.draft.size_gb))
 
 
-def load_catalogue() -> list[Pair]:
-    return msgspec.json.decode(paths.resource("catalogue.json").read_bytes(), type=list[Pair])
+def load_catalogue() -> list[CataloguePair]:
+    return msgspec.json.decode(
+        paths.resource("catalogue.json").read_bytes(), type=list[CataloguePair]
+    )

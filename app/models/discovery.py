@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from .model_file import SHARD_NAME, shard_names
+from ..gguf.model_file import model_name, shard_names
 
 OLLAMA_WEIGHTS = "application/vnd.ollama.image.model"
 OLLAMA_DEFAULT_PLACE = ("registry.ollama.ai", "library")
@@ -17,7 +17,7 @@ LARGEST_NOTE_BYTES = 1_000_000
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundModel:
     path: Path
     name: str
     source: str
@@ -28,40 +28,32 @@ class OllamaLayer(msgspec.Struct, rename="camel"):
     digest: str = ""
 
 
-class Note(msgspec.Struct, rename="camel"):
+class OtherAppFile(msgspec.Struct, rename="camel"):
     """The fields that we want from other apps' JSON files."""
 
     layers: list[OllamaLayer] = []
     downloads_folder: str = ""
 
 
-def model_name(path: Path) -> str:
-    if shard := SHARD_NAME.fullmatch(path.name):
-        return shard["stem"]
-    if path.name == "model.gguf" and path.parent.name:  # Jan names the folder instead
-        return path.parent.name
-    return path.stem if path.suffix.lower() == ".gguf" else path.name
-
-
-def in_folder(root: Path, source: str) -> Iterator[Found]:
+def in_folder(root: Path, source: str) -> Iterator[FoundModel]:
     """A split model is found under its first shard that exists. `root` may be a single file."""
     for path in [root] if os.path.isfile(root) else filter(_is_gguf_name, _files_under(root)):
         shards = [path.with_name(name) for name in shard_names(path.name)]
         if not any(_is_being_downloaded(shard) for shard in shards if not os.path.exists(shard)):
             first = next(filter(os.path.exists, shards), path)
-            yield Found(first.absolute(), model_name(path), source)
+            yield FoundModel(first.absolute(), model_name(path), source)
     yield from _ollama(root, source)
 
 
-def in_other_apps() -> Iterator[Found]:
+def in_other_apps() -> Iterator[FoundModel]:
     for source, roots in _roots().items():
         for root in dict.fromkeys(roots):
             yield from in_folder(root, source)
 
 
-def distinct(found: Iterable[Found]) -> list[Found]:
+def distinct(found: Iterable[FoundModel]) -> list[FoundModel]:
     """One for each real file, under its first name: shards are found by name, not by link."""
-    by_file: dict[str, Found] = {}
+    by_file: dict[str, FoundModel] = {}
     for one in found:
         by_file.setdefault(os.path.realpath(one.path), one)
     return list(by_file.values())
@@ -104,7 +96,7 @@ def _lm_studio(home: Path, config: Path) -> list[Path]:
     return [*chosen, *(folder / "models" for folder in homes)]
 
 
-def _ollama(root: Path, source: str) -> Iterator[Found]:
+def _ollama(root: Path, source: str) -> Iterator[FoundModel]:
     """Its files have no names of their own; manifests give them."""
     for folder in (root / "manifests", root / "manifests-v2"):
         for manifest in _files_under(folder):
@@ -113,7 +105,7 @@ def _ollama(root: Path, source: str) -> Iterator[Found]:
             for layer in _note(manifest).layers:
                 blob = root / "blobs" / Path(layer.digest.replace(":", "-")).name
                 if layer.media_type == OLLAMA_WEIGHTS and os.path.isfile(blob):
-                    yield Found(blob.absolute(), f"{name}:{tag}", source)
+                    yield FoundModel(blob.absolute(), f"{name}:{tag}", source)
 
 
 def _files_under(root: Path) -> Iterator[Path]:
@@ -141,11 +133,11 @@ def _variable(name: str) -> Path | None:
     return Path(os.environ[name]).expanduser() if os.environ.get(name) else None
 
 
-def _note(path: Path) -> Note:
+def _note(path: Path) -> OtherAppFile:
     try:
-        return msgspec.json.decode(_small_text(path), type=Note)
+        return msgspec.json.decode(_small_text(path), type=OtherAppFile)
     except msgspec.DecodeError:
-        return Note()
+        return OtherAppFile()
 
 
 def _small_text(path: Path) -> str:

@@ -10,22 +10,22 @@ import msgspec
 from msgspec import Struct
 
 from .. import __version__
-from ..core import paths, store
-from ..core.errors import DraftscopeError, InputError
-from ..core.files import explaining_write_errors
-from ..core.requests import well_formed
-from ..core.units import format_bytes, format_parameters
-from .discovery import Found, distinct, in_folder, in_other_apps
-from .kinds import wrong_kind
-from .model_file import UnusableModelError, open_model, shard_names
-from .pairing import Vocabulary, judge, may_share_tokenizer
-from .profile import Profile
+from ..gguf.kinds import wrong_kind
+from ..gguf.model_file import UnusableModelError, open_model, shard_names
+from ..gguf.pairing import Vocabulary, judge, may_share_tokenizer
+from ..gguf.profile import Profile
+from ..protocol.errors import DraftscopeError, InputError
+from ..protocol.requests import well_formed
+from ..system import paths, store
+from ..system.files import explaining_write_errors
+from ..system.units import format_bytes, format_parameters
+from .discovery import FoundModel, distinct, in_folder, in_other_apps
 
 FORMAT_VERSION = 1
 OURS, ADDED = "Draftscope", "Added folder"
 
 
-class Entry(Struct, kw_only=True):
+class LibraryEntry(Struct, kw_only=True):
     path: str
     name: str
     source: str
@@ -55,7 +55,7 @@ class Examined(Struct):
     profile: Profile | None
 
 
-class Cache(Struct):
+class HeaderCache(Struct):
     """Only ever a saving of time: another release starts it afresh."""
 
     format_version: int = FORMAT_VERSION
@@ -74,7 +74,7 @@ def set_added_folders(folders: Sequence[Path]) -> None:
     store.save(paths.home() / "library.json", Folders(folders=list(unique)))
 
 
-def find_models(only: Sequence[Path] = ()) -> list[Found]:
+def find_models(only: Sequence[Path] = ()) -> list[FoundModel]:
     """Ours first, so that a file in two places counts as ours."""
     if only:
         return distinct(found for folder in only for found in in_folder(folder, "Folder"))
@@ -82,10 +82,10 @@ def find_models(only: Sequence[Path] = ()) -> list[Found]:
     return distinct([*in_folder(paths.models_folder(), OURS), *added, *in_other_apps()])
 
 
-def list_models(only: Sequence[Path] = ()) -> list[Entry]:
+def list_models(only: Sequence[Path] = ()) -> list[LibraryEntry]:
     path = paths.home() / "library-cache.json"
-    cache = store.load(path, Cache, FORMAT_VERSION) or Cache()
-    cache = cache if cache.release == __version__ else Cache()
+    cache = store.load(path, HeaderCache, FORMAT_VERSION) or HeaderCache()
+    cache = cache if cache.release == __version__ else HeaderCache()
     before = msgspec.json.encode(cache)
     entries = [_entry(found, cache) for found in find_models(only)]
     _link_pairs(entries, cache)
@@ -111,7 +111,7 @@ def delete_model(path: Path) -> None:
             path.with_name(name).unlink(missing_ok=True)
 
 
-def _entry(found: Found, cache: Cache) -> Entry:
+def _entry(found: FoundModel, cache: HeaderCache) -> LibraryEntry:
     key, stamp = well_formed(str(found.path)), _stamp(found.path)
     if key != str(found.path):
         cache.files[key] = Examined(stamp, "Its path is not valid UTF-8. Rename it.", None)
@@ -123,7 +123,7 @@ def _entry(found: Found, cache: Cache) -> Entry:
         except UnusableModelError as error:
             cache.files[key] = Examined(stamp, error.problem, None)
     known = cache.files[key]
-    return Entry(
+    return LibraryEntry(
         path=key,
         name=well_formed(found.name),
         source=found.source,
@@ -142,10 +142,10 @@ def _stamp(path: Path) -> list[int]:
     return stamp
 
 
-def _link_pairs(entries: list[Entry], cache: Cache) -> None:
+def _link_pairs(entries: list[LibraryEntry], cache: HeaderCache) -> None:
     vocabularies: dict[str, Vocabulary] = {}
 
-    def vocabulary(entry: Entry, profile: Profile) -> Vocabulary:
+    def vocabulary(entry: LibraryEntry, profile: Profile) -> Vocabulary:
         if profile.vocabulary_digest not in vocabularies:
             header = open_model(Path(entry.path)).header
             vocabularies[profile.vocabulary_digest] = Vocabulary.of(header)
@@ -166,3 +166,24 @@ def _link_pairs(entries: list[Entry], cache: Cache) -> None:
         if shared:
             one.pairs_with.append(other.path)
             other.pairs_with.append(one.path)
+
+
+def find_model(name: str) -> Path:
+    """A path, or the name of a model in the library."""
+    path = Path(name).expanduser()
+    if well_formed(str(path.absolute())) != str(path.absolute()):
+        raise InputError(f"The path {well_formed(name)} is not valid UTF-8. Rename it.")
+    if path.exists():
+        return path.absolute()
+    wanted = name.strip().lower()
+    found = [one for one in find_models() if wanted in (one.name.lower(), one.path.name.lower())]
+    found = [one for one in found if one.source == OURS] or found
+    if len(found) > 1:
+        choices = " or ".join(str(one.path) for one in found[:3])
+        raise InputError(f"Several models are called {name}. Give a path: {choices}.")
+    if not found:
+        raise InputError(
+            f"{name} is neither a file nor a model in the library. Check the path, or see "
+            "`draftscope models list`."
+        )
+    return found[0].path

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from app.services.bench.prompt_sets import read_prompts
+from app.experiments.prompts import read_prompts
 from tests.benchmarks.passes import load_target
 
 PIECE, ROWS = 512, 64

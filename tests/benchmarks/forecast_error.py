@@ -8,8 +8,8 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import fmean, geometric_mean
 
-from app.core.forecast import speed_up_by_length
-from app.sessions.opening import open_session
+from app.runs.analysis import speed_up_by_length
+from app.runs.opening import open_session
 
 
 def main(folder):

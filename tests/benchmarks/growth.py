@@ -15,14 +15,14 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from app.core.errors import InputError
-from app.core.requests import MAX_PROMPT_BYTES, Message
-from app.core.text_files import read_text
-from app.llama.template import ChatTemplate
-from app.models.header import HeaderError, read_header
-from app.services.bench.prompt_sets import read_prompts
-from app.sessions.opening import open_session
-from app.sessions.session import Session
+from app.experiments.prompts import read_prompts
+from app.gguf.header import HeaderError, read_header
+from app.protocol.errors import InputError
+from app.protocol.requests import MAX_PROMPT_BYTES, Message
+from app.runs.opening import open_session
+from app.runs.session import Session
+from app.system.files import read_text
+from app.worker.template import ChatTemplate
 from tests.support.made_up import made_up_events
 
 

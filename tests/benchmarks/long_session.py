@@ -24,9 +24,8 @@ TEXTS = {
 def open_window():
     from PySide6.QtWidgets import QApplication
 
-    from app.services.launch import Launch
-    from app.ui.application import configure
-    from app.ui.window import Window
+    from app.ui.shell.application import configure
+    from app.ui.shell.window import Launch, Window
 
     configure(application := QApplication([]))
     window = Window(Launch())
@@ -51,7 +50,7 @@ def frames_until(done):
 def stream(source, tokens):
     import msgspec
 
-    from app.core.events import RunEvent, RunFinished
+    from app.protocol.events import RunEvent, RunFinished
 
     window = open_window()
     print(f"The window appeared after {time.perf_counter() - BEGAN:.2f} s")
@@ -60,11 +59,11 @@ def stream(source, tokens):
     frames_until(lambda: time.perf_counter() > settled)
     conversation, decoder = window.conversation, msgspec.json.Decoder(RunEvent)
 
-    def work(watcher, emit):
+    def work(monitor, emit):
         began, sent = time.perf_counter(), 0
         with open(source, "rb") as lines:
             for event in map(decoder.decode, lines):
-                if watcher.cancel.is_set():
+                if monitor.cancel.is_set():
                     break
                 conversation.journal.append(event)
                 emit(event)
@@ -87,7 +86,7 @@ def stream(source, tokens):
 
 
 def reopen():
-    from app.core import paths
+    from app.system import paths
 
     window, began = open_window(), time.perf_counter()
     window.open_path(next(paths.sessions_folder().glob("*")))

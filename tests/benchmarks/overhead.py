@@ -8,17 +8,18 @@ import time
 import msgspec
 import numpy as np
 
-from app.core.events import RoundFinished
-from app.core.requests import Options, Sampling
-from app.engine.acceptance import AcceptanceModel
-from app.engine.controller import CostAwareController
-from app.engine.costs import LARGEST_PASS, PassCosts
-from app.engine.drafters.lookup import LookupDrafter
-from app.engine.drafters.model import DraftCosts, ModelDrafter
-from app.engine.loop import Generation
-from app.engine.prefill import CacheLayout, PromptReader
-from app.engine.reply import Reply
-from app.engine.sampling import Sampler
+from app.decoding.control.acceptance import AcceptanceModel
+from app.decoding.control.adaptive import CostAwareController
+from app.decoding.control.costs import PassCosts
+from app.decoding.drafters.lookup import LookupDrafter
+from app.decoding.drafters.model import DraftCosts, ModelDrafter
+from app.decoding.interfaces import LARGEST_PASS
+from app.decoding.loop import Generation
+from app.decoding.prefill import CacheLayout, Prefill
+from app.decoding.reply import Reply
+from app.decoding.sampling import Sampler
+from app.protocol.events import RoundFinished
+from app.protocol.requests import Options, Sampling
 from tests.benchmarks.replay import MACHINES
 
 LOGITS, CONTEXT, TOKENS = 152_000, 30_000, 1500
@@ -77,7 +78,7 @@ def ms_per_token(machine, temperature):
     sizes = range(1, LARGEST_PASS + 1)
     controller = CostAwareController([LookupDrafter(), model], costs, AcceptanceModel(), sizes)
     options = Options(sampling=Sampling(temperature=temperature, seed=1), max_tokens=TOKENS)
-    reader = PromptReader(target, CacheLayout(), prompt, 512)
+    reader = Prefill(target, CacheLayout(), prompt, 512)
     reply, sampler = Reply(prompt, options, target.context, target), Sampler(options.sampling)
     events = Generation(target, reader, controller, sampler, costs, reply, lambda: clock[0]).run()
     next(event for event in events if isinstance(event, RoundFinished))

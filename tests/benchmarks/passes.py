@@ -12,19 +12,18 @@ from functools import cache
 
 import numpy as np
 
-from app.core.requests import Placement, Setup
-from app.llama.library import Library
-from app.llama.pair import Pair
-from app.llama.stop import StopFlag
+from app.llama.runtime import Runtime, StopFlag
+from app.protocol.requests import Placement, Setup
+from app.worker.pair import LoadedPair
 
 SIZES = (1, 2, 4, 8, 12, 16, 32)
 
-library = cache(Library)
+library = cache(Runtime)
 
 
 def load_target(path, **placement):
     setup = Setup(target=path, placement=Placement(**placement))
-    return Pair(library(), StopFlag(), setup, lambda _: None).target
+    return LoadedPair(library(), StopFlag(), setup, lambda _: None).target
 
 
 def timed_ms(call, *arguments):

@@ -6,7 +6,7 @@ python -m tests.benchmarks.remote ROUND_TRIP_MS BENCH_ARGUMENTS...
 import subprocess
 import sys
 
-from app.core.machine import usable_cores
+from app.system.machine import usable_cores
 from tests.support.rpc import delayed, rpc_server
 from tests.support.running import COMMAND
 

@@ -15,10 +15,9 @@ from statistics import geometric_mean
 
 import numpy as np
 
-from app.engine.acceptance import AcceptanceModel
-from app.engine.drafters.base import Proposal
-from app.engine.drafters.lookup import LookupDrafter
-from app.engine.outlook import ANSWER_EDGES, FREE_EDGES
+from app.decoding.control.acceptance import ANSWER_EDGES, FREE_EDGES, AcceptanceModel
+from app.decoding.drafters.base import Proposal
+from app.decoding.drafters.lookup import LookupDrafter
 from tests.support.simulation import Machine, hindsight_speed_up, simulate
 
 # Milliseconds: SmolLM2-1.7B on two Zen 4 cores with our kernels, and an imagined GPU.

@@ -11,11 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from app.core.requests import Placement, Setup
-from app.llama.engine import Engine
-from app.llama.library import Library
-from app.llama.stop import StopFlag
-from app.services.bench.prompt_sets import read_prompts
+from app.experiments.prompts import read_prompts
+from app.llama.runtime import Runtime, StopFlag
+from app.protocol.requests import Placement, Setup
+from app.worker.runner import Runner
 from tests.support.running import generate, ids
 
 TOKENS = 12
@@ -33,7 +32,7 @@ def excerpts(folder, count, random):
 
 def main(folder, target, draft, count=1000, threads=None):
     setup = Setup(target=target, draft=draft, placement=Placement(threads=threads and int(threads)))
-    engine, random = Engine(Library(), StopFlag(), setup, lambda _: None), np.random.default_rng(0)
+    engine, random = Runner(Runtime(), StopFlag(), setup, lambda _: None), np.random.default_rng(0)
     totals = dict.fromkeys(("replies", "tokens", "accepted", "differing", "other probabilities"), 0)
     for seed, prompt in enumerate(excerpts(Path(folder), int(count), random)):
         for temperature in (0, 0.8):

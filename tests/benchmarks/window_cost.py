@@ -8,13 +8,13 @@ import time
 import psutil
 from PySide6.QtCore import QEventLoop
 
-from app.core.watcher import Watcher
-from app.models.memory import cache_bytes, estimate_bytes
-from app.services.examples import load_examples
-from app.services.intervals import mean_ratio
-from app.services.starter import DRAFT, TARGET
-from app.services.subjects import local_subject
-from app.sessions.session import Session
+from app.experiments.intervals import mean_ratio
+from app.experiments.prompts import load_examples
+from app.gguf.memory import cache_bytes, estimate_bytes
+from app.models.inspection import inspect_local
+from app.models.starter import DRAFT, TARGET
+from app.runs.session import Session
+from app.system.progress import Monitor
 from tests.benchmarks.long_session import open_window
 from tests.support.driving import set_fields
 
@@ -36,7 +36,7 @@ def main():
         return conversation.session.runs[0]
 
     def unwatched():
-        return window.engine.chat.complete(window.preferences.setup, request, Watcher())
+        return window.engine.chat.complete(window.preferences.setup, request, Monitor())
 
     request = watched().started.request
     for turn in range(PAIRS):
@@ -45,7 +45,7 @@ def main():
         }
         ratios.append(speeds[watched] / speeds[unwatched])
     print(f"Speed with the window: {mean_ratio(ratios)}; it kept a core {max(shares[1:]):.1%} busy")
-    profiles = [local_subject(model.path).profile for model in (TARGET, DRAFT)]
+    profiles = [inspect_local(model.path).profile for model in (TARGET, DRAFT)]
     own, engine = (
         psutil.Process(pid).memory_info().rss for pid in (None, window.engine.chat.engine_pid)
     )

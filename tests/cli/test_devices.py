@@ -5,10 +5,10 @@ import llama_cpp
 import pytest
 from msgspec.structs import replace
 
-from app.core.errors import InputError
+from app.client import doctor
 from app.llama.devices import remote_devices
-from app.services import doctor
-from app.sessions.opening import open_session
+from app.protocol.errors import InputError
+from app.runs.opening import open_session
 from tests.support import tiny
 from tests.support.rpc import free_address, rpc_server
 from tests.support.running import COMMAND, draftscope, draftscope_json

@@ -7,7 +7,7 @@ import jsonschema
 import psutil
 import pytest
 
-from app.sessions.opening import open_session
+from app.runs.opening import open_session
 from tests.support import tiny
 from tests.support.running import COMMAND, ROOT, draftscope, has_ended, wait_until
 

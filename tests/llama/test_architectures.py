@@ -4,7 +4,7 @@ import string
 
 import pytest
 
-from app.llama.stop import StopFlag
+from app.llama.runtime import StopFlag
 from tests.support import tiny
 from tests.support.architectures import ARCHITECTURES
 from tests.support.running import LONG_PROMPT, generate, ids, origins, stop_at_the_first_draft

@@ -6,8 +6,8 @@ from contextlib import closing
 
 import pytest
 
-from app.core.watcher import Watcher
-from app.services.bench.peer import Peer
+from app.experiments.bench.peer import Peer
+from app.system.progress import Monitor
 from tests.support import tiny
 from tests.support.running import LONG_PROMPT, generate, ids
 
@@ -25,9 +25,9 @@ def test_every_guess_is_the_peers(load, tmp_path, kind):
     flags += ["--spec-type", "draft-mtp", "--spec-draft-n-max", "3", "--spec-draft-p-min", "0"]
     flags += ["-v", "--log-file", log]
     with closing(Peer(os.environ["LLAMA_SERVER"], flags)) as peer:
-        peer.wait_until_ready(Watcher())
-        theirs = peer.measure(run.started.prompt_tokens, run.started.request.options, Watcher())
-        peer.wait_until_ready(Watcher())
+        peer.wait_until_ready(Monitor())
+        theirs = peer.measure(run.started.prompt_tokens, run.started.request.options, Monitor())
+        peer.wait_until_ready(Monitor())
     guesses = [int(token) for token in GUESS.findall(log.read_text("utf-8", "replace"))]
     ours = [token for one in run.rounds for token in one.drafted]
     assert theirs.token_ids == ids(run)

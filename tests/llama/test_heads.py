@@ -2,10 +2,10 @@
 
 import pytest
 
-from app.core.errors import InputError
-from app.core.pipe import Rehearse
-from app.core.requests import Sampling
-from app.llama.stop import StopFlag
+from app.llama.runtime import StopFlag
+from app.protocol.errors import InputError
+from app.protocol.pipe import TeacherForce
+from app.protocol.requests import Sampling
 from tests.support import tiny
 from tests.support.running import LONG_PROMPT, generate, ids, stop_at_the_first_draft
 
@@ -57,11 +57,11 @@ def test_a_heads_first_guess_does_not_depend_on_the_drafts_before_it(load, tmp_p
     assert [short[at][0] for at in shared] == [long[at][0] for at in shared]
     # The real reply is nearly all misses, so one is made to follow the head.
     prompt, reply = runs[0].started.prompt_tokens, ids(runs[0])
-    hits = engine.rehearse(Rehearse(prompt, reply, Sampling(temperature=0))).hits["head"]
+    hits = engine.teacher_force(TeacherForce(prompt, reply, Sampling(temperature=0))).hits["head"]
     assert [hits[at - 1] for at in short] == [short[at][0] == reply[at] for at in short]
     at = max(short)
-    obliging = Rehearse(prompt, [*reply[:at], short[at][0], 0], Sampling(temperature=0))
-    assert engine.rehearse(obliging).hits["head"][at - 1]
+    obliging = TeacherForce(prompt, [*reply[:at], short[at][0], 0], Sampling(temperature=0))
+    assert engine.teacher_force(obliging).hits["head"][at - 1]
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -71,8 +71,8 @@ def test_a_head_drafts_until_the_context_is_full(load, tmp_path, kind):
     run = generate(engine, LONG_PROMPT, **HEAD)
     assert ids(run) == ids(generate(load(files[0], context=768), LONG_PROMPT, speculation="off"))
     assert run.finish_reason == "context"
-    job = Rehearse(run.started.prompt_tokens, ids(run), Sampling(temperature=0))
-    assert len(engine.rehearse(job).hits["head"]) == len(run.tokens) - 1
+    job = TeacherForce(run.started.prompt_tokens, ids(run), Sampling(temperature=0))
+    assert len(engine.teacher_force(job).hits["head"]) == len(run.tokens) - 1
 
 
 def test_three_drafters_share_one_controller(load, tmp_path):

@@ -1,4 +1,4 @@
-"""The converter against Hugging Face's own implementation (tests/fixtures/make_reference.py)."""
+"""The converter against Hugging Face's own implementation (tests/tools/make_reference.py)."""
 
 import json
 import threading
@@ -6,10 +6,10 @@ import threading
 import numpy as np
 import pytest
 
-from app.core.errors import CancelledError, InputError
-from app.core.watcher import Watcher
-from app.models.model_file import open_model
-from app.services.conversion import convert
+from app.gguf.model_file import open_model
+from app.models.conversion import convert
+from app.protocol.errors import CancelledError, InputError
+from app.system.progress import Monitor
 from tests.support.checkpoints import FAMILIES, write_checkpoint
 from tests.support.running import ROOT, draftscope, generate
 
@@ -30,7 +30,7 @@ def largest_logit_error(load, path, name):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_ids_and_logits_match_the_reference(load, tmp_path, family):
     folder = write_checkpoint(tmp_path / family, family, shards=2 if family == "qwen3" else 1)
-    convert(str(folder), "F16", tmp_path / "out.gguf", Watcher())
+    convert(str(folder), "F16", tmp_path / "out.gguf", Monitor())
     assert largest_logit_error(load, tmp_path / "out.gguf", family) < 0.02
 
 
@@ -53,7 +53,7 @@ def test_each_quantisation_runs(load, tmp_path, quant):
 def test_a_gguf_can_be_requantised_in_place(pair, tmp_path):
     path = tmp_path / "model.gguf"
     path.write_bytes(pair[0].read_bytes())
-    convert(str(path), "Q4_0", path, Watcher())
+    convert(str(path), "Q4_0", path, Monitor())
     assert open_model(path).quantisation == "Q4_0"
 
 
@@ -73,14 +73,14 @@ def test_a_bad_checkpoint_is_explained_and_the_old_output_kept(tmp_path, file, d
     output.write_bytes(b"earlier")
     path.write_bytes(damage(path.read_bytes())) if damage else path.unlink()
     with pytest.raises(InputError, match=cause):
-        convert(str(path.parent), "Q8_0", output, Watcher())
+        convert(str(path.parent), "Q8_0", output, Monitor())
     assert output.read_bytes() == b"earlier"
 
 
 @pytest.mark.parametrize("stage", ["Converting", "Quantising"])
 def test_a_cancel_leaves_nothing_behind(tmp_path, stage):
     folder, cancel = write_checkpoint(tmp_path / "checkpoint", "qwen2"), threading.Event()
-    watcher = Watcher(lambda progress: progress.stage.startswith(stage) and cancel.set(), cancel)
+    monitor = Monitor(lambda progress: progress.stage.startswith(stage) and cancel.set(), cancel)
     with pytest.raises(CancelledError):
-        convert(str(folder), "Q8_0", tmp_path / "out.gguf", watcher)
+        convert(str(folder), "Q8_0", tmp_path / "out.gguf", monitor)
     assert list(tmp_path.iterdir()) == [folder]

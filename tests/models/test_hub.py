@@ -10,13 +10,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from app.core.errors import CancelledError, DraftscopeError
-from app.core.watcher import Watcher
 from app.models.catalogue import load_catalogue
+from app.models.downloads import DownloadRequest, download_model
 from app.models.hub.reference import Reference, parse_reference
+from app.models.inspection import inspect_named
 from app.models.library import list_models
-from app.services.downloads import Wanted, download_model
-from app.services.subjects import find_subject
+from app.protocol.errors import CancelledError, DraftscopeError
+from app.system.progress import Monitor
 from tests.support import tiny
 from tests.support.running import COMMAND, draftscope, draftscope_json, wait_until
 
@@ -30,16 +30,16 @@ def hub(hub):
     return hub
 
 
-def fetch(watcher=None, file="m-Q8_0.gguf"):
+def fetch(monitor=None, file="m-Q8_0.gguf"):
     return download_model(
-        Wanted(name="m", repository="maker/model", file=file), watcher or Watcher()
+        DownloadRequest(name="m", repository="maker/model", file=file), monitor or Monitor()
     )
 
 
 def fetch_part(hub):
     hub.hold_after, cancel = 1_000_000, threading.Event()
     with pytest.raises(CancelledError):
-        fetch(Watcher(lambda progress: progress.done >= 1_000_000 and cancel.set(), cancel))
+        fetch(Monitor(lambda progress: progress.done >= 1_000_000 and cancel.set(), cancel))
     hub.hold_after = None
 
 
@@ -99,7 +99,7 @@ def test_an_unfinished_split_model_is_not_listed(hub):
     cancel = threading.Event()
     with pytest.raises(CancelledError):
         fetch(
-            Watcher(lambda progress: progress.done > 5 and cancel.set(), cancel),
+            Monitor(lambda progress: progress.done > 5 and cancel.set(), cancel),
             "m-00001-of-00002.gguf",
         )
     assert list_models() == []
@@ -215,7 +215,7 @@ def test_a_hub_file_is_judged_from_its_header(hub, tmp_path, ignores_range):
     path = tiny.random_model(tmp_path / "m.gguf", values={"general.description": "x" * 1_500_000})
     hub.add("maker/model", {"m.gguf": path.read_bytes() + CONTENT * 3})
     hub.ignores_range = ignores_range
-    assert find_subject("maker/model", Watcher()).profile.parameters == 90_944
+    assert inspect_named("maker/model", Monitor()).profile.parameters == 90_944
     assert [headers["Range"] for headers in hub.storage_requests] == [
         "bytes=0-1048575",
         "bytes=1048576-3145727",

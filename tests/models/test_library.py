@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.core.errors import InputError
+from app.gguf.header import HeaderError, parse_header
+from app.gguf.profile import Profile
 from app.models import library
-from app.models.header import HeaderError, parse_header
-from app.models.profile import Profile
-from app.services.choosing import find_model
+from app.models.library import find_model
+from app.protocol.errors import InputError
 from tests.support import tiny
 from tests.support.bad_files import BAD_FILES
 from tests.support.running import draftscope, draftscope_json, generate, ids

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import psutil
 
-from app.services.settings import Settings, load_settings, save_settings
-from app.sessions.opening import open_session
+from app.runs.opening import open_session
+from app.ui.state.preferences import Preferences, load_preferences, save_preferences
 from tests.support import tiny
 from tests.support.hub import MockHub
 from tests.support.running import COMMAND, ROOT, draftscope, has_ended, wait_until
@@ -92,10 +92,10 @@ def saving(folder, chance, hub):
 def kill_at_random(count, folder, hub):
     """DRAFTSCOPE_HOME must be `folder`/home, and HF_ENDPOINT the mock's."""
     chance, done = random.Random(0), Counter()
-    save_settings(Settings(theme="dark"))
+    save_preferences(Preferences(theme="dark"))
     for turn in range(count):
         done[(generating, saving, generating, downloading)[turn % 4](folder, chance, hub)] += 1
-        assert load_settings().theme == "dark"
+        assert load_preferences().theme == "dark"
     return done
 
 

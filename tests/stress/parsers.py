@@ -2,14 +2,16 @@
 
 from contextlib import suppress
 
-from app.core import charts, explanation, wording
-from app.core.errors import InputError
-from app.models.model_file import open_model
-from app.models.pairing import Vocabulary, judge
-from app.models.profile import Profile
-from app.services.bench.prompt_sets import read_prompts
-from app.sessions import export_csv, export_json, export_markdown
-from app.sessions.opening import open_session
+from app.experiments.prompts import read_prompts
+from app.gguf.model_file import open_model
+from app.gguf.pairing import Vocabulary, judge
+from app.gguf.profile import Profile
+from app.protocol.errors import InputError
+from app.runs import charts, wording
+from app.runs.analysis import explain
+from app.runs.export.as_json import to_json
+from app.runs.export.formats import to_csv, to_markdown
+from app.runs.opening import open_session
 from tests.support import tiny
 from tests.support.running import ROOT
 
@@ -30,10 +32,10 @@ def session(data, folder):
     (folder / "a.jsonl").write_bytes(data)
     with suppress(InputError):
         opened = open_session(folder / "a.jsonl")
-        for export in (export_json.to_json, export_csv.to_csv, export_markdown.to_markdown):
+        for export in (to_json, to_csv, to_markdown):
             export(opened)
         for run in opened.runs:
-            explanation.explain(run)
+            explain(run)
             for chart in charts.CHARTS:
                 chart(run)
             for index in range(len(run.tokens)):

@@ -7,14 +7,14 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
-from app.core.errors import InputError
-from app.core.requests import Message, Placement, Setup
-from app.core.watcher import Watcher
-from app.llama.template import ChatTemplate
-from app.services.chat import Chat
-from app.sessions.journal import Journal
-from app.sessions.opening import open_session
-from app.sessions.session import Session
+from app.client.service import Chat
+from app.protocol.errors import InputError
+from app.protocol.requests import Message, Placement, Setup
+from app.runs.journal import Journal
+from app.runs.opening import open_session
+from app.runs.session import Session
+from app.system.progress import Monitor
+from app.worker.template import ChatTemplate
 from tests.stress.kills import kill_at_random
 from tests.support.made_up import made_up_events
 from tests.support.running import COMMAND, draftscope, request
@@ -37,7 +37,7 @@ def test_200_generations_and_20_swaps_leave_everything_flat(pair):
             target, draft = pair[swap % 2 if swap < 10 else 1], pair[swap % 2]
             setup = Setup(target=str(target), draft=str(draft), placement=Placement(threads=1))
             chat.complete(
-                setup, request(f"Prompt {turn}", max_tokens=30, draft_tokens=2), Watcher()
+                setup, request(f"Prompt {turn}", max_tokens=30, draft_tokens=2), Monitor()
             )
             if turn in (19, 119, 219):
                 readings.append(gauges())

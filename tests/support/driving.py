@@ -20,7 +20,7 @@ def press(qtbot, window, keys):
 
 def wait_until_idle(qtbot, window):
     def idle():
-        tasks = (window.opening, window.exporting, window.chat.history.task, window.shelf.task)
+        tasks = (window.opening, window.exporting, window.chat.history.task, window.library.task)
         busy = window.engine.is_busy or any(task.is_busy for task in tasks)
         return not busy and not window.chat.transcript.is_writing
 

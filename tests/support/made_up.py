@@ -5,10 +5,10 @@ from itertools import cycle
 
 from msgspec.structs import replace
 
-from app.core import events
-from app.core.events import Candidate, Guess, Round, RoundFinished, Token
-from app.core.run import Run
-from app.sessions.opening import open_session
+from app.protocol import events
+from app.protocol.events import Candidate, Guess, Round, RoundFinished, Token
+from app.runs.opening import open_session
+from app.runs.run import Run
 
 from .running import ROOT, request
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from app.core.events import Progress, RoundFinished
-from app.core.requests import Message, Options, Request, Sampling
-from app.sessions.session import Session
+from app.protocol.events import Progress, RoundFinished
+from app.protocol.requests import Message, Options, Request, Sampling
+from app.runs.session import Session
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, str(ROOT / "main.py")]

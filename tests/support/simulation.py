@@ -3,13 +3,13 @@
 import math
 from dataclasses import dataclass, field
 
-from app.engine.acceptance import AcceptanceModel
-from app.engine.controller import LONGEST_DRAFT, CostAwareController
-from app.engine.costs import LARGEST_PASS, PassCosts
-from app.engine.drafters.base import Proposal
-from app.engine.drafters.lookup import LookupDrafter
-from app.engine.fixed_length import FixedLengthController
-from app.engine.protocols import common_prefix
+from app.decoding.control.acceptance import AcceptanceModel
+from app.decoding.control.adaptive import LONGEST_DRAFT, CostAwareController
+from app.decoding.control.costs import PassCosts
+from app.decoding.control.draft import FixedLengthController
+from app.decoding.drafters.base import Proposal
+from app.decoding.drafters.lookup import LookupDrafter
+from app.decoding.interfaces import LARGEST_PASS, common_prefix
 
 WRONG = 10**6
 
@@ -18,7 +18,7 @@ WRONG = 10**6
 class Machine:
     pass_ms: dict
     step_ms: float
-    read_ms: float
+    token_prefill_ms: float
 
 
 @dataclass
@@ -47,18 +47,19 @@ class RecordedDrafter:
     def step_ms(self):
         return self._machine.step_ms
 
-    def read_ms(self):
-        return self._machine.read_ms
+    def token_prefill_ms(self):
+        return self._machine.token_prefill_ms
 
-    def backlog_ms(self, history):
-        return max(0, self._unseen(history, []) - 1) * self._machine.read_ms
+    def prefill_ms(self, history):
+        return max(0, self._unseen(history, []) - 1) * self._machine.token_prefill_ms
 
     def rest(self):
         pass
 
     def propose(self, history, draft):
         self.spent_ms += (
-            self.step_ms() + max(0, self._unseen(history, draft) - 1) * self._machine.read_ms
+            self.step_ms()
+            + max(0, self._unseen(history, draft) - 1) * self._machine.token_prefill_ms
         )
         written = self._cached = [*history[len(self._trace["prompt"]) :], *draft]
         token, *signals = self._trace["guesses"][min(len(written), len(self._trace["guesses"]) - 1)]

@@ -5,7 +5,7 @@ from itertools import pairwise
 import gguf
 import numpy as np
 
-from app.models.header import read_header
+from app.gguf.header import read_header
 
 from .architectures import HEAD, describe, tensor_shapes
 from .checkpoints import byte_characters

@@ -2,9 +2,8 @@ import gc
 
 import pytest
 
-from app.services.launch import Launch
-from app.ui.application import collect_on_this_thread
-from app.ui.window import Window
+from app.ui.shell.application import collect_on_this_thread
+from app.ui.shell.window import Launch, Window
 
 
 @pytest.fixture(scope="session", autouse=True)

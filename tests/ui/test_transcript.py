@@ -5,10 +5,10 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QTextDocumentFragment
 from PySide6.QtWidgets import QToolTip
 
-from app.core.colours import DARK, LIGHT
-from app.core.run import Run
-from app.services.settings import View
-from app.ui.theme import Theme
+from app.runs.colours import DARK, LIGHT
+from app.runs.run import Run
+from app.ui.state.preferences import View
+from app.ui.state.theme import Theme
 from app.ui.transcript.looks import LOOKS, TINTS, look_of
 from app.ui.transcript.view import Transcript
 from tests.support.made_up import WRONG, made_up_events, made_up_run

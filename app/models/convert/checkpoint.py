@@ -7,8 +7,8 @@ from pathlib import Path
 import gguf
 import numpy as np
 
-from ...core.errors import InputError
-from ...core.files import require_free_space
+from ...protocol.errors import InputError
+from ...system.files import require_free_space
 from .config import llama3_rope_divisors, read_config, write_config
 from .tensors import Tensor, list_tensors
 from .vocabulary import write_vocabulary

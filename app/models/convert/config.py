@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.errors import InputError
+from ...protocol.errors import InputError
 
 ARCHITECTURES = {
     "llama": gguf.MODEL_ARCH.LLAMA,
@@ -31,7 +31,7 @@ class Rope(msgspec.Struct):
         return self.rope_type or self.type or "default"
 
 
-class Kind(msgspec.Struct):
+class ModelType(msgspec.Struct):
     model_type: str = "unnamed"
     quantization_config: object = None
 
@@ -71,7 +71,7 @@ class Config(msgspec.Struct):
 
 def read_config(folder: Path) -> Config:
     content = (folder / "config.json").read_text("utf-8-sig")
-    kind = msgspec.json.decode(content, type=Kind)
+    kind = msgspec.json.decode(content, type=ModelType)
     if kind.model_type not in ARCHITECTURES:
         raise InputError(
             f"The converter reads Llama, Qwen2 and Qwen3 models, and this one is "

@@ -10,7 +10,7 @@ import numpy as np
 from gguf.utility import LocalTensor, SafetensorsLocal
 from numpy.typing import NDArray
 
-from ...core.errors import InputError
+from ...protocol.errors import InputError
 from .config import ARCHITECTURES, USE_READY_GGUF, Config
 
 INDEX_FILE = "model.safetensors.index.json"

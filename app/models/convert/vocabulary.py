@@ -5,7 +5,7 @@ from pathlib import Path
 import gguf
 import msgspec
 
-from ...core.errors import InputError
+from ...protocol.errors import InputError
 from .config import USE_READY_GGUF
 
 
@@ -63,14 +63,14 @@ class Pieces(msgspec.Struct):
     vocab: dict[str, int] | list[object]
 
 
-class Tokenizer(msgspec.Struct):
+class TokenizerJson(msgspec.Struct):
     model: Pieces
     pre_tokenizer: Step | None = None
     added_tokens: list[AddedToken] = []
 
 
 def write_vocabulary(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
-    tokenizer = msgspec.json.decode((folder / "tokenizer.json").read_bytes(), type=Tokenizer)
+    tokenizer = msgspec.json.decode((folder / "tokenizer.json").read_bytes(), type=TokenizerJson)
     splitter = tokenizer.pre_tokenizer and SPLITTERS.get(tokenizer.pre_tokenizer.signature())
     if not splitter or not isinstance(tokenizer.model.vocab, dict):
         raise InputError(

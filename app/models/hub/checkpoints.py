@@ -8,8 +8,8 @@ from pathlib import Path
 
 from huggingface_hub import try_to_load_from_cache
 
-from ...core import paths
-from ...core.watcher import Watcher
+from ...system import paths
+from ...system.progress import Monitor
 from ..convert.checkpoint import explaining_damage
 from ..convert.config import read_config
 from ..convert.tensors import weight_files
@@ -33,12 +33,12 @@ def cached_checkpoint(repository: str) -> Path | None:
 
 
 @contextmanager
-def checkpoint_folder(repository: str, watcher: Watcher) -> Iterator[Path]:
+def checkpoint_folder(repository: str, monitor: Monitor) -> Iterator[Path]:
     """A download is deleted once it has been used, and kept for resuming otherwise."""
     if cached := cached_checkpoint(repository):
         yield cached
         return
-    files = fetch_repository(repository, watcher).files
+    files = fetch_repository(repository, monitor).files
     weights = [files[name] for name in fnmatch.filter(files, "model*.safetensors")]
     if not weights or "config.json" not in files:
         raise NotOnHubError(
@@ -46,12 +46,12 @@ def checkpoint_folder(repository: str, watcher: Watcher) -> Iterator[Path]:
         )
     folder = paths.home() / "checkpoints" / repository.replace("/", "--")
     stage = f"Downloading {repository.rpartition('/')[2]}"
-    with sole_access(folder, watcher):
+    with sole_access(folder, monitor):
         download(
-            [files[name] for name in DESCRIPTIONS + EXTRAS if name in files], folder, stage, watcher
+            [files[name] for name in DESCRIPTIONS + EXTRAS if name in files], folder, stage, monitor
         )
         with explaining_damage(folder):
             read_config(folder)  # refuses an unknown architecture before gigabytes are fetched
-        download(weights, folder, stage, watcher)
+        download(weights, folder, stage, monitor)
         yield folder
         shutil.rmtree(folder, ignore_errors=True)

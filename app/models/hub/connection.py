@@ -9,7 +9,7 @@ import huggingface_hub
 from huggingface_hub import errors
 from huggingface_hub.utils._http import default_client_factory
 
-from ...core.errors import DraftscopeError, InputError
+from ...protocol.errors import DraftscopeError, InputError
 
 STALL_SECONDS = 20.0
 GIVE_A_TOKEN = "give an access token by setting HF_TOKEN or running `hf auth login`"

@@ -11,9 +11,9 @@ from typing import BinaryIO
 import filelock
 import httpx2
 
-from ...core.events import Progress
-from ...core.files import explaining_write_errors, require_free_space
-from ...core.watcher import Watcher
+from ...protocol.events import Progress
+from ...system.files import explaining_write_errors, require_free_space
+from ...system.progress import Monitor
 from .connection import ConnectionLostError, HubError
 from .repository import RemoteFile
 
@@ -21,7 +21,7 @@ BLOCK_BYTES = 2**20
 FRUITLESS_ATTEMPTS = 3
 
 
-def download(files: Sequence[RemoteFile], folder: Path, stage: str, watcher: Watcher) -> None:
+def download(files: Sequence[RemoteFile], folder: Path, stage: str, monitor: Monitor) -> None:
     """A file takes its name only once it is whole and verified; until then it is a .part."""
     total_bytes, done_bytes = sum(file.size_bytes for file in files), 0
     with explaining_write_errors(folder):
@@ -34,13 +34,13 @@ def download(files: Sequence[RemoteFile], folder: Path, stage: str, watcher: Wat
                 _part_path(file, folder / file.name).touch()
 
         def report(file_bytes: int) -> None:
-            watcher.update(Progress(stage, done_bytes + file_bytes, total_bytes, "bytes"))
+            monitor.update(Progress(stage, done_bytes + file_bytes, total_bytes, "bytes"))
 
         for file in files:
             path = folder / file.name
-            with sole_access(path, watcher):
-                if not _is_intact(file, path, watcher):
-                    _fetch(file, path, watcher, report)
+            with sole_access(path, monitor):
+                if not _is_intact(file, path, monitor):
+                    _fetch(file, path, monitor, report)
                 _part_path(file, path).unlink(missing_ok=True)
             report(file.size_bytes)
             done_bytes += file.size_bytes
@@ -58,7 +58,7 @@ def discard_parts(path: Path) -> bool:
 
 
 @contextmanager
-def sole_access(path: Path, watcher: Watcher) -> Iterator[None]:
+def sole_access(path: Path, monitor: Monitor) -> Iterator[None]:
     lock = filelock.FileLock(_lock_path(path))
     with explaining_write_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -66,7 +66,7 @@ def sole_access(path: Path, watcher: Watcher) -> Iterator[None]:
             try:
                 lock.acquire(timeout=0.2)
             except filelock.Timeout:
-                watcher.update(Progress(f"Waiting for another Draftscope to finish {path.name}"))
+                monitor.update(Progress(f"Waiting for another Draftscope to finish {path.name}"))
     try:
         yield
     finally:
@@ -88,31 +88,31 @@ def _held_bytes(file: RemoteFile, path: Path) -> int:
     return min(max(held, default=0), file.size_bytes)
 
 
-def _is_intact(file: RemoteFile, path: Path, watcher: Watcher) -> bool:
+def _is_intact(file: RemoteFile, path: Path, monitor: Monitor) -> bool:
     if not path.exists() or path.stat().st_size != file.size_bytes:
         return False
     with path.open("rb") as existing:
-        return file.sha256 in (None, _digest_of(existing, file, watcher).hexdigest())
+        return file.sha256 in (None, _digest_of(existing, file, monitor).hexdigest())
 
 
-def _digest_of(content: BinaryIO, file: RemoteFile, watcher: Watcher) -> "hashlib._Hash":
+def _digest_of(content: BinaryIO, file: RemoteFile, monitor: Monitor) -> "hashlib._Hash":
     digest = hashlib.sha256()
     content.seek(0)
     while block := content.read(8 * BLOCK_BYTES):
         digest.update(block)
-        watcher.update(Progress(f"Checking {file.name}", content.tell(), file.size_bytes, "bytes"))
+        monitor.update(Progress(f"Checking {file.name}", content.tell(), file.size_bytes, "bytes"))
     return digest
 
 
-def _fetch(file: RemoteFile, path: Path, watcher: Watcher, report: Callable[[int], None]) -> None:
+def _fetch(file: RemoteFile, path: Path, monitor: Monitor, report: Callable[[int], None]) -> None:
     part_path = _part_path(file, path)
     resumed = part_path.exists() and part_path.stat().st_size > 0
     with part_path.open("a+b") as part:
-        digest, fruitless = _digest_of(part, file, watcher), 0
+        digest, fruitless = _digest_of(part, file, monitor), 0
         while (start := part.seek(0, os.SEEK_END)) < file.size_bytes:
             report(start)
             try:
-                for offset, block in watcher.follow(lambda: _blocks(file, start)):
+                for offset, block in monitor.follow(lambda: _blocks(file, start)):
                     if offset == 0:  # also where a server ignores Range
                         part.truncate(0)
                         digest = hashlib.sha256()
@@ -132,7 +132,7 @@ def _fetch(file: RemoteFile, path: Path, watcher: Watcher, report: Callable[[int
             f"{file.name} arrived damaged: its SHA-256 checksum is not the Hub's. "
             "It was discarded; try again."
         )
-    _fetch(file, path, watcher, report)  # the damage may have been in the old part
+    _fetch(file, path, monitor, report)  # the damage may have been in the old part
 
 
 def _blocks(file: RemoteFile, start: int) -> Iterator[tuple[int, bytes]]:

@@ -2,19 +2,19 @@
 
 import httpx2
 
-from ...core.watcher import Watcher
-from ..header import Header, HeaderCutShortError, HeaderError, parse_header
-from ..model_file import UnusableModelError, require_model
+from ...gguf.header import Header, HeaderCutShortError, HeaderError, parse_header
+from ...gguf.model_file import UnusableModelError, require_model
+from ...system.progress import Monitor
 from .repository import RemoteFile, RemoteModel
 
 FIRST_READ_BYTES = 2**20
 GROWTH = 3
 
 
-def fetch_header(model: RemoteModel, watcher: Watcher, *, or_head: bool = False) -> Header:
+def fetch_header(model: RemoteModel, monitor: Monitor, *, or_head: bool = False) -> Header:
     """With the tensors of every shard."""
     try:
-        header, *others = (_header_of(shard, watcher) for shard in model.shards)
+        header, *others = (_header_of(shard, monitor) for shard in model.shards)
     except HeaderError as error:
         problem = f"It is not a valid GGUF file: {error}. Choose another."
         raise UnusableModelError(model.name, problem) from error
@@ -23,11 +23,11 @@ def fetch_header(model: RemoteModel, watcher: Watcher, *, or_head: bool = False)
     return header
 
 
-def _header_of(file: RemoteFile, watcher: Watcher) -> Header:
+def _header_of(file: RemoteFile, monitor: Monitor) -> Header:
     """The parser's own limit ends the growth."""
     data, wanted = b"", FIRST_READ_BYTES
     while True:
-        data = watcher.wait_for(lambda: _extended(file, data, min(wanted, file.size_bytes)))  # noqa: B023
+        data = monitor.wait_for(lambda: _extended(file, data, min(wanted, file.size_bytes)))  # noqa: B023
         try:
             return parse_header(data)
         except HeaderCutShortError:

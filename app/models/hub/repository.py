@@ -11,9 +11,8 @@ from huggingface_hub import ModelInfo, get_hf_file_metadata, get_session, hf_hub
 from huggingface_hub.hf_api import RepoSibling
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
-from ...core.watcher import Watcher
-from ..discovery import model_name
-from ..model_file import shard_names
+from ...gguf.model_file import model_name, shard_names
+from ...system.progress import Monitor
 from .connection import STALL_SECONDS, NotOnHubError, explaining_hub_errors, hub_api
 
 QUANT_IN_NAME = re.compile(
@@ -140,7 +139,7 @@ class Repository:
         raise NotOnHubError(f"{self.id} has no {quantisation} file. Choose another quantisation.")
 
 
-def fetch_repository(repository: str, watcher: Watcher) -> Repository:
+def fetch_repository(repository: str, monitor: Monitor) -> Repository:
     def fetch() -> Repository:
         with explaining_hub_errors(repository):
             info = hub_api().model_info(repository, files_metadata=True, timeout=STALL_SECONDS)
@@ -151,7 +150,7 @@ def fetch_repository(repository: str, watcher: Watcher) -> Repository:
             }
         return Repository(repository, files, info)
 
-    return watcher.wait_for(fetch)
+    return monitor.wait_for(fetch)
 
 
 def _described(repository: str, commit: str, file: RepoSibling) -> RemoteFile:

@@ -6,8 +6,8 @@ from contextlib import suppress
 from huggingface_hub import ModelInfo
 from msgspec import Struct
 
-from ...core.units import format_parameters
-from ...core.watcher import Watcher
+from ...system.progress import Monitor
+from ...system.units import format_parameters
 from .connection import HubError, explaining_hub_errors, hub_api
 from .reference import parse_reference
 from .repository import Repository, fetch_repository
@@ -41,10 +41,10 @@ class Hit(Struct, kw_only=True):
         ]
 
 
-def search(words: str, watcher: Watcher) -> list[Hit]:
+def search(words: str, monitor: Monitor) -> list[Hit]:
     """Most downloaded first. A pasted id or address finds just that repository."""
     if reference := parse_reference(words):
-        repository = fetch_repository(reference.repository, watcher)
+        repository = fetch_repository(reference.repository, monitor)
         return [_with_files(_hit(repository.info), repository)]
 
     def list_models() -> list[Hit]:
@@ -58,15 +58,15 @@ def search(words: str, watcher: Watcher) -> list[Hit]:
             )
             return [_hit(info) for info in found]
 
-    return watcher.wait_for(list_models)
+    return monitor.wait_for(list_models)
 
 
-def add_files(hits: list[Hit], watcher: Watcher) -> list[Hit]:
+def add_files(hits: list[Hit], monitor: Monitor) -> list[Hit]:
     """A repository that will not answer keeps an empty list."""
 
     def add(hit: Hit) -> None:
         with suppress(HubError):
-            _with_files(hit, fetch_repository(hit.id, watcher))
+            _with_files(hit, fetch_repository(hit.id, monitor))
 
     with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
         list(pool.map(add, [hit for hit in hits if not hit.files]))

@@ -1,7 +1,7 @@
 """The token view of a reply: every character, with whitespace made visible."""
 
-from ...core.run import Run
-from ...core.wording import VISIBLE
+from ...runs.run import Run
+from ...runs.wording import VISIBLE
 from .lines import NOWHERE, Batch, Line, Piece
 
 TOKENS_AT_A_TIME = 200

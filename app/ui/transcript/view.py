@@ -1,24 +1,68 @@
 """The widget. Colours are painted over the visible text alone, so their cost never grows."""
 
+from collections.abc import Iterator, Sequence
+from html import escape
+
 from PySide6.QtCore import QMimeData, QPoint, QPointF, QRect, Qt, QTimer, Signal
-from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent, QPen, QTextOption
+from PySide6.QtGui import (
+    QColor,
+    QMouseEvent,
+    QPainter,
+    QPaintEvent,
+    QPen,
+    QTextDocument,
+    QTextOption,
+)
 from PySide6.QtWidgets import QTextEdit, QToolTip
 
-from ...core.run import Run
-from ...services.settings import View
-from ..theme import Theme
+from ...protocol.events import Candidate
+from ...runs.run import Run
+from ...runs.wording import VISIBLE, token_lines
+from ..state.preferences import View
+from ..state.theme import Theme
+from .document import Span, Spans, Styles, Writer
 from .formatted import FormattedSource
-from .geometry import Geometry
 from .lines import LineSource
 from .looks import Look, look_of, mark
-from .spans import Span, Spans
-from .styles import Styles
 from .token_view import TokenSource
-from .tooltip import token_tooltip
-from .writer import Writer
 
 FOLLOW_MARGIN = 24
 LINE_SLACK = 12  # a point between two lines may count as either
+
+
+class Geometry:
+    """Remembers the last line, since each call into Qt is slow and most ranges follow the last."""
+
+    def __init__(self, document: QTextDocument, scrolled: QPointF) -> None:
+        self._document, self._scrolled = document, scrolled
+        self._start = self._end = 0
+        self._edge = (-1, 0)  # a position, and its x
+
+    def boxes(self, start: int, end: int) -> Iterator[QRect]:
+        """One for each line that the range touches."""
+        while start < end and (self._start <= start < self._end or self._find_line(start)):
+            stop = min(end, self._end)
+            one = self._edge[1] if self._edge[0] == start else self._x(start)
+            other = self._x(stop)
+            self._edge = stop, other
+            yield QRect(min(one, other), self._top, abs(other - one), self._height)
+            start = stop
+
+    def _x(self, position: int) -> int:
+        return round(self._left + self._line.cursorToX(position - self._origin)[0])  # type: ignore[index]
+
+    def _find_line(self, position: int) -> bool:
+        block = self._document.findBlock(position)
+        corner = self._document.documentLayout().blockBoundingRect(block).topLeft() - self._scrolled
+        self._origin, self._edge = block.position(), (-1, 0)
+        self._line = line = block.layout().lineForTextPosition(position - self._origin)
+        self._start = self._end = 0
+        if line.isValid():
+            self._start = self._origin + line.textStart()
+            self._end = self._start + line.textLength()
+            self._left, self._top = corner.x(), round(corner.y() + line.y())
+            self._height = round(line.height())
+        return self._start <= position < self._end
 
 
 class Transcript(QTextEdit):
@@ -171,3 +215,21 @@ class Transcript(QTextEdit):
 
     def _note_scroll(self, value: int) -> None:
         self._following = value >= self.verticalScrollBar().maximum() - FOLLOW_MARGIN
+
+
+def token_tooltip(run: Run, index: int) -> str:
+    title, *rest = map(escape, token_lines(run, index))
+    guess = run.guess_for(index)
+    columns = {"Target": run.tokens[index].top, "Draft": guess.top if guess else ()}
+    cells = "".join(f"<td>{_ranking(name, top)}</td>" for name, top in columns.items() if top)
+    lines = "<br>".join([f"<b>{title}</b>", *rest])
+    return f'<p style="white-space: pre">{lines}</p><table><tr>{cells}</tr></table>'
+
+
+def _ranking(name: str, top: Sequence[Candidate]) -> str:
+    rows = "".join(
+        f'<tr><td align="right">{one.probability:.1%}&nbsp;</td>'
+        f"<td><code>{escape(one.label.translate(VISIBLE))}</code>&nbsp;&nbsp;&nbsp;</td></tr>"
+        for one in top
+    )
+    return f'<table><tr><td colspan="2"><b>{name}</b></td></tr>{rows}</table>'

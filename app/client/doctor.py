@@ -1,0 +1,89 @@
+"""What this installation can use: its build, its devices and their free memory."""
+
+import threading
+from contextlib import closing, suppress
+
+import psutil
+from msgspec import Struct
+
+from ..gguf.memory import FreeMemory
+from ..protocol.errors import DraftscopeError
+from ..protocol.events import Build, Device, Hardware
+from ..protocol.pipe import Survey, Surveyed
+from ..system import paths
+from ..system.gpus import BACKENDS, gpu_makers
+from ..system.machine import hardware
+from ..system.units import format_bytes
+from .process import EngineProcess
+
+
+class Diagnosis(Struct, frozen=True, kw_only=True):
+    summary: str
+    advice: str
+    kernels: str  # the instruction set of ours, or "stock"
+    kernels_problem: str
+    build: Build
+    hardware: Hardware
+    devices: list[Device]
+    unused_gpus: list[str]  # by maker
+    folders: dict[str, str]
+
+    def device_lines(self) -> list[str]:
+        return [
+            f"{device.name}: {device.description}, {format_bytes(device.free_bytes)} free of "
+            f"{format_bytes(device.total_bytes)}"
+            for device in self.devices
+        ]
+
+
+def _findings(found: Surveyed, unused: list[str]) -> tuple[str, str]:
+    name = " and ".join(found.gpu_backends) or "GPU"
+    if found.build.gpu_offload:
+        return f"{name} build", ""
+    present = f", although an {unused[0]} GPU is present" if unused else ""
+    if found.gpu_backends:
+        return (
+            f"{name} build with no GPU to use{present}",
+            f"The CPU does the work. Install or update the GPU's driver, with its {name} support.",
+        )
+    backend = BACKENDS[unused[0]] if unused else "cuda|metal|vulkan"
+    return (
+        f"CPU-only build{present}",
+        f"For a GPU build, run `python3 packaging/bootstrap.py --backend {backend}` in a checkout.",
+    )
+
+
+def diagnose(rpc: tuple[str, ...] = (), cancel: threading.Event | None = None) -> Diagnosis:
+    found = survey(rpc, cancel)
+    unused = [] if found.build.gpu_offload else gpu_makers()
+    summary, advice = _findings(found, unused)
+    folders = paths.home(), paths.models_folder(), paths.sessions_folder()
+    return Diagnosis(
+        summary=summary,
+        advice=advice,
+        kernels=found.build.kernels_used,
+        kernels_problem=found.kernels_problem,
+        build=found.build,
+        hardware=hardware(),
+        devices=found.devices,
+        unused_gpus=unused,
+        folders=dict(zip(("home", "models", "sessions"), map(str, folders), strict=True)),
+    )
+
+
+def survey(rpc: tuple[str, ...] = (), cancel: threading.Event | None = None) -> Surveyed:
+    with closing(EngineProcess()) as process:
+        reports = list(process.run(Survey(rpc), cancel or threading.Event(), patience_seconds=0))
+    return next(report for report in reports if isinstance(report, Surveyed))
+
+
+def free_memory() -> FreeMemory:
+    """Counts the RAM that our own engine holds as free, since a new pair replaces it."""
+    ram_bytes = psutil.virtual_memory().available
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            ram_bytes += child.memory_info().rss
+    vram_bytes = 0
+    with suppress(DraftscopeError):
+        vram_bytes = sum(device.free_bytes for device in survey().devices if device.kind == "gpu")
+    return FreeMemory(ram_bytes, vram_bytes)

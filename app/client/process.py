@@ -1,0 +1,149 @@
+"""Starts the engine's process, talks to it, and explains its death."""
+
+import os
+import queue
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from ..protocol.errors import CROSS_THE_PIPE, CancelledError, EngineDiedError
+from ..protocol.pipe import ENGINE_FLAG, Command, Done, EngineJob, Report, Stop
+
+POLL_SECONDS = 0.05
+STOP_DEADLINE_SECONDS = 8.0
+LOG_TAIL_BYTES = 4000
+TUNING = {
+    "OPENBLAS_NUM_THREADS": "1",  # idle BLAS threads spin, and take time from llama.cpp's
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # weights in huge pages stream faster
+    "GGML_NO_BACKTRACE": "1",  # or a failed assertion starts a debugger
+}
+REMEDIES = {
+    "rpc server crashed": "An RPC server went away: start it again, then load the models again.",
+    "timeout (0:": "The chat template never finished: use raw completion (--raw).",
+    "out of memory": "Memory ran out: use fewer GPU layers or a smaller context.",
+    "outofdevicememory": "The GPU's memory ran out: use fewer GPU layers or a smaller context.",
+}
+
+
+class EngineProcess:
+    def __init__(self) -> None:
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the process)
+        self._process = subprocess.Popen(
+            _command_line(),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            env=TUNING | dict(os.environ),
+            # Ctrl-C belongs to the parent, which stops the run in good order.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+        )
+        self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._reader = threading.Thread(target=self._read, name="engine reader", daemon=True)
+        self._reader.start()
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def run(
+        self,
+        job: EngineJob,
+        cancel: threading.Event,
+        *,
+        patience_seconds: float = STOP_DEADLINE_SECONDS,
+    ) -> Iterator[Report | None]:
+        """Yields the job's reports, and None now and then while it is silent.
+
+        A job that ignores `cancel`, or whose caller walks away, ends with the process.
+        """
+        decoder, deadline, finished = msgspec.json.Decoder(Report), None, False
+        self._send(job)
+        try:
+            while True:
+                if cancel.is_set() and deadline is None:
+                    self._send(Stop())
+                    deadline = time.monotonic() + patience_seconds
+                if deadline is not None and time.monotonic() >= deadline:
+                    raise CancelledError
+                try:
+                    line = self._lines.get(timeout=POLL_SECONDS)
+                except queue.Empty:
+                    yield None
+                    continue
+                if not line.endswith(b"\n"):
+                    raise CancelledError if cancel.is_set() else self.death()
+                report = decoder.decode(line)
+                if isinstance(report, Done):
+                    finished = True
+                    return _raise_for(report)
+                yield report
+        finally:
+            if not finished:
+                self.close()
+
+    def kill(self) -> None:
+        """Safe from any thread."""
+        self._process.kill()
+
+    def close(self) -> None:
+        self.kill()
+        self._process.wait()
+        self._reader.join()
+        for stream in (self._process.stdin, self._process.stdout, self._log):
+            with suppress(OSError):
+                if stream:
+                    stream.close()
+
+    def death(self) -> EngineDiedError:
+        code = self._process.wait()
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - LOG_TAIL_BYTES))
+        log_tail = self._log.read().decode("utf-8", "replace").strip()
+        how = f"with exit code {code}"
+        remedy = "Load the models again; if it recurs, try another file or fewer GPU layers."
+        if code < 0:
+            how = f"on {signal.Signals(-code).name}"
+            if -code == getattr(signal, "SIGKILL", None):
+                remedy = "Memory may have run out: try a smaller model or context."
+            elif -code == signal.SIGILL:
+                remedy = "llama.cpp was built for another processor: reinstall it on this one."
+        remedy = next((said for sign, said in REMEDIES.items() if sign in log_tail.lower()), remedy)
+        return EngineDiedError(f"The engine stopped unexpectedly, {how}. {remedy}", log_tail)
+
+    def _send(self, command: Command) -> None:
+        assert self._process.stdin
+        with suppress(OSError):  # the reader reports a dead process
+            self._process.stdin.write(msgspec.json.encode(command) + b"\n")
+            self._process.stdin.flush()
+
+    def _read(self) -> None:
+        for line in self._process.stdout or ():
+            self._lines.put(line)
+        self._lines.put(b"")
+
+
+def _raise_for(done: Done) -> None:
+    for kind in CROSS_THE_PIPE:
+        if kind.__name__ == done.kind:
+            raise kind(done.error or "")
+
+
+def _command_line() -> list[str]:
+    if getattr(sys, "frozen", False):
+        return [sys.executable, ENGINE_FLAG]
+    # The package's name is generic, so the working folder must not get to supply it.
+    root = str(Path(__file__).parents[2])
+    start = "import sys; sys.path.insert(0, sys.argv.pop(1)); from app.__main__ import main; main()"
+    return [sys.executable, "-P", "-c", start, root, ENGINE_FLAG]

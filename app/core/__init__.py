@@ -1,1 +1,0 @@
-"""The vocabulary that every other package shares."""

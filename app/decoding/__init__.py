@@ -1,0 +1,1 @@
+"""The draft-and-verify loop. It knows NumPy and a few interfaces, not llama.cpp."""

@@ -1,0 +1,63 @@
+"""What has been measured and learnt about one target on one machine, kept between runs."""
+
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from ..protocol.errors import DraftscopeError
+from ..protocol.requests import STOCK
+from ..system import paths, store
+from .interfaces import LARGEST_PASS
+
+FORMAT_VERSION = 1
+
+
+class Calibration(msgspec.Struct, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    target_file: str
+    pass_ms: dict[int, float]
+    idle_rounds: dict[int, int] = {}
+    identical: dict[int, bool]  # by size of pass: whether its logits equal single tokens'
+    probed_deep: bool
+    acceptance_weights: dict[str, dict[str, list[float]]] = {}  # by the draft's file name
+    kernels: str = STOCK
+    batch_invariant: bool = False  # any size of pass, a prompt's too, gives those logits
+
+    @property
+    def exact_sizes(self) -> set[int]:
+        if self.batch_invariant:
+            return set(range(1, LARGEST_PASS + 1))
+        return {1} | {size for size, same in self.identical.items() if same}
+
+    @property
+    def exactness_is_free(self) -> bool:
+        return self.batch_invariant or (len(self.identical) > 1 and all(self.identical.values()))
+
+    def save(self, path: Path) -> None:
+        """A read-only or full disk costs only a repeat of the probe."""
+        with suppress(DraftscopeError):
+            store.save(path, self)
+
+
+def _folder() -> Path:
+    return paths.home() / "calibration"
+
+
+def calibration_path(*identity: object) -> Path:
+    digest = hashlib.sha256(msgspec.json.encode(identity)).hexdigest()
+    return _folder() / f"{digest[:20]}.json"
+
+
+def latest_calibration(target_file: str, kernels: str = STOCK) -> Calibration | None:
+    """The most recently used, among those for different threads or placements."""
+    stored = sorted(_folder().glob("*.json"), key=lambda path: -path.stat().st_mtime)
+    found, wanted = filter(None, map(load_calibration, stored)), (target_file, kernels)
+    return next((one for one in found if (one.target_file, one.kernels) == wanted), None)
+
+
+def load_calibration(path: Path) -> Calibration | None:
+    found = store.load(path, Calibration, FORMAT_VERSION)
+    usable = found and 1 in found.pass_ms and all(ms > 0 for ms in found.pass_ms.values())
+    return found if usable else None

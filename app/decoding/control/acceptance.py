@@ -1,0 +1,152 @@
+"""How likely a guess is to be accepted: once it is made, and before a drafter is asked for it."""
+
+import math
+from bisect import bisect
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..drafters.base import Proposal
+
+# Weights for: 1, its two signals, the other drafter's first signal, its recent hit rate.
+# They are starting points, fitted by tests/benchmarks/replay.py; every round corrects them.
+PRIOR_WEIGHTS: dict[str, list[float]] = {
+    "lookup alone": [-1.33, 0.79, 0.91, 0.0, 1.05],
+    "lookup agreed": [0.03, -0.18, 0.43, 1.04, -0.07],
+    "lookup disputed": [-3.18, 0.59, 0.66, -0.7, 0.88],
+    "model alone": [0.21, 1.36, -0.48, 0.0, 0.33],
+    "model agreed": [-0.02, 0.91, 0.19, -0.16, 0.44],
+    "model disputed": [-0.29, 0.92, 0.01, -0.24, 0.6],
+}
+FREE_EDGES = (0.15, 0.4, 0.7, 0.9)
+ANSWER_EDGES = (0.35, 0.55, 0.75, 0.9)
+# A row for each band of the free guess's acceptance: the share of answers in each band.
+PRIOR_SHARES = (
+    (0.13, 0.15, 0.17, 0.13, 0.42),
+    (0.09, 0.14, 0.14, 0.09, 0.54),
+    (0.06, 0.09, 0.14, 0.14, 0.57),
+    (0.04, 0.10, 0.07, 0.08, 0.71),
+    (0.01, 0.02, 0.02, 0.05, 0.90),
+)
+# Another tokenizer means another family of model. Fitted to one pair: GPT-2 for SmolLM2-1.7B.
+TRANSLATED_SHARES = (
+    (0.50, 0.21, 0.11, 0.08, 0.10),
+    (0.46, 0.15, 0.14, 0.12, 0.13),
+    (0.25, 0.18, 0.14, 0.15, 0.28),
+    (0.06, 0.08, 0.09, 0.14, 0.63),
+    (0.01, 0.05, 0.15, 0.06, 0.73),
+)
+PRIOR_ACCEPTANCES = (0.26, 0.45, 0.66, 0.83, 0.98)
+HISTOGRAM_RATE = 0.04
+FORGETTING_RATE = 0.008
+PATIENCE_ROUNDS = 60
+
+
+PRIOR_WEIGHTS |= {
+    f"head {relation}": PRIOR_WEIGHTS[f"model {relation}"]
+    for relation in ("alone", "agreed", "disputed")
+}
+LEARNING_RATE = 0.005
+RECENT_RATE = 0.12
+# Misses beyond those predicted pile up as doubt, which acts only once chance cannot explain it.
+DOUBT_ALLOWANCE = 0.1
+DOUBT_THRESHOLD = 3.0
+DOUBT_WEIGHT = 1.5
+
+
+@dataclass(slots=True)
+class Offer:
+    proposal: Proposal
+    acceptance: float
+    situation: str
+    features: tuple[float, ...]
+
+
+class AcceptanceModel:
+    """A small logistic regression for each drafter and each way that the others responded."""
+
+    def __init__(self, weights: dict[str, list[float]] | None = None) -> None:
+        known = weights or {}
+        self.weights = {name: list(known.get(name, w)) for name, w in PRIOR_WEIGHTS.items()}
+        self._recent: dict[str, float] = {}
+        self._doubt: dict[str, float] = {}
+
+    def start(self) -> None:
+        """Whether the last reply was being copied says nothing about this one."""
+        self._recent, self._doubt = {}, {}
+
+    def rate(self, proposals: Sequence[Proposal]) -> list[Offer]:
+        rated = []
+        for proposal in proposals:
+            others = [p for p in proposals if p is not proposal]
+            other = next((p for p in others if p.token == proposal.token), None)
+            other = other or (others[-1] if others else None)
+            relation = "alone"
+            if other:
+                relation = "agreed" if other.token == proposal.token else "disputed"
+            situation = f"{proposal.drafter} {relation}"
+            recent = self._recent.get(proposal.drafter, 0.0)
+            features = (1.0, *proposal.signals, other.signals[0] if other else 0.0, recent)
+            score = sum(map(float.__mul__, self.weights[situation], features))
+            score -= DOUBT_WEIGHT * max(0, self._doubt.get(proposal.drafter, 0) - DOUBT_THRESHOLD)
+            acceptance = 1 / (1 + math.exp(-max(-20.0, min(score, 5.0))))
+            rated.append(Offer(proposal, acceptance, situation, features))
+        return rated
+
+    def learn(self, offers: Sequence[Offer], target_token: int) -> None:
+        """Takes every rating of one position, from before and after a costly drafter spoke."""
+        for offer in offers:
+            step = LEARNING_RATE * ((offer.proposal.token == target_token) - offer.acceptance)
+            weights = self.weights[offer.situation]
+            for index, feature in enumerate(offer.features):
+                weights[index] += step * feature
+        for drafter, offer in {offer.proposal.drafter: offer for offer in offers}.items():
+            hit = offer.proposal.token == target_token
+            recent, doubt = self._recent.get(drafter, 0.0), self._doubt.get(drafter, 0.0)
+            self._recent[drafter] = recent + RECENT_RATE * ((1.0 if hit else -1.0) - recent)
+            self._doubt[drafter] = max(0.0, doubt + offer.acceptance - hit - DOUBT_ALLOWANCE)
+
+    def forget(self, drafter: str, share: float) -> None:
+        """Drifts back to the prior while a drafter is not asked, so that it gets another try."""
+        for memory in (self._recent, self._doubt):
+            memory[drafter] = memory.get(drafter, 0.0) * (1 - share)
+        for situation, prior in PRIOR_WEIGHTS.items():
+            if situation.startswith(drafter):
+                drift(self.weights[situation], prior, share)
+
+
+def drift(learnt: list[float], prior: Sequence[float], share: float) -> None:
+    learnt[:] = [now + share * (first - now) for now, first in zip(learnt, prior, strict=True)]
+
+
+class AcceptanceHistogram:
+    """A running histogram of the best acceptance on offer once the drafter has answered."""
+
+    def __init__(self, *, translated: bool) -> None:
+        self._prior = TRANSLATED_SHARES if translated else PRIOR_SHARES
+        self._shares = [list(row) for row in self._prior]
+        self._acceptances = [list(PRIOR_ACCEPTANCES) for _ in PRIOR_SHARES]
+        self._idle_rounds = 0.0
+
+    def answers(self, free_acceptance: float) -> list[tuple[float, float]]:
+        """Pairs of share and acceptance."""
+        band = bisect(FREE_EDGES, free_acceptance)
+        return list(zip(self._shares[band], self._acceptances[band], strict=True))
+
+    def learn(self, free_acceptance: float, acceptance: float) -> None:
+        band, answer = bisect(FREE_EDGES, free_acceptance), bisect(ANSWER_EDGES, acceptance)
+        shares, acceptances = self._shares[band], self._acceptances[band]
+        shares[:] = [share * (1 - HISTOGRAM_RATE) for share in shares]
+        self._idle_rounds *= 1 - acceptance / 8
+        shares[answer] += HISTOGRAM_RATE
+        acceptances[answer] += 4 * HISTOGRAM_RATE * (acceptance - acceptances[answer])
+
+    def forget(self) -> float:
+        """Ever more slowly, since each new try must first pay for catching up. Returns how much."""
+        self._idle_rounds += 1
+        share = FORGETTING_RATE * PATIENCE_ROUNDS / (PATIENCE_ROUNDS + self._idle_rounds)
+        for shares, prior, acceptances in zip(
+            self._shares, self._prior, self._acceptances, strict=True
+        ):
+            drift(shares, prior, share)
+            drift(acceptances, PRIOR_ACCEPTANCES, share)
+        return share

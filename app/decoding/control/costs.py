@@ -1,0 +1,84 @@
+"""What a pass of the target costs, by the number of tokens in it."""
+
+import math
+
+import numpy as np
+
+from ..interfaces import LARGEST_PASS
+
+LEVEL_RATE = 0.25
+LARGEST_RISE = 1.5  # a hiccup is not a trend
+SHAPE_RATE = 0.06
+LARGEST_GAP = 0.5
+CALM = 0.2  # the jitter from pass to pass, as a log ratio, at which trust halves
+STALE_ROUNDS = 3000
+STALE_DISCOUNT = 0.5
+
+
+class PassCosts:
+    """A measured table, not a line: four tokens can cost less than three.
+
+    Whatever slows every size alike, such as a busy machine, moves the level and leaves the shape.
+    """
+
+    def __init__(self, measured_ms: dict[int, float], idle: dict[int, int] | None = None) -> None:
+        self._level_ms = measured_ms[1]
+        self._shape = _filled({size: ms / self._level_ms for size, ms in measured_ms.items()})
+        self._previous: tuple[int, float] | None = None
+        self._jitter = 0.0
+        self._rounds = 0
+        self._last_seen = [-(idle or {}).get(size, 0) for size in range(LARGEST_PASS + 1)]
+        self.rewind_ms = 0.0
+
+    @property
+    def single_ms(self) -> float:
+        return self._level_ms * self._shape[1]
+
+    def ms(self, size: int) -> float:
+        return self._level_ms * self._shape[size]
+
+    def hopeful_ms(self, size: int) -> float:
+        """A size that went unused looks ever cheaper, so that one bad timing cannot ban it."""
+        return self.ms(size) * (1 - STALE_DISCOUNT * self._staleness(size))
+
+    def observe(self, size: int, elapsed_ms: float) -> None:
+        """The shape learns only from neighbouring passes of different sizes, and only in calm."""
+        elapsed_ms = max(elapsed_ms, 1e-6)
+        if self._previous:
+            earlier, earlier_ms = self._previous
+            gap = math.log(elapsed_ms / earlier_ms * self._shape[earlier] / self._shape[size])
+            if earlier != size:
+                trusted = max(-LARGEST_GAP, min(gap, LARGEST_GAP)) / (
+                    1 + (self._jitter / CALM) ** 2
+                )
+                self._shape[size] *= math.exp(
+                    trusted * min(0.7, SHAPE_RATE + 2 * self._staleness(size))
+                )
+                self._shape[earlier] *= math.exp(-trusted * SHAPE_RATE)
+            self._jitter += LEVEL_RATE * (abs(gap) - self._jitter)
+        self._level_ms *= min(elapsed_ms / self.ms(size), LARGEST_RISE) ** LEVEL_RATE
+        self._previous = size, elapsed_ms
+        self._rounds += 1
+        self._last_seen[size] = self._rounds
+
+    def observe_rewind(self, elapsed_ms: float) -> None:
+        self.rewind_ms += LEVEL_RATE * (elapsed_ms - self.rewind_ms)
+
+    def table_ms(self) -> dict[int, float]:
+        return {size: round(self.ms(size), 4) for size in range(1, LARGEST_PASS + 1)}
+
+    def idle_rounds(self) -> dict[int, int]:
+        return {size: self._rounds - self._last_seen[size] for size in range(1, LARGEST_PASS + 1)}
+
+    def _staleness(self, size: int) -> float:
+        return min(1.0, (self._rounds - self._last_seen[size]) / STALE_ROUNDS)
+
+
+def _filled(known: dict[int, float]) -> list[float]:
+    """Sizes that were not measured lie on the lines through those that were."""
+    sizes = sorted(known)
+    largest = sizes[-1]
+    slope = max(0.0, (known[largest] - 1) / (largest - 1)) if largest > 1 else 0.5
+    beyond = known[largest] + slope * (LARGEST_PASS + 1 - largest)
+    points = [*sizes, LARGEST_PASS + 1], [*map(known.__getitem__, sizes), beyond]
+    return [float(cost) for cost in np.interp(range(LARGEST_PASS + 1), *points)]

@@ -1,0 +1,50 @@
+"""Turns a run's options into its controller, and settles whether the run is exact."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from ...protocol.requests import Options
+from ..calibration import Calibration
+from ..drafters.base import Drafter
+from ..interfaces import LARGEST_PASS
+from .acceptance import AcceptanceModel
+from .adaptive import CostAwareController
+from .costs import PassCosts
+from .draft import Controller, FixedLengthController
+
+
+@dataclass(frozen=True)
+class Policy:
+    controller: Controller
+    exact: bool
+    notices: list[str]
+
+
+def choose_policy(
+    options: Options,
+    drafters: Sequence[Drafter],
+    calibration: Calibration,
+    costs: PassCosts,
+    acceptance: AcceptanceModel,
+    is_end: Callable[[int], bool],
+) -> Policy:
+    exact = calibration.exactness_is_free if options.exact is None else options.exact
+    sizes = calibration.exact_sizes if exact else range(1, LARGEST_PASS + 1)
+    length = options.draft_tokens if drafters else 0
+    notices = []
+    if length != 0 and max(sizes) == 1:
+        length = 0
+        notices.append(
+            "No batch of this model gives the logits of single tokens on this device, so exact "
+            "mode does not speculate. Switch it off (--no-exact), or try a Q8_0 file on the CPU."
+        )
+    if length is None:
+        controller = CostAwareController(drafters, costs, acceptance, sizes, is_end)
+        return Policy(controller, exact, notices)
+    if length + 1 not in sizes:
+        length = max(size for size in sizes if size <= length) - 1
+        notices.append(
+            f"Exact mode drafts {length} instead of {options.draft_tokens} tokens: larger batches "
+            "of this model round differently."
+        )
+    return Policy(FixedLengthController(drafters, length, acceptance, sizes), exact, notices)

@@ -1,0 +1,1 @@
+"""Ways to guess, one to a file."""

@@ -1,0 +1,119 @@
+"""Guesses by finding the longest earlier match of the text's end, and copying what followed."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import islice, takewhile
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..interfaces import common_prefix
+from ..sampling import Sampler
+from .base import Proposal
+
+MAX_MATCH = 32
+MAX_VOTERS = 16
+SHORTER_MATCH_WEIGHT = 0.3
+REMEMBERED_TOKENS = 16_384  # guessed; each guess scans them all
+BOUNDARY = -1  # ends a remembered reply
+
+Lengths = NDArray[np.uint8]
+
+
+class LookupDrafter:
+    """Keeps, for every position, how far the text before it matches the text's end.
+
+    One token updates that row in a few vector operations. A row is kept for each guess, so a
+    rejection is a truncation.
+    """
+
+    name = "lookup"
+    is_translated = False
+
+    def __init__(self) -> None:
+        self.recalls = False  # whether the next run also searches the remembered replies
+        self._remembered = np.empty(0, dtype=np.int32)
+        self._tokens = np.empty(0, dtype=np.int32)
+        self._settled = 0
+        self._guessed: list[int] = []
+        self._rows: list[Lengths] = []
+
+    def start(self, prompt: Sequence[int], sampler: Sampler) -> None:
+        self._settled = max(0, len(prompt) - MAX_MATCH)
+        earlier = self._remembered if self.recalls else self._remembered[:0]
+        self._tokens = np.concatenate((earlier, np.array(prompt, dtype=np.int32)))
+        self._guessed = []
+        self._rows = [np.zeros(len(earlier) + self._settled, dtype=np.uint8)]
+
+    def remember(self, history: Sequence[int], prompt_length: int) -> None:
+        """Keeps a reply, and the end of its prompt so that its first tokens can be found too."""
+        kept = np.array([*history[max(0, prompt_length - MAX_MATCH) :], BOUNDARY], dtype=np.int32)
+        self._remembered = np.concatenate((self._remembered, kept))[-REMEMBERED_TOKENS:]
+
+    def step_ms(self) -> float:
+        return 0.0
+
+    def token_prefill_ms(self) -> float:
+        return 0.0
+
+    def prefill_ms(self, history: Sequence[int]) -> float:
+        return 0.0
+
+    def prefill_chunk(self, history: Sequence[int]) -> bool:
+        return False
+
+    def rest(self) -> None:
+        pass
+
+    def propose(self, history: Sequence[int], draft: Sequence[int]) -> Proposal | None:
+        row = self._row_after(history, draft)
+        longest = row.item(row.argmax()) if len(row) else 0
+        if longest == 0:
+            return None
+        votes: dict[int, float] = {}
+        for end, weight in islice(_voters(row.tobytes(), longest), MAX_VOTERS):
+            if (follower := self._tokens.item(end)) != BOUNDARY:
+                votes[follower] = votes.get(follower, 0.0) + weight
+        if not votes:
+            return None
+        token = max(votes, key=votes.__getitem__)
+        total = sum(votes.values())
+        consensus = math.log((votes[token] + 0.5) / (total - votes[token] + 0.5))
+        return Proposal(self.name, token, votes[token] / total, (math.log(longest), consensus))
+
+    def continuation(self, history: Sequence[int], draft: Sequence[int]) -> list[int]:
+        """What followed the latest of the longest matches: a token for each one that matched."""
+        row = self._row_after(history, draft)
+        longest = row.item(row.argmax()) if len(row) else 0
+        end = row.tobytes().rfind(longest)
+        following = self._tokens[end : min(end + longest, len(row))].tolist()
+        return list(takewhile(BOUNDARY.__ne__, following))
+
+    def _row_after(self, history: Sequence[int], draft: Sequence[int]) -> Lengths:
+        wanted = [*history[self._settled :], *draft]
+        kept = common_prefix(self._guessed, wanted)
+        del self._rows[kept + 1 :]
+        for token in wanted[kept:]:
+            self._rows.append(self._extended(self._rows[-1], token))
+        newly_settled = len(history) - self._settled
+        del self._rows[:newly_settled]
+        self._guessed, self._settled = wanted[newly_settled:], len(history)
+        return self._rows[-1]
+
+    def _extended(self, row: Lengths, token: int) -> Lengths:
+        length = len(row)
+        if length == len(self._tokens):
+            self._tokens = np.resize(self._tokens, 2 * length + 1)
+        self._tokens[length] = token
+        longer = np.zeros(length + 1, dtype=np.uint8)
+        np.add(row, (row < MAX_MATCH).view(np.uint8), out=longer[1:])
+        longer[1:] *= (self._tokens[:length] == token).view(np.uint8)
+        return longer
+
+
+def _voters(lengths: bytes, longest: int) -> Iterator[tuple[int, float]]:
+    """Where the best matches end, most recent first, so that the most recent wins a tie."""
+    for length, weight in ((longest, 1.0), (longest - 1, SHORTER_MATCH_WEIGHT)):
+        end = len(lengths)
+        while length and (end := lengths.rfind(length, 0, end)) >= 0:
+            yield end, weight

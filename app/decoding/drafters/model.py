@@ -1,0 +1,162 @@
+"""Guesses with a small model."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..interfaces import LanguageModel, Logits, common_prefix
+from ..sampling import Pick, Sampler
+from .base import Proposal
+
+READ_CHUNK = 128
+RIVALS = 12
+TIMING_RATE = 0.15
+RESTING_RATE = 0.02
+MOST_STAGED = 3
+
+Foresight = Callable[[Sequence[int], Sequence[int]], list[int]]
+
+
+@dataclass
+class DraftCosts:
+    step_ms: float
+    token_prefill_ms: float  # for each token of a batch
+
+
+class ModelDrafter:
+    """Catches up lazily and by common prefix, so rejection, edits and Stop share one path.
+
+    Where the text is too long for its context, it leaves out a middle part. It does not do
+    so to save time: on a summary that halved its acceptance.
+    """
+
+    is_translated = False
+
+    def __init__(
+        self,
+        backend: LanguageModel,
+        costs: DraftCosts,
+        draft_ids: Sequence[int] | None = None,
+        clock: Callable[[], float] = time.perf_counter,
+        name: str = "model",
+        foresee: Foresight | None = None,
+    ) -> None:
+        """`draft_ids` gives the draft's id for each of the target's, or -1, where they differ.
+
+        `foresee` gives tokens that may well come next. They ride along in the draft's pass, and
+        while they come true, their rows answer without another (staged drafting).
+        """
+        self._foresee = foresee
+        self._rows: list[Logits] = []  # after each of the cache's last tokens
+        self.name = name
+        self._backend = backend
+        self._costs = costs
+        self._clock = clock
+        self._step_ms = costs.step_ms
+        self._draft_ids = None if draft_ids is None else np.array(draft_ids)
+        self._gap = range(0)
+        self._seen = 0  # history up to here is in the cache, but for the gap
+        self._sampler: Sampler
+
+    def start(self, prompt: Sequence[int], sampler: Sampler) -> None:
+        self._sampler, self._rows = sampler, []
+        still_needed = len(prompt) > self._backend.context and self._gap.stop < len(prompt)
+        self._leave_out(self._gap if still_needed else range(0), prompt)
+
+    def step_ms(self) -> float:
+        return self._step_ms
+
+    def token_prefill_ms(self) -> float:
+        return self._costs.token_prefill_ms
+
+    def prefill_ms(self, history: Sequence[int]) -> float:
+        unseen = min(len(history) - self._seen, self._backend.context)
+        return max(0, unseen - 1) * self._costs.token_prefill_ms
+
+    def prefill_chunk(self, history: Sequence[int]) -> bool:
+        self._make_room(history, 1)
+        unseen = self._visible(history, self._seen)[:READ_CHUNK]
+        if unseen:
+            self._rows = []
+            self._backend.rewind(self._cached_length)
+            self._backend.evaluate(unseen, 0)
+            self._seen = self._position_of(len(self._backend.tokens))
+        return self._seen < len(history)
+
+    def rest(self) -> None:
+        """A slow spell must not silence it for good."""
+        self._step_ms += RESTING_RATE * (min(self._step_ms, self._costs.step_ms) - self._step_ms)
+
+    def propose(self, history: Sequence[int], draft: Sequence[int]) -> Proposal | None:
+        if len(draft) + 2 > self._backend.context // 2:
+            return None
+        self._make_room(history, len(draft))
+        began = self._clock()
+        self._seen = min(self._seen, len(history) - 1)
+        wanted = self._visible(history, self._seen) + self._in_draft_ids(draft)
+        cached = self._cached_length
+        kept = common_prefix(self._backend.tokens[cached:], wanted)
+        beyond = len(self._backend.tokens) - cached - len(wanted)
+        if kept < len(wanted) or beyond >= len(self._rows):
+            kept, self._rows = min(kept, len(wanted) - 1), []
+            staged = self._foresee(history, draft) if self._foresee else []
+            beyond = min(len(staged), MOST_STAGED, self._backend.context - cached - len(wanted))
+            self._backend.rewind(cached + kept)
+            tokens = wanted[kept:] + self._in_draft_ids(staged[:beyond])
+            self._rows = list(self._backend.evaluate(tokens, 1 + beyond))
+        logits = self._rows[-1 - beyond]
+        self._seen = len(history)
+        pick = self._sampler.pick(self._in_target_ids(logits), history, draft)
+        if len(wanted) - kept <= 2:
+            elapsed_ms = min(1000 * (self._clock() - began), 2 * self._step_ms)
+            self._step_ms += TIMING_RATE * (elapsed_ms - self._step_ms)
+        return Proposal(
+            self.name, pick.token, pick.probability_of(pick.token), _signals(pick), pick
+        )
+
+    @property
+    def _cached_length(self) -> int:
+        return self._seen if self._seen <= self._gap.start else self._seen - len(self._gap)
+
+    def _position_of(self, cache_index: int) -> int:
+        return cache_index if cache_index < self._gap.start else cache_index + len(self._gap)
+
+    def _visible(self, history: Sequence[int], start: int) -> list[int]:
+        before, after = history[start : self._gap.start], history[max(start, self._gap.stop) :]
+        return self._in_draft_ids([*before, *after])
+
+    def _make_room(self, history: Sequence[int], guesses: int) -> None:
+        if len(history) - len(self._gap) + guesses > self._backend.context:
+            # The start holds the instruction and anchors attention; the end holds the rest.
+            eighth = self._backend.context // 8
+            self._leave_out(range(eighth, len(history) - 3 * eighth - 1), history)
+
+    def _leave_out(self, gap: range, history: Sequence[int]) -> None:
+        self._gap = gap if len(gap) else range(0)
+        self._seen = self._position_of(
+            common_prefix(self._backend.tokens, self._visible(history, 0))
+        )
+
+    def _in_draft_ids(self, tokens: Sequence[int]) -> list[int]:
+        """Token 0 stands in for one that the draft lacks; at worst a guess is wrong."""
+        if self._draft_ids is None:
+            return list(tokens)
+        return [max(0, int(self._draft_ids[token])) for token in tokens]
+
+    def _in_target_ids(self, logits: Logits) -> Logits:
+        """Sampling in the target's ids keeps the noise shared."""
+        if self._draft_ids is None:
+            return logits
+        return np.append(logits, np.float32(-np.inf)).take(self._draft_ids)
+
+
+def _signals(pick: Pick) -> tuple[float, float]:
+    """The log-odds of the pick against all its rivals, and against the nearest alone."""
+    best, *others = sorted(pick.scores, reverse=True)[:RIVALS]
+    odds = [math.exp(score - best) for score in others]
+    unsampled = max(0.0, 1 - sum(pick.probabilities[: len(pick.scores)])) / pick.probabilities[0]
+    rivals = sum(odds) + unsampled * math.exp(-max(0.0, best))
+    return -math.log(rivals + 2e-3), -math.log(max(odds, default=0.0) + 2e-2)

@@ -1,0 +1,120 @@
+"""Measures a target: what each size of pass costs, and which give the logits of single tokens."""
+
+import statistics
+import time
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from .drafters.model import DraftCosts
+from .interfaces import LanguageModel, Logits
+from .prefill import pieces
+
+SIZES = (2, 3, 4, 5, 6, 7, 8, 12, 16, 32)
+SHALLOW = 4
+DEEP = 520  # llama.cpp changes attention kernels at 256 and 512 cached tokens
+FIRST_ROWS = 8
+RETIMED_RATIO = 2.5  # sizes this cheap are the ones that get drafted, so they are timed twice
+TIME_BUDGET_MS = 15_000
+
+
+class Probe:
+    """Leaves the cache holding probe text."""
+
+    def __init__(self, target: LanguageModel, text: Sequence[int], *, offloaded: bool) -> None:
+        self._offloaded = offloaded
+        self._target = target
+        self._text = text
+        self._depth = 0
+        self._reference: list[Logits] = []
+        self._single_ms: list[float] = []
+        self._ratios: dict[int, list[float]] = {}
+        self._rewind_ms = 0.0
+        self.identical = {1}
+        self.different: set[int] = set()
+
+    def descend(self, depth: int, chunk: int) -> Iterator[int]:
+        self._target.rewind(0)
+        self._depth, self._reference = depth, []
+        for start in range(0, depth, chunk):
+            yield start
+            self._target.evaluate(self._text[start : min(start + chunk, depth)], 0)
+
+    def try_sizes(self, sizes: Iterable[int]) -> Iterator[int]:
+        """Goes from small to large, and gives up on a model that is too slow for the rest."""
+        self._reference = self._evaluate([1] * FIRST_ROWS)
+        verified, spent_ms = {1}, 0.0
+        for size in sizes:
+            if spent_ms > TIME_BUDGET_MS:
+                return
+            yield size
+            rows, elapsed_ms = self._timed(size)
+            spent_ms += elapsed_ms
+            same = self._matches(rows, verified)
+            (verified if same else self.different).add(size)
+            self.identical |= verified
+
+    def chunks_match(self, chunk: int) -> bool:
+        """Whether a cache that was filled in a chunk, as a prompt's is, gives the same logits."""
+        last = self._depth + len(self._reference) - 1
+        self._target.rewind(0)
+        self._target.evaluate(self._text[: max(chunk, last)], 0)
+        self._target.rewind(last)
+        row = self._target.evaluate([self._text[last]], 1)[0]
+        return np.array_equal(row, self._reference[-1])
+
+    def costs_ms(self) -> dict[int, float]:
+        single_ms = statistics.median(self._single_ms)
+        return {1: single_ms} | {size: single_ms * min(r) for size, r in self._ratios.items()}
+
+    def _timed(self, size: int) -> tuple[list[Logits], float]:
+        """Timed against single passes on either side, since a machine's speed drifts.
+
+        A device's first pass of a size may compile its kernels, so there the second counts.
+        """
+        for _ in range(2):
+            before_ms = self._single_ms[-1]
+            began = time.perf_counter()
+            rows = self._evaluate([size])
+            elapsed_ms = 1000 * (time.perf_counter() - began) - self._rewind_ms
+            self._evaluate([1])
+            ratio = 2 * elapsed_ms / (before_ms + self._single_ms[-1])
+            self._ratios.setdefault(size, []).append(min(max(ratio, 1.0), size))
+            if ratio > RETIMED_RATIO and size > 4 and not self._offloaded:
+                break
+        return rows, elapsed_ms
+
+    def _matches(self, rows: list[Logits], verified: set[int]) -> bool:
+        if not all(map(np.array_equal, rows, self._reference)):
+            return False
+        if len(self._reference) < len(rows):
+            # A size already shown to equal single tokens can stand in for them, and is quicker.
+            self._reference = self._evaluate(list(pieces(len(rows), verified)))
+        return all(map(np.array_equal, rows, self._reference))
+
+    def _evaluate(self, sizes: Sequence[int]) -> list[Logits]:
+        began = time.perf_counter()
+        self._target.rewind(self._depth)
+        self._rewind_ms = 1000 * (time.perf_counter() - began)
+        rows: list[Logits] = []
+        for size in sizes:
+            start, began = self._depth + len(rows), time.perf_counter()
+            logits = self._target.evaluate(self._text[start : start + size], size)
+            if size == 1:
+                self._single_ms.append(1000 * (time.perf_counter() - began))
+            rows.extend(logits.copy())
+        return rows
+
+
+def time_draft(draft: LanguageModel, text: Sequence[int]) -> DraftCosts:
+    def timed_ms(size: int) -> float:
+        start, began = len(draft.tokens), time.perf_counter()
+        draft.evaluate(text[start : start + size], 1)
+        return 1000 * (time.perf_counter() - began)
+
+    draft.rewind(0)
+    batch = 16
+    step_ms = statistics.median(timed_ms(1) for _ in range(5))
+    costs = DraftCosts(step_ms, min(timed_ms(batch), timed_ms(batch)) / batch)
+    draft.rewind(0)
+    return costs

@@ -1,0 +1,189 @@
+"""The reply as it grows: each token's origin, the limits, and the record of each round."""
+
+import codecs
+from collections.abc import Sequence
+
+from ..protocol.events import (
+    Candidate,
+    FinishReason,
+    Guess,
+    GuessOutcome,
+    Origin,
+    Round,
+    RoundFinished,
+    RunFinished,
+    Token,
+)
+from ..protocol.requests import Options
+from .control.acceptance import Offer
+from .control.draft import Draft, agreements
+from .interfaces import Detokenizer
+from .sampling import Pick
+
+TOP_RECORDED = 5
+
+
+class Reply:
+    def __init__(
+        self, prompt: Sequence[int], options: Options, context: int, vocabulary: Detokenizer
+    ) -> None:
+        self.history = list(prompt)
+        self.finish_reason: FinishReason | None = None
+        self._vocabulary = vocabulary
+        self._text = TextAssembler(options.stop)
+        self._prompt_length = len(prompt)
+        self._token_limit = options.max_tokens
+        self._end = min(context, len(prompt) + (options.max_tokens or context))
+        self._round = 0
+        self._accepted = 0
+        self._first_ms: float | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        return len(self.history) == self._prompt_length
+
+    @property
+    def remaining(self) -> int:
+        return self._end - len(self.history)
+
+    def _add(self, pick: Pick, guess: int | None, *, drafted: bool) -> None:
+        origin: Origin = "bonus" if drafted else "plain"
+        if guess is not None:
+            origin = "accepted" if guess == pick.token else "corrected"
+        self._accepted += origin == "accepted"
+        self.history.append(pick.token)
+        token = Token(
+            id=pick.token,
+            text="",
+            origin=origin,
+            round=self._round,
+            label=self._vocabulary.label(pick.token),
+            probability=_rounded(pick.probability_of(pick.token)),
+            top=self._top(pick),
+        )
+        ends = self._vocabulary.is_end(pick.token)
+        if self._text.add(token, b"" if ends else self._vocabulary.piece(pick.token)):
+            self.finish_reason = "stop"
+        elif ends:
+            self.finish_reason = "end"
+        elif self.remaining == 0:
+            at_limit = len(self.history) - self._prompt_length == self._token_limit
+            self.finish_reason = "length" if at_limit else "context"
+
+    def add_round(
+        self, draft: Draft, picks: Sequence[Pick], draft_ms: float, verify_ms: float, now_ms: float
+    ) -> RoundFinished:
+        """Tokens enter the reply only with their round. Picks past its end are dropped."""
+        guessed = draft.tokens
+        for count, (pick, guess) in enumerate(zip(picks, [*guessed, None], strict=False), 1):
+            self._add(pick, guess, drafted=bool(guessed))
+            if self.finish_reason:
+                picks = picks[:count]
+                break
+        if self._first_ms is None:
+            self._first_ms = now_ms
+        agreed = agreements(draft, [pick.token for pick in picks])
+        finished = Round(
+            drafted=guessed,
+            accepted=self._accepted,
+            draft_ms=round(draft_ms, 3),
+            verify_ms=round(verify_ms, 3),
+            end_ms=round(now_ms - self._first_ms, 3),
+            draft_end=draft.end,
+            guesses=tuple(
+                self._guess(guess, picks[index] if index < len(picks) else None)
+                for index, guess in enumerate(draft.guesses)
+            ),
+            left_out=_rounded(draft.left_out.acceptance) if draft.left_out else None,
+            offered=len(agreed),
+            agreed=sum(agreed),
+        )
+        self._round, self._accepted = self._round + 1, 0
+        return RoundFinished(finished, self._text.release())
+
+    def finish(self, error: str | None = None) -> RunFinished:
+        reason = "error" if error else self.finish_reason or "cancelled"
+        return RunFinished(reason, self._text.finish(), error)
+
+    def _guess(self, rated: Offer, pick: Pick | None) -> Guess:
+        proposal = rated.proposal
+        outcome: GuessOutcome = "unchecked"
+        if pick:
+            outcome = "accepted" if pick.token == proposal.token else "rejected"
+        return Guess(
+            id=proposal.token,
+            label=self._vocabulary.label(proposal.token),
+            drafter=proposal.drafter,
+            outcome=outcome,
+            draft_probability=_rounded(proposal.probability),
+            target_probability=_rounded(pick.probability_of(proposal.token)) if pick else None,
+            expected_acceptance=_rounded(rated.acceptance),
+            top=self._top(proposal.pick) if proposal.pick else (),
+        )
+
+    def _top(self, pick: Pick) -> tuple[Candidate, ...]:
+        label = self._vocabulary.label
+        top = zip(pick.ids[:TOP_RECORDED], pick.probabilities, strict=False)
+        return tuple([Candidate(token, label(token), _rounded(share)) for token, share in top])
+
+
+def _rounded(probability: float) -> float:
+    """To five places, at a fraction of the cost of round()."""
+    return int(probability * 1e5 + 0.5) / 1e5
+
+
+class TextAssembler:
+    """Holds a token back while its text may still change."""
+
+    def __init__(self, stops: Sequence[str]) -> None:
+        self._stops = stops
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._held: list[Token] = []
+
+    def add(self, token: Token, piece: bytes) -> bool:
+        """Sets the token's text. True if it completes a stop string, which is then cut off."""
+        token.text = self._decoder.decode(piece)
+        self._held.append(token)
+        if not self._stops:
+            return False
+        text = self._held_text()
+        starts = [start for stop in self._stops if (start := text.find(stop)) >= 0]
+        if starts:
+            self._cut(min(starts))
+        return bool(starts)
+
+    def release(self) -> list[Token]:
+        """The tokens whose text is certain."""
+        text = self._held_text()
+        safe_length = len(text) - max((_overlap(text, stop) for stop in self._stops), default=0)
+        # If the run ends inside a character, the last token must take the replacement mark.
+        candidates = self._held[:-1] if self._decoder.getstate()[0] else self._held
+        count = 0
+        for token in candidates:
+            safe_length -= len(token.text)
+            if safe_length < 0:
+                break
+            count += 1
+        released, self._held = self._held[:count], self._held[count:]
+        return released
+
+    def finish(self) -> list[Token]:
+        if self._held:
+            self._held[-1].text += self._decoder.decode(b"", final=True)
+        released, self._held = self._held, []
+        return released
+
+    def _held_text(self) -> str:
+        return "".join(token.text for token in self._held)
+
+    def _cut(self, length: int) -> None:
+        self._decoder.reset()
+        for token in self._held:
+            token.text = token.text[:length]
+            length -= len(token.text)
+
+
+def _overlap(text: str, stop: str) -> int:
+    """The length of the longest end of `text` that begins `stop`."""
+    lengths = range(min(len(text), len(stop) - 1), 0, -1)
+    return next((length for length in lengths if text.endswith(stop[:length])), 0)

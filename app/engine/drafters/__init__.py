@@ -1,1 +1,0 @@
-"""Sources of guesses, one to a file."""

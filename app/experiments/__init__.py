@@ -1,0 +1,1 @@
+"""Runs made to measure something: Compare, the benchmark and Tune."""

@@ -1,0 +1,123 @@
+"""Takes each prompt round all the contenders before the next, so that noise falls on all alike."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import psutil
+from msgspec.structs import replace
+
+from ...client.service import Chat
+from ...models.measured import remember
+from ...protocol.errors import InputError
+from ...protocol.events import Progress
+from ...protocol.pipe import DrafterHits, TeacherForce
+from ...protocol.requests import Options, Request, messages_for
+from ...runs.run import Run
+from ...system.progress import Monitor
+from ..configuration import ALONE, Configuration
+from .measurement import Reading, Runs, Skipped, Trial
+from .peer import Peer, peer_flags
+from .results import Results
+
+WARM_UP = "Count."
+
+
+def run_benchmark(results: Results, chat: Chat, monitor: Monitor) -> Iterator[Trial | Skipped]:
+    """Runs what `results` still lacks, and saves each outcome before it is yielded."""
+    benchmark, pending = results.benchmark, results.pending()
+    total = len(benchmark.prompts) * benchmark.repeats
+    with ExitStack() as stack:
+        stack.callback(results.write_report)
+        contenders = _Contenders(results, chat, stack, monitor) if pending else None
+        for done, (repeat, index) in enumerate(pending, total - len(pending)):
+            monitor.update(Progress("Running the prompts", done, total))
+            if contenders is None or index in results.skipped:
+                continue
+            try:
+                readings, runs = contenders.measure(index, repeat)
+                outcome: Trial | Skipped = Trial(
+                    index, benchmark.prompts[index].category, repeat, readings
+                )
+            except InputError as error:
+                outcome, runs = Skipped(index, str(error)), {}
+            results.add(outcome, runs)
+            yield outcome
+
+
+class _Contenders:
+    def __init__(self, results: Results, chat: Chat, stack: ExitStack, monitor: Monitor) -> None:
+        self._benchmark = benchmark = results.benchmark
+        self._chat, self._monitor, self._setup = chat, monitor, benchmark.setup
+        self._ours = benchmark.contenders
+        brief = replace(benchmark.options, max_tokens=8)
+        # Whatever is wrong with a model shows here, and is not blamed on a prompt.
+        warm_ups = [self._run(one, WARM_UP, brief, monitor)[0] for one in self._ours.values()]
+        self._peers: dict[str, Peer] = {}
+        if benchmark.peer:
+            first, started = next(iter(self._ours.values())), warm_ups[0].started
+            setup = first.applied_to(benchmark.setup, brief)[0]
+            for name, flags in peer_flags(setup, started.engine, benchmark.peer_flags).items():
+                peer = stack.enter_context(closing(Peer(Path(benchmark.peer), flags)))
+                peer.wait_until_ready(monitor)
+                peer.measure(started.prompt_tokens, brief, monitor)
+                self._peers[name] = peer
+
+    def measure(self, index: int, repeat: int) -> tuple[dict[str, Reading], Runs]:
+        options, text = self._benchmark.options, self._benchmark.prompts[index].text
+        seed = repeat if options.sampling.seed is None else options.sampling.seed
+        options = replace(options, sampling=replace(options.sampling, seed=seed))
+        # One of ours opens, since it supplies the prompt's tokens; the rest take turns.
+        names, turn = [*self._ours, *self._peers], index + repeat
+        first = names[turn % len(self._ours)]
+        others = [name for name in names if name != first]
+        turn %= max(1, len(others))
+        readings, runs = {}, {}
+        quiet = Monitor(cancel=self._monitor.cancel)
+        for name in (first, *others[turn:], *others[:turn]):
+            if name in self._ours:
+                runs[name], request_ms = self._run(self._ours[name], text, options, quiet)
+                readings[name] = self._read(runs[name], request_ms, teacher_force=repeat == 0)
+            else:
+                tokens = runs[first].started.prompt_tokens
+                readings[name] = self._peers[name].measure(tokens, options, self._monitor)
+        for name in runs.keys() - {ALONE}:
+            runs[name].rerun = runs[ALONE]
+            remember(runs[name])
+        return {name: readings[name] for name in names}, runs
+
+    def _run(
+        self, configuration: Configuration, text: str, options: Options, monitor: Monitor
+    ) -> tuple[Run, float]:
+        loaded = replace(self._benchmark.setup, draft=self._setup.draft)
+        self._setup, options = configuration.applied_to(loaded, options)
+        self._chat.prepare(self._setup, monitor)
+        request = Request(
+            messages=messages_for(text, self._benchmark.system), options=options, reuse_cache=False
+        )
+        began = time.perf_counter()
+        run = self._chat.complete(self._setup, request, monitor)
+        return run, 1000 * (time.perf_counter() - began)
+
+    def _read(self, run: Run, request_ms: float, *, teacher_force: bool) -> Reading:
+        stats, ids = run.stats, [token.id for token in run.tokens]
+        processes = (psutil.Process(), psutil.Process(self._chat.engine_pid))
+        agreement = None
+        if teacher_force and (drafters := list(run.started.guess_ms)):
+            sampling = run.started.request.options.sampling
+            job = TeacherForce(run.started.prompt_tokens, ids, sampling, drafters[-1:])
+            forced = self._chat.ask(self._setup, job, DrafterHits, self._monitor)
+            agreement = forced.agreement(drafters[-1])
+        reached = run.checked_by_position
+        return Reading(
+            token_ids=ids,
+            tokens_per_second=stats.tokens_per_second,
+            prompt_ms=stats.prompt_ms,
+            request_ms=request_ms,
+            drafted=stats.drafted,
+            accepted=stats.accepted,
+            memory_bytes=sum(process.memory_info().rss for process in processes),
+            by_position=[(run.kept_by_position[at], reached[at]) for at in range(len(reached))],
+            agreement=agreement,
+        )

@@ -1,0 +1,160 @@
+"""Prompt sets: the bundled ones, and a user's in text, CSV, TSV, JSON or JSON Lines."""
+
+import csv
+import io
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice, zip_longest
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from ..protocol.errors import InputError
+from ..protocol.requests import well_formed
+from ..system import paths
+from ..system.files import read_text
+
+MAX_BYTES = 25_000_000
+MAX_PROMPTS = 100_000
+PROMPT_KEYS = ("prompt", "prompts", "turns", "messages", "question", "instruction", "text")
+UNCATEGORISED = "all"
+HEADER_SEARCH_ROWS = 20
+Workload = Literal["mixed", "code", "edits", "chat", "writing"]
+CATEGORIES: dict[Workload, tuple[str, ...]] = {
+    "mixed": ("code", "chat", "code edit", "writing", "json", "text edit"),
+    "code": ("code",),
+    "edits": ("code edit", "text edit"),
+    "chat": ("chat",),
+    "writing": ("writing",),
+}
+
+
+@dataclass(frozen=True)
+class Prompt:
+    text: str
+    category: str = UNCATEGORISED
+
+
+def read_prompts(path: Path) -> list[Prompt]:
+    content, suffix = read_text(path, MAX_BYTES), path.suffix.lower()
+    try:
+        if suffix in (".csv", ".tsv"):
+            prompts = _from_table(content)
+        elif suffix in (".json", ".jsonl", ".ndjson"):
+            prompts = _from_json(content)
+        else:
+            prompts = (Prompt(line.strip()) for _, line in _lines(content))
+        found = list(islice((prompt for prompt in prompts if prompt.text.strip()), MAX_PROMPTS + 1))
+    except (ValueError, csv.Error, RecursionError) as error:
+        raise InputError(f"{path} cannot be read as prompts: {error}.") from error
+    if not found:
+        raise InputError(f"{path} holds no prompts. Put one on each line.")
+    if len(found) > MAX_PROMPTS:
+        raise InputError(f"{path} holds over {MAX_PROMPTS:,} prompts. Split it.")
+    return found
+
+
+def _lines(content: str) -> Iterator[tuple[int, str]]:
+    """Those that are not blank, with how many come before each."""
+    return ((at, line) for at, line in enumerate(io.StringIO(content)) if line.strip())
+
+
+def _from_json(content: str) -> Iterator[Prompt]:
+    if content.lstrip().startswith("["):
+        items = _parsed(content, 0)
+        assert isinstance(items, list)
+        return (_from_item(item, f"item {number}") for number, item in enumerate(items, 1))
+    return (
+        _from_item(_parsed(line.rstrip(), at), f"line {at + 1}") for at, line in _lines(content)
+    )
+
+
+def _parsed(text: str, lines_before: int) -> object:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise ValueError(
+            f"line {lines_before + error.lineno} is not valid JSON ({error.msg}). Give a JSON "
+            "list, or one object on each line"
+        ) from error
+
+
+def _from_item(item: object, place: str) -> Prompt:
+    fields = {"prompt": item}
+    if isinstance(item, dict):
+        fields = {key.strip().lower(): value for key, value in item.items()}
+    value = next((fields[key] for key in PROMPT_KEYS if key in fields), None)
+    if isinstance(value, list):  # only the first turn runs
+        turns = (t.get("content") if isinstance(t, dict) else t for t in value if _is_users(t))
+        value = next(turns, None)
+    if not isinstance(value, str):
+        raise ValueError(
+            f'{place} has no prompt. Give it text under "prompt", "turns" or "messages"'
+        )
+    return Prompt(well_formed(value), well_formed(str(fields.get("category") or UNCATEGORISED)))
+
+
+def _is_users(turn: object) -> bool:
+    return not isinstance(turn, dict) or str(turn.get("role")).lower() == "user"
+
+
+def _from_table(content: str) -> Iterator[Prompt]:
+    """The delimiter is whichever one lays bare a column that is named like a prompt."""
+    csv.field_size_limit(MAX_BYTES)
+    candidates = []
+    for delimiter in ",;\t":
+        for at, row in enumerate(islice(_rows(content, delimiter), HEADER_SEARCH_ROWS)):
+            names = [cell.strip().lower() for cell in row]
+            if set(names) & set(PROMPT_KEYS):
+                # A title such as "Prompts" may stand above the header, which has more cells.
+                likeness = (sum(map(bool, names)), "prompt" in names, -at)
+                candidates.append((likeness, delimiter, at, names))
+    if not candidates:
+        raise ValueError('no column is headed "prompt". Add that header, or save it as a .txt file')
+    _, delimiter, at, names = max(candidates, key=lambda candidate: candidate[0])
+    return _from_rows(names, islice(_rows(content, delimiter), at + 1, None), at + 2, delimiter)
+
+
+def _rows(content: str, delimiter: str) -> Iterator[list[str]]:
+    return csv.reader(io.StringIO(content), delimiter=delimiter, skipinitialspace=True)
+
+
+def _from_rows(
+    names: list[str], rows: Iterator[list[str]], first: int, delimiter: str
+) -> Iterator[Prompt]:
+    key = next(key for key in PROMPT_KEYS if key in names)
+    if names.count(key) > 1:
+        raise ValueError(f'two columns are headed "{key}". Rename one')
+    for number, row in enumerate(rows, first):
+        if any(cell.strip() for cell in row[len(names) :]):
+            raise ValueError(
+                f"row {number} has more cells than the header. Put quotes round a prompt that "
+                f"contains {delimiter!r}"
+            )
+        cells = dict(zip(names, (cell.strip() for cell in row), strict=False))
+        yield Prompt(cells.get(key, ""), cells.get("category") or UNCATEGORISED)
+
+
+def workload_prompts(workload: Workload) -> list[Prompt]:
+    prompts = read_prompts(paths.resource("prompts/sample.jsonl"))
+    return dealt([one for kind in CATEGORIES[workload] for one in prompts if one.category == kind])
+
+
+def dealt(prompts: list[Prompt]) -> list[Prompt]:
+    """One of each category in turn, so that any first few are a fair sample."""
+    piles: dict[str, list[Prompt]] = {}
+    for prompt in prompts:
+        piles.setdefault(prompt.category, []).append(prompt)
+    return [prompt for hand in zip_longest(*piles.values()) for prompt in hand if prompt]
+
+
+class Example(msgspec.Struct, frozen=True):
+    category: str
+    title: str
+    prompt: str
+
+
+def load_examples() -> list[Example]:
+    return msgspec.json.decode(paths.resource("examples.json").read_bytes(), type=list[Example])

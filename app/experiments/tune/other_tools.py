@@ -1,0 +1,71 @@
+"""The best fixed setting, in the dialect of each tool. None of them can run our controller."""
+
+import os
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec import Struct
+
+from ...protocol.events import ModelInfo
+from ...protocol.requests import Setup
+from ..configuration import LOOKUP_FLAGS
+
+
+@dataclass(frozen=True)
+class FixedSetting:
+    speed_up: float = 1.0  # predicted
+    length: int = 0
+    draft: str | None = None
+    is_head: bool = False
+
+
+class Commands(Struct, frozen=True):
+    llama_server: str
+    koboldcpp: str
+    lm_studio: str
+
+
+def commands(
+    setup: Setup, target: ModelInfo, model: FixedSetting, head: FixedSetting, *, lookup: bool
+) -> Commands:
+    """Only llama-server is given lookup or a head."""
+    layers, context, threads = map(str, (target.gpu_layers, target.context, target.threads))
+    draft_layers = str(setup.placement.draft_gpu_layers or 0 if _placed(setup, target) else 999)
+    server = ["llama-server", "-m", setup.target, "-c", context, "-t", threads]
+    server += ["--rpc", ",".join(setup.placement.rpc)] * bool(setup.placement.rpc)
+    server += ["-ngl", layers]
+    best = max(model, head, key=lambda setting: setting.speed_up)
+    kinds = ["draft-mtp" if best.is_head else "draft-simple"] * bool(best.length)
+    if kinds := kinds + ["ngram-simple"] * lookup:
+        server += ["--spec-type", ",".join(kinds)]
+    server += ["-md", best.draft, "-ngld", draft_layers] if best.draft else []
+    server += ["--spec-draft-n-max", str(best.length)] * bool(best.length) + LOOKUP_FLAGS * lookup
+
+    kobold = ["koboldcpp", "--model", setup.target, "--contextsize", context]
+    kobold += ["--threads", threads, "--gpulayers", layers]
+    studio = {"Model": Path(setup.target).name, "Context length": context, "CPU threads": threads}
+    studio |= {
+        "GPU offload": layers,
+        "Draft model": Path(model.draft).name if model.draft else "none",
+    }
+    if model.draft:
+        kobold += ["--draftmodel", model.draft, "--draftamount", str(model.length)]
+        kobold += ["--draftgpulayers", draft_layers]
+        studio |= {"Max tokens to draft": str(model.length), "Drafting probability cutoff": "0"}
+    settings = "\n".join(f"{name}: {value}" for name, value in studio.items())
+    return Commands(quoted(server), quoted(kobold), settings)
+
+
+def _placed(setup: Setup, target: ModelInfo) -> bool:
+    return setup.placement.draft_gpu_layers is not None or not target.gpu_layers
+
+
+def quoted(words: list[str], *, for_powershell: bool = os.name == "nt") -> str:
+    if not for_powershell:
+        return shlex.join(words)
+    doubled = str.maketrans({mark: 2 * mark for mark in "'‘’‚‛"})  # it reads all of these as '
+    return " ".join(
+        word if word.replace("-", "").isalnum() else f"'{word.translate(doubled)}'"
+        for word in words
+    )

@@ -1,0 +1,113 @@
+"""Tune's findings: the ranked table, and the verdict on it."""
+
+import statistics
+from dataclasses import dataclass, field
+from typing import Literal
+
+from msgspec import Struct
+
+from ..configuration import Configuration
+from ..intervals import Ratio, mean_ratio
+from .other_tools import Commands
+
+WORTHWHILE = 1.03
+Status = Literal["measured", "dropped", "predicted"]
+HEADER = ("set-up", "speed-up (95% interval)", "tokens/s", "trials", "status")
+
+
+@dataclass
+class Entrant:
+    configuration: Configuration
+    predicted: float
+    speeds: list[float] = field(default_factory=list)  # by trial
+    dropped: bool = False
+
+    def against(self, other: "Entrant") -> Ratio | None:
+        pairs = zip(self.speeds, other.speeds, strict=False)
+        return mean_ratio([ours / theirs for ours, theirs in pairs])
+
+
+class RankedEntrant(Struct, frozen=True, kw_only=True):
+    name: str
+    configuration: Configuration
+    status: Status
+    speed_up: float
+    interval: tuple[float, float] | None
+    tokens_per_second: float | None
+    trials: int
+
+    def cells(self) -> list[str]:
+        speed = f"{self.tokens_per_second:.1f}" if self.tokens_per_second else "–"
+        ratio = Ratio(self.speed_up, *self.interval or ())
+        return [self.name, str(ratio), speed, str(self.trials), self.status]
+
+
+class Findings(Struct, frozen=True, kw_only=True):
+    target: str
+    verdict: str
+    winner: Configuration | None
+    ranking: list[RankedEntrant]
+    commands: Commands | None
+    notes: list[str]
+    seconds: float
+
+
+def ranked(candidates: list[Entrant], baseline: Entrant) -> list[Entrant]:
+    """What was measured to the end comes before what was dropped or only predicted."""
+
+    def key(one: Entrant) -> tuple[bool, bool, float]:
+        measured = one.against(baseline)
+        return not measured, one.dropped, -(measured.mean if measured else one.predicted)
+
+    return sorted([baseline, *candidates], key=key)
+
+
+def row_of(one: Entrant, baseline: Entrant) -> RankedEntrant:
+    ratio = one.against(baseline)
+    low, high = (ratio.low, ratio.high) if ratio and one is not baseline else (None, None)
+    return RankedEntrant(
+        name=one.configuration.name,
+        configuration=one.configuration,
+        status="predicted" if not ratio else "dropped" if one.dropped else "measured",
+        speed_up=round(ratio.mean if ratio else one.predicted, 3),
+        interval=(round(low, 3), round(high, 3)) if low and high else None,
+        tokens_per_second=round(statistics.geometric_mean(one.speeds), 2) if one.speeds else None,
+        trials=len(one.speeds),
+    )
+
+
+def verdict(order: list[Entrant], baseline: Entrant) -> tuple[str, Configuration | None]:
+    best, *rest = order
+    name, gain = best.configuration.name, best.against(baseline)
+    if gain is None and len(order) == 1:
+        return "Nothing could be measured in the time. Give it longer.", None
+    if gain is None:
+        return (
+            f"There was no time to confirm anything. The prediction favours {name}, at "
+            f"{best.predicted:.2f}×.",
+            best.configuration,
+        )
+    if gain.low is None:
+        return (
+            f"Too few trials to be sure; so far {name} leads, at {gain.mean:.2f}×.",
+            best.configuration,
+        )
+    if gain.mean < WORTHWHILE:
+        alone = baseline.configuration
+        return "No draft helps here: nothing was clearly faster than the target alone.", alone
+    if not gain.is_surely_above_one:
+        return (
+            f"Too close to call: {name} leads at {gain}, which chance could explain.",
+            best.configuration,
+        )
+    lead = best.against(rest[0])
+    if lead and not lead.is_surely_above_one:
+        return (
+            f"Too close to call between {name} and {rest[0].configuration.name}; the first runs at "
+            f"{gain.mean:.2f}× the speed of the target alone.",
+            best.configuration,
+        )
+    return (
+        f"Fastest: {name}, at {gain.mean:.2f}× the speed of the target alone.",
+        best.configuration,
+    )

@@ -1,0 +1,269 @@
+"""Spends the budget: record the target alone, predict every set-up, then race the best few."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import cycle, islice
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ...client.doctor import free_memory
+from ...client.service import Chat
+from ...gguf.kinds import HEAD
+from ...gguf.memory import FreeMemory
+from ...gguf.pairing import check_setup
+from ...models.advice import local_drafts, rank
+from ...models.inspection import inspect_local
+from ...models.library import list_models
+from ...protocol.errors import CancelledError, DraftscopeError, InputError, PromptTooLongError
+from ...protocol.events import Progress
+from ...protocol.pipe import DrafterHits, TeacherForce, ThreadTimings, TimeThreads
+from ...protocol.requests import Options, Request, Setup, messages_for
+from ...runs.run import Run
+from ...system.machine import usable_cores
+from ...system.progress import Monitor
+from ..configuration import BASELINE, Configuration
+from ..prompts import Prompt
+from .other_tools import FixedSetting, commands
+from .playout import adaptive, best_fixed
+from .ranking import WORTHWHILE, Entrant, Findings, ranked, row_of, verdict
+
+# Shares of the budget: for one reply, and by when recording and predicting must be over.
+REPLY_SHARE, THREADS_SHARE, RECORDED_BY, PREDICTED_BY = 0.025, 0.02, 0.2, 0.45
+SHORTEST_REPLY, LONGEST_REPLY = 24, 160
+MOST_RECORDED, FINALISTS, MOST_TRIALS = 6, 3, 30
+CLEAR_WIN = 0.95
+
+
+@dataclass(frozen=True)
+class Tuning:
+    setup: Setup
+    options: Options
+    prompts: list[Prompt]
+    seconds: float
+    drafts: list[str] | None = None  # None: those in the library
+    system: str = ""
+
+
+class _Deadline(threading.Event):
+    def __init__(self, cancel: threading.Event, end: float) -> None:
+        super().__init__()
+        self._cancel, self._end = cancel, end
+
+    def is_set(self) -> bool:
+        return self._cancel.is_set() or time.monotonic() >= self._end
+
+
+class Search:
+    def __init__(self, tuning: Tuning, chat: Chat, monitor: Monitor) -> None:
+        self._tuning, self._chat, self._report = tuning, chat, monitor.report
+        self._began = time.monotonic()
+        self._monitor = Monitor(cancel=_Deadline(monitor.cancel, self._began + tuning.seconds))
+        self._setup, self._options = replace(tuning.setup, draft=None), tuning.options
+        self._baseline = Entrant(BASELINE, 1.0)
+        self._candidates: list[Entrant] = []
+        self._recorded: list[Run] = []
+        self._model = self._head = FixedSetting()
+        self._lookup_pays = False
+        self._notes: list[str] = []
+        self._stage = ""
+
+    def run(self) -> Iterator[Findings]:
+        """Yields the findings so far. The last are final, however the search ended."""
+        for draft in self._tuning.drafts or ():
+            check_setup(replace(self._setup, draft=draft))
+        with suppress(CancelledError):
+            self._record()
+            for _ in self._predict():
+                yield self._findings()
+            for _ in self._race():
+                yield self._findings()
+        yield self._findings()
+
+    def _record(self) -> None:
+        self._say("Loading and measuring the target")
+        if self._setup.placement.threads is None and len(counts := thread_counts()) > 1:
+            threads = quicker_count(self._time_threads(counts).target_ms, counts[0])
+            self._baseline.configuration = replace(BASELINE, threads=threads)
+            self._notes.append(f"Threads tried: {', '.join(map(str, counts))}.")
+        brief = replace(self._options, max_tokens=2)
+        single_ms = self._generate(self._baseline.configuration, "Hi", brief).started.pass_ms[1]
+        tokens = int(1000 * REPLY_SHARE * self._tuning.seconds / max(single_ms, 1e-3))
+        limit = self._options.max_tokens or max(SHORTEST_REPLY, min(tokens, LONGEST_REPLY))
+        self._options = replace(self._options, max_tokens=limit)
+        for runs in islice(self._trials([self._baseline], once=True), MOST_RECORDED):
+            self._recorded += runs
+            if self._spent > RECORDED_BY:
+                break
+        if not self._recorded:
+            raise InputError("No prompt fits the context and gets a reply to time. Use others.")
+
+    def _predict(self) -> Iterator[None]:
+        base = replace(self._baseline.configuration, speculation="auto")
+        self._consider(base)
+        drafts = self._tuning.drafts
+        found, notes = library_drafts(self._setup, free_memory())
+        self._notes += notes
+        for index, draft in enumerate(found if drafts is None else drafts):
+            yield
+            if index and self._spent > PREDICTED_BY:
+                self._notes.append(f"There was no time to try {Path(draft).name}.")
+                continue
+            self._say(f"Trying {Path(draft).name}")
+            try:
+                self._consider(self._with_best_threads(replace(base, draft=draft)))
+            except CancelledError:
+                raise
+            except DraftscopeError as error:
+                self._notes.append(f"{Path(draft).name} was left out. {error}")
+
+    def _with_best_threads(self, configuration: Configuration) -> Configuration:
+        self._use(configuration, self._options)
+        if self._tuning.setup.placement.draft_threads or len(counts := thread_counts()) == 1:
+            return configuration
+        times_ms = self._time_threads(counts, draft_only=True).draft_ms
+        default = self._setup.placement.threads or counts[0]
+        quicker = quicker_count(times_ms, default) if default in times_ms else None
+        return replace(configuration, draft_threads=quicker)
+
+    def _consider(self, configuration: Configuration) -> None:
+        self._use(configuration, self._options)
+        forced = [self._teacher_force(run) for run in self._recorded]
+        started, drafters = self._recorded[-1].started, list(forced[0].hits)
+        pass_ms, last = started.pass_ms, drafters[-1]
+        if configuration.draft is None:
+            lookup = replace(configuration, speculation="lookup")
+            self._candidates.append(Entrant(lookup, adaptive(forced, ["lookup"], pass_ms)))
+            self._lookup_pays = self._candidates[-1].predicted > WORTHWHILE
+        if last == "lookup":
+            return
+        predicted = adaptive(forced, drafters, pass_ms)
+        self._candidates.append(Entrant(configuration, predicted))
+        if configuration.draft and started.engine.build.gpu_offload:
+            self._candidates.append(
+                Entrant(replace(configuration, draft_gpu_layers=0), 0.99 * predicted)
+            )
+        fixed = FixedSetting(
+            *best_fixed(forced, last, pass_ms, rereads=True),
+            configuration.draft,
+            last == "head",
+        )
+        judged = check_setup(self._setup)
+        rival = self._head if fixed.is_head else self._model
+        if fixed.speed_up > max(WORTHWHILE, rival.speed_up) and (
+            not judged or judged.llama_cpp_accepts
+        ):
+            self._model, self._head = (self._model, fixed) if fixed.is_head else (fixed, self._head)
+
+    def _race(self) -> Iterator[None]:
+        racing = sorted(self._candidates, key=lambda one: -one.predicted)[:FINALISTS]
+        racing.append(self._baseline)
+        for runs in islice(self._trials(racing), MOST_TRIALS):
+            for one, run in zip(racing, runs, strict=True):
+                one.speeds.append(run.stats.tokens_per_second)
+            leader = ranked(racing[:-1], self._baseline)[0]
+            for one in racing[:-1]:
+                lead = leader.against(one)
+                one.dropped = bool(lead and lead.is_surely_above_one)
+            racing[:] = [one for one in racing if not one.dropped]
+            yield
+
+    def _trials(self, racing: list[Entrant], *, once: bool = False) -> Iterator[list[Run]]:
+        """Each prompt in turn, on all who are still racing, in an order that rotates."""
+        prompts = self._tuning.prompts
+        for turn, prompt in enumerate(
+            prompts if once else islice(cycle(prompts), MOST_TRIALS + len(prompts))
+        ):
+            self._say("Recording the target alone" if once else "Racing the finalists")
+            seed = self._options.sampling.seed
+            sampling = replace(self._options.sampling, seed=turn if seed is None else seed)
+            options, count = replace(self._options, sampling=sampling), len(racing)
+            order = [(turn + place) % count for place in range(count)]
+            with suppress(PromptTooLongError):
+                runs = {
+                    n: self._generate(racing[n].configuration, prompt.text, options) for n in order
+                }
+                if all(run.stats.tokens_per_second for run in runs.values()):
+                    yield [runs[n] for n in range(count)]
+
+    def _use(self, configuration: Configuration, options: Options) -> Options:
+        loaded = replace(self._tuning.setup, draft=self._setup.draft)
+        self._setup, options = configuration.applied_to(loaded, options)
+        return options
+
+    def _generate(self, configuration: Configuration, text: str, options: Options) -> Run:
+        request = Request(
+            messages=messages_for(text, self._tuning.system),
+            options=self._use(configuration, options),
+        )
+        self._say("")
+        return self._chat.complete(self._setup, request, self._monitor)
+
+    def _teacher_force(self, run: Run) -> DrafterHits:
+        tokens, sampling = [token.id for token in run.tokens], run.started.request.options.sampling
+        job = TeacherForce(run.started.prompt_tokens, tokens, sampling)
+        return self._chat.ask(self._setup, job, DrafterHits, self._monitor)
+
+    def _time_threads(self, counts: list[int], *, draft_only: bool = False) -> ThreadTimings:
+        job = TimeThreads(counts, 1000 * THREADS_SHARE * self._tuning.seconds, draft_only)
+        return self._chat.ask(self._setup, job, ThreadTimings, self._monitor)
+
+    @property
+    def _spent(self) -> float:
+        return (time.monotonic() - self._began) / self._tuning.seconds
+
+    def _say(self, stage: str) -> None:
+        self._stage = stage or self._stage
+        self._monitor.check()
+        self._report(Progress(self._stage, self._spent, 1))
+
+    def _findings(self) -> Findings:
+        order = ranked(self._candidates, self._baseline)
+        sentence, winner = verdict(order, self._baseline)
+        lines = None
+        if self._recorded:
+            target = self._recorded[0].started.engine.target
+            # What lost its race here must not be recommended elsewhere.
+            helps, nothing = winner is None or winner.speculation != "off", FixedSetting()
+            model, head = (self._model, self._head) if helps else (nothing, nothing)
+            lookup = self._lookup_pays and helps
+            lines = commands(self._tuning.setup, target, model, head, lookup=lookup)
+        return Findings(
+            target=self._tuning.setup.target,
+            verdict=sentence,
+            winner=winner,
+            ranking=[row_of(one, self._baseline) for one in order if self._recorded],
+            commands=lines,
+            notes=list(self._notes),
+            seconds=round(time.monotonic() - self._began, 1),
+        )
+
+
+def library_drafts(setup: Setup, free: FreeMemory) -> tuple[list[str], list[str]]:
+    """The paths of those that fit, likeliest first, and notes on heads that were passed over."""
+    target, entries = inspect_local(Path(setup.target)), list_models()
+    advice = rank(
+        target,
+        local_drafts(target, entries),
+        free,
+        setup.placement.context,
+        setup.placement.kernels,
+    )
+    heads = [entry for entry in entries if HEAD in (entry.problem or "") and not entry.profile]
+    notes = [f"{entry.name} was not measured. {entry.problem}" for entry in heads]
+    return [one.path for one in advice if one.path and one.fit != "too large"], notes
+
+
+def thread_counts() -> list[int]:
+    """The default comes first. Fewer can win where memory or slow cores set the pace."""
+    cores = usable_cores()
+    return [n for n in dict.fromkeys((cores, cores - 1, 3 * cores // 4, cores // 2)) if n > 0]
+
+
+def quicker_count(times_ms: dict[int, float], default: int) -> int | None:
+    """None unless another count clearly beats the default."""
+    best = min(times_ms, key=times_ms.__getitem__, default=default)
+    return best if best != default and times_ms[best] < CLEAR_WIN * times_ms[default] else None

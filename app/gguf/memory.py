@@ -1,0 +1,103 @@
+"""How much memory a pair needs, whether this machine has it, and how many layers a GPU holds."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from ..protocol.requests import DEFAULT_CONTEXT
+from ..system.units import format_bytes
+from .model_file import ModelFile
+from .profile import STATE_VALUE_BYTES, Profile
+
+ENGINE_BYTES = 70_000_000  # Python, NumPy and llama.cpp before any model
+BYTES_PER_VOCABULARY_TOKEN = 450  # the tokenizer's tables, and rows of logits
+SCRATCH_BYTES_PER_WIDTH = 12_000
+CACHE_STEP = 256
+SMALLEST_CACHE = 768  # the exactness probe needs this much, whatever context was asked for
+SNAPSHOTS = 4  # copies of a recurrent target's state; longer drafts fall back on checkpoints
+CHECKPOINTS = 6  # further copies, of a draft's too, and always in RAM
+COMFORTABLE_SHARE = 0.85
+
+Fit = Literal["fits", "tight", "split", "too large"]
+RESERVE_BYTES = 600_000_000  # for the driver, the desktop and llama.cpp's own buffers
+LARGEST_DRAFT_SHARE = 0.3
+
+
+class FreeMemory(Struct, frozen=True):
+    """Free memory. A CPU-only build has no video memory to use."""
+
+    ram_bytes: int
+    vram_bytes: int = 0
+
+    def fit(self, needed_bytes: int) -> Fit:
+        fast_bytes = self.vram_bytes or self.ram_bytes
+        if needed_bytes <= fast_bytes:
+            return "fits" if needed_bytes <= COMFORTABLE_SHARE * fast_bytes else "tight"
+        return "split" if needed_bytes <= self.ram_bytes + self.vram_bytes else "too large"
+
+    def describe(self, needed_bytes: int) -> str:
+        free = f"{format_bytes(self.ram_bytes)} of RAM"
+        if self.vram_bytes:
+            free = f"{format_bytes(self.vram_bytes)} of VRAM and {free}"
+        advice = {
+            "fits": "",
+            "tight": " That leaves little for other programs.",
+            "split": " Only part fits on the GPU: lower the GPU layers, or choose a smaller file.",
+            "too large": " It does not fit: choose a smaller quantisation or context.",
+        }[self.fit(needed_bytes)]
+        return f"Needs about {format_bytes(needed_bytes)}, with {free} free.{advice}"
+
+
+def context_for(trained_context: int, asked: int | None) -> int:
+    return asked or min(trained_context or DEFAULT_CONTEXT, DEFAULT_CONTEXT)
+
+
+def estimate_bytes(target: Profile, draft: Profile | None, context: int | None) -> int:
+    tokens = context_for(target.context, context)
+    total = ENGINE_BYTES + _model_bytes(target, tokens, is_target=True)
+    if draft:
+        total += _model_bytes(draft, min(tokens, draft.context or tokens), is_target=False)
+    if target.has_head or (draft and draft.head_of):  # a head reads the target's hidden states
+        total += tokens * target.width * STATE_VALUE_BYTES
+    return total
+
+
+def best_fitting(needs_bytes: Sequence[int], free: FreeMemory) -> int:
+    """The index of the largest that fits comfortably, or else of the smallest."""
+    comfortable = [needed for needed in needs_bytes if free.fit(needed) == "fits"]
+    return needs_bytes.index(max(comfortable, default=min(needs_bytes)))
+
+
+def cache_bytes(model: Profile, context: int, *, is_target: bool) -> int:
+    """What llama.cpp keeps beside the layers, on whichever device has them."""
+    cells = -(-max(context, SMALLEST_CACHE) // CACHE_STEP) * CACHE_STEP
+    states = 1 + SNAPSHOTS if is_target else 1
+    return cells * model.cache_bytes_per_token + states * model.state_bytes
+
+
+def _model_bytes(model: Profile, context: int, *, is_target: bool) -> int:
+    return (
+        model.size_bytes
+        + cache_bytes(model, context, is_target=is_target)
+        + CHECKPOINTS * model.state_bytes
+        + model.vocabulary_size * BYTES_PER_VOCABULARY_TOKEN
+        + model.width * SCRATCH_BYTES_PER_WIDTH
+    )
+
+
+def layers_that_fit(file: ModelFile, context: int, free_bytes: int, *, is_target: bool) -> int:
+    """llama.cpp counts the output as a layer, and offloads from the last one down."""
+    profile = Profile.of(file.header, file.size_bytes)
+    free = free_bytes - RESERVE_BYTES - profile.width * SCRATCH_BYTES_PER_WIDTH
+    share = free / (file.size_bytes + cache_bytes(profile, context, is_target=is_target))
+    if file.is_head:  # it counts its target's layers, but has only the last
+        return file.layers + 1 if share >= 1 else 0
+    return max(0, min(int(share * (file.layers + 1)), file.layers + 1))
+
+
+def set_aside_for_draft(draft: ModelFile, context: int, free_bytes: int) -> int:
+    """A draft runs several times a round, so its layers gain more than as many of the target's."""
+    profile = Profile.of(draft.header, draft.size_bytes)
+    needed = draft.size_bytes + cache_bytes(profile, context, is_target=False)
+    return needed + RESERVE_BYTES // 2 if needed <= LARGEST_DRAFT_SHARE * free_bytes else 0

@@ -1,0 +1,181 @@
+"""Opens a GGUF as a model that can generate text, or says why it cannot."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from gguf.constants import GGML_QUANT_SIZES, LlamaFileType
+
+from ..protocol.errors import InputError
+from ..system.units import format_bytes
+from .header import Header, HeaderCutShortError, HeaderError, read_header
+from .kinds import has_head, is_head, outline, wrong_kind
+
+SHARD_NAME = re.compile(
+    r"(?P<stem>.+)-(?P<index>\d{5})-of-(?P<count>\d{5})(?P<suffix>\.gguf)", re.I
+)
+DOWNLOAD_AGAIN = "Download it again."
+_BLOCK_SIZES = {int(kind): sizes for kind, sizes in GGML_QUANT_SIZES.items()}
+_FILE_TYPES = {int(kind): kind.name.partition("_")[2] for kind in LlamaFileType}
+
+
+class UnusableModelError(InputError):
+    def __init__(self, file: Path | str, problem: str) -> None:
+        super().__init__(f"{Path(file).name} cannot run. {problem}")
+        self.problem = problem
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    """One model, in one file or several shards. `header` has the tensors of them all."""
+
+    shards: tuple[Path, ...]
+    header: Header
+    size_bytes: int
+
+    @property
+    def path(self) -> Path:
+        return self.shards[0]
+
+    @property
+    def parameters(self) -> int:
+        return sum(tensor.elements for tensor in self.header.tensors)
+
+    @property
+    def quantisation(self) -> str:
+        return quantisation_of(self.header)
+
+    @property
+    def layers(self) -> int:
+        return self.header.own("block_count")
+
+    @property
+    def has_head(self) -> bool:
+        return has_head(self.header)
+
+    @property
+    def is_head(self) -> bool:
+        return is_head(self.header)
+
+    @property
+    def trained_context(self) -> int:
+        return self.header.own("context_length")
+
+
+def quantisation_of(header: Header) -> str:
+    return _FILE_TYPES.get(header.number("general.file_type", -1)) or "unknown"
+
+
+def shard_names(name: str) -> list[str]:
+    """The names of every shard of the model that this file belongs to."""
+    found = SHARD_NAME.fullmatch(name)
+    if not found or not 1 <= int(found["index"]) <= int(found["count"]):
+        return [name]
+    return [
+        f"{found['stem']}-{index:05}-of-{found['count']}{found['suffix']}"
+        for index in range(1, int(found["count"]) + 1)
+    ]
+
+
+def open_model(path: Path, *, or_head: bool = False) -> ModelFile:
+    """Any shard opens the whole model. Reads headers only."""
+    model = _open(path)
+    require_model(model.header, path, or_head=or_head)
+    return model
+
+
+def require_model(header: Header, file: Path | str, *, or_head: bool) -> None:
+    if not (or_head and is_head(header)) and (problem := wrong_kind(header)):
+        raise UnusableModelError(file, problem)
+
+
+def open_draft(path: Path, target: ModelFile) -> ModelFile:
+    """A model, or the target's own multi-token-prediction head."""
+    draft = open_model(path, or_head=True)
+    if draft.is_head and outline(draft.header) != outline(target.header):
+        problem = f"It is the MTP head of another model than {target.path.name}. Choose its own."
+        raise UnusableModelError(path, problem)
+    return draft
+
+
+def _open(path: Path) -> ModelFile:
+    shards = (
+        tuple(path.with_name(name) for name in shard_names(path.name)) if path.name else (path,)
+    )
+    missing = [shard.name for shard in shards if not shard.exists()]
+    if missing and len(shards) > 1:
+        others = f" and {len(missing) - 3} more" if len(missing) > 3 else ""
+        raise UnusableModelError(
+            path,
+            f"It is split into {len(shards)} files, and this folder lacks "
+            f"{', '.join(missing[:3])}{others}. Download every shard into the same folder.",
+        )
+    header = _read_whole(shards[0], "It")
+    for shard in shards[1:]:
+        header.tensors += _read_whole(shard, f"Its shard {shard.name}").tensors
+    if header.number("split.count", 1) > len(shards):
+        raise UnusableModelError(
+            path,
+            f"It is one of {header.number('split.count')} shards, which are found by name. "
+            "Give them back their names, which end like -00001-of-00002.gguf.",
+        )
+    return ModelFile(shards, header, sum(shard.stat().st_size for shard in shards))
+
+
+def _read_whole(path: Path, subject: str) -> Header:
+    try:
+        if problem := _not_a_download(path):
+            raise UnusableModelError(path, f"{subject} {problem}")
+        header, size_bytes = read_header(path), path.stat().st_size
+    except OSError as error:
+        problem = f"{subject} could not be read ({error.strerror}). Check the path {path}."
+        raise UnusableModelError(path, problem) from error
+    except HeaderCutShortError as error:
+        problem = f"{subject} is cut short: {error}. {DOWNLOAD_AGAIN}"
+        raise UnusableModelError(path, problem) from error
+    except HeaderError as error:
+        problem = f"{subject} is not a valid GGUF file: {error}. {DOWNLOAD_AGAIN}"
+        raise UnusableModelError(path, problem) from error
+    needed_bytes = _needed_bytes(header)
+    if size_bytes < needed_bytes:
+        raise UnusableModelError(
+            path,
+            f"{subject} is cut short: {format_bytes(needed_bytes - size_bytes)} of its "
+            f"{format_bytes(needed_bytes)} are missing. {DOWNLOAD_AGAIN}",
+        )
+    return header
+
+
+def _not_a_download(path: Path) -> str | None:
+    """Names what people end up with when a download goes wrong."""
+    if path.is_dir():
+        return "is a folder. Choose a .gguf file, or convert a checkpoint with `models convert`."
+    if path.stat().st_size == 0:
+        return f"is empty. {DOWNLOAD_AGAIN}"
+    with path.open("rb") as file:
+        start = file.read(256)
+    text = start.decode("utf-8-sig", "replace").lstrip().lower()
+    if text.startswith("<"):
+        return "is an HTML web page, not a model. Download it with the page's download link."
+    if text.startswith("version https://git-lfs"):
+        return "is a Git LFS pointer, not the model itself. Run `git lfs pull` in its repository."
+    if start[8:10] == b'{"':
+        return "is a safetensors file. Convert its folder with `draftscope models convert`."
+    return None
+
+
+def _needed_bytes(header: Header) -> int:
+    ends = []
+    for tensor in header.tensors:
+        # llama.cpp gains types before the gguf package does; those count from their start only.
+        block_elements, block_bytes = _BLOCK_SIZES.get(tensor.ggml_type, (1, 0))
+        ends.append(tensor.offset + tensor.elements // block_elements * block_bytes)
+    return header.data_offset + max(ends) if ends else 0
+
+
+def model_name(path: Path) -> str:
+    if shard := SHARD_NAME.fullmatch(path.name):
+        return shard["stem"]
+    if path.name == "model.gguf" and path.parent.name:  # Jan names the folder instead
+        return path.parent.name
+    return path.stem if path.suffix.lower() == ".gguf" else path.name

@@ -1,0 +1,121 @@
+"""llama.cpp apart from any model: its start with our kernels, its log, aborting and quantising."""
+
+import ctypes
+import os
+import sys
+from collections import deque
+
+import llama_cpp
+
+from .. import __version__
+from ..kernels.library import Kernels, UnavailableError
+from ..protocol.errors import CancelledError, DraftscopeError
+from ..protocol.events import Build
+from ..protocol.requests import STOCK, KernelChoice, Quantise
+from ..system.machine import usable_cores
+from .devices import local_gpus
+
+WARNING, ERROR = 3, 4  # ggml.h's levels; the bindings' own table is stale
+NO_ROOM = "Memory ran out: use fewer GPU layers, a smaller context or a smaller quantisation."
+BUFFER_BYTES = 256 * 2**20
+
+
+class Runtime:
+    """One for the life of the process, since llama.cpp keeps the callback's address."""
+
+    def __init__(self) -> None:
+        self._errors: deque[str] = deque(maxlen=4)
+        self._callback = llama_cpp.llama_log_callback(self._log)
+        llama_cpp.llama_log_set(self._callback, ctypes.c_void_p(0))
+        llama_cpp.llama_backend_init()
+        self.kernels: Kernels | None = None
+        self.kernels_problem = ""
+        try:
+            kernels = Kernels()
+            kernels.install(llama_cpp.__version__, llama_cpp.llama_cpp._lib)
+            self.kernels = kernels
+        except UnavailableError as error:
+            self.kernels_problem = f"Draftscope's faster CPU kernels are not in use. {error}"
+
+    def kernels_for(self, choice: KernelChoice) -> Kernels | None:
+        return self.kernels if choice == "auto" else None
+
+    def use_kernels(self, choice: KernelChoice, threads: int) -> None:
+        """The switch is the process's, so it is set before each load and each pass."""
+        if self.kernels:
+            self.kernels.enable(on=choice == "auto", threads=threads)
+
+    def _log(self, level: int, text: bytes, _user_data: object) -> None:
+        if level in (WARNING, ERROR):
+            line = text.decode("utf-8", "replace")
+            sys.stderr.write(line)  # for the crash report
+            sys.stderr.flush()
+            if level == ERROR:
+                self._errors.append(line.strip())
+
+    def take_cause(self) -> str:
+        """Why the last call failed, which llama.cpp says only in its log."""
+        cause = self._errors[0].partition(": ")[2] if self._errors else ""
+        self._errors.clear()
+        return cause[:300].rstrip(".") or "it gave no reason"
+
+    def failure(self, action: str, remedy: str, kind: type[DraftscopeError]) -> DraftscopeError:
+        """The error for the last call, with its own remedy if memory ran out."""
+        cause = self.take_cause()
+        ran_out = "alloc" in cause or "out of memory" in cause
+        error = kind(f"llama.cpp could not {action}: {cause}. {NO_ROOM if ran_out else remedy}")
+        error.ran_out_of_memory = ran_out
+        return error
+
+    def build(self, choice: KernelChoice = "auto") -> Build:
+        kernels = self.kernels_for(choice)
+        return Build(
+            draftscope=__version__,
+            llama_cpp_python=llama_cpp.__version__,
+            features=llama_cpp.llama_print_system_info().decode().strip(" |"),
+            gpu_offload=bool(local_gpus()),  # llama.cpp's own answer is true for RPC alone
+            rpc=bool(llama_cpp.llama_supports_rpc()),
+            kernels=kernels.name if kernels else STOCK,
+        )
+
+
+class StopFlag:
+    """llama.cpp polls after every operation, where a Python callback would fight for the GIL.
+
+    C's strlen serves as the callback: it is true once its argument is not empty.
+    """
+
+    def __init__(self) -> None:
+        self._text = ctypes.create_string_buffer(2)
+        libc = ctypes.CDLL("msvcrt" if sys.platform == "win32" else None)
+        self.callback = ctypes.cast(libc.strlen, llama_cpp.ggml_abort_callback)
+        self.argument = ctypes.cast(self._text, ctypes.c_void_p)
+
+    @property
+    def is_set(self) -> bool:
+        return bool(self._text.value)
+
+    def set(self) -> None:
+        self._text.value = b"!"
+
+    def clear(self) -> None:
+        self._text.value = b""
+
+    def check(self) -> None:
+        if self.is_set:
+            raise CancelledError
+
+
+def quantise(runtime: Runtime, job: Quantise) -> None:
+    parameters = llama_cpp.llama_model_quantize_default_params()
+    prefix = "ALL" if job.quant == "F32" else "MOSTLY"
+    parameters.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_{prefix}_{job.quant}")
+    parameters.nthread = usable_cores()
+    parameters.allow_requantize = True
+    parameters.max_buf_size = BUFFER_BYTES
+    source, output = os.fsencode(job.source), os.fsencode(job.output)
+    if llama_cpp.llama_model_quantize(source, output, ctypes.byref(parameters)):
+        raise DraftscopeError(
+            f"llama.cpp could not quantise the model: {runtime.take_cause()}. "
+            "Check the free disk space, or try Q8_0."
+        )

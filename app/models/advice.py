@@ -1,0 +1,217 @@
+"""Ranks the drafts that would work with a target, here and on the Hub."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from ..decoding.calibration import latest_calibration
+from ..decoding.control.costs import PassCosts
+from ..gguf.memory import Fit, FreeMemory, estimate_bytes
+from ..gguf.model_file import UnusableModelError
+from ..gguf.pairing import OWN_HEAD, VerdictKind, judge, may_share_tokenizer
+from ..gguf.profile import Profile
+from ..kernels.library import expected_kernels
+from ..protocol.errors import DraftscopeError
+from ..protocol.events import LONGEST_FORECAST
+from ..protocol.requests import STOCK, KernelChoice
+from ..runs.analysis import PassCost, speed_up
+from ..system.progress import Monitor
+from .catalogue import load_catalogue
+from .inspection import InspectedModel, inspect_local, inspect_remote
+from .library import LibraryEntry
+from .measured import load_measured
+
+DRAFT_QUANTISATIONS = ("Q8_0", "Q4_0", "Q4_K_M")
+SEARCHED_DRAFTS = 4
+SEARCHED_SHARE = 0.3  # of the target's parameters
+# Where nothing is measured: what each further token adds to a pass, as a share of one token's.
+CPU_EXTRA, GPU_EXTRA, EXPERT_EXTRA = 0.33, 0.03, 0.2
+OWN_KERNELS_EXTRA = 0.08  # guessed: 4 tokens measured 0 to 0.11 with VNNI, 0.16 to 0.25 with AVX2
+# Even a tiny draft pays for each layer's launch, which weighs more on a GPU. In bytes of weights.
+CPU_STEP_FLOOR, GPU_STEP_FLOOR = 70e6, 900e6
+# SmolLM2-135M agrees with SmolLM2-1.7B on about 3 tokens in 4, and 360M on 4 points more.
+AGREEMENT_AT_A_TWELFTH, AGREEMENT_PER_DOUBLING = 0.75, 0.025
+SMALL_ACTIVE_PARAMETERS = 8e9
+LARGE_DRAFT_SHARE = 0.25
+
+
+class Advice(Struct, frozen=True, kw_only=True):
+    name: str
+    path: str | None  # None until it is downloaded
+    repository: str | None
+    file: str
+    verdict: VerdictKind
+    reason: str
+    llama_cpp_accepts: bool
+    speed_up: float
+    speed_up_is: str  # "estimate" or "measured"
+    size_bytes: int
+    memory_bytes: int
+    fit: Fit
+    warnings: list[str]
+
+    @property
+    def speed_up_text(self) -> str:
+        if self.speed_up_is == "measured":
+            return f"{self.speed_up:.2f}× measured"
+        return f"{self.speed_up:.1f}× estimate" if self.speed_up >= 1.05 else "no gain, estimate"
+
+
+def rank(
+    target: InspectedModel,
+    drafts: Iterable[InspectedModel],
+    free: FreeMemory,
+    context: int | None,
+    choice: KernelChoice = "auto",
+) -> list[Advice]:
+    """Those that will work, best first; those that do not fit come last."""
+    kernels = STOCK if free.vram_bytes else expected_kernels(choice)
+    measured, pass_cost = load_measured(), _measured_pass_cost(target, kernels)
+    ranked: dict[str, Advice] = {}
+    for draft in drafts:
+        verdict = OWN_HEAD if draft.profile.head_of else judge(target.vocabulary, draft.vocabulary)
+        key = f"{draft.file_name} {draft.profile.size_bytes}"  # one already here hides its original
+        if not verdict.shares_tokenizer or key in ranked:
+            continue
+        known = measured.speed_up(target.file_name, draft.file_name, kernels)
+        on_gpu, needed = (
+            bool(free.vram_bytes),
+            estimate_bytes(target.profile, draft.profile, context),
+        )
+        guessed = expected_speed_up(
+            target.profile,
+            draft.profile,
+            on_gpu=on_gpu,
+            measured=pass_cost,
+            own_kernels=kernels != STOCK,
+        )
+        ranked[key] = Advice(
+            name=draft.name,
+            path=None if draft.repository else draft.file,
+            repository=draft.repository,
+            file=draft.file if draft.repository else draft.file_name,
+            verdict=verdict.verdict,
+            reason=verdict.reason,
+            llama_cpp_accepts=verdict.llama_cpp_accepts,
+            speed_up=round(known or guessed, 3),
+            speed_up_is="measured" if known else "estimate",
+            size_bytes=draft.profile.size_bytes,
+            memory_bytes=needed,
+            fit=free.fit(needed),
+            warnings=pair_warnings(target.profile, draft.profile),
+        )
+    return sorted(
+        ranked.values(), key=lambda one: (one.fit == "too large", -one.speed_up, one.size_bytes)
+    )
+
+
+def local_drafts(
+    target: InspectedModel, entries: Sequence[LibraryEntry]
+) -> Iterator[InspectedModel]:
+    for entry in entries:
+        is_itself = (
+            not target.repository and Path(entry.path).resolve() == Path(target.file).resolve()
+        )
+        if entry.profile and not is_itself and _could_draft(entry.profile, target.profile):
+            with suppress(UnusableModelError):
+                yield inspect_local(Path(entry.path), entry.name, or_head=True)
+
+
+def hub_drafts(target: InspectedModel, monitor: Monitor) -> tuple[list[InspectedModel], list[str]]:
+    """The target's head and smaller relatives, the catalogue's drafts, and what went wrong."""
+    from .hub.connection import NotOnHubError  # the Hub's client is slow to import
+    from .hub.repository import fetch_repository
+    from .hub.search import PARALLEL_REQUESTS, search
+
+    profile, problems = target.profile, []
+    wanted = {
+        pair.draft.repository: (pair.draft.quantisation, *DRAFT_QUANTISATIONS)
+        for pair in load_catalogue()
+        if may_share_tokenizer(pair.vocabulary_size, profile.vocabulary_size)
+    }
+    try:
+        hits = search(profile.family.replace("/", " "), monitor)
+    except DraftscopeError as error:
+        hits, problems = [], [str(error)]
+    small = [
+        hit.id for hit in hits if 0 < (hit.parameters or 0) <= SEARCHED_SHARE * profile.parameters
+    ]
+    candidates = [*wanted, *small[:SEARCHED_DRAFTS]]
+
+    def fetch(name: str) -> InspectedModel | None:
+        try:
+            repository = fetch_repository(name, monitor)
+            if name == target.repository and (heads := repository.heads()):
+                return inspect_remote(heads[0], monitor, or_head=True)
+            if name in candidates:
+                model = repository.preferred(wanted.get(name, DRAFT_QUANTISATIONS))
+                return inspect_remote(model, monitor)
+        except DraftscopeError as error:
+            if not isinstance(error, NotOnHubError | UnusableModelError):
+                problems.append(str(error))
+        return None
+
+    with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+        found = list(pool.map(fetch, dict.fromkeys(filter(None, [target.repository, *candidates]))))
+    monitor.check()
+    drafts = [draft for draft in found if draft and _could_draft(draft.profile, profile)]
+    return drafts, list(dict.fromkeys(problems))
+
+
+def _could_draft(draft: Profile, target: Profile) -> bool:
+    if draft.head_of:
+        return draft.is_head_of(target)
+    alike = may_share_tokenizer(draft.vocabulary_size, target.vocabulary_size)
+    return alike and draft.active_bytes <= target.active_bytes
+
+
+def _measured_pass_cost(target: InspectedModel, kernels: str) -> PassCost | None:
+    if calibration := latest_calibration(target.file_name, kernels):
+        costs = PassCosts(calibration.pass_ms)
+        return lambda size: costs.ms(size) / costs.single_ms
+    return None
+
+
+def expected_speed_up(
+    target: Profile,
+    draft: Profile,
+    *,
+    on_gpu: bool,
+    measured: PassCost | None,
+    own_kernels: bool = False,
+) -> float:
+    """At the best fixed length. Under 1, the controller would leave this draft idle."""
+    floor = GPU_STEP_FLOOR if on_gpu else CPU_STEP_FLOOR
+    step_cost = (draft.active_bytes + floor) / (target.active_bytes + floor)
+    doublings = math.log2(12 * max(1, draft.parameters) / max(1, target.parameters))
+    acceptance = min(0.9, max(0.4, AGREEMENT_AT_A_TWELFTH + AGREEMENT_PER_DOUBLING * doublings))
+    cpu_extra = OWN_KERNELS_EXTRA if own_kernels else CPU_EXTRA
+    extra = (GPU_EXTRA if on_gpu else cpu_extra) + EXPERT_EXTRA * _is_mixture(target)
+    pass_cost = measured or (lambda size: 1 + extra * (size - 1))
+    return max(
+        speed_up(acceptance, k, step_cost, pass_cost) for k in range(1, LONGEST_FORECAST + 1)
+    )
+
+
+def pair_warnings(target: Profile, draft: Profile) -> list[str]:
+    warnings = []
+    if draft.active_parameters > LARGE_DRAFT_SHARE * target.active_parameters:
+        share = draft.active_parameters / max(1, target.active_parameters)
+        warnings.append(
+            f"The draft is too large: {share:.0%} of the target's working size, so guessing costs "
+            "most of what it saves. A tenth or less works best."
+        )
+    if _is_mixture(target) and target.active_parameters < SMALL_ACTIVE_PARAMETERS:
+        warnings.append(
+            "The target is a mixture of experts with few active parameters. It is quick alone, and "
+            "checking a draft wakes more experts, so expect little gain."
+        )
+    return warnings
+
+
+def _is_mixture(model: Profile) -> bool:
+    return model.active_parameters < model.parameters

@@ -1,0 +1,67 @@
+"""Downloads into the library, and the queue that survives a restart."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from ..gguf.model_file import shard_names
+from ..system import paths, store
+from ..system.progress import Monitor
+from .hub.reference import Reference
+from .inspection import resolve
+from .library import delete_model
+
+FORMAT_VERSION = 1
+
+
+class DownloadRequest(Struct, kw_only=True):
+    """`file` is settled when the download starts, if only a quantisation was named."""
+
+    name: str
+    repository: str
+    file: str | None = None
+    quantisation: str | None = None
+
+    @property
+    def folder(self) -> Path:
+        return paths.models_folder() / self.repository
+
+
+class StoredQueue(Struct):
+    format_version: int = FORMAT_VERSION
+    wanted: list[DownloadRequest] = []
+
+
+def load_queue() -> list[DownloadRequest]:
+    return (
+        store.load(paths.home() / "downloads.json", StoredQueue, FORMAT_VERSION) or StoredQueue()
+    ).wanted
+
+
+def save_queue(wanted: list[DownloadRequest]) -> None:
+    store.save(paths.home() / "downloads.json", StoredQueue(wanted=wanted))
+
+
+def download_model(wanted: DownloadRequest, monitor: Monitor) -> Path:
+    """Fetches every shard, and returns the path of the first."""
+    from .hub.download import download  # the Hub's client is slow to import
+    from .hub.repository import fetch_repository
+
+    reference = Reference(wanted.repository, wanted.file, wanted.quantisation)
+    model = resolve(fetch_repository(wanted.repository, monitor), reference)
+    wanted.file = model.name
+    download(model.shards, wanted.folder, f"Downloading {wanted.name}", monitor)
+    return wanted.folder / model.name
+
+
+def discard(wanted: DownloadRequest) -> None:
+    """Removes what an unfinished download left, finished shards included."""
+    from .hub.download import discard_parts
+
+    if wanted.file:
+        shards = [wanted.folder / name for name in shard_names(wanted.file)]
+        with suppress(OSError):
+            discarded = [discard_parts(shard) for shard in shards]
+            if all(discarded) and not all(map(Path.exists, shards)):
+                delete_model(shards[0])

@@ -1,0 +1,97 @@
+"""A model under consideration, whether it is on this disk or still on the Hub."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..gguf.model_file import UnusableModelError, model_name, open_model
+from ..gguf.pairing import Verdict, Vocabulary, judge
+from ..gguf.profile import Profile
+from ..protocol.errors import InputError
+from ..system.progress import Monitor
+from .catalogue import load_catalogue
+from .hub.reference import Reference, parse_reference
+from .library import find_model
+
+if TYPE_CHECKING:
+    from .hub.repository import RemoteModel, Repository
+
+TARGET_QUANTISATIONS = ("Q4_K_M", "Q4_0", "Q8_0")
+
+
+@dataclass(frozen=True)
+class InspectedModel:
+    name: str
+    profile: Profile
+    vocabulary: Vocabulary
+    file: str  # a path, or a name within the repository
+    repository: str | None = None
+
+    @property
+    def file_name(self) -> str:
+        return Path(self.file).name
+
+
+def inspect_local(path: Path, name: str | None = None, *, or_head: bool = False) -> InspectedModel:
+    model = open_model(path, or_head=or_head)
+    profile = Profile.of(model.header, model.size_bytes)
+    return InspectedModel(
+        name or model_name(path), profile, Vocabulary.of(model.header), str(model.path)
+    )
+
+
+def inspect_remote(
+    model: "RemoteModel", monitor: Monitor, *, or_head: bool = False
+) -> InspectedModel:
+    from .hub.headers import fetch_header  # the Hub's client is slow to import
+
+    header, name = fetch_header(model, monitor, or_head=or_head), model_name(Path(model.name))
+    profile = Profile.of(header, model.size_bytes)
+    return InspectedModel(
+        name, profile, Vocabulary.of(header), model.name, model.shards[0].repository
+    )
+
+
+def resolve(repository: "Repository", reference: Reference) -> "RemoteModel":
+    if reference.file:
+        return repository.model(reference.file)
+    if reference.quantisation:
+        return repository.quantised(reference.quantisation)
+    return repository.preferred(TARGET_QUANTISATIONS)
+
+
+def inspect_named(text: str, monitor: Monitor) -> InspectedModel:
+    """A path, a library name, a catalogue name, or a Hub id or address."""
+    try:
+        path = find_model(text)
+    except InputError:
+        reference = _on_the_hub(text)
+        if reference is None:
+            raise
+        from .hub.repository import fetch_repository
+
+        return inspect_remote(
+            resolve(fetch_repository(reference.repository, monitor), reference), monitor
+        )
+    return inspect_local(path)
+
+
+def check_pair(target: str, draft: str, monitor: Monitor) -> tuple[Verdict, list[InspectedModel]]:
+    """The subjects come back only if both are usable."""
+    subjects, problems = [], []
+    for text in (target, draft):
+        try:
+            subjects.append(inspect_named(text, monitor))
+        except UnusableModelError as error:
+            problems.append(str(error))
+    if problems:
+        return Verdict("unusable", " ".join(dict.fromkeys(problems)), False), []
+    return judge(subjects[0].vocabulary, subjects[1].vocabulary), subjects
+
+
+def _on_the_hub(text: str) -> Reference | None:
+    for listed in (model for pair in load_catalogue() for model in (pair.target, pair.draft)):
+        if listed.name.lower() == text.strip().lower():
+            return Reference(listed.repository, quantisation=listed.quantisation)
+    # A mistyped path under a real folder is not a reason to go online.
+    return None if Path(text.partition("/")[0] or "/").is_dir() else parse_reference(text)

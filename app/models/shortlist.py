@@ -1,0 +1,87 @@
+"""One would-be target: its quantisations, its drafts and the memory for them."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import msgspec
+
+from ..client.doctor import free_memory
+from ..gguf.memory import FreeMemory, best_fitting, estimate_bytes
+from ..gguf.model_file import model_name
+from ..protocol.requests import KernelChoice
+from ..system.progress import Monitor
+from .advice import Advice, hub_drafts, local_drafts, rank
+from .hub.reference import Reference
+from .inspection import InspectedModel, inspect_local, inspect_remote, resolve
+from .library import LibraryEntry
+
+# Beyond 8 bits a weight, a file is only slower.
+LARGEST_SENSIBLE_BYTES_PER_WEIGHT = 1.15
+
+
+@dataclass
+class Shortlist:
+    """`targets` are the quantisations of one model; `chosen` is the one to start with."""
+
+    targets: list[InspectedModel]
+    free: FreeMemory
+    chosen: int = 0
+    drafts: list[InspectedModel] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    asked_hub: bool = False
+
+    def ranked(
+        self, target: InspectedModel, context: int | None, choice: KernelChoice = "auto"
+    ) -> list[Advice]:
+        return rank(target, self.drafts, self.free, context, choice)
+
+
+def shortlist_local(entry: LibraryEntry, library: list[LibraryEntry]) -> Shortlist:
+    target = inspect_local(Path(entry.path), entry.name)
+    return Shortlist([target], free_memory(), drafts=list(local_drafts(target, library)))
+
+
+def with_hub_drafts(shortlist: Shortlist, monitor: Monitor) -> Shortlist:
+    drafts, problems = hub_drafts(shortlist.targets[shortlist.chosen], monitor)
+    here = [draft for draft in shortlist.drafts if not draft.repository]
+    return replace(shortlist, drafts=here + drafts, problems=problems, asked_hub=True)
+
+
+def shortlist_remote(
+    reference: Reference, library: list[LibraryEntry], context: int | None, monitor: Monitor
+) -> Shortlist:
+    """One header stands for all of a repository's quantisations, which differ only in size."""
+    from .hub.repository import fetch_repository  # the Hub's client is slow to import
+
+    repository = fetch_repository(reference.repository, monitor)
+    read = resolve(repository, reference)
+    subject, models = inspect_remote(read, monitor), repository.quantisations_of(read)
+    targets = [
+        replace(
+            subject,
+            name=model_name(Path(model.name)),
+            file=model.name,
+            profile=msgspec.structs.replace(
+                subject.profile, size_bytes=model.size_bytes, quantisation=model.quantisation
+            ),
+        )
+        for model in models
+    ]
+    drafts = list(local_drafts(subject, library))
+    shortlist = with_hub_drafts(
+        Shortlist(targets, free_memory(), models.index(read), drafts), monitor
+    )
+    if not reference.file and not reference.quantisation:
+        shortlist.chosen = _best_quantisation(shortlist, context)
+    return shortlist
+
+
+def _best_quantisation(shortlist: Shortlist, context: int | None) -> int:
+    """Leaves room for the smallest draft."""
+    draft = min((d.profile for d in shortlist.drafts), key=lambda p: p.size_bytes, default=None)
+    profiles = [target.profile for target in shortlist.targets]  # smallest first
+    sensible = [
+        p for p in profiles if p.size_bytes <= LARGEST_SENSIBLE_BYTES_PER_WEIGHT * p.parameters
+    ]
+    needs_bytes = [estimate_bytes(profile, draft, context) for profile in sensible or profiles[:1]]
+    return best_fitting(needs_bytes, shortlist.free)

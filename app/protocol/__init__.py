@@ -1,0 +1,1 @@
+"""What crosses a process or a disk: requests, settings, events, errors and the drafters' table."""

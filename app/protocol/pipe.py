@@ -1,0 +1,68 @@
+"""The messages between a client and the engine's process, one JSON value to a line."""
+
+from msgspec import Struct
+
+from .events import Build, Device, Loaded, Progress, RunEvent
+from .requests import KernelChoice, Quantise, Request, Sampling, Setup
+
+ENGINE_FLAG = "--engine-process"
+
+
+class Stop(Struct, frozen=True, tag=True):
+    pass
+
+
+class Done(Struct, frozen=True, tag=True):
+    """Ends every job."""
+
+    error: str | None = None
+    kind: str = ""  # the error's class
+
+
+class Survey(Struct, frozen=True, tag=True):
+    rpc: tuple[str, ...] = ()
+
+
+class Surveyed(Struct, frozen=True, tag=True):
+    build: Build
+    devices: list[Device]
+    gpu_backends: tuple[str, ...]  # those that were compiled in, with or without a device
+    kernels_problem: str = ""  # why the stock ones run
+
+
+class Serve(Struct, frozen=True, tag=True):
+    address: str
+    threads: int
+    kernels: KernelChoice = "auto"
+
+
+class TeacherForce(Struct, frozen=True, tag=True):
+    prompt_tokens: list[int]
+    reply_tokens: list[int]
+    sampling: Sampling
+    drafters: list[str] = []  # none names all
+
+
+class DrafterHits(Struct, frozen=True, tag=True):
+    hits: dict[str, list[bool | None]]  # by drafter, for each token after the first
+    guess_ms: dict[str, float]
+
+    def agreement(self, drafter: str) -> float | None:
+        hits = self.hits.get(drafter)
+        return hits.count(True) / len(hits) if hits else None
+
+
+class TimeThreads(Struct, frozen=True, tag=True):
+    counts: list[int]
+    budget_ms: float
+    draft_only: bool = False
+
+
+class ThreadTimings(Struct, frozen=True, tag=True):
+    target_ms: dict[int, float]
+    draft_ms: dict[int, float]
+
+
+EngineJob = Setup | Request | Quantise | Survey | Serve | TeacherForce | TimeThreads
+Command = EngineJob | Stop
+Report = Progress | Loaded | RunEvent | Surveyed | DrafterHits | ThreadTimings | Done

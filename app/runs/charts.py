@@ -1,0 +1,105 @@
+"""What each chart of a run shows. The window and the exports draw the same data."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+from .analysis import speed_up_by_length
+from .run import Run
+
+MOST_POINTS = 240
+MOST_POSITIONS = 12
+
+
+@dataclass(frozen=True)
+class Series:
+    """Steps have one more x than y. A level is a dashed line across the chart, at its one y."""
+
+    name: str
+    kind: Literal["line", "level", "bars", "steps"]
+    colour: str  # a field of Colours
+    xs: Sequence[float] = ()
+    ys: Sequence[float] = ()
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    x_label: str
+    series: list[Series]
+    categories: Sequence[str] = ()  # names for x = 0, 1, 2…
+
+
+def _groups(run: Run | None) -> list[int]:
+    """A long run is drawn from groups of rounds, so a redraw costs the same throughout."""
+    count = len(run.rounds) if run else 0
+    return [*range(0, count, -(-count // MOST_POINTS)), count] if count > 1 else []
+
+
+def speed_chart(run: Run | None) -> Chart:
+    ends, baseline = [end for end in _groups(run) if end > 1], run.baseline if run else None
+    tokens = [run.first_token_of(end) for end in ends] if run else []
+    speeds = [run.speed_at(end - 1) for end in ends] if run else []
+    alone = [baseline.tokens_per_second] if baseline else []
+    series = [
+        Series("now", "line", "accent", tokens, speeds),
+        Series("target alone", "level", "text", ys=alone),
+    ]
+    return Chart("Tokens/s", "token", series)
+
+
+def passes_chart(run: Run | None) -> Chart:
+    edges: list[int] = []
+    checked, kept = [], []
+    if run and (bounds := _groups(run)):
+        edges = [run.first_token_of(index) for index in bounds]
+        for start, end in pairwise(bounds):
+            checked.append(
+                1 + (run.drafted_before(end) - run.drafted_before(start)) / (end - start)
+            )
+            kept.append((run.first_token_of(end) - run.first_token_of(start)) / (end - start))
+    series = [
+        Series("discarded", "steps", "corrected", edges, checked),
+        Series("kept", "steps", "accepted", edges, kept),
+    ]
+    return Chart("Tokens a pass", "token", series)
+
+
+def time_chart(run: Run | None) -> Chart:
+    seconds = []
+    if run and run.rounds:
+        stats = run.stats
+        other_ms = max(0.0, stats.generation_ms - stats.draft_ms - stats.verify_ms)
+        seconds = [ms / 1000 for ms in (stats.prompt_ms, stats.draft_ms, stats.verify_ms, other_ms)]
+    bars = Series("", "bars", "accent", range(len(seconds)), seconds)
+    return Chart("Where the time went, s", "", [bars], ("prompt", "draft", "verify", "other"))
+
+
+def position_chart(run: Run | None) -> Chart:
+    """Of the guesses that the target reached at each position."""
+    positions = range(min(len(run.checked_by_position), MOST_POSITIONS) if run else 0)
+    shares = [100 * run.kept_by_position[p] / run.checked_by_position[p] for p in positions if run]
+    bars = Series("", "bars", "accepted", range(len(shares)), shares)
+    names = [str(position + 1) for position in range(max(len(shares), 4))]
+    return Chart("Accepted by draft position, %", "position", [bars], names)
+
+
+def length_chart(run: Run | None) -> Chart:
+    predicted = speed_up_by_length(run) if run else {}
+    measured = run.stats.speed_up if run else None
+    series = [
+        Series("", "bars", "accent", list(predicted), list(predicted.values())),
+        Series("this run", "level", "text", ys=[measured] if measured else []),
+    ]
+    names = [str(length) for length in range(max(predicted, default=4) + 1)]
+    return Chart("Predicted speed-up by draft length", "draft length", series, names)
+
+
+CHARTS: tuple[Callable[[Run | None], Chart], ...] = (
+    speed_chart,
+    passes_chart,
+    time_chart,
+    position_chart,
+    length_chart,
+)

@@ -1,0 +1,43 @@
+"""Pages that need no network and run no script, from the templates in resources/pages."""
+
+import jinja2
+
+from ...system import paths
+from ..analysis import explain
+from ..baseline import compare
+from ..colours import DARK, LIGHT
+from ..run import Run
+from ..session import Session
+from ..wording import MEANINGS, VISIBLE, origin_name, provenance, run_figures, token_lines
+from .as_picture import inline_svg
+
+
+def to_html(session: Session) -> bytes:
+    replies = [
+        {
+            "system": [m.content for m in run.started.request.messages if m.role == "system"],
+            "prompt": run.started.request.prompt,
+            "tokens": [
+                (t.origin, t.text, _tip(run, i)) for i, t in enumerate(run.tokens) if t.text
+            ],
+            "figures": run_figures(run),
+            "explanation": explain(run),
+            "sameness": compare(run, run.rerun).sentence() if run.rerun else "",
+            "charts": inline_svg(run),
+            "provenance": provenance(run),
+        }
+        for run in session.replies
+    ]
+    legend = [(origin, origin_name(origin), meaning) for origin, meaning in MEANINGS.items()]
+    return render_page("session.html", title=session.title, replies=replies, legend=legend)
+
+
+def _tip(run: Run, index: int) -> str:
+    top = (f"{one.label.translate(VISIBLE)} {one.probability:.0%}" for one in run.tokens[index].top)
+    return "\n".join([*token_lines(run, index), f"The target's likeliest: {'  '.join(top)}"])
+
+
+def render_page(name: str, **values: object) -> bytes:
+    loader = jinja2.FileSystemLoader(paths.resource("pages"))
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
+    return environment.get_template(name).render(light=LIGHT, dark=DARK, **values).encode()

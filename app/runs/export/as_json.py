@@ -1,0 +1,105 @@
+"""The JSON export. It holds the whole session, so it can be opened and exported again."""
+
+import copy
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from ...protocol.events import (
+    FinishReason,
+    Loaded,
+    Ms,
+    PromptRead,
+    Round,
+    RoundFinished,
+    RunFinished,
+    RunStarted,
+    Token,
+)
+from ...protocol.requests import Request
+from ...system.store import Versioned, require_known_version
+from ..baseline import Sameness, compare
+from ..run import Run, Stats
+from ..session import FORMAT_VERSION, Session
+
+
+class ExportedRun(Struct, kw_only=True):
+    """One reply, with everything that produced it."""
+
+    started_at: str
+    request: Request
+    engine: Loaded
+    exact: bool
+    pass_ms: dict[int, Ms]
+    guess_ms: dict[str, Ms]
+    idle: list[str]
+    notices: list[str]
+    rendered_prompt: str
+    prompt_tokens: list[int]
+    prompt_read: PromptRead | None
+    text: str
+    finish_reason: FinishReason
+    error: str | None
+    stats: Stats
+    sameness: Sameness | None
+    tokens: list[Token]
+    rounds: list[Round]
+
+
+class Export(Struct, kw_only=True):
+    """A Draftscope session."""
+
+    format_version: int
+    created_at: str
+    title: str
+    runs: list[ExportedRun]
+
+
+def to_json(session: Session) -> bytes:
+    runs = [_exported(run) for run in session.runs]
+    export = Export(**msgspec.structs.asdict(session.header), runs=runs)
+    return msgspec.json.encode(export) + b"\n"
+
+
+def schema() -> dict[str, Any]:
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return dialect | msgspec.json.schema(Export)
+
+
+def from_json(path: Path, content: str) -> Session:
+    version = msgspec.json.decode(content, type=Versioned).format_version
+    require_known_version(path, version, FORMAT_VERSION)
+    export = msgspec.json.decode(content, type=Export)
+    session = Session(export.created_at, export.title)
+    for run in export.runs:
+        session.apply(
+            RunStarted(**{name: getattr(run, name) for name in RunStarted.__struct_fields__})
+        )
+        if run.prompt_read:
+            session.apply(run.prompt_read)
+        ends = list(accumulate(finished.accepted + 1 for finished in run.rounds))
+        for finished, start, end in zip(run.rounds, [0, *ends], ends, strict=False):
+            session.apply(RoundFinished(finished, run.tokens[start:end]))
+        rest = run.tokens[len(session.runs[-1].tokens) :]
+        session.apply(RunFinished(run.finish_reason, rest, run.error))
+    return session
+
+
+def _exported(run: Run) -> ExportedRun:
+    if not run.finished:  # as it would stand had it been stopped here
+        run = copy.copy(run)
+        run.finished = RunFinished(run.finish_reason)
+    return ExportedRun(
+        **msgspec.structs.asdict(run.started),
+        prompt_read=run.prompt_read,
+        text=run.text,
+        finish_reason=run.finish_reason,
+        error=run.finished.error,
+        stats=run.stats,
+        sameness=compare(run, run.rerun) if run.rerun else None,
+        tokens=run.tokens,
+        rounds=run.rounds,
+    )

@@ -1,0 +1,80 @@
+"""Writes a session in any format. CSV and Markdown are made here, and the others beside."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Literal
+
+from ...system.files import csv_bytes, write_bytes
+from ..analysis import explain
+from ..baseline import compare
+from ..session import Session
+from ..wording import provenance, run_figures
+from .as_json import to_json
+
+Format = Literal["json", "csv", "html", "md", "png", "svg"]
+FORMATS: dict[Format, str] = {
+    "json": "JSON, which opens again",
+    "html": "Web page with colours and charts",
+    "md": "Markdown",
+    "csv": "CSV, a row for each token",
+    "png": "PNG of the last reply's charts",
+    "svg": "SVG of the last reply's charts",
+}
+HEADER = (
+    *("run", "position", "id", "text", "origin", "round", "probability", "drafter", "guess"),
+    *("guess_probability", "round_draft_ms", "round_verify_ms", "round_end_ms"),
+    *("target", "draft", "settings", "build", "hardware"),
+)
+
+
+def format_of(path: Path) -> Format | None:
+    return next((name for name in FORMATS if path.suffix.lower() == f".{name}"), None)
+
+
+def export_session(session: Session, file_format: Format, path: Path) -> None:
+    writers = {"json": to_json, "csv": to_csv, "md": to_markdown}
+    if file_format not in writers:
+        from .as_html import to_html
+        from .as_picture import to_png, to_svg  # Matplotlib is slow to import
+
+        writers = {"html": to_html, "png": to_png, "svg": to_svg}
+    write_bytes(path, writers[file_format](session))
+
+
+def to_csv(session: Session) -> bytes:
+    return csv_bytes(_rows(session))
+
+
+def _rows(session: Session) -> Iterator[Sequence[object]]:
+    yield HEADER
+    for number, run in enumerate(session.runs):
+        source = provenance(run).values()
+        for position, token in enumerate(run.tokens):
+            guess, finished = run.guess_for(position), run.rounds[token.round]
+            yield (
+                *(number, position, token.id, token.text, token.origin, token.round),
+                token.probability,
+                *((guess.drafter, guess.label, guess.draft_probability) if guess else ("",) * 3),
+                *(finished.draft_ms, finished.verify_ms, finished.end_ms, *source),
+            )
+
+
+def to_markdown(session: Session) -> bytes:
+    parts = ["# Draftscope session"]
+    for number, run in enumerate(session.replies, 1):
+        request = run.started.request
+        parts.append(f"## Reply {number}")
+        for message in request.messages[:1]:
+            parts += ["System prompt:", _fenced(message.content)] * (message.role == "system")
+        parts += ["Prompt:", _fenced(request.prompt), "Reply:", _fenced(run.text)]
+        parts.append(f"{run_figures(run)}. {explain(run)}".strip())
+        facts = [f"{name}: {value}" for name, value in provenance(run).items()]
+        facts += [compare(run, run.rerun).sentence()] if run.rerun else []
+        parts.append(_fenced("\n".join(facts)))
+    return ("\n\n".join(parts) + "\n").encode()
+
+
+def _fenced(text: str) -> str:
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}text\n{text}\n{fence}"

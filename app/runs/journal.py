@@ -1,0 +1,95 @@
+"""A session on disk: JSON Lines, appended as events arrive, so a crash loses a line at most."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from ..protocol.errors import InputError
+from ..protocol.events import RunEvent, RunStarted
+from ..system import paths
+from ..system.files import explaining_write_errors, read_bytes, write_bytes
+from ..system.store import Versioned, require_known_version
+from .session import FORMAT_VERSION, MAX_SESSION_BYTES, Session, SessionStarted
+
+
+class Journal:
+    """Records a session. A stored one goes on in its file, unless another writer has touched it."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.path, self._size = session.source or (_new_path(), 0)
+        self._unwritten = bytearray()
+
+    def append(self, event: RunEvent) -> None:
+        """What a full disk refuses is kept, and goes out with the next event."""
+        if isinstance(event, RunStarted):
+            self._make_current()
+        self._unwritten += _line(event)
+        with explaining_write_errors(self.path):
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self.path.open("ab", buffering=0) as file:
+                while self._unwritten:
+                    written = file.write(self._unwritten)
+                    del self._unwritten[:written]
+                    self._size += written
+
+    def rename(self, title: str) -> None:
+        current = self._is_current()
+        self._session.title = title
+        size = rename_stored(self.path, title)
+        self._size = size if current else self._size
+
+    def _is_current(self) -> bool:
+        return os.path.isfile(self.path) and self.path.stat().st_size == self._size
+
+    def _make_current(self) -> None:
+        if not self._is_current():
+            self.path = _new_path() if self._size else self.path
+            self._size, self._unwritten = 0, bytearray(journal_bytes(self._session))
+
+
+def journal_bytes(session: Session) -> bytes:
+    events = (event for run in session.runs for event in run.events())
+    return b"".join(map(_line, (session.header, *events)))
+
+
+def rename_stored(path: Path, title: str) -> int:
+    """Returns the file's new size."""
+    first, _, rest = read_bytes(path, MAX_SESSION_BYTES).partition(b"\n")
+    try:
+        header = msgspec.json.decode(first, type=SessionStarted)
+    except msgspec.DecodeError as error:
+        raise InputError(f"{path} is damaged, so it cannot be renamed. Export it.") from error
+    require_known_version(path, header.format_version, FORMAT_VERSION)
+    content = _line(replace(header, title=title)) + rest
+    write_bytes(path, content)
+    return len(content)
+
+
+def _new_path() -> Path:
+    stamp = datetime.now().strftime("%Y%m%d-%H%M%S")
+    return paths.sessions_folder() / f"{stamp}-{secrets.token_hex(3)}.jsonl"
+
+
+def _line(event: RunEvent | SessionStarted) -> bytes:
+    return msgspec.json.encode(event) + b"\n"
+
+
+def read_journal(path: Path, first: str, lines: Iterator[str]) -> Session:
+    """Raises ValueError for damage anywhere but in the last line."""
+    version = msgspec.json.decode(first, type=Versioned).format_version
+    require_known_version(path, version, FORMAT_VERSION)
+    header = msgspec.json.decode(first, type=SessionStarted)
+    session, decoder = Session(header.created_at, header.title), msgspec.json.Decoder(RunEvent)
+    for number, line in enumerate(lines, start=2):
+        try:
+            session.apply(decoder.decode(line))
+        except (msgspec.DecodeError, IndexError) as error:
+            if next(lines, None):
+                raise ValueError(f"line {number}: {error}") from error
+    return session

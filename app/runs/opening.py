@@ -1,0 +1,60 @@
+"""Opens a stored or exported session, whichever the file holds."""
+
+import io
+import json
+import re
+from pathlib import Path
+
+from ..protocol.errors import InputError
+from ..protocol.requests import MAX_DRAFT_TOKENS
+from ..system import paths
+from ..system.files import read_bytes
+from .export.as_json import from_json
+from .journal import read_journal
+from .run import Run
+from .session import MAX_SESSION_BYTES, Session
+
+JOURNAL_START = re.compile(r'(?<!\\)"type"\s*:\s*"session"')
+LONGEST_HEADER = 100_000
+
+
+def open_session(path: Path) -> Session:
+    """`path` may also be the name of a stored session."""
+    stored = paths.sessions_folder() / f"{path.name.removesuffix('.jsonl')}.jsonl"
+    if not path.exists() and stored.exists():
+        path = stored
+    data = read_bytes(path, MAX_SESSION_BYTES)
+    # A crash can tear a character.
+    text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "replace")
+    lines = filter(str.strip, text)
+    try:
+        first = next(lines, "")
+        if JOURNAL_START.search(first, 0, LONGEST_HEADER):
+            session = read_journal(path, first, lines)
+        else:
+            session = from_json(path, first + "".join(lines))
+        for run in session.runs:
+            _check(run)
+    except (ValueError, IndexError, RecursionError) as error:
+        raise InputError(
+            f"{path} is not a Draftscope session, or is damaged ({error}). Give a .jsonl file "
+            "from the sessions folder or a JSON export."
+        ) from error
+    whole = (
+        data.startswith(b"{") and data.endswith(b"}\n") and all(r.finished for r in session.runs)
+    )
+    if whole and path.suffix == ".jsonl" and path.parent.resolve() == stored.parent.resolve():
+        session.source = stored, len(data)
+    return session
+
+
+def _check(run: Run) -> None:
+    """Views index by these numbers."""
+    for finished in run.rounds:
+        if not 0 <= finished.accepted <= len(finished.drafted) <= MAX_DRAFT_TOKENS:
+            raise ValueError("a round keeps more than it drafted")
+    for index, token in enumerate(run.tokens):
+        if not 0 <= token.round < len(run.rounds) or not (
+            run.first_token_of(token.round) <= index < run.first_token_of(token.round + 1)
+        ):
+            raise ValueError("a token belongs to no round")

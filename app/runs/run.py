@@ -1,0 +1,231 @@
+"""The record of one run: a fold over its events, and the one place that computes statistics."""
+
+import statistics
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec import Struct
+
+from ..protocol.errors import CancelledError, DraftscopeError
+from ..protocol.events import (
+    FinishReason,
+    Guess,
+    Origin,
+    PromptRead,
+    Round,
+    RoundFinished,
+    RunEvent,
+    RunFinished,
+    RunStarted,
+    Token,
+)
+
+SPEED_WINDOW_TOKENS = 12
+SPEED_WINDOW_MS = 400
+TIME_RESOLUTION_MS = 1e-3  # times are recorded to this
+
+
+class Baseline(Struct, frozen=True):
+    """The target alone: from a whole rerun, or from a few passes timed after the prompt."""
+
+    tokens_per_second: float
+    source: Literal["rerun", "passes"]
+
+
+class Stats(Struct, frozen=True, kw_only=True):
+    tokens: int
+    tokens_per_second: float  # 0 until there is a second pass to time
+    drafted: int
+    accepted: int
+    acceptance: float | None
+    agreement: float | None  # over every guess, sent or not
+    tokens_per_pass: float
+    prompt_ms: float
+    generation_ms: float
+    draft_ms: float
+    verify_ms: float
+    baseline: Baseline | None
+    speed_up: float | None
+
+
+class Run:
+    def __init__(self, started: RunStarted) -> None:
+        self.started = started
+        self.prompt_read: PromptRead | None = None
+        self.tokens: list[Token] = []
+        self.rounds: list[Round] = []
+        self.finished: RunFinished | None = None
+        self.rerun: Run | None = None
+        self.origins: Counter[Origin] = Counter()
+        # Running sums keep a live update cheap however long the run gets.
+        self.offsets = [0]  # where each token starts in the text, then where the text ends
+        self.kept_by_position: Counter[int] = Counter()
+        self.checked_by_position: Counter[int] = Counter()
+        self._drafted = self._accepted = self._offered = self._agreed = self._guessed_rounds = 0
+        self._draft_ms = self._verify_ms = 0.0
+        self._tokens_by_round: list[int] = []
+        self._drafted_by_round: list[int] = []
+        self._released_by_round: list[int] = []
+
+    def apply(self, event: PromptRead | RoundFinished | RunFinished) -> None:
+        match event:
+            case PromptRead():
+                self.prompt_read = event
+            case RoundFinished():
+                self._add_round(event.round)
+                self._add_tokens(event.tokens)
+                self._released_by_round.append(len(self.tokens))
+            case RunFinished(tokens=[*_, last]) if last.round == len(self.rounds):
+                self.apply(RoundFinished(self._lost_round(event.tokens), event.tokens))
+                self.finished = RunFinished(event.reason, [], event.error)
+            case RunFinished():
+                self._add_tokens(event.tokens)
+                self.finished = event
+
+    def _lost_round(self, tokens: list[Token]) -> Round:
+        """Up to 0.3.0, a stop during a rollback stored a round's tokens without the round.
+
+        Its time is unknown, so it ends where the run's speed stays what it was.
+        """
+        lost = [token for token in tokens if token.round == len(self.rounds)]
+        kept = [token.id for token in lost if token.origin == "accepted"]
+        end_ms = self.stats.generation_ms * (1 + len(lost) / max(1, self._generated - 1))
+        return Round(
+            drafted=kept,
+            accepted=len(kept),
+            draft_ms=0.0,
+            verify_ms=0.0,
+            end_ms=round(end_ms, 3),
+            draft_end="limit",
+        )
+
+    def _add_round(self, finished: Round) -> None:
+        if self.rounds:  # the first round belongs to prompt time
+            self._draft_ms += finished.draft_ms
+            self._verify_ms += finished.verify_ms
+        self.rounds.append(finished)
+        self._drafted += len(finished.drafted)
+        self._accepted += finished.accepted
+        self._offered += finished.offered
+        self._agreed += finished.agreed
+        self._guessed_rounds += finished.offered > 0
+        for position in range(min(finished.accepted + 1, len(finished.drafted))):
+            self.checked_by_position[position] += 1
+            self.kept_by_position[position] += position < finished.accepted
+        self._drafted_by_round.append(self._drafted)
+        self._tokens_by_round.append(len(self.rounds) + self._accepted)
+
+    def _add_tokens(self, tokens: list[Token]) -> None:
+        self.tokens += tokens
+        for token in tokens:
+            self.origins[token.origin] += 1
+            self.offsets.append(self.offsets[-1] + len(token.text))
+
+    def events(self) -> Iterator[RunEvent]:
+        """The events that fold to this run."""
+        yield self.started
+        if self.prompt_read:
+            yield self.prompt_read
+        released = self._released_by_round
+        for finished, start, end in zip(self.rounds, [0, *released], released, strict=False):
+            yield RoundFinished(finished, self.tokens[start:end])
+        if self.finished:
+            yield self.finished
+
+    @property
+    def text(self) -> str:
+        return "".join(token.text for token in self.tokens)
+
+    def token_at(self, offset: int) -> int:
+        return bisect_right(self.offsets, offset) - 1
+
+    def text_between(self, start: int, end: int) -> str:
+        first = self.token_at(start)
+        text = "".join(token.text for token in self.tokens[first : self.token_at(end) + 1])
+        return text[start - self.offsets[first] : end - self.offsets[first]]
+
+    @property
+    def coverage(self) -> float:
+        """The share of rounds for which some drafter had a guess."""
+        return self._guessed_rounds / max(1, len(self.rounds) - 1)
+
+    @property
+    def finish_reason(self) -> FinishReason:
+        """A run with no recorded end was interrupted, or is being exported as it goes."""
+        return self.finished.reason if self.finished else "cancelled"
+
+    def require_success(self) -> None:
+        if self.finish_reason == "cancelled":
+            raise CancelledError
+        if self.finished and self.finished.error:
+            raise DraftscopeError(self.finished.error)
+
+    @property
+    def context_used(self) -> int:
+        return len(self.started.prompt_tokens) + len(self.tokens)
+
+    def first_token_of(self, round_index: int) -> int:
+        return self._tokens_by_round[round_index - 1] if round_index else 0
+
+    def drafted_before(self, round_index: int) -> int:
+        return self._drafted_by_round[round_index - 1] if round_index else 0
+
+    def guess_for(self, token_index: int) -> Guess | None:
+        """The guess that this token kept or replaced."""
+        round_index = self.tokens[token_index].round
+        guesses = self.rounds[round_index].guesses
+        position = token_index - self.first_token_of(round_index)
+        return guesses[position] if position < len(guesses) else None
+
+    def speed_at(self, round_index: int) -> float:
+        """Tokens per second over the last few rounds, since a single one is too jumpy to read."""
+        counts, end_ms = self._tokens_by_round, self.rounds[round_index].end_ms
+        by_tokens = bisect_left(counts, counts[round_index] - SPEED_WINDOW_TOKENS)
+        by_time = bisect_left(self.rounds, end_ms - SPEED_WINDOW_MS, key=lambda r: r.end_ms)
+        start = max(0, min(by_tokens, by_time, round_index - 1))
+        tokens = min(counts[round_index], self._generated) - counts[start]
+        return _per_second(tokens, end_ms - self.rounds[start].end_ms)
+
+    @property
+    def _generated(self) -> int:
+        """Counts tokens that are still held back; a finished run may end on an accepted one."""
+        return len(self.tokens) if self.finished else len(self.rounds) + self._accepted
+
+    @property
+    def baseline(self) -> Baseline | None:
+        rerun = self.rerun
+        if rerun and rerun.finish_reason not in ("cancelled", "error") and len(rerun.rounds) > 1:
+            speed = rerun.stats.tokens_per_second
+            return Baseline(speed, "rerun") if speed > 0 else None
+        if self.prompt_read and self.prompt_read.baseline_pass_ms:
+            pass_ms = statistics.median(self.prompt_read.baseline_pass_ms)
+            return Baseline(1000 / pass_ms, "passes") if pass_ms >= TIME_RESOLUTION_MS else None
+        return None
+
+    @property
+    def stats(self) -> Stats:
+        generation_ms = self.rounds[-1].end_ms if self.rounds else 0.0
+        speed = _per_second(self._generated - 1, generation_ms)
+        read, baseline = self.prompt_read, self.baseline
+        prompt_ms = read.target_ms + read.draft_ms if read else 0.0
+        return Stats(
+            tokens=len(self.tokens),
+            tokens_per_second=speed,
+            drafted=self._drafted,
+            accepted=self._accepted,
+            acceptance=self._accepted / self._drafted if self._drafted else None,
+            agreement=self._agreed / self._offered if self._offered else None,
+            tokens_per_pass=self._generated / max(1, len(self.rounds)),
+            prompt_ms=round(prompt_ms + sum(first.verify_ms for first in self.rounds[:1]), 3),
+            generation_ms=generation_ms,
+            draft_ms=round(self._draft_ms, 3),
+            verify_ms=round(self._verify_ms, 3),
+            baseline=baseline,
+            speed_up=speed / baseline.tokens_per_second if baseline and speed else None,
+        )
+
+
+def _per_second(count: int, elapsed_ms: float) -> float:
+    return 1000 * count / elapsed_ms if elapsed_ms >= TIME_RESOLUTION_MS else 0.0

@@ -1,0 +1,101 @@
+"""A conversation: its runs, in the order that they happened."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ..protocol.events import RunEvent, RunStarted
+from ..protocol.requests import Message
+from .run import Run
+
+FORMAT_VERSION = 1
+MAX_SESSION_BYTES = 1_000_000_000
+
+
+class SessionStarted(Struct, frozen=True, kw_only=True, tag="session"):
+    format_version: int
+    created_at: str
+    title: str = ""
+
+
+class Session:
+    """An edit or a regeneration starts a branch, so no reply is ever lost."""
+
+    def __init__(self, created_at: str | None = None, title: str = "") -> None:
+        self.created_at = created_at or datetime.now(UTC).isoformat(timespec="seconds")
+        self.title = title
+        self.runs: list[Run] = []
+        self.source: tuple[Path, int] | None = None  # its journal, and the size that was read
+        self._newest: Run | None = None
+
+    @classmethod
+    def of(cls, runs: Iterable[Run]) -> "Session":
+        """Unrelated runs, each with its baseline."""
+        session = cls()
+        for run in runs:
+            index = len(session.runs)
+            for one, repeated in ((run, None), (run.rerun, index)):
+                if one:
+                    started, *rest = one.events()
+                    request = replace(one.started.request, follows=None, baseline_for=repeated)
+                    for event in (replace(started, request=request), *rest):
+                        session.apply(event)
+        return session
+
+    @property
+    def header(self) -> SessionStarted:
+        return SessionStarted(
+            format_version=FORMAT_VERSION, created_at=self.created_at, title=self.title
+        )
+
+    def apply(self, event: RunEvent) -> None:
+        if not isinstance(event, RunStarted):
+            self.runs[-1].apply(event)
+            return
+        run, repeated = Run(event), event.request.baseline_for
+        for index in (repeated, event.request.follows):
+            if index is not None and not 0 <= index < len(self.runs):
+                raise IndexError("a run refers to one that does not come before it")
+        if repeated is None:
+            self._newest = run
+        else:
+            self.runs[repeated].rerun = run
+        self.runs.append(run)
+
+    @property
+    def replies(self) -> list[Run]:
+        """Every branch's runs, without the reruns that measure a baseline."""
+        return [run for run in self.runs if run.started.request.baseline_for is None]
+
+    @property
+    def turns(self) -> list[Run]:
+        """The branch that is being read."""
+        return self._leading_to(self._newest)
+
+    def before(self, run: Run) -> Run | None:
+        follows = run.started.request.follows
+        return None if follows is None else self.runs[follows]
+
+    def versions(self, run: Run) -> list[Run]:
+        return [other for other in self.replies if self.before(other) is self.before(run)]
+
+    def switch_to(self, run: Run) -> None:
+        """Reads the latest branch that passes through `run`."""
+        self._newest = next(end for end in reversed(self.replies) if run in self._leading_to(end))
+
+    def messages(self, last: Run | None) -> tuple[Message, ...]:
+        """The conversation up to and including `last`, without its system prompt."""
+        if last is None:
+            return ()
+        earlier = [message for message in last.started.request.messages if message.role != "system"]
+        return (*earlier, Message("assistant", last.text))
+
+    def _leading_to(self, run: Run | None) -> list[Run]:
+        chain = []
+        while run:
+            chain.append(run)
+            run = self.before(run)
+        return chain[::-1]

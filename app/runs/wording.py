@@ -1,0 +1,132 @@
+"""The plain words for tokens, rounds and runs, which the window and the exports share."""
+
+from ..protocol.events import DraftEnd, FinishReason, GuessOutcome, ModelInfo, Origin, Round
+from ..system.units import counted, format_bytes, format_speed_up
+from .run import Run
+
+MARKS: dict[Origin | GuessOutcome, str] = {
+    "accepted": "✓",
+    "corrected": "◆",
+    "bonus": "+",
+    "plain": "",
+    "rejected": "✗",
+    "unchecked": "·",
+}
+MEANINGS: dict[Origin, str] = {
+    "accepted": "Guessed, and kept by the target.",
+    "corrected": "The target's token, in place of a wrong guess.",
+    "bonus": "The target's token after a wholly kept draft.",
+    "plain": "The target's token. No guess was checked.",
+}
+DRAFTERS = {"model": "the draft model", "lookup": "lookup", "head": "the target's head"}
+ENDINGS: dict[FinishReason, str] = {
+    "end": "",
+    "length": "reached the token limit",
+    "stop": "reached a stop string",
+    "context": "the context is full",
+    "cancelled": "stopped",
+    "error": "ended by an error",
+}
+DRAFT_ENDS: dict[DraftEnd, str] = {
+    "off": "speculation was off",
+    "first": "the first token always comes alone",
+    "fixed": "the draft length is fixed",
+    "limit": "that is the longest draft allowed here",
+    "no_guess": "no drafter had a further guess",
+    "not_worth_it": "a further guess would cost more than it saves",
+}
+VISIBLE = str.maketrans({" ": "·", "\n": "↵", "\t": "→", "\r": "␍"})
+
+KERNEL_LABELS = {
+    "avx2": "AVX2",
+    "avxvnni": "AVX-VNNI",
+    "avx512vnni": "AVX-512 VNNI",
+    "dotprod": "NEON dotprod",
+    "i8mm": "NEON i8mm",
+}
+
+
+def origin_name(origin: Origin) -> str:
+    return f"{MARKS[origin]} {origin.title()}".strip()
+
+
+def why_it_stopped(finished: Round) -> str:
+    reason = DRAFT_ENDS[finished.draft_end]
+    if finished.left_out is not None:
+        reason = f"the next guess, {finished.left_out:.0%} likely, would not pay for its checking"
+    count = len(finished.drafted)
+    return f"{f'Stopped at {count}' if count else 'No draft'}: {reason}."
+
+
+def round_line(finished: Round) -> str:
+    kept = f"{finished.accepted} of {len(finished.drafted)} kept · " if finished.drafted else ""
+    return f"{kept}draft {finished.draft_ms:.0f} ms · target {finished.verify_ms:.0f} ms"
+
+
+def token_lines(run: Run, index: int) -> list[str]:
+    token, guess = run.tokens[index], run.guess_for(index)
+    lines = [
+        f"{origin_name(token.origin)}  {token.label.translate(VISIBLE)}  id {token.id}",
+        MEANINGS[token.origin],
+    ]
+    if guess:
+        lines.append(
+            f"Guess of {DRAFTERS.get(guess.drafter, guess.drafter)}: "
+            f"{guess.label.translate(VISIBLE)}, {guess.draft_probability:.0%} by its own "
+            f"reckoning and {guess.target_probability or 0:.0%} by the target's."
+        )
+    elif token.origin == "plain":
+        lines.append(why_it_stopped(run.rounds[token.round]))
+    return [*lines, f"Round {token.round + 1}: {round_line(run.rounds[token.round])}"]
+
+
+def run_footer(run: Run) -> str:
+    stats = run.stats
+    parts = [counted(stats.tokens, "token")]
+    if stats.tokens_per_second:
+        parts.append(f"{stats.tokens_per_second:.1f} tokens/s")
+    parts += ["exact"] * run.started.exact
+    parts.append(ENDINGS[run.finish_reason])
+    return " · ".join(filter(None, parts))
+
+
+def run_figures(run: Run) -> str:
+    stats, parts = run.stats, [run_footer(run)]
+    if stats.acceptance is not None:
+        parts += [f"{stats.acceptance:.0%} accepted", f"{stats.tokens_per_pass:.2f} tokens a pass"]
+    if stats.speed_up and stats.baseline:
+        alone = stats.baseline.tokens_per_second
+        parts.append(f"{format_speed_up(stats.speed_up)} (target alone: {alone:.1f} tokens/s)")
+    return " · ".join(parts)
+
+
+def kernels_name(kernels: str) -> str:
+    return f"{KERNEL_LABELS.get(kernels, kernels)} kernels"
+
+
+def provenance(run: Run) -> dict[str, str]:
+    """The models, settings, build and hardware behind a run."""
+    engine, options = run.started.engine, run.started.request.options
+    build, hardware, sampling = engine.build, engine.hardware, options.sampling
+    length = "auto" if options.draft_tokens is None else options.draft_tokens
+    settings = [f"{name} {getattr(sampling, name)}" for name in sampling.__struct_fields__]
+    settings += [f"speculation {options.speculation}", f"draft_tokens {length}"]
+    settings += [f"max_tokens {options.max_tokens}"] * bool(options.max_tokens)
+    settings += [f"stop {stop!r}" for stop in options.stop]
+    settings += ["exact"] * run.started.exact + ["raw"] * options.raw
+    return {
+        "target": _model(engine.target),
+        "draft": _model(engine.draft) if engine.draft else "none",
+        "settings": ", ".join(settings),
+        "build": f"Draftscope {build.draftscope}, llama-cpp-python {build.llama_cpp_python}, "
+        f"{kernels_name(build.kernels_used)}",
+        "hardware": f"{hardware.processor}, {counted(hardware.usable_cores, 'core')}, "
+        f"{format_bytes(hardware.memory_bytes)}, {hardware.system}",
+    }
+
+
+def _model(model: ModelInfo) -> str:
+    facts = [f"context {model.context}", counted(model.threads, "thread")]
+    if model.gpu_layers:
+        facts.append(f"{counted(model.gpu_layers, 'layer')} on {' and '.join(model.devices)}")
+    return f"{model.file} ({', '.join(facts)})"

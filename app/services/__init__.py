@@ -1,1 +1,0 @@
-"""The jobs that the window and the commands share."""

@@ -1,1 +1,0 @@
-"""Stored sessions and their exports."""

@@ -1,0 +1,1 @@
+"""The operating system: files, stores, the machine, progress and units."""

@@ -1,1 +1,0 @@
-"""What lies behind a reply: its rounds, its charts and the verdict on its speed."""

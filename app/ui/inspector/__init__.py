@@ -1,0 +1,1 @@
+"""What lies behind a reply: its rounds, its charts and its speed."""

@@ -1,0 +1,117 @@
+"""Steps through a run round by round."""
+
+from collections.abc import Callable
+
+from PySide6.QtCore import Qt, QTimer
+from PySide6.QtGui import QKeySequence, QShortcut
+from PySide6.QtWidgets import QFrame, QSlider
+
+from ...runs.wording import round_line, why_it_stopped
+from ..state.selection import Selection
+from ..state.theme import Theme
+from ..widgets.basics import button, column, label, row
+from .round_strip import RoundStrip
+
+PLAY_INTERVAL_MS = 800
+
+
+class Inspector(QFrame):
+    def __init__(self, selection: Selection, theme: Theme) -> None:
+        super().__init__(objectName="card", accessibleName="Round inspector")
+        self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+        self._selection = selection
+        self.title, self.reason = label(role="section"), label(role="muted")
+        self.reason.setMinimumWidth(1)
+        self.strip = RoundStrip(theme)
+        self.slider = QSlider(Qt.Orientation.Horizontal, accessibleName="Round")
+        self.slider.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self._player = QTimer(self, interval=PLAY_INTERVAL_MS)
+        self.play_button = button("Play", self.toggle_play, "small", "Space")
+        controls = (
+            button("◂", lambda: self.step(-1), "small", "The round before (Left)"),
+            self.play_button,
+            button("▸", lambda: self.step(1), "small", "The next round (Right)"),
+            button("Next rejection", self.next_rejection, "small", "N"),
+        )
+        top = row(self.title, (self.slider, 1), *controls, spacing=6)
+        layout = column(top, self.strip, self.reason, spacing=3)
+        layout.setContentsMargins(14, 6, 10, 6)
+        self.setLayout(layout)
+        self._player.timeout.connect(self._play_on)
+        self.slider.valueChanged.connect(self.show_round)
+        self.strip.token_chosen.connect(lambda token: selection.choose(selection.run, token))
+        selection.changed.connect(self._redraw)
+        self._add_keys()
+
+    def _add_keys(self) -> None:
+        keys: dict[str, Callable[[], None]] = {
+            "Left": lambda: self.step(-1),
+            "Right": lambda: self.step(1),
+            "Shift+Left": lambda: self._step_token(-1),
+            "Shift+Right": lambda: self._step_token(1),
+            "Home": lambda: self.show_round(0),
+            "End": lambda: self.show_round(self.slider.maximum()),
+            "Space": self.toggle_play,
+            "N": self.next_rejection,
+        }
+        for key, action in keys.items():
+            shortcut = QShortcut(QKeySequence(key), self, action)
+            shortcut.setContext(Qt.ShortcutContext.WidgetWithChildrenShortcut)
+
+    def show_round(self, number: int) -> None:
+        """Points at the round's last token, where the target had its say."""
+        if run := self._selection.run:
+            number = max(0, min(number, len(run.rounds) - 1))
+            self._selection.choose(run, run.first_token_of(number + 1) - 1 if run.rounds else None)
+
+    def step(self, rounds: int) -> None:
+        self.show_round(self.slider.value() + rounds)
+
+    def next_rejection(self) -> None:
+        rounds, after = (
+            self._selection.run.rounds if self._selection.run else [],
+            self.slider.value(),
+        )
+        order = (*range(after + 1, len(rounds)), *range(min(after + 1, len(rounds))))
+        if (found := next((n for n in order if rounds[n].rejected), None)) is not None:
+            self.show_round(found)
+
+    def toggle_play(self) -> None:
+        if self._player.isActive():
+            self._player.stop()
+        else:
+            self._player.start()
+            if self.slider.value() == self.slider.maximum():
+                self.show_round(0)
+        self.play_button.setText("Pause" if self._player.isActive() else "Play")
+
+    def _play_on(self) -> None:
+        self.step(1)
+        if self.slider.value() == self.slider.maximum():
+            self.toggle_play()
+
+    def _step_token(self, tokens: int) -> None:
+        self._selection.choose(self._selection.run, self._token + tokens)
+
+    @property
+    def _token(self) -> int:
+        run, token = self._selection.run, self._selection.token
+        return token if token is not None else len(run.tokens) - 1 if run else -1
+
+    def _redraw(self) -> None:
+        run = self._selection.run
+        if not run or not run.tokens:
+            self.strip.columns = []
+            self.strip.update()
+            self.title.setText("No round yet")
+            self.reason.clear()
+            return
+        number = run.tokens[self._token].round
+        self.slider.blockSignals(True)
+        self.slider.setMaximum(run.tokens[-1].round)
+        self.slider.setValue(number)
+        self.slider.blockSignals(False)
+        self.title.setText(f"Round {number + 1:,} of {len(run.rounds):,}")
+        self.strip.show_token(run, self._token)
+        self.reason.setText(why_it_stopped(run.rounds[number]))
+        self.strip.setToolTip(round_line(run.rounds[number]))

@@ -1,0 +1,166 @@
+"""Where the user types, and how that becomes a turn, with a way on when one fails."""
+
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+from PySide6.QtCore import QObject, Qt, Signal
+from PySide6.QtGui import QKeyEvent
+from PySide6.QtWidgets import QPlainTextEdit
+
+from ....protocol.errors import DraftscopeError, EngineDiedError, PromptTooLongError
+from ....protocol.requests import DEFAULT_CONTEXT, MAX_CONTEXT
+from ....runs.run import Run
+from ....runs.session import Session
+from ...state.conversation import Conversation, Turn
+from ...state.preferences import LivePreferences
+from ...widgets.basics import Actions, Notice
+
+FEWEST_LINES, MOST_LINES = 2, 7
+
+
+class Composer(QPlainTextEdit):
+    submitted = Signal()
+
+    def __init__(self) -> None:
+        super().__init__(tabChangesFocus=True)
+        self.setAccessibleName("Message")
+        self.setPlaceholderText("Write a message. Enter sends; Shift+Enter starts a new line.")
+        self.document().documentLayout().documentSizeChanged.connect(self._fit)
+        self._fit()
+
+    def text(self) -> str:
+        """As typed: toPlainText would turn no-break spaces into plain ones."""
+        return self.document().toRawText().replace("\u2029", "\n")
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        composing = self.textCursor().block().layout().preeditAreaText()
+        if event.key() not in (Qt.Key.Key_Return, Qt.Key.Key_Enter) or composing:
+            super().keyPressEvent(event)
+        elif not event.modifiers() & Qt.KeyboardModifier.ShiftModifier:
+            self.submitted.emit()
+        elif not self.isReadOnly():
+            self.insertPlainText("\n")
+
+    def _fit(self) -> None:
+        lines = min(max(int(self.document().size().height()), FEWEST_LINES), MOST_LINES)
+        self.setFixedHeight(lines * self.fontMetrics().lineSpacing() + 24)
+
+
+class Sender(QObject):
+    def __init__(
+        self,
+        conversation: Conversation,
+        preferences: LivePreferences,
+        composer: Composer,
+        notice: Notice,
+    ) -> None:
+        super().__init__(composer)
+        self._conversation, self._preferences = conversation, preferences
+        self._composer, self._notice = composer, notice
+        self._edited: Run | None = None
+        self._typed_before_edit = ""
+        composer.submitted.connect(self.send)
+        conversation.replaced.connect(self._end_edit)
+        conversation.run_started.connect(self._note_start)
+        conversation.run_changed.connect(self._note_end)
+        conversation.failed.connect(self._show_error)
+        conversation.task.busy_changed.connect(self._note_busy)
+
+    def send(self) -> None:
+        """The text stays in the composer until the engine takes it, so a refusal loses nothing."""
+        text, conversation = self._composer.text(), self._conversation
+        if text.strip():
+            edited = self._edited
+            self._send(
+                conversation.in_place_of(edited, text) if edited else conversation.next_turn(text)
+            )
+
+    def send_text(self, text: str) -> None:
+        if not self._conversation.is_busy:
+            self._composer.setPlainText(text)
+            self.send()
+
+    def edit(self, run: Run) -> None:
+        if not self._edited:
+            self._typed_before_edit = self._composer.text()
+        self._edited = run
+        self._composer.setPlainText(run.started.request.prompt)
+        self._composer.setFocus()
+        self._notice.tell(
+            "Editing an earlier message. Sending starts a new version, and keeps the old one.",
+            {"Cancel the edit": self._end_edit},
+        )
+
+    def regenerate(self, run: Run) -> None:
+        self._send(self._conversation.in_place_of(run, run.started.request.prompt))
+
+    def compare(self, run: Run) -> None:
+        setup, wanted = self._preferences.setup, run.started.engine.target.file
+        if setup and Path(setup.target).name == wanted:
+            self._conversation.compare(run, setup)
+        else:
+            self._notice.tell(f"To compare, choose this reply's target: {wanted}.")
+
+    def _send(self, turn: Turn) -> None:
+        setup = self._preferences.setup
+        if self._conversation.is_busy:
+            return
+        if self._conversation.engine.is_busy:
+            self._notice.tell("Another page is using the models. Wait for it, or stop it with Esc.")
+        elif setup is None:
+            self._notice.tell("Choose a target model above, then send again.")
+        else:
+            self._composer.setReadOnly(turn.text == self._composer.text())
+            self._conversation.send(turn, setup, self._preferences.now)
+
+    def _note_busy(self, busy: bool) -> None:
+        if not busy:
+            self._composer.setReadOnly(False)
+
+    def _end_edit(self) -> None:
+        if self._edited:
+            self._edited = None
+            self._composer.setPlainText(self._typed_before_edit)
+
+    def _note_start(self, run: Run) -> None:
+        if self._composer.isReadOnly():
+            self._composer.clear()
+            self._composer.setReadOnly(False)
+            self._end_edit()
+        if run.started.notices and run.started.request.baseline_for is None:
+            self._notice.tell(" ".join(run.started.notices))
+
+    def _note_end(self, run: Run) -> None:
+        if run.finished and run.finished.error:
+            self._notice.tell(run.finished.error)
+        elif run.finished and run.finish_reason == "context":
+            self._notice.tell(
+                "The context is full, so the reply was cut short.", self._ways_to_room()
+            )
+
+    def _show_error(self, error: DraftscopeError) -> None:
+        setup = self._preferences.setup
+        if isinstance(error, EngineDiedError) and setup:
+            reload: Actions = {"Reload the models": partial(self._conversation.reload, setup)}
+            self._notice.tell(str(error), reload, error.log_tail)
+        elif isinstance(error, PromptTooLongError):
+            self._notice.tell(f"{str(error).partition('. ')[0]}.", self._ways_to_room())
+        else:
+            self._notice.tell(str(error))
+
+    def _ways_to_room(self) -> Actions:
+        turn = self._conversation.last_turn
+        if turn is None:
+            return {}
+        ways: Actions = {"Double the context": partial(self._send_with_more_room, turn)}
+        if turn.earlier:
+            ways["Leave out the oldest turns"] = partial(self._send, turn.without_oldest())
+            ways["New chat"] = lambda: self._conversation.show(Session())
+        return ways
+
+    def _send_with_more_room(self, turn: Turn) -> None:
+        placement = self._preferences.now.placement
+        context = min(2 * (placement.context or DEFAULT_CONTEXT), MAX_CONTEXT)
+        self._preferences.update(placement=replace(placement, context=context))
+        self._send(turn)

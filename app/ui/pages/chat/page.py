@@ -1,0 +1,210 @@
+"""Lays out the chat, and connects its views to the conversation."""
+
+from functools import partial
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QSplitter, QStackedWidget, QWidget
+
+from ....experiments.prompts import load_examples
+from ....protocol.errors import DraftscopeError
+from ....protocol.events import Progress
+from ....runs.run import Run
+from ...inspector.rounds import Inspector
+from ...inspector.speed_panel import SpeedPanel
+from ...state.conversation import Conversation
+from ...state.library import LiveLibrary
+from ...state.player import Player
+from ...state.preferences import LivePreferences
+from ...state.selection import Selection
+from ...state.theme import Theme
+from ...transcript.view import Transcript
+from ...widgets.basics import (
+    STRETCH,
+    Notice,
+    ProgressView,
+    button,
+    column,
+    framed,
+    label,
+    plain_tip,
+    row,
+)
+from ...widgets.pickers import ViewBar
+from .composer import Composer, Sender
+from .drawer import SettingsDrawer
+from .history_panel import HistoryPanel
+from .pair_bar import PairBar
+from .reply_bar import ReplyBar
+
+
+class ChatPage(QWidget):
+    def __init__(
+        self,
+        conversation: Conversation,
+        library: LiveLibrary,
+        preferences: LivePreferences,
+        theme: Theme,
+    ) -> None:
+        super().__init__()
+        self._conversation, self._preferences = conversation, preferences
+        self.selection, self.player = Selection(self), Player(self)
+        self.pair_bar, self.view_bar = PairBar(library, preferences), ViewBar(preferences)
+        self.notice, self.progress = Notice(), ProgressView()
+        self.history = HistoryPanel(conversation)
+        self.examples, self.transcript = Examples(), Transcript(theme)
+        self.reply_bar = ReplyBar(conversation, self.selection, preferences, theme)
+        self.inspector, self.composer = Inspector(self.selection, theme), Composer()
+        self.send_button = button("Send", self._send_or_stop, "primary")
+        self.send_button.setMinimumWidth(96)
+        self.panel, self.drawer = SpeedPanel(self.selection, theme), SettingsDrawer(preferences)
+        self.messenger = Sender(conversation, preferences, self.composer, self.notice)
+        self._views, self._side = QStackedWidget(), QStackedWidget()
+        self._replayed: list[Run] = []
+        self._pair_problem: str | None = None
+        self._lay_out()
+        self._connect()
+        self._show_session()
+
+    def _lay_out(self) -> None:
+        self._views.addWidget(self.examples)
+        self._views.addWidget(self.transcript)
+        reading = framed(column((self._views, 1), self.reply_bar, spacing=0, margin=2))
+        writing = row((self.composer, 1), column(STRETCH, self.send_button))
+        splitter = QSplitter(childrenCollapsible=False, handleWidth=8)
+        splitter.addWidget(
+            framed(column((reading, 1), self.inspector, self.progress, writing), "bare")
+        )
+        self._side.addWidget(self.panel)
+        self._side.addWidget(self.drawer)
+        splitter.addWidget(self._side)
+        splitter.setStretchFactor(0, 1)
+        splitter.setSizes([700, 350])
+        top = row((self.pair_bar, 1), self.view_bar, spacing=24)
+        body = row(self.history, (splitter, 1))
+        self.setLayout(column(top, self.notice, (body, 1), margin=10))
+
+    def _connect(self) -> None:
+        conversation, selection = self._conversation, self.selection
+        conversation.replaced.connect(self._show_session)
+        conversation.run_started.connect(self._begin_run)
+        conversation.run_changed.connect(self._show_growth)
+        conversation.task.progressed.connect(self.progress.show_progress)
+        conversation.task.busy_changed.connect(self._show_busy)
+        conversation.engine.busy_changed.connect(lambda busy: self.panel.allow_compare(not busy))
+        self._preferences.changed.connect(self._show_view)
+        selection.changed.connect(lambda: self.transcript.select(selection.run, selection.token))
+        self.player.began.connect(self._begin_replay)
+        self.player.advanced.connect(self._show_growth)
+        self.player.ended.connect(self._show_session)
+        self.pair_bar.judged.connect(self._show_pair_problem)
+        self.history.failed.connect(self.notice.show_error)
+        self.examples.chosen.connect(self.messenger.send_text)
+        self.transcript.token_chosen.connect(selection.choose)
+        self.transcript.reasoning_toggled.connect(self.toggle_reasoning)
+        self.reply_bar.edit_wanted.connect(self.messenger.edit)
+        self.reply_bar.regenerate_wanted.connect(self.messenger.regenerate)
+        self.panel.compare_requested.connect(self.messenger.compare)
+
+    def stop(self) -> None:
+        self.player.stop()
+        if self._conversation.is_busy:
+            self._conversation.task.cancel()
+            self.send_button.setText("Stopping…")
+
+    def replay(self) -> None:
+        self._replayed = []
+        self.player.play([[run] for run in self._conversation.session.turns])
+        self.send_button.setText("Stop" if self.player.is_playing else "Send")
+        self.panel.allow_compare(not self.player.is_playing)
+
+    def show_settings(self, shown: bool) -> None:
+        self._side.setCurrentWidget(self.drawer if shown else self.panel)
+
+    def select_turn(self, step: int) -> None:
+        turns, run = self._conversation.session.turns, self.selection.run
+        if run and run in turns:
+            self.selection.choose(turns[max(0, min(turns.index(run) + step, len(turns) - 1))], 0)
+
+    def toggle_reasoning(self) -> None:
+        self._preferences.update_view(reasoning=not self._preferences.now.view.reasoning)
+
+    def _send_or_stop(self) -> None:
+        if self._conversation.is_busy or self.player.is_playing:
+            self.stop()
+        else:
+            self.messenger.send()
+
+    def _show_session(self) -> None:
+        self.player.stop()
+        turns = self._conversation.session.turns
+        self._show_runs(turns)
+        self.selection.choose(turns[-1] if turns else None)
+        self.send_button.setText("Stop" if self._conversation.is_busy else "Send")
+        self.panel.allow_compare(not self._conversation.engine.is_busy)
+
+    def _show_runs(self, runs: list[Run]) -> None:
+        self.transcript.show_runs(runs)
+        self._views.setCurrentWidget(self.transcript if runs else self.examples)
+        self._show_view()
+
+    def _show_view(self) -> None:
+        view, reading = self._preferences.now.view, self._views.currentWidget() is self.transcript
+        self.transcript.set_view(view)
+        self.inspector.setVisible(view.inspector and reading)
+        self.history.setVisible(view.history)
+
+    def _begin_run(self, run: Run) -> None:
+        if run.started.request.baseline_for is None:
+            self._show_runs(self._conversation.session.turns)
+
+    def _begin_replay(self, run: Run) -> None:
+        self._replayed.append(run)
+        self._show_runs(self._replayed)
+
+    def _show_growth(self, run: Run) -> None:
+        repeated = run.started.request.baseline_for
+        self.transcript.refresh()
+        if run.rounds:
+            self.progress.hide()
+        self.selection.note_growth(
+            run if repeated is None else self._conversation.session.runs[repeated]
+        )
+
+    def _show_busy(self, busy: bool) -> None:
+        self.player.stop()
+        self.send_button.setText("Stop" if busy else "Send")
+        self.progress.hide()
+        if busy:
+            self.notice.hide()
+            self.progress.show_progress(Progress("Starting"))
+
+    def _show_pair_problem(self, error: DraftscopeError | None) -> None:
+        if error:
+            self.notice.tell(str(error))
+        elif self.notice.message.text() == self._pair_problem:
+            self.notice.hide()
+        self._pair_problem = str(error) if error else None
+
+
+class Examples(QWidget):
+    chosen = Signal(str)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.buttons = {
+            example.category: button(
+                f"{example.category}: {example.title.lower()}",
+                partial(self.chosen.emit, example.prompt),
+                tip=plain_tip(example.prompt),
+            )
+            for example in load_examples()
+        }
+        title = label("What should the target write?", "figure", centred=True)
+        hint = label(
+            "Edits and code are easy to guess, so they speed up most.\n"
+            "A story is hard to guess. Try both and compare the colours.",
+            "muted",
+            centred=True,
+        )
+        offers = row(STRETCH, column(*self.buttons.values(), spacing=6), STRETCH)
+        self.setLayout(column(STRETCH, title, hint, offers, STRETCH, spacing=12, margin=12))

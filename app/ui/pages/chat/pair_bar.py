@@ -1,0 +1,75 @@
+"""The two model pickers, and the verdict on the pair."""
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QWidget
+
+from ....gguf.pairing import OWN_HEAD, Verdict, check_setup
+from ....protocol.errors import DraftscopeError
+from ....protocol.requests import Setup
+from ...state.library import LiveLibrary
+from ...state.preferences import LivePreferences
+from ...state.task import Task
+from ...widgets.basics import label, plain_tip, row, set_tone
+from ...widgets.pickers import ModelPicker, TargetPicker
+
+VERDICTS = {"compatible": "✓ Compatible", "mapped": "✓ Ids mapped", "translated": "≈ Through text"}
+
+
+class PairBar(QWidget):
+    judged = Signal(object)  # why the pair cannot run, or None
+
+    def __init__(self, library: LiveLibrary, preferences: LivePreferences) -> None:
+        super().__init__()
+        self._library, self._preferences = library, preferences
+        self._shown: tuple[str | None, str | None] | None = None
+        self.target = TargetPicker(library, preferences)
+        self.draft = ModelPicker("draft", "No draft model (lookup only)")
+        self.verdict = label()
+        self.draft.picked.connect(preferences.choose_draft)
+        pickers = (
+            label("Target", "section"),
+            (self.target, 2),
+            label("Draft", "section"),
+            (self.draft, 2),
+        )
+        self.setLayout(row(*pickers, self.verdict, spacing=10))
+        self.task = Task(self)
+        self.task.succeeded.connect(self._accept)
+        self.task.failed.connect(self._refuse)
+        library.changed.connect(self._offer_drafts)
+        preferences.changed.connect(self._follow)
+        self._follow()
+
+    def _offer_drafts(self) -> None:
+        now = self._preferences.now
+        self.draft.offer(self._library.drafts_for(now.target), now.draft)
+
+    def _follow(self) -> None:
+        pair = target, draft = self._preferences.now.target, self._preferences.now.draft
+        if pair != self._shown:
+            self._shown = pair
+            self._offer_drafts()
+            self._say("Checking…" if target else "", "", "")
+            self.task.start(
+                lambda *_: check_setup(Setup(target=target, draft=draft)) if target else False
+            )
+
+    def _accept(self, verdict: Verdict | bool | None) -> None:
+        if isinstance(verdict, Verdict):
+            self._say(
+                "✓ Its own head" if verdict == OWN_HEAD else VERDICTS[verdict.verdict],
+                "good" if verdict.shares_tokenizer else "warning",
+                verdict.reason,
+            )
+        elif verdict is None:
+            self._say("Lookup only", "", "Guesses are copied from earlier in the conversation.")
+        self.judged.emit(None)
+
+    def _refuse(self, error: DraftscopeError) -> None:
+        self._say("✗ Cannot run", "warning", str(error))
+        self.judged.emit(error)
+
+    def _say(self, text: str, tone: str, reason: str) -> None:
+        self.verdict.setText(text)
+        self.verdict.setToolTip(plain_tip(reason))
+        set_tone(self.verdict, tone)

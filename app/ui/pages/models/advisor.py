@@ -1,0 +1,173 @@
+"""For the chosen target: which file, which draft, and whether they fit."""
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QComboBox, QFrame
+
+from ....gguf.memory import context_for, estimate_bytes
+from ....models.advice import Advice
+from ....models.downloads import DownloadRequest
+from ....models.hub.reference import Reference
+from ....models.inspection import InspectedModel
+from ....models.library import LibraryEntry
+from ....models.shortlist import Shortlist, shortlist_local, shortlist_remote, with_hub_drafts
+from ....protocol.errors import DraftscopeError
+from ....system.units import counted, format_bytes, format_parameters
+from ...state.library import LiveLibrary
+from ...state.preferences import LivePreferences
+from ...state.task import Task, Work
+from ...widgets.basics import button, column, framed, label, row, set_tone
+from ...widgets.table import ObjectTable
+
+NO_DRAFT = "No draft model"
+LOOKUP_ONLY = "Lookup alone copies guesses from the conversation. It helps with edits, and is free."
+
+
+class Advisor(QFrame):
+    pair_wanted = Signal(object, object)  # each a path or a Wanted; the draft may be None
+
+    def __init__(self, library: LiveLibrary, preferences: LivePreferences) -> None:
+        super().__init__(objectName="card")
+        self.setFixedWidth(450)
+        self._library, self._preferences = library, preferences
+        self._shortlist: Shortlist | None = None
+        self.title, self.facts = label(role="title", wrap=True), label(role="muted", wrap=True)
+        self.files = QComboBox(accessibleName="Quantisation")
+        self.files.setSizeAdjustPolicy(
+            QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon
+        )
+        self.drafts = ObjectTable(
+            "Drafts, best first", ("Drafts, best first", "Speed-up", "Download")
+        )
+        self.reason, self.warnings, self.memory = (label(wrap=True) for _ in range(3))
+        set_tone(self.warnings, "warning")
+        self.hub_button = button("Find drafts on the Hub", self._ask_hub)
+        self.pair_button = button("", self._take_pair, "primary")
+        actions = row(self.hub_button, (self.pair_button, 1))
+        self._details = framed(column(self.reason, self.warnings, self.memory, actions), "bare")
+        parts = (self.title, self.facts, self.files, (self.drafts, 1), self._details)
+        self.setLayout(column(*parts, margin=14))
+        self.task, self._ranking = Task(self), Task(self)
+        self.task.succeeded.connect(self._show_shortlist)
+        self._ranking.succeeded.connect(self._show_ranking)
+        for task in (self.task, self._ranking):
+            task.failed.connect(self._show_failure)
+        self.files.activated.connect(self._rank)
+        self.drafts.chosen.connect(self._show_pair)
+        self.consider(None)
+
+    @property
+    def _context(self) -> int | None:
+        return self._preferences.now.placement.context
+
+    def consider(self, choice: LibraryEntry | Reference | None) -> None:
+        entries, context = self._library.entries, self._context
+        self.task.abandon()
+        if choice is None:
+            self._show_message(
+                "Choose a target", "Its drafts appear here, ranked for this machine."
+            )
+        elif isinstance(choice, Reference):
+            self._start(
+                choice.repository,
+                lambda monitor, _: shortlist_remote(choice, entries, context, monitor),
+            )
+        elif choice.problem:
+            self._show_message(choice.name, choice.problem)
+        else:
+            self._start(choice.name, lambda *_: shortlist_local(choice, entries))
+
+    def _ask_hub(self) -> None:
+        if shortlist := self._shortlist:
+            self._start(self.title.text(), lambda monitor, _: with_hub_drafts(shortlist, monitor))
+
+    def _start(self, title: str, work: Work) -> None:
+        self._show_message(title, "Reading headers…")
+        self.task.start(work)
+
+    def _show_message(self, title: str, message: str) -> None:
+        self._shortlist = None
+        self._ranking.abandon()
+        self.title.setText(title)
+        self.drafts.fill([], message)
+        for part in (self.facts, self.files, self._details):
+            part.hide()
+
+    def _show_failure(self, error: DraftscopeError) -> None:
+        self._show_message(self.title.text(), str(error))
+
+    def _show_shortlist(self, shortlist: Shortlist) -> None:
+        self._shortlist = shortlist
+        self.files.clear()
+        for target in shortlist.targets:
+            model = target.profile
+            fit = shortlist.free.fit(estimate_bytes(model, None, self._context))
+            self.files.addItem(f"{model.quantisation} · {format_bytes(model.size_bytes)} · {fit}")
+        self.files.setCurrentIndex(shortlist.chosen)
+        self.files.setVisible(shortlist.targets[0].repository is not None)
+        self.hub_button.setVisible(not shortlist.asked_hub or bool(shortlist.problems))
+        self._rank()
+
+    @property
+    def _target(self) -> InspectedModel:
+        assert self._shortlist
+        return self._shortlist.targets[self.files.currentIndex()]
+
+    def _rank(self) -> None:
+        """Comparing vocabularies takes long enough to belong off the UI thread."""
+        if shortlist := self._shortlist:
+            target, context = self._target, self._context
+            kernels = self._preferences.now.placement.kernels
+            self._ranking.start(lambda *_: shortlist.ranked(target, context, kernels))
+
+    def _show_ranking(self, ranked: list[Advice]) -> None:
+        model = self._target.profile
+        self.facts.setText(
+            f"{model.architecture} · {format_parameters(model.parameters)} parameters · "
+            f"{counted(len(ranked), 'draft')} found"
+        )
+        self.facts.show()
+        rows: list[tuple[object, list[str]]] = [
+            (
+                one,
+                [one.name, one.speed_up_text, "here" if one.path else format_bytes(one.size_bytes)],
+            )
+            for one in ranked
+        ]
+        self.drafts.fill([*rows, (NO_DRAFT, [NO_DRAFT, "", ""])], "")
+        helps = bool(ranked) and ranked[0].fit != "too large" and ranked[0].speed_up > 1
+        self.drafts.choose(0 if helps else len(ranked))
+
+    def _show_pair(self, draft: Advice | str | None) -> None:
+        if draft is None or self._shortlist is None:
+            return
+        target, free = self._target, self._shortlist.free
+        reason, warnings = LOOKUP_ONLY, []
+        needed = estimate_bytes(target.profile, None, self._context)
+        missing_bytes = target.profile.size_bytes if target.repository else 0
+        if isinstance(draft, Advice):
+            reason = draft.reason + (
+                "" if draft.llama_cpp_accepts else " llama.cpp itself would refuse it."
+            )
+            warnings, needed = draft.warnings, draft.memory_bytes
+            missing_bytes += 0 if draft.path else draft.size_bytes
+        self.reason.setText(reason)
+        self.warnings.setText("\n".join([*warnings, *self._shortlist.problems[:1]]))
+        self.warnings.setVisible(bool(self.warnings.text()))
+        context = context_for(target.profile.context, self._context)
+        self.memory.setText(f"{free.describe(needed)} Context: {context:,} tokens.")
+        set_tone(self.memory, "" if free.fit(needed) == "fits" else "warning")
+        download = f"Download and use ({format_bytes(missing_bytes)})"
+        self.pair_button.setText(download if missing_bytes else "Use in the chat")
+        self._details.show()
+
+    def _take_pair(self) -> None:
+        target, advice = self._target, self.drafts.current
+        draft = None
+        if isinstance(advice, Advice):
+            draft = advice.path or DownloadRequest(
+                name=advice.name, repository=advice.repository or "", file=advice.file
+            )
+        wanted = target.repository and DownloadRequest(
+            name=target.name, repository=target.repository, file=target.file
+        )
+        self.pair_wanted.emit(wanted or target.file, draft)

@@ -1,0 +1,76 @@
+"""Three ways to a target on the left, its drafts on the right, and downloads below."""
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QTabWidget, QWidget
+
+from ....models.downloads import DownloadRequest
+from ...state.downloads import Download, DownloadQueue
+from ...state.library import LiveLibrary
+from ...state.preferences import LivePreferences
+from ...widgets.basics import Notice, column, framed, row
+from .advisor import Advisor
+from .downloads_view import DownloadsView
+from .tabs import CatalogueTab, LibraryTab, SearchTab
+
+
+class ModelsPage(QWidget):
+    pair_ready = Signal()
+
+    def __init__(self, library: LiveLibrary, preferences: LivePreferences) -> None:
+        super().__init__()
+        self._library, self._preferences = library, preferences
+        self._awaited: tuple[Download | str, Download | str | None] | None = None
+        self.queue, self.notice = DownloadQueue(self), Notice()
+        self.library_tab, self.catalogue, self.search = (
+            LibraryTab(library),
+            CatalogueTab(),
+            SearchTab(),
+        )
+        self.advisor, self.downloads = Advisor(library, preferences), DownloadsView(self.queue)
+        self.tabs = QTabWidget(documentMode=True)
+        self.tabs.tabBar().setDrawBase(False)
+        names = {
+            "On this computer": self.library_tab,
+            "Suggested pairs": self.catalogue,
+            "Search the Hub": self.search,
+        }
+        for name, tab in names.items():
+            tab.setContentsMargins(0, 10, 0, 0)
+            self.tabs.addTab(tab, name)
+        for chosen in (self.library_tab.chosen, self.catalogue.chosen, self.search.chosen):
+            chosen.connect(self.advisor.consider)
+        body = row((framed(column(self.tabs, margin=12)), 1), self.advisor, spacing=10)
+        self.setLayout(column(self.notice, (body, 1), self.downloads, spacing=10, margin=12))
+        self.tabs.currentChanged.connect(self._clear_choice)
+        self.advisor.pair_wanted.connect(self._get_pair)
+        self.catalogue.pair_wanted.connect(self._get_pair)
+        self.queue.finished.connect(self._note_arrival)
+        for failed in (library.failed, self.queue.failed):
+            failed.connect(lambda error: self.notice.tell(str(error)))
+
+    def _clear_choice(self) -> None:
+        for tab in (self.library_tab, self.catalogue, self.search):
+            tab.table.view.clearSelection()
+
+    def _get_pair(self, target: DownloadRequest | str, draft: DownloadRequest | str | None) -> None:
+        # The draft goes first: it is small, so a refusal shows before gigabytes are spent.
+        second = self.queue.add(draft) if isinstance(draft, DownloadRequest) else draft
+        self._awaited = (
+            self.queue.add(target) if isinstance(target, DownloadRequest) else target,
+            second,
+        )
+        self._use_pair_if_here()
+
+    def _note_arrival(self) -> None:
+        self._library.refresh()
+        self._use_pair_if_here()
+
+    def _use_pair_if_here(self) -> None:
+        if self._awaited and all(one.path for one in self._awaited if isinstance(one, Download)):
+            target, draft = (
+                str(one.path) if isinstance(one, Download) else one for one in self._awaited
+            )
+            self._awaited = None
+            self._preferences.choose_target(target)
+            self._preferences.choose_draft(draft)
+            self.pair_ready.emit()

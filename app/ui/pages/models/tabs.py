@@ -1,0 +1,174 @@
+"""Three ways to a target: this computer, the catalogue and the Hub."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QFileDialog, QLineEdit, QWidget
+
+from ....models.catalogue import CataloguePair, load_catalogue
+from ....models.downloads import DownloadRequest
+from ....models.hub.reference import Reference, parse_reference
+from ....models.library import ADDED, LibraryEntry, is_ours
+from ....system.progress import Monitor
+from ....system.units import counted, format_bytes
+from ...state.library import LiveLibrary
+from ...state.task import Task
+from ...widgets.basics import STRETCH, button, column, confirm, label, row
+from ...widgets.table import ObjectTable
+
+COLUMNS = ("Model", "Architecture", "Params", "Quant", "Size", "Context", "Source")
+EMPTY = (
+    "No models yet. Drop a folder or a GGUF file on this window, or look under Suggested pairs.\n"
+    "Models from LM Studio, Ollama, Jan, GPT4All and the Hugging Face cache appear by themselves."
+)
+
+
+class LibraryTab(QWidget):
+    chosen = Signal(object)
+
+    def __init__(self, library: LiveLibrary) -> None:
+        super().__init__()
+        self._library = library
+        self.table = ObjectTable("Models on this computer", COLUMNS)
+        self.partners = label(role="muted", wrap=True)
+        self.delete_button = button("Delete…", self._ask_to_delete)
+        self.forget_button = button(
+            "Forget its folder", self._forget, tip="The files stay where they are."
+        )
+        actions = (
+            button("Add a folder…", self._ask_for_folder),
+            button("Refresh", library.refresh),
+        )
+        footer = row(*actions, STRETCH, self.forget_button, self.delete_button)
+        self.setLayout(column((self.table, 1), self.partners, footer))
+        self.table.fill([], "Looking for models…")
+        self.table.chosen.connect(self._show_choice)
+        library.changed.connect(self._fill)
+        self._show_choice(None)
+
+    def _fill(self) -> None:
+        entries, before = self._library.entries, self.table.current
+        if entries != self.table.objects or not entries:
+            self.table.fill([(entry, entry.cells()) for entry in entries], EMPTY)
+            paths = [entry.path for entry in entries]
+            if before and before.path in paths:
+                self.table.choose(paths.index(before.path))
+
+    def _show_choice(self, entry: LibraryEntry | None) -> None:
+        self.delete_button.setEnabled(entry is not None and is_ours(Path(entry.path)))
+        self.forget_button.setVisible(entry is not None and entry.source == ADDED)
+        names = [
+            other.name
+            for other in self._library.entries
+            if entry and other.path in entry.pairs_with
+        ]
+        more = f" and {counted(len(names) - 4, 'other')}" if len(names) > 4 else ""
+        self.partners.setText(f"Pairs with {', '.join(names[:4])}{more}." if names else "")
+        self.chosen.emit(entry)
+
+    def _ask_for_folder(self) -> None:
+        if name := QFileDialog.getExistingDirectory(self, "Add a folder of models"):
+            self._library.add([Path(name)])
+
+    def _forget(self) -> None:
+        path = Path(self.table.current.path)
+        for folder in self._library.folders:
+            if path.is_relative_to(folder):
+                self._library.forget(folder)
+
+    def _ask_to_delete(self) -> None:
+        entry = self.table.current
+        question = f"Delete {entry.name} from the disk? This cannot be undone."
+        confirm(self, question, lambda: self._library.delete(entry))
+
+
+class CatalogueTab(QWidget):
+    chosen = Signal(object)  # a Reference, or None
+    pair_wanted = Signal(object, object)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.table = ObjectTable(
+            "Suggested pairs", ("Target", "Draft", "Quant", "Download", "Suits")
+        )
+        self.table.fill([(pair, _cells(pair)) for pair in load_catalogue()], "")
+        self._note = label(role="muted", wrap=True)
+        self.check_button = button(
+            "Check fit and drafts", self._look_up, tip="Reads headers from the Hub."
+        )
+        self.download_button = button("Download this pair", self._download, "primary")
+        self.setLayout(
+            column(
+                (self.table, 1), self._note, row(STRETCH, self.check_button, self.download_button)
+            )
+        )
+        self.table.chosen.connect(self._show_choice)
+        self._show_choice(None)
+
+    def _show_choice(self, pair: CataloguePair | None) -> None:
+        self.check_button.setEnabled(pair is not None)
+        self.download_button.setEnabled(pair is not None)
+        self._note.setText(f"{pair.note} From {pair.target.repository}." if pair else "")
+        self.chosen.emit(None)
+
+    def _look_up(self) -> None:
+        self.chosen.emit(Reference(self.table.current.target.repository))
+
+    def _download(self) -> None:
+        pair: CataloguePair = self.table.current
+        self.pair_wanted.emit(
+            *(
+                DownloadRequest(
+                    name=model.name, repository=model.repository, quantisation=model.quantisation
+                )
+                for model in (pair.target, pair.draft)
+            )
+        )
+
+
+def _cells(pair: CataloguePair) -> list[str]:
+    size = f"about {format_bytes(pair.size_bytes)}"
+    return [pair.target.name, pair.draft.name, pair.target.quantisation, size, pair.machine]
+
+
+class SearchTab(QWidget):
+    chosen = Signal(object)  # a Reference, or None
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.words = QLineEdit(placeholderText="A model's name, a repository id or a Hub address")
+        self.words.setAccessibleName("Search the Hub")
+        self.table = ObjectTable(
+            "Search results", ("Repository", "Params", "Downloads", "Licence", "Access")
+        )
+        self.table.fill([], "Nothing is sent to huggingface.co until you search.")
+        self.setLayout(
+            column(row((self.words, 1), button("Search", self._search)), (self.table, 1))
+        )
+        self._pasted: Reference | None = None
+        self.task = Task(self)
+        self.task.succeeded.connect(self._show_hits)
+        self.task.failed.connect(lambda error: self.table.fill([], str(error)))
+        self.words.returnPressed.connect(self._search)
+        self.table.chosen.connect(
+            lambda hit: self.chosen.emit(hit and (self._pasted or Reference(hit.id)))
+        )
+
+    def _search(self) -> None:
+        words = self.words.text()
+
+        def work(monitor: Monitor, _emit: Callable[[object], None]) -> object:
+            from ....models.hub.search import search  # slow to import, so off the UI thread
+
+            return [(hit, hit.cells()) for hit in search(words, monitor)]
+
+        if words.strip():
+            self._pasted = parse_reference(words)
+            self.table.fill([], "Searching…")
+            self.task.start(work)
+
+    def _show_hits(self, rows: list[tuple[object, list[str]]]) -> None:
+        self.table.fill(rows, "Nothing on the Hub matches. Try fewer words.")
+        if self._pasted:
+            self.table.choose(0)

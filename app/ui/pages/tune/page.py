@@ -1,0 +1,106 @@
+"""What is fastest on this machine?"""
+
+from collections.abc import Callable
+
+from msgspec.structs import asdict, replace
+from PySide6.QtWidgets import QApplication, QPlainTextEdit
+
+from ....experiments.prompts import dealt
+from ....experiments.tune import applied
+from ....experiments.tune.ranking import HEADER, Findings
+from ....protocol.errors import DraftscopeError
+from ....protocol.requests import Setup
+from ....system.progress import Monitor
+from ...state.engine import SharedEngine
+from ...state.library import LiveLibrary
+from ...state.preferences import LivePreferences
+from ...state.task import Work
+from ...widgets.basics import STRETCH, button, choice, column, fixed_family, label, row, select
+from ...widgets.job_page import JobPage
+from ...widgets.table import ObjectTable
+
+BUDGETS: dict[str, object] = {
+    "1 minute": 60,
+    "3 minutes": 180,
+    "10 minutes": 600,
+    "30 minutes": 1800,
+}
+TOOLS: dict[str, object] = {
+    "llama-server": "llama_server",
+    "koboldcpp": "koboldcpp",
+    "LM Studio": "lm_studio",
+}
+PURPOSE = (
+    "Tries each draft in your library that suits the target, lookup alone and no speculation, "
+    "then races the best. Close other programs first. Stopping early gives the best so far."
+)
+
+
+class TunePage(JobPage):
+    def __init__(
+        self, engine: SharedEngine, library: LiveLibrary, preferences: LivePreferences
+    ) -> None:
+        super().__init__(engine, library, preferences)
+        self.findings: Findings | None = None
+        self.budget, self.tools = choice("Time", BUDGETS), choice("Tool", TOOLS)
+        select(self.budget, 180)
+        self.form.addRow("Time", self.budget)
+        self.verdict, self.notes = label(role="title", wrap=True), label(role="muted", wrap=True)
+        self.table = ObjectTable("Set-ups", [name.capitalize() for name in HEADER])
+        self.apply_button = button("Apply the winner", self._apply, tip="Stores it for this target")
+        self.command = QPlainTextEdit(readOnly=True, accessibleName="Setting for another tool")
+        self.command.setStyleSheet(f"font-family: '{fixed_family()}';")
+        self.command.setFixedHeight(7 * self.fontMetrics().lineSpacing() + 24)
+        self.copy_button = button("Copy", lambda: QApplication.clipboard().setText(self._line))
+        caveat = label(
+            "The best fixed setting, as predicted: it cannot run our controller.", "muted"
+        )
+        caveat.setMinimumWidth(1)
+        copying = row(label("Copy for", "section"), self.tools, (caveat, 1), self.copy_button)
+        top = row((self.verdict, 1), self.apply_button)
+        results = column(top, (self.table, 1), self.notes, copying, self.command)
+        self.lay_out("What is fastest here?", PURPOSE, STRETCH, results)
+        self.task.produced.connect(lambda findings: self._show(findings[-1]))
+        self.task.busy_changed.connect(
+            lambda: self._show(None if self.task.is_busy else self.findings)
+        )
+        self.tools.currentIndexChanged.connect(lambda: self.command.setPlainText(self._line))
+        self._show(None)
+
+    def work_for(self, setup: Setup) -> Work:
+        now, read, seconds = self._preferences.now, self.prompts.reader(), self.budget.currentData()
+        unset = replace(setup, placement=replace(setup.placement, threads=None, draft_threads=None))
+
+        def work(monitor: Monitor, emit: Callable[[Findings], None]) -> None:
+            from ....experiments.tune.search import Search, Tuning  # slow to import
+
+            tuning = Tuning(unset, now.options, dealt(read()), seconds, system=now.system_prompt)
+            for findings in Search(tuning, self._engine.chat, monitor).run():
+                emit(findings)
+
+        return work
+
+    @property
+    def _line(self) -> str:
+        commands = self.findings.commands if self.findings else None
+        return asdict(commands)[self.tools.currentData()] if commands else ""
+
+    def _show(self, findings: Findings | None) -> None:
+        self.findings, running = findings, self.task.is_busy
+        self.verdict.setText("Measuring…" if running else findings.verdict if findings else "")
+        self.notes.setText(" ".join(findings.notes) if findings else "")
+        rows = [(one, one.cells()) for one in findings.ranking] if findings else []
+        self.table.fill(rows, "The set-ups appear here, fastest first.")
+        self.apply_button.setEnabled(bool(findings and findings.winner) and not running)
+        self.apply_button.setText("Apply the winner")
+        self.command.setPlainText(self._line)
+        self.copy_button.setEnabled(bool(self._line))
+
+    def _apply(self) -> None:
+        if self.findings and self.findings.winner:
+            try:
+                applied.apply(self.findings.target, self.findings.winner)
+                self._preferences.choose_target(self.findings.target)
+                self.apply_button.setText("✓ Applied")
+            except DraftscopeError as error:
+                self.notice.show_error(error)

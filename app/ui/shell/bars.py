@@ -1,0 +1,90 @@
+"""The window's top bar and status bar."""
+
+from PySide6.QtGui import QIcon
+from PySide6.QtWidgets import QFrame, QProgressBar, QStatusBar, QTabBar
+
+from ...client.doctor import Diagnosis
+from ...protocol.events import Loaded, ModelInfo
+from ...runs.run import Run
+from ...runs.wording import kernels_name
+from ...system.units import counted
+from ..widgets.basics import STRETCH, Actions, button, label, plain_tip, row, set_tone
+
+PAGES = ("Chat", "Compare", "Tune", "Evaluate", "Models")
+KEYS = {
+    "History": "Ctrl+Y",
+    "New chat": "Ctrl+N",
+    "Open…": "Ctrl+O",
+    "Replay": "Ctrl+P",
+    "Export…": "Ctrl+E",
+    "Settings": "Ctrl+,",
+}
+NEARLY_FULL = 0.9
+MOST_NAMED = 3
+
+
+class TopBar(QFrame):
+    def __init__(self, icon: QIcon, actions: Actions) -> None:
+        super().__init__(objectName="header")
+        logo = label()
+        logo.setPixmap(icon.pixmap(24))
+        name = label("Draftscope", "title")
+        name.setContentsMargins(0, 0, 18, 0)
+        self.tabs = QTabBar(drawBase=False, expanding=False, accessibleName="Pages")
+        for number, page in enumerate(PAGES, 1):
+            self.tabs.setTabToolTip(self.tabs.addTab(page), f"Ctrl+{number}")
+        self.buttons = {
+            text: button(text, actions[text], "flat", key) for text, key in KEYS.items()
+        }
+        for toggle in ("History", "Settings"):
+            self.buttons[toggle].setCheckable(True)
+        layout = row(logo, name, self.tabs, STRETCH, *self.buttons.values(), spacing=4)
+        layout.setContentsMargins(14, 5, 10, 5)
+        self.setLayout(layout)
+
+
+class Status(QStatusBar):
+    def __init__(self) -> None:
+        super().__init__(sizeGripEnabled=False)
+        self.setContentsMargins(10, 0, 10, 0)
+        self.placement, self.context = label("No model loaded", "muted"), label(role="muted")
+        self.build = label(role="muted")
+        self.meter = QProgressBar(maximum=200, textVisible=False, accessibleName="Context used")
+        self.meter.setFixedWidth(90)
+        self.addWidget(self.placement)
+        self.addWidget(self.build, 1)
+        self.addPermanentWidget(self.context)
+        self.addPermanentWidget(self.meter)
+
+    def show_diagnosis(self, diagnosis: Diagnosis) -> None:
+        self.build.setText(f"· {diagnosis.summary}")
+        lines = [*diagnosis.device_lines(), diagnosis.advice, diagnosis.kernels_problem]
+        self.build.setToolTip(plain_tip("\n".join(filter(None, lines))))
+        set_tone(self.build, "warning" if diagnosis.unused_gpus else "")
+
+    def show_engine(self, loaded: Loaded | None) -> None:
+        if loaded is None:
+            self.placement.setText("No model loaded")
+            return
+        target, draft = loaded.target, loaded.draft
+        where = "On the CPU"
+        if target.gpu_layers or (draft and draft.gpu_layers):
+            where = f"Target: {_where(target)}" + (f" · Draft: {_where(draft)}" if draft else "")
+        parts = where, counted(target.threads, "thread"), kernels_name(loaded.build.kernels_used)
+        self.placement.setText(" · ".join(parts))
+
+    def show_run(self, run: Run | None) -> None:
+        context = run.started.engine.target.context if run else 0
+        share = min(1.0, run.context_used / max(1, context)) if run else 0.0
+        self.context.setText(f"Context {run.context_used:,} of {context:,}" if run else "")
+        set_tone(self.context, "warning" if share > NEARLY_FULL else "")
+        self.meter.setValue(round(share * self.meter.maximum()))
+        self.meter.setVisible(run is not None)
+
+
+def _where(model: ModelInfo) -> str:
+    if not model.gpu_layers:
+        return "CPU"
+    names = [device.partition(" (")[0] for device in model.devices]
+    devices = ", ".join(names) if len(names) <= MOST_NAMED else counted(len(names), "device")
+    return f"{model.gpu_layers} of {model.layers + 1} layers on {devices}"

@@ -1,0 +1,111 @@
+"""Runs downloads one after another. What is unfinished at exit comes back paused."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from PySide6.QtCore import QObject, Signal
+
+from ...models.downloads import DownloadRequest, discard, download_model, load_queue, save_queue
+from ...protocol.errors import CancelledError, DraftscopeError
+from ...protocol.events import Progress
+from .task import Task
+
+State = Literal["waiting", "running", "paused", "failed", "cancelled", "done"]
+
+
+@dataclass(eq=False)
+class Download:
+    wanted: DownloadRequest
+    state: State
+    progress: Progress | None = None
+    problem: str = ""
+    path: Path | None = None
+
+
+class DownloadQueue(QObject):
+    changed = Signal()
+    finished = Signal(object)
+    failed = Signal(object)
+
+    def __init__(self, parent: QObject) -> None:
+        super().__init__(parent)
+        self.downloads = [Download(wanted, "paused") for wanted in load_queue()]
+        self._active: Download | None = None
+        self._task = Task(self)
+        self._task.progressed.connect(self._note_progress)
+        self._task.succeeded.connect(self._end)
+        self._task.failed.connect(self._end)
+
+    def add(self, wanted: DownloadRequest) -> Download:
+        download = next((one for one in self.downloads if _same(one.wanted, wanted)), None)
+        if download is None:
+            download = Download(wanted, "paused")
+            self.downloads.append(download)
+        self.resume(download)
+        return download
+
+    def resume(self, download: Download) -> None:
+        if download.state != "running":
+            self._set(download, "waiting")
+
+    def pause(self, download: Download) -> None:
+        self._set(download, "paused")
+
+    def cancel(self, download: Download) -> None:
+        self.downloads.remove(download)
+        if download is not self._active:  # the active one is cleared away once it has stopped
+            self._discard(download)
+        self._set(download, "cancelled")
+
+    def _set(self, download: Download, state: State) -> None:
+        download.state = state
+        if download is self._active:
+            self._task.cancel()
+        self._advance()
+
+    def _advance(self) -> None:
+        waiting = next((one for one in self.downloads if one.state == "waiting"), None)
+        if waiting and self._active is None:
+            self._active, waiting.state = waiting, "running"
+            self._task.start(lambda monitor, _: download_model(waiting.wanted, monitor))
+        self._save()
+        self.changed.emit()
+
+    def _note_progress(self, progress: Progress) -> None:
+        if self._active:
+            first, self._active.progress = self._active.progress is None, progress
+            if first:  # its file's name is settled now
+                self._save()
+            self.changed.emit()
+
+    def _end(self, outcome: Path | DraftscopeError) -> None:
+        download, self._active = self._active, None
+        assert download
+        if download.state == "cancelled":
+            self._discard(download)
+        elif isinstance(outcome, Path):
+            download.state, download.path = "done", outcome
+            self.downloads.remove(download)
+            self.finished.emit(download)
+        elif not isinstance(outcome, CancelledError):
+            download.state, download.problem = "failed", str(outcome)
+        self._advance()
+
+    def _discard(self, download: Download) -> None:
+        try:
+            discard(download.wanted)
+        except DraftscopeError as error:
+            self.failed.emit(error)
+
+    def _save(self) -> None:
+        try:
+            save_queue([download.wanted for download in self.downloads])
+        except DraftscopeError as error:
+            self.failed.emit(error)
+
+
+def _same(one: DownloadRequest, other: DownloadRequest) -> bool:
+    by_file = other.file is not None and one.file == other.file
+    by_quantisation = other.quantisation is not None and one.quantisation == other.quantisation
+    return one.repository == other.repository and (by_file or by_quantisation)

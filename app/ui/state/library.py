@@ -1,0 +1,62 @@
+"""The library as the window knows it, refreshed off the UI thread."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from PySide6.QtCore import QObject, Signal
+
+from ...models.library import (
+    LibraryEntry,
+    added_folders,
+    delete_model,
+    list_models,
+    set_added_folders,
+)
+from ...protocol.errors import DraftscopeError
+from .task import Task
+
+
+class LiveLibrary(QObject):
+    changed = Signal()
+    failed = Signal(object)
+
+    def __init__(self, parent: QObject) -> None:
+        super().__init__(parent)
+        self.entries: list[LibraryEntry] = []
+        self.folders: list[Path] = []
+        self.task = Task(self)
+        self.task.succeeded.connect(self._take)
+        self.task.failed.connect(self.failed)
+
+    @property
+    def names(self) -> dict[str, str]:
+        """Of the models that can run, by path."""
+        return {entry.path: entry.name for entry in self.entries if entry.usable}
+
+    def drafts_for(self, target: str | None) -> dict[str, str]:
+        """The target's heads, then every model."""
+        heads = [one for one in self.entries if not one.usable and target in one.pairs_with]
+        return {head.path: head.name for head in heads} | self.names
+
+    def refresh(self) -> None:
+        self.task.start(lambda *_: (list_models(), added_folders()))
+
+    def add(self, folders: Sequence[Path]) -> None:
+        self._change(lambda: set_added_folders([*added_folders(), *folders]))
+
+    def forget(self, folder: Path) -> None:
+        self._change(lambda: set_added_folders([f for f in added_folders() if f != folder]))
+
+    def delete(self, entry: LibraryEntry) -> None:
+        self._change(lambda: delete_model(Path(entry.path)))
+
+    def _change(self, action: Callable[[], None]) -> None:
+        try:
+            action()
+        except DraftscopeError as error:
+            self.failed.emit(error)
+        self.refresh()
+
+    def _take(self, found: tuple[list[LibraryEntry], list[Path]]) -> None:
+        self.entries, self.folders = found
+        self.changed.emit()

@@ -1,0 +1,111 @@
+"""What the window remembers: as it is stored, and live, shared by all its parts."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec.structs import replace
+from PySide6.QtCore import QObject, QTimer, Signal
+
+from ...client.service import without_idle_drafters
+from ...experiments.configuration import Configuration
+from ...experiments.tune.applied import tuned_for
+from ...protocol.errors import DraftscopeError
+from ...protocol.requests import Options, Placement, Setup
+from ...system import paths, store
+
+FORMAT_VERSION = 1
+ThemeName = Literal["system", "light", "dark"]
+Colouring = Literal["origin", "drafter", "confidence"]
+SAVE_DELAY_MS = 500
+
+
+class View(msgspec.Struct, frozen=True, kw_only=True):
+    layout: Literal["formatted", "tokens", "rejected"] = "formatted"
+    colouring: Colouring = "origin"
+    reasoning: bool = True
+    inspector: bool = True
+    history: bool = True
+    zoom: int = 0  # points
+
+
+class Preferences(msgspec.Struct, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    target: str | None = None
+    draft: str | None = None
+    placement: Placement = Placement()
+    options: Options = Options()
+    system_prompt: str = ""
+    theme: ThemeName = "system"
+    view: View = View()
+    geometry: bytes = b""
+
+
+def _path() -> Path:
+    return paths.home() / "settings.json"
+
+
+def load_preferences() -> Preferences:
+    return store.load(_path(), Preferences, FORMAT_VERSION) or Preferences()
+
+
+def save_preferences(settings: Preferences) -> None:
+    store.save(_path(), settings)
+
+
+class LivePreferences(QObject):
+    changed = Signal()
+    save_failed = Signal(str)
+
+    def __init__(self, settings: Preferences, parent: QObject) -> None:
+        super().__init__(parent)
+        self.now = settings
+        self._save_timer = QTimer(self, singleShot=True, interval=SAVE_DELAY_MS)
+        self._save_timer.timeout.connect(self.save)
+
+    @property
+    def setup(self) -> Setup | None:
+        now = self.now
+        if not now.target:
+            return None
+        setup = Setup(target=now.target, draft=now.draft, placement=now.placement)
+        return without_idle_drafters(setup, now.options)
+
+    def update(self, **changes: Any) -> None:
+        updated = replace(self.now, **changes)
+        if updated != self.now:
+            self.now = updated
+            self._save_timer.start()
+            self.changed.emit()
+
+    def choose_target(self, target: str | None) -> None:
+        """Brings the set-up that Tune found for it, and drops the one for the last target."""
+        was_tuned = self.now.target and tuned_for(self.now.target)
+        winner = tuned_for(target) if target else None
+        self.update(target=target)
+        if winner or was_tuned:
+            winner = winner or Configuration(draft=self.now.draft)
+            untuned = replace(self.now.placement, threads=None, draft_threads=None)
+            setup, options = winner.applied_to(
+                Setup(target="", placement=untuned), self.now.options
+            )
+            self.update(draft=winner.draft, placement=setup.placement, options=options)
+
+    def choose_draft(self, draft: str | None) -> None:
+        """Whoever picks a draft means it to run."""
+        self.update(draft=draft)
+        if draft and self.now.options.speculation in ("off", "lookup"):
+            self.update_options(speculation="auto")
+
+    def update_options(self, **changes: Any) -> None:
+        self.update(options=replace(self.now.options, **changes))
+
+    def update_view(self, **changes: Any) -> None:
+        self.update(view=replace(self.now.view, **changes))
+
+    def save(self) -> None:
+        self._save_timer.stop()
+        try:
+            save_preferences(self.now)
+        except DraftscopeError as error:
+            self.save_failed.emit(f"The settings were not saved. {error}")

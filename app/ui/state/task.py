@@ -1,0 +1,91 @@
+"""Work in a background thread, reported to the window in batches."""
+
+import queue
+import threading
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from PySide6.QtCore import QObject, QTimer, Signal
+
+from ...protocol.errors import DraftscopeError
+from ...protocol.events import Progress
+from ...system.progress import Monitor
+
+DRAIN_INTERVAL_MS = 33
+LARGEST_BATCH = 200
+
+Work = Callable[[Monitor, Callable[[Any], None]], object]
+
+
+class Task(QObject):
+    """Runs one piece of work at a time. Queued signals would pile up, so a timer drains a queue."""
+
+    progressed = Signal(object)  # the latest Progress
+    produced = Signal(object)  # a list of whatever the work emitted
+    succeeded = Signal(object)
+    failed = Signal(object)  # a DraftscopeError
+    busy_changed = Signal(bool)
+
+    def __init__(self, parent: QObject) -> None:
+        super().__init__(parent)
+        self._timer = QTimer(self, interval=DRAIN_INTERVAL_MS)
+        self._timer.timeout.connect(self._drain)
+        self._items: queue.SimpleQueue[object] = queue.SimpleQueue()
+        self._monitor = Monitor()
+        self._thread: threading.Thread | None = None
+
+    @property
+    def is_busy(self) -> bool:
+        return self._timer.isActive()
+
+    def start(self, work: Work) -> None:
+        """Work that is still running is cancelled, and never heard from again."""
+        self.cancel()
+        items = self._items = queue.SimpleQueue()
+        monitor = self._monitor = Monitor(items.put)
+
+        def run() -> None:
+            try:
+                items.put(_Outcome(work(monitor, items.put), None))
+            except DraftscopeError as error:
+                items.put(_Outcome(None, error))
+            except Exception as error:  # the window must not stay busy for ever
+                traceback.print_exc()
+                items.put(
+                    _Outcome(None, DraftscopeError(f"Something went wrong: {error}. Try again."))
+                )
+
+        self._thread = threading.Thread(target=run, name="task", daemon=True)
+        self._thread.start()
+        self._timer.start()
+        self.busy_changed.emit(True)
+
+    def cancel(self) -> None:
+        self._monitor.cancel.set()
+
+    def abandon(self, wait_seconds: float = 0.0) -> None:
+        self.cancel()
+        self._timer.stop()
+        if self._thread:
+            self._thread.join(wait_seconds)
+
+    def _drain(self) -> None:
+        items = [self._items.get() for _ in range(min(self._items.qsize(), LARGEST_BATCH))]
+        outcome = items.pop() if items and isinstance(items[-1], _Outcome) else None
+        if produced := [item for item in items if not isinstance(item, Progress)]:
+            self.produced.emit(produced)
+        if items and isinstance(items[-1], Progress):
+            self.progressed.emit(items[-1])
+        if isinstance(outcome, _Outcome):
+            self._timer.stop()
+            self.busy_changed.emit(False)
+            if outcome.error:
+                self.failed.emit(outcome.error)
+            else:
+                self.succeeded.emit(outcome.result)
+
+
+class _Outcome:
+    def __init__(self, result: object, error: DraftscopeError | None) -> None:
+        self.result, self.error = result, error

@@ -1,0 +1,175 @@
+"""Small parts that every page uses. Labels are plain text, since Qt would otherwise guess HTML."""
+
+import html
+from collections.abc import Callable
+from functools import partial
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QFontDatabase
+from PySide6.QtWidgets import (
+    QBoxLayout,
+    QComboBox,
+    QFrame,
+    QHBoxLayout,
+    QLabel,
+    QLayout,
+    QMessageBox,
+    QProgressBar,
+    QPushButton,
+    QScrollArea,
+    QVBoxLayout,
+    QWidget,
+)
+
+from ...protocol.errors import CancelledError, DraftscopeError
+from ...protocol.events import Progress
+from ...system.progress import Pace
+
+STRETCH = None
+Actions = dict[str, Callable[[], object]]
+Item = QWidget | QLayout | tuple[QWidget | QLayout, int] | None
+
+
+def label(text: str = "", role: str = "", *, wrap: bool = False, centred: bool = False) -> QLabel:
+    made = QLabel(text, textFormat=Qt.TextFormat.PlainText, wordWrap=wrap)
+    made.setProperty("role", role)
+    if centred:
+        made.setAlignment(Qt.AlignmentFlag.AlignCenter)
+    return made
+
+
+def button(text: str, action: Callable[[], object], role: str = "", tip: str = "") -> QPushButton:
+    made = QPushButton(text, toolTip=tip)
+    made.setProperty("role", role)
+    made.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+    made.clicked.connect(lambda: action())
+    return made
+
+
+def choice(name: str, options: dict[str, object]) -> QComboBox:
+    made = QComboBox(accessibleName=name)
+    for text, value in options.items():
+        made.addItem(text, value)
+    return made
+
+
+def select(box: QComboBox, value: object) -> None:
+    values = [box.itemData(index) for index in range(box.count())]
+    box.setCurrentIndex(values.index(value) if value in values else 0)
+
+
+def set_tone(widget: QWidget, tone: str) -> None:
+    if widget.property("tone") != tone:
+        widget.setProperty("tone", tone)
+        widget.style().polish(widget)
+
+
+def plain_tip(text: str) -> str:
+    """A tooltip that shows `text` literally."""
+    return f'<p style="white-space: pre-wrap">{html.escape(text)}</p>' if text else ""
+
+
+def confirm(parent: QWidget, question: str, action: Callable[[], object]) -> None:
+    box = QMessageBox(parent, windowTitle="Draftscope", textFormat=Qt.TextFormat.PlainText)
+    box.setText(question)
+    box.setStandardButtons(QMessageBox.StandardButton.Yes | QMessageBox.StandardButton.Cancel)
+    box.setDefaultButton(QMessageBox.StandardButton.Cancel)
+    box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    box.accepted.connect(action)
+    box.open()
+
+
+def row(*items: Item, spacing: int = 8, margin: int = 0) -> QBoxLayout:
+    return _filled(QHBoxLayout(), items, spacing, margin)
+
+
+def column(*items: Item, spacing: int = 8, margin: int = 0) -> QBoxLayout:
+    return _filled(QVBoxLayout(), items, spacing, margin)
+
+
+def _filled(layout: QBoxLayout, items: tuple[Item, ...], spacing: int, margin: int) -> QBoxLayout:
+    layout.setSpacing(spacing)
+    layout.setContentsMargins(margin, margin, margin, margin)
+    for item in items:
+        part, stretch = item if isinstance(item, tuple) else (item, 0)
+        if part is None:
+            layout.addStretch(1)
+        elif isinstance(part, QLayout):
+            layout.addLayout(part, stretch)
+        else:
+            layout.addWidget(part, stretch)
+    return layout
+
+
+def framed(layout: QLayout, style: str = "card") -> QFrame:
+    frame = QFrame(objectName=style)
+    frame.setLayout(layout)
+    return frame
+
+
+def scrolling(layout: QLayout) -> QScrollArea:
+    area, content = QScrollArea(widgetResizable=True), QWidget()
+    area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+    area.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+    content.setLayout(layout)
+    area.setWidget(content)
+    return area
+
+
+class ProgressView(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self.stage, self._detail, self._pace = label(), label(role="muted"), Pace()
+        self.stage.setMinimumWidth(1)
+        self._bar = QProgressBar(maximum=1000, textVisible=False)
+        self.setLayout(column(row((self.stage, 1), self._detail), self._bar, spacing=4))
+        self.hide()
+
+    def show_progress(self, progress: Progress, *, moving: bool = True) -> None:
+        if not moving:
+            self._pace = Pace()
+        self.stage.setText(f"{progress.stage}…")
+        self._detail.setText(self._pace.describe(progress))
+        self._bar.setValue(int(1000 * progress.done / progress.total) if progress.total else 0)
+        self.show()
+
+
+class Notice(QFrame):
+    """A message that blocks nothing, with a button for each way forward."""
+
+    def __init__(self) -> None:
+        super().__init__(objectName="notice")
+        self.message = label(wrap=True)
+        self.message.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.buttons: dict[str, QPushButton] = {}
+        self._choices = row()
+        layout = row((self.message, 1), self._choices, button("Dismiss", self.hide, "flat"))
+        layout.setContentsMargins(12, 6, 6, 6)
+        self.setLayout(layout)
+        self.hide()
+
+    def tell(self, message: str, actions: Actions | None = None, details: str = "") -> None:
+        self.message.setText(message)
+        self.message.setToolTip(plain_tip(details))
+        for old in self.buttons.values():
+            old.hide()
+            old.deleteLater()
+        self.buttons = {
+            text: button(text, partial(self._act, action))
+            for text, action in (actions or {}).items()
+        }
+        for new in self.buttons.values():
+            self._choices.addWidget(new)
+        self.show()
+
+    def show_error(self, error: DraftscopeError) -> None:
+        if not isinstance(error, CancelledError):
+            self.tell(str(error))
+
+    def _act(self, action: Callable[[], object]) -> None:
+        self.hide()
+        action()
+
+
+def fixed_family() -> str:
+    return QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont).family()

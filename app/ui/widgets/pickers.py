@@ -1,0 +1,121 @@
+"""Pickers that several pages use: of a model, of a prompt set, and of how replies are shown."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QComboBox, QFileDialog, QWidget
+
+from ...experiments.prompts import CATEGORIES, Prompt, read_prompts, workload_prompts
+from ..state.library import LiveLibrary
+from ..state.preferences import LivePreferences
+from .basics import choice, plain_tip, row, select
+
+BROWSE = "\0browse"
+FILTERS = "Prompts (*.txt *.csv *.tsv *.json *.jsonl);;All files (*)"
+LAYOUTS: dict[str, object] = {
+    "Formatted": "formatted",
+    "Tokens": "tokens",
+    "Tokens and rejections": "rejected",
+}
+COLOURINGS: dict[str, object] = {
+    "Colour by origin": "origin",
+    "Colour by drafter": "drafter",
+    "Colour by confidence": "confidence",
+}
+
+
+def ask_for_model(parent: QWidget, role: str) -> str:
+    filters = "GGUF models (*.gguf *.GGUF);;All files (*)"
+    return QFileDialog.getOpenFileName(parent, f"Choose the {role} model", "", filters)[0]
+
+
+class ModelPicker(QComboBox):
+    picked = Signal(object)
+
+    def __init__(self, role: str, none_text: str) -> None:
+        super().__init__(accessibleName=f"{role.title()} model", minimumContentsLength=12)
+        self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        self._role, self._none_text = role, none_text
+        self._chosen: str | None = None
+        self.activated.connect(self._pick)
+
+    def offer(self, names: dict[str, str], chosen: str | None) -> None:
+        """`names` are by path."""
+        self._chosen = chosen
+        self.clear()
+        self.addItem(self._none_text, None)
+        for path, name in (({chosen: Path(chosen).stem} if chosen else {}) | names).items():
+            self.addItem(name, path)
+            self.setItemData(self.count() - 1, plain_tip(path), Qt.ItemDataRole.ToolTipRole)
+        self.addItem("Choose a file…", BROWSE)
+        select(self, chosen)
+
+    def _pick(self) -> None:
+        path = self.currentData()
+        if path == BROWSE:
+            select(self, self._chosen)
+            path = ask_for_model(self, self._role) or self._chosen
+        self.picked.emit(path)
+
+
+class TargetPicker(ModelPicker):
+    """The one target that all pages share."""
+
+    def __init__(self, library: LiveLibrary, preferences: LivePreferences) -> None:
+        super().__init__("target", "No target chosen")
+        self._library, self._preferences = library, preferences
+        self.picked.connect(preferences.choose_target)
+        library.changed.connect(self._follow)
+        preferences.changed.connect(self._follow)
+        self._follow()
+
+    def _follow(self) -> None:
+        self.offer(self._library.names, self._preferences.now.target)
+
+
+class PromptPicker(QComboBox):
+    def __init__(self) -> None:
+        super().__init__(accessibleName="Prompts", minimumContentsLength=12)
+        self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        for workload in CATEGORIES:
+            self.addItem(workload.title(), workload)
+        self.addItem("My own prompts…")
+        self.activated.connect(self._browse)
+
+    def reader(self) -> Callable[[], list[Prompt]]:
+        """For a background thread, since a file may be long or bad."""
+        chosen = self.currentData()
+        return lambda: (
+            read_prompts(chosen) if isinstance(chosen, Path) else workload_prompts(chosen)
+        )
+
+    def _browse(self, index: int) -> None:
+        if self.itemData(index) is None:
+            if name := QFileDialog.getOpenFileName(self, "Choose prompts", "", FILTERS)[0]:
+                self.insertItem(index, Path(name).name, Path(name))
+            self.setCurrentIndex(index if name else 0)
+
+
+class ViewBar(QWidget):
+    def __init__(self, preferences: LivePreferences) -> None:
+        super().__init__()
+        self._preferences = preferences
+        self.layouts, self.colourings = choice("View", LAYOUTS), choice("Colouring", COLOURINGS)
+        self.layouts.setToolTip("Ctrl+T")
+        self.setLayout(row(self.layouts, self.colourings))
+        self._follow()
+        preferences.changed.connect(self._follow)
+        self.layouts.currentIndexChanged.connect(
+            lambda: preferences.update_view(layout=self.layouts.currentData())
+        )
+        self.colourings.currentIndexChanged.connect(
+            lambda: preferences.update_view(colouring=self.colourings.currentData())
+        )
+
+    def next_layout(self) -> None:
+        self.layouts.setCurrentIndex((self.layouts.currentIndex() + 1) % self.layouts.count())
+
+    def _follow(self) -> None:
+        select(self.layouts, self._preferences.now.view.layout)
+        select(self.colourings, self._preferences.now.view.colouring)

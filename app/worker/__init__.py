@@ -1,0 +1,1 @@
+"""What runs in the engine, the child process that holds the models."""

@@ -1,0 +1,116 @@
+"""Probes a target as far as a request needs, once, and remembers the result."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ..decoding.calibration import Calibration, load_calibration
+from ..decoding.interfaces import LARGEST_PASS
+from ..decoding.probe import DEEP, SHALLOW, SIZES, Probe
+from ..llama.model import Model
+from ..protocol.events import Progress
+from ..protocol.requests import STOCK, Options
+
+CHEAP_DEPTH_MS = 3000
+STAGE = "Measuring this model on this machine (once)"
+
+
+def probe_text(model: Model) -> list[int]:
+    """Arbitrary tokens do: neither timing nor rounding cares what they say."""
+    tokens = np.random.default_rng(0).integers(model.tokenizer.size, size=DEEP + LARGEST_PASS)
+    return [int(token) for token in tokens]
+
+
+class Calibrator:
+    def __init__(self, target: Model, path: Path, kernels: str) -> None:
+        self._kernels = kernels
+        self._target = target
+        self._path = path
+        self._calibration = load_calibration(path)
+
+    @property
+    def calibration(self) -> Calibration:
+        assert self._calibration, "prepare() comes first"
+        return self._calibration
+
+    def _first_probe(self) -> Iterator[Progress]:
+        probe = self._new_probe()
+        yield from self._run(probe, SHALLOW, SIZES)
+        costs_ms = probe.costs_ms()
+        self._calibration = Calibration(
+            target_file=self._target.info.file,
+            pass_ms=costs_ms,
+            identical={},
+            probed_deep=False,
+            kernels=self._kernels,
+            batch_invariant=self._is_batch_invariant(probe),
+        )
+        self._record(probe)
+        largest = max(costs_ms)
+        # On a CPU our kernels, or stock's unified cache, rule out a change with depth.
+        if self._target.info.gpu_layers or DEEP * costs_ms[largest] / largest < CHEAP_DEPTH_MS:
+            yield from self._deepen()
+        self.save()
+
+    def prepare(self, options: Options) -> Iterator[Progress]:
+        """A fixed length may need a size that was not tried, and a promise needs the deep check."""
+        if self._calibration is None:
+            yield from self._first_probe()
+        calibration = self.calibration
+        size = (options.draft_tokens or 0) + 1
+        wants_exact = calibration.exactness_is_free if options.exact is None else options.exact
+        if options.exact and not calibration.probed_deep:
+            yield from self._deepen()
+            self.save()
+        if wants_exact and size not in calibration.exact_sizes | calibration.identical.keys():
+            probe = self._new_probe()
+            for depth in (SHALLOW, DEEP) if options.exact else (SHALLOW,):
+                yield from self._run(probe, depth, [size])
+            self._record(probe)
+            self.save()
+
+    def save(self) -> None:
+        self.calibration.save(self._path)
+
+    def _deepen(self) -> Iterator[Progress]:
+        if sizes := sorted(size for size, same in self.calibration.identical.items() if same):
+            probe = self._new_probe()
+            yield from self._run(probe, DEEP, sizes)
+            for untried in set(sizes) - probe.identical - probe.different:
+                del self.calibration.identical[untried]
+            self._record(probe)
+        self.calibration.probed_deep = True
+
+    def _new_probe(self) -> Probe:
+        target = self._target
+        return Probe(target, probe_text(target), offloaded=bool(target.info.gpu_layers))
+
+    def _is_batch_invariant(self, probe: Probe) -> bool:
+        """Our kernels are by design, but a model may also need stock ones that are not."""
+        target = self._target
+        if self._kernels == STOCK or target.info.gpu_layers or probe.different:
+            return False
+        try:
+            return probe.chunks_match(target.chunk)
+        finally:
+            target.rewind(0)
+
+    def _record(self, probe: Probe) -> None:
+        calibration = self.calibration
+        calibration.batch_invariant &= not probe.different
+        for size in (probe.identical | probe.different) - {1}:
+            # Beyond its snapshots, a recurrent model replays a rejection in passes of any size.
+            replays = self._target.is_recurrent and size > self._target.snapshots + 1
+            same = size not in probe.different and (calibration.batch_invariant or not replays)
+            calibration.identical[size] = same
+
+    def _run(self, probe: Probe, depth: int, sizes: Sequence[int]) -> Iterator[Progress]:
+        total = depth + sum(sizes)
+        try:
+            for done in probe.descend(depth, self._target.chunk):
+                yield Progress(STAGE, done, total)
+            for size in probe.try_sizes(sizes):
+                yield Progress(STAGE, depth + sum(sizes[: sizes.index(size)]), total)
+        finally:
+            self._target.rewind(0)

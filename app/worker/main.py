@@ -1,0 +1,120 @@
+"""The main loop of the engine's process.
+
+llama.cpp ends its process on a failed assertion, and a busy window would distort the timings that
+the controller learns from. So it runs here, behind standard input and output.
+"""
+
+import os
+import queue
+import sys
+import threading
+import time
+from typing import BinaryIO
+
+import msgspec
+
+from ..llama.devices import gpu_backends, local_devices, remote_devices, serve
+from ..llama.runtime import Runtime, StopFlag, quantise
+from ..protocol.errors import CROSS_THE_PIPE, DraftscopeError
+from ..protocol.events import Progress
+from ..protocol.pipe import (
+    Command,
+    Done,
+    EngineJob,
+    Report,
+    Serve,
+    Stop,
+    Survey,
+    Surveyed,
+    TeacherForce,
+    TimeThreads,
+)
+from ..protocol.requests import Quantise, Request, Setup
+from .runner import Runner
+
+PROGRESS_INTERVAL_SECONDS = 0.1
+
+
+class Host:
+    def __init__(self, reports: BinaryIO) -> None:
+        self._reports = reports
+        self._jobs: queue.SimpleQueue[EngineJob] = queue.SimpleQueue()
+        self._stop = StopFlag()
+        self._runtime = Runtime()
+        self._engine: Runner | None = None
+        self._last_progress = ("", 0.0)
+
+    def serve(self) -> None:
+        threading.Thread(target=self._listen, daemon=True).start()
+        while True:
+            job = self._jobs.get()
+            try:
+                self._do(job)
+            except DraftscopeError as error:
+                self._send(Done(str(error), _public_kind(error)))
+            else:
+                self._send(Done())
+
+    def _listen(self) -> None:
+        decoder = msgspec.json.Decoder(Command)
+        try:
+            for line in sys.stdin.buffer:
+                command = decoder.decode(line)
+                if isinstance(command, Stop):
+                    self._stop.set()
+                else:
+                    self._stop.clear()
+                    self._jobs.put(command)
+        finally:
+            os._exit(0)  # the pipe closes however the parent ends, so nothing outlives it
+
+    def _do(self, job: EngineJob) -> None:
+        match job:
+            case Setup() if self._engine:
+                self._send(self._engine.adapt(job))
+            case Setup():
+                self._engine = Runner(self._runtime, self._stop, job, self._send)
+                self._send(self._engine.loaded)
+            case Request() if self._engine:
+                for event in self._engine.generate(job):
+                    self._send(event)
+            case TeacherForce() if self._engine:
+                self._send(self._engine.teacher_force(job))
+            case TimeThreads() if self._engine:
+                self._send(self._engine.time_threads(job))
+            case Quantise():
+                quantise(self._runtime, job)
+            case Survey():
+                devices = [*local_devices(), *remote_devices(job.rpc)]
+                described = [one.describe() for one in devices]
+                build, problem = self._runtime.build(), self._runtime.kernels_problem
+                self._send(Surveyed(build, described, gpu_backends(), problem))
+            case Serve():
+                self._runtime.use_kernels(job.kernels, job.threads)
+                serve(job.address, job.threads)
+            case _:
+                raise AssertionError("the client loads before it asks")
+
+    def _send(self, report: Report) -> None:
+        if isinstance(report, Progress):
+            stage, sent = self._last_progress
+            if stage == report.stage and time.monotonic() - sent < PROGRESS_INTERVAL_SECONDS:
+                return
+            self._last_progress = (report.stage, time.monotonic())
+        self._reports.write(msgspec.json.encode(report) + b"\n")
+        self._reports.flush()
+
+
+def _public_kind(error: DraftscopeError) -> str:
+    return next(kind.__name__ for kind in CROSS_THE_PIPE if isinstance(error, kind))
+
+
+def main() -> None:
+    reports = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # whatever a library prints must stay out of the pipe
+    try:
+        Host(reports).serve()
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+        sys.stderr.flush()
+    os._exit(1)  # an orderly exit would wait on the listener's hold of standard input

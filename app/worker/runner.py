@@ -1,0 +1,206 @@
+"""The assembly of one run on a loaded pair."""
+
+import secrets
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from ..decoding.calibration import calibration_path
+from ..decoding.control.acceptance import AcceptanceModel
+from ..decoding.control.costs import PassCosts
+from ..decoding.control.policy import choose_policy
+from ..decoding.drafters.base import Drafter
+from ..decoding.loop import Generation
+from ..decoding.prefill import CacheLayout, Prefill
+from ..decoding.reply import Reply
+from ..decoding.sampling import Sampler
+from ..decoding.teacher_forcing import teacher_force, teacher_force_backwards
+from ..llama.heads import AssistantHead, MtpHead
+from ..llama.model import Model
+from ..llama.runtime import Runtime, StopFlag
+from ..protocol.errors import InputError
+from ..protocol.events import LONGEST_FORECAST, Loaded, Progress, RunEvent, RunStarted
+from ..protocol.pipe import DrafterHits, TeacherForce, ThreadTimings, TimeThreads
+from ..protocol.requests import Options, Request, Setup
+from .calibrator import Calibrator
+from .pair import LoadedPair
+from .prompt import PromptBuilder, RenderedPrompt
+
+MISSING = {
+    "model": "Speculation with a model needs a draft. Choose one (--draft).",
+    "head": "This target has no multi-token-prediction head that Draftscope can run. Give its "
+    "mtp- file as the draft (--draft), or use auto, model or lookup.",
+}
+TOO_LARGE_TO_PACK = (
+    "Draftscope's faster CPU kernels are not in use, since the target does not fit in the free "
+    "memory. Close other programs, or use a smaller quantisation or context."
+)
+TRANSLATED = (
+    "The draft has another tokenizer, so its guesses go through text. That is often slower than "
+    "no draft: compare with the target alone, or run Tune."
+)
+PASS_SIZES = (1, 4)  # a plain token and a typical draft
+MOST_SWEEPS = 5
+
+
+class Runner:
+    """Lives as long as its process: another target gets a new one, which frees everything."""
+
+    def __init__(
+        self, runtime: Runtime, stop: StopFlag, setup: Setup, report: Callable[[Progress], None]
+    ) -> None:
+        self._pair = LoadedPair(runtime, stop, setup, report)
+        self._target = self._pair.target
+        self._kernels = runtime.kernels_for(self._target.weights.kernels)
+        self._kernels_problem = ""
+        if setup.placement.kernels == "auto" and not (
+            self._kernels or self._target.info.gpu_layers
+        ):
+            self._kernels_problem = runtime.kernels_problem or TOO_LARGE_TO_PACK
+        template = self._pair.file.header.text("tokenizer.chat_template")
+        self._prompts = PromptBuilder(self._target.tokenizer, template, self._target.context)
+        self._layout = CacheLayout()
+        self.adapt(setup)
+
+    def adapt(self, setup: Setup) -> Loaded:
+        self._pair.adapt(setup)
+        self._wants_gpu = bool(setup.placement.gpu_layers)
+        self.loaded = loaded = self._pair.loaded
+        path = calibration_path(
+            replace(loaded.target, context=0),
+            self._pair.file.path.stat().st_mtime_ns,
+            (loaded.build, self._kernels and self._kernels.digest, loaded.hardware.processor),
+            (setup.placement.rpc, self._pair.network_delays()),
+        )
+        self._calibrator = Calibrator(self._target, path, loaded.build.kernels_used)
+        return loaded
+
+    def generate(self, request: Request) -> Iterator[Progress | RunEvent]:
+        request = _with_seed(request)
+        options, prompt = request.options, self._prompts.build(request)
+        drafters = self._allowed_drafters(options)
+        yield from self._calibrator.prepare(options)
+        calibration = self._calibrator.calibration
+        costs = PassCosts(calibration.pass_ms, calibration.idle_rounds)
+        draft_name = self.loaded.draft.file if self.loaded.draft else ""
+        acceptance = AcceptanceModel(calibration.acceptance_weights.get(draft_name))
+        is_end = self._target.tokenizer.is_end
+        policy = choose_policy(options, drafters, calibration, costs, acceptance, is_end)
+        yield RunStarted(
+            started_at=datetime.now(UTC).isoformat(timespec="seconds"),
+            request=request,
+            engine=self.loaded,
+            rendered_prompt=prompt.text,
+            prompt_tokens=prompt.tokens,
+            exact=policy.exact,
+            pass_ms={size: round(costs.ms(size), 3) for size in range(1, LONGEST_FORECAST + 2)},
+            guess_ms=_guess_ms(policy.controller.drafters),
+            idle=[drafter.name for drafter in policy.controller.idle],
+            notices=[*self._notices(), *prompt.notices, *policy.notices],
+        )
+        if not request.reuse_cache:
+            self._pair.forget_text()
+        reader = self._reader(request, prompt, exact=policy.exact)
+        reply = Reply(prompt.tokens, options, self._target.context, self._target.tokenizer)
+        sampler = Sampler(options.sampling)
+        generation = Generation(self._target, reader, policy.controller, sampler, costs, reply)
+        lookup = self._pair.lookup
+        lookup.recalls = request.recall is True
+        lookup.start(prompt.tokens, sampler)  # it feeds the draft even where it may not guess
+        yield from generation.run(time_baseline=request.time_baseline)
+        if lookup.recalls:
+            lookup.remember(reply.history, len(prompt.tokens))
+        calibration.pass_ms, calibration.idle_rounds = costs.table_ms(), costs.idle_rounds()
+        calibration.acceptance_weights[draft_name] = acceptance.weights
+        self._calibrator.save()
+
+    def teacher_force(self, job: TeacherForce) -> DrafterHits:
+        self._pair.lookup.recalls = False
+        self._pair.lookup.start(job.prompt_tokens, Sampler(job.sampling))
+        drafters = [one for one in self._pair.drafters if one.name in (job.drafters or [one.name])]
+        hits = {drafter.name: self._hits(drafter, job) for drafter in drafters}
+        return DrafterHits(hits, _guess_ms(drafters))
+
+    def time_threads(self, job: TimeThreads) -> ThreadTimings:
+        draft = self._pair.draft
+        return ThreadTimings(
+            {} if job.draft_only else time_threads(self._target, job.counts, job.budget_ms),
+            time_threads(draft, job.counts, job.budget_ms) if draft else {},
+        )
+
+    def _hits(self, drafter: Drafter, job: TeacherForce) -> list[bool | None]:
+        prompt, reply, sampler = job.prompt_tokens, job.reply_tokens, Sampler(job.sampling)
+        if drafter.name == "head":  # it reads the target's states
+            backwards = isinstance(self._pair.draft, AssistantHead)
+            text = prompt if backwards else [*prompt, *reply]
+            reader = Prefill(self._target, self._layout, text, self._target.chunk)
+            reader.keep_cached()
+            list(reader.read())
+            if backwards:
+                return teacher_force_backwards(drafter, prompt, reply, sampler, self._target)
+        return teacher_force(drafter, prompt, reply, sampler)
+
+    def _reader(self, request: Request, prompt: RenderedPrompt, *, exact: bool) -> Prefill:
+        reader = Prefill(self._target, self._layout, prompt.tokens, self._target.chunk)
+        reader.reuse_cache, calibration = request.reuse_cache, self._calibrator.calibration
+        if exact and not calibration.batch_invariant:
+            reader.reuse_cache = request.reuse_cache and not self._target.is_recurrent
+            reader.exact_sizes = calibration.exact_sizes
+            if calibration.exactness_is_free:  # small passes are cheap, so later turns use them
+                reader.chunk_limit = self._prompts.first_turn_length(request, prompt)
+        return reader
+
+    def _allowed_drafters(self, options: Options) -> list[Drafter]:
+        wanted = options.speculation
+        drafters = [drafter for drafter in self._pair.drafters if wanted in ("auto", drafter.name)]
+        if wanted in MISSING and not drafters:
+            raise InputError(MISSING[wanted])
+        return drafters
+
+    def _notices(self) -> Iterator[str]:
+        if 0 < (trained := self._pair.file.trained_context) < self._target.context:
+            yield f"The target was trained on {trained:,} tokens of context, and degrades beyond."
+        if self._wants_gpu and not self.loaded.target.gpu_layers:
+            yield "No GPU can be used, so the CPU runs the target. See `draftscope doctor`."
+        if self._kernels_problem:
+            yield self._kernels_problem
+        if any(drafter.is_translated for drafter in self._pair.drafters):
+            yield TRANSLATED
+
+
+def _guess_ms(drafters: Sequence[Drafter]) -> dict[str, float]:
+    return {drafter.name: round(drafter.step_ms(), 3) for drafter in drafters}
+
+
+def _with_seed(request: Request) -> Request:
+    sampling = request.options.sampling
+    if sampling.seed is not None:
+        return request
+    sampling = replace(sampling, seed=secrets.randbelow(2**31))
+    return replace(request, options=replace(request.options, sampling=sampling))
+
+
+def time_threads(
+    model: Model | MtpHead, counts: Sequence[int], budget_ms: float
+) -> dict[int, float]:
+    """Milliseconds by count. The counts take turns, so that noise falls on all alike."""
+    times_ms: dict[int, list[float]] = {count: [] for count in counts}
+    own_count = model.info.threads
+    try:
+        for _ in range(MOST_SWEEPS):
+            for count, samples in times_ms.items():
+                model.set_threads(count)
+                model.rewind(0)
+                began = time.perf_counter()
+                for size in PASS_SIZES:
+                    model.evaluate([0] * size, 1)
+                samples.append(1000 * (time.perf_counter() - began))
+            if sum(map(sum, times_ms.values())) > budget_ms:
+                break
+    finally:
+        model.set_threads(own_count)
+        model.rewind(0)
+    return {count: statistics.median(samples) for count, samples in times_ms.items()}

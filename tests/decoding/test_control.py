@@ -1,0 +1,129 @@
+"""The controller on simulated machines. Time comes from a table, so nothing here is timed."""
+
+import numpy as np
+import pytest
+
+from app.decoding.control.acceptance import AcceptanceModel
+from app.decoding.control.adaptive import CostAwareController
+from app.decoding.control.costs import PassCosts
+from app.decoding.drafters.lookup import LookupDrafter
+from tests.support.simulation import WRONG, Machine, hindsight_speed_up, simulate
+
+SAW_TOOTH = Machine(
+    {1: 100, 2: 140, 3: 230, 4: 190, 5: 290, 6: 260, 7: 390, 8: 350, 16: 620}, 10, 4
+)
+NO_GAIN = Machine({1: 100, 2: 200, 8: 800}, 10, 4)
+GPU = Machine({1: 20, 32: 23}, 1, 0.02)
+
+
+def trace(chances, repeating=False):
+    """A draft that is right with each of the given chances, and knows them."""
+    random = np.random.default_rng(0)
+    reply = list(range(100, 100 + len(chances)))
+    guesses = []
+    for token, chance in zip(reply, chances, strict=True):
+        odds = float(np.log(chance / (1 - chance)))
+        guesses.append([token if random.random() < chance else WRONG, odds, max(odds, 0.3)])
+    return {"prompt": [*reply, 1] if repeating else [1], "reply": reply, "guesses": guesses}
+
+
+def mixed(count):
+    return trace(
+        np.random.default_rng(1).choice([0.2, 0.5, 0.8, 0.98], count, p=[0.2, 0.2, 0.2, 0.4])
+    )
+
+
+def lengths(outcome):
+    return np.array([drafted for drafted, _, _ in outcome.rounds])
+
+
+@pytest.mark.parametrize("machine", [SAW_TOOTH, GPU])
+def test_it_beats_every_fixed_length_and_stays_under_hindsight(machine):
+    text = mixed(1500)
+    best_fixed = max(simulate(text, machine, length=k).speed_up for k in range(9))
+    assert best_fixed < simulate(text, machine).speed_up < hindsight_speed_up(text, machine)
+
+
+def test_a_draft_stops_before_the_end_of_the_reply():
+    lookup, history = LookupDrafter(), [*range(50), *range(40)]
+    lookup.start(history, None)
+    costs, sizes = PassCosts(GPU.pass_ms), range(1, 33)
+    controller = CostAwareController([lookup], costs, AcceptanceModel(), sizes, (43).__eq__)
+    assert controller.draft(history, 30).tokens == [40, 41, 42]
+
+
+def test_it_skips_a_size_that_costs_more_than_the_next():
+    drafted = lengths(simulate(mixed(600), SAW_TOOTH))[:-3]
+    assert np.mean(drafted == 3) > 0.2
+    assert np.mean(drafted == 2) < 0.02
+
+
+def test_it_drafts_nothing_where_checking_costs_as_much_as_writing():
+    outcome = simulate(mixed(300), NO_GAIN)
+    assert lengths(outcome).sum() == 0
+    assert outcome.speed_up > 0.99
+
+
+def test_a_draft_that_cannot_pay_for_its_reading_is_left_out():
+    nearly_linear = Machine({1: 80, 2: 130, 3: 175, 4: 218, 8: 450, 16: 600}, 14, 6)
+    assert simulate(mixed(300), nearly_linear).speed_up == pytest.approx(1)
+    assert lengths(simulate(mixed(300), nearly_linear, names=["model"])).sum() > 0
+
+
+def test_a_translated_draft_is_asked_only_where_a_poor_draft_would_pay():
+    text = mixed(300) | {"translated": True}
+    two_cores = Machine({1: 111, 2: 155, 4: 223, 8: 381}, 16, 6)
+    assert lengths(simulate(text, two_cores)).sum() == 0
+    assert simulate(mixed(300), two_cores).speed_up > 1.1
+    assert simulate(text, GPU).speed_up > 0.97 * simulate(mixed(300), GPU).speed_up
+
+
+def test_a_useless_draft_costs_little_more_than_its_reading():
+    reading_share = SAW_TOOTH.read_ms / SAW_TOOTH.pass_ms[1]
+    assert simulate(trace([0.02] * 600), SAW_TOOTH).speed_up > 1 - reading_share - 0.01
+
+
+def test_a_confidently_wrong_draft_is_found_out():
+    text = trace([0.98] * 600)
+    text["guesses"] = [[WRONG, *signals] for _, *signals in text["guesses"]]
+    assert lengths(simulate(text, SAW_TOOTH))[15:].mean() < 0.05
+
+
+def test_cheap_verification_makes_long_drafts():
+    text = trace([0.95] * 600)
+    assert lengths(simulate(text, GPU)).mean() > 1.5 * lengths(simulate(text, SAW_TOOTH)).mean()
+
+
+def test_drafts_lengthen_with_the_delay_of_a_network():
+    text, means = mixed(1500), []
+    for delay_ms in (0, 5, 20):
+        machine = Machine({1: 10 + delay_ms, 32: 72 + delay_ms}, 1, 0.02)
+        means.append(lengths(simulate(text, machine)).mean())
+    assert means[0] < 0.95 * means[1] < 0.9 * means[2]
+
+
+def test_a_long_copy_is_left_to_lookup():
+    text = trace([0.9] * 400, repeating=True)
+    drafted, kept, elapsed_ms = simulate(text, GPU).rounds[5]
+    assert (kept, drafted > 24) == (drafted + 1, True)
+    assert elapsed_ms <= GPU.pass_ms[32]
+
+
+def test_it_starts_drafting_again_when_the_text_turns_easy():
+    outcome = simulate(trace([0.02] * 400 + [0.98] * 400), SAW_TOOTH)
+    assert lengths(outcome)[200:380].mean() < 0.1
+    assert lengths(outcome)[-30:-2].mean() > 2
+
+
+def test_it_recovers_from_a_noisy_spell():
+    random, text = np.random.default_rng(0), mixed(2000)
+    noisy = simulate(text, SAW_TOOTH, slowdown=lambda n: random.uniform(1, 6) if n < 100 else 1)
+    del noisy.rounds[:300]
+    assert noisy.speed_up > 0.96 * simulate(text, SAW_TOOTH).speed_up
+
+
+def test_it_recovers_from_a_calibration_that_made_every_batch_look_useless():
+    text = mixed(3000)
+    misled = simulate(text, SAW_TOOTH, believed={1: 100, 24: 2400})
+    del misled.rounds[:-300]
+    assert misled.speed_up > 0.9 * simulate(text, SAW_TOOTH).speed_up

@@ -1,0 +1,136 @@
+"""Whole models on our kernels: stock's logits up to rounding, and always the same bits."""
+
+import ctypes
+from itertools import cycle
+
+import llama_cpp
+import numpy as np
+import psutil
+import pytest
+
+from tests.support import tiny
+from tests.support.architectures import ARCHITECTURES
+from tests.support.running import LONG_PROMPT, generate, ids
+
+TEXT = list(LONG_PROMPT.encode())
+QUANTISATIONS = "Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q3_K_M Q4_K_M Q5_K_M Q6_K IQ4_NL IQ4_XS F16 BF16"
+
+
+@pytest.fixture(scope="module")
+def quantised(runtime, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("quantised")
+    source = tiny.random_model(folder / "f32.gguf", width=256)
+
+    def quantised(name):
+        options, path = llama_cpp.llama_model_quantize_default_params(), folder / f"{name}.gguf"
+        options.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{name}")
+        assert not llama_cpp.llama_model_quantize(bytes(source), bytes(path), ctypes.byref(options))
+        return path
+
+    return quantised
+
+
+def logits(engine, length, sizes):
+    """Of the first `length` tokens, in passes of these sizes in turn."""
+    model, rows = engine._target, []
+    model.rewind(0)
+    sizes = cycle(sizes)
+    while tokens := TEXT[len(rows) : min(len(rows) + next(sizes), length)]:
+        rows.extend(model.evaluate(tokens, len(tokens)).copy())
+    return np.array(rows)
+
+
+def typical_gap(ours, stock):
+    """The median, since a random model magnifies rounding at some positions."""
+    return np.median(np.abs(ours - stock).mean(1)) / stock.std()
+
+
+@pytest.mark.parametrize("name", QUANTISATIONS.split())
+def test_every_quantisation_is_exact_by_default(load, quantised, name):
+    path = quantised(name)
+    engine = load(path, path)
+    ours = logits(engine, 40, [1])
+    assert 0 < typical_gap(ours, logits(load(path, kernels="stock"), 40, [1])) < 0.15
+    assert np.array_equal(ours, logits(load(path, threads=3), 40, [2, 5, 33]))
+    run = generate(engine, draft_tokens=21, speculation="model", max_tokens=23)
+    assert (run.started.exact, run.stats.accepted) == (True, 21)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_every_architecture_is_right_and_exact_where_the_probe_says_so(
+    load, tmp_path, architecture
+):
+    path = tiny.random_model(tmp_path / "model.gguf", architecture=architecture)
+    engine = load(path, threads=2)
+    ours = logits(engine, 300, [1])
+    assert 0 < typical_gap(ours, logits(load(path, kernels="stock"), 300, [1])) < 0.01
+    invariant = np.array_equal(ours, logits(engine, 300, [7, 64, 2]))
+    assert generate(engine, max_tokens=1).started.exact == invariant
+    assert invariant or engine._target.is_recurrent
+
+
+def test_a_type_that_we_lack_runs_on_the_stock_kernels(load, quantised):
+    path = quantised("IQ3_S")
+    ours, stock = (logits(load(path, kernels=choice), 40, [8]) for choice in ("auto", "stock"))
+    assert typical_gap(ours, stock) < 0.15
+
+
+def test_a_model_too_large_to_pack_stays_mapped_on_stock_and_says_so(load, quantised, monkeypatch):
+    def run_and_mapping():
+        started = generate(load(path), max_tokens=1).started
+        mapped = str(path) in {mapping.path for mapping in psutil.Process().memory_maps()}
+        said = any("does not fit" in notice for notice in started.notices)
+        return started.engine.build.kernels == "stock", mapped, said
+
+    path, little = quantised("Q5_K_S"), psutil.virtual_memory()._replace(available=2**19)
+    assert run_and_mapping() == (False, False, False)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: little)
+    assert run_and_mapping() == (True, True, True)
+
+
+def test_an_edited_prompt_is_read_from_the_edit_alone_and_stays_exact(load, pair):
+    engine, options = load(*pair), {"raw": True, "max_tokens": 20, "exact": True}
+    generate(engine, LONG_PROMPT[:300], **options)
+    edited = LONG_PROMPT[:201] + "X" + LONG_PROMPT[300:]
+    reused = generate(engine, edited, **options)
+    fresh = generate(engine, edited, speculation="off", reuse_cache=False, **options)
+    assert reused.prompt_read.cached_tokens == 201
+    assert [token.top for token in reused.tokens] == [token.top for token in fresh.tokens]
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("which", [0, 1], ids=["Q8_0", "Q4_0"])
+def test_real_logits_ignore_batch_threads_context_and_split(load, real_pair, which):
+    path = real_pair[which]
+    engine = load(path, threads=2)
+    ours = logits(engine, 540, [64])
+    assert np.array_equal(ours, logits(load(path, threads=1, context=900), 540, [3, 17, 40, 1]))
+    assert typical_gap(ours[:64], logits(load(path, kernels="stock"), 64, [64])) < 0.05
+    engine._target.rewind(0)
+    assert np.array_equal(ours[-1], engine._target.evaluate(TEXT[:540], 1)[0])
+
+
+def test_lookup_recalls_earlier_replies_only_when_asked(load, pair):
+    engine, options = load(pair[0]), {"max_tokens": 60, "temperature": 2, "seed": 1}
+    options |= {"draft_tokens": 9}
+    first, unaided, aided = (generate(engine, recall=on, **options) for on in (True, False, True))
+    assert ids(first) == ids(unaided) == ids(aided)
+    assert first.stats.accepted == unaided.stats.accepted < 20
+    assert aided.stats.accepted == 53
+
+
+def test_staged_tokens_save_the_draft_passes_and_change_no_guess(load, pair):
+    def drafting(foresee):
+        engine, passes = load(*pair), []
+        draft, evaluate = engine._pair.draft, engine._pair.draft.evaluate
+        draft.evaluate = lambda *arguments: (passes.append(1), evaluate(*arguments))[1]
+        engine._pair.drafters[-1]._foresee = engine._pair.lookup.continuation if foresee else None
+        options = {"max_tokens": 100, "speculation": "model", "draft_tokens": 4, "recall": True}
+        generate(engine, **options)
+        passes.clear()
+        run = generate(engine, **options)
+        return [[guess.top for guess in one.guesses] for one in run.rounds], len(passes)
+
+    (guesses, passes), (staged_guesses, staged_passes) = drafting(False), drafting(True)
+    assert staged_guesses == guesses
+    assert staged_passes < 0.9 * passes

@@ -1,0 +1,62 @@
+import pytest
+from msgspec.structs import replace
+
+from app.protocol.events import PromptRead
+from app.runs import charts
+from app.runs.analysis import explain, speed_up, speed_up_by_length
+from tests.support.made_up import made_up_run
+
+
+@pytest.mark.parametrize(
+    ("acceptance", "length", "published"),
+    [
+        (0.6, 2, 1.96),
+        (0.7, 3, 2.53),
+        (0.8, 2, 2.44),
+        (0.8, 5, 3.69),
+        (0.9, 2, 2.71),
+        (0.9, 10, 6.86),
+    ],
+)
+def test_the_prediction_gives_table_1_of_leviathan_et_al(acceptance, length, published):
+    assert speed_up(acceptance, length, 0, lambda _: 1) == pytest.approx(published, abs=0.005)
+
+
+def test_a_runs_forecast_uses_its_own_agreement_and_costs():
+    run = made_up_run(kept=[2, 0], length=2, draft_ms=20)
+    assert run.stats.agreement == pytest.approx(2 / 3, abs=0.01)
+    forecast = speed_up_by_length(run)
+    assert forecast[0] == 1
+    assert forecast[1] == pytest.approx((1 + 2 / 3) / (0.1 + 1.2), abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("shape", "words"),
+    [
+        ({"kept": [0, 0, 1]}, "lost because acceptance was low"),
+        ({"kept": [3, 2], "draft_ms": 400}, "lost because the draft is costly"),
+        ({"kept": [3, 2], "verify_ms": 400}, "lost because verification is costly"),
+        ({"kept": [3]}, "gained because each round yielded 3.9 tokens"),
+    ],
+)
+def test_the_sentence_names_the_cause(shape, words):
+    assert words in explain(made_up_run(**shape))
+
+
+def test_a_long_prompt_is_named_and_no_gain_is_claimed_without_a_baseline():
+    run = made_up_run(kept=[3])
+    assert "prompt" not in explain(run)
+    run.prompt_read = replace(run.prompt_read, target_ms=60_000)
+    assert "speeds up generation only" in explain(run)
+    run.prompt_read = PromptRead(cached_tokens=0, target_ms=1, draft_ms=1)
+    assert "gained" not in explain(run)
+
+
+def test_the_charts_add_up():
+    run = made_up_run(kept=[3, 1, 0, 1])
+    [by_position] = charts.position_chart(run).series
+    assert by_position.ys == pytest.approx([75, 100 / 3, 100], abs=3)
+    [times] = charts.time_chart(run).series
+    assert 1000 * sum(times.ys[1:]) == pytest.approx(run.stats.generation_ms)
+    long = made_up_run("word " * 5000)
+    assert len(charts.speed_chart(long).series[0].xs) <= charts.MOST_POINTS

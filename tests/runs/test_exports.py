@@ -1,0 +1,94 @@
+import csv
+import io
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+from msgspec.structs import replace
+from PIL import Image
+
+from app.runs.export.as_json import to_json
+from app.runs.export.formats import FORMATS, export_session
+from app.runs.opening import open_session
+from app.runs.replay import RECORDINGS, Replay, recording_path
+from app.runs.session import Session
+from tests.support.made_up import made_up_run
+from tests.support.running import draftscope
+
+NASTY = '<script>alert(1)</script> =1+1 "><img src=x>\n```\n# ![a](b) $x$ 🦊 @SUM(A1)'
+
+
+@pytest.fixture
+def exported(tmp_path):
+    run = made_up_run(NASTY, prompt=NASTY)
+    engine = run.started.engine
+    run.started = replace(
+        run.started, engine=replace(engine, target=replace(engine.target, file=NASTY + "\x01"))
+    )
+
+    def exported(file_format):
+        export_session(Session.of([run]), file_format, tmp_path / "out")
+        return (tmp_path / "out").read_bytes()
+
+    return exported
+
+
+def test_the_page_holds_text_and_charts_and_nothing_live(exported):
+    tags, attributes, texts = set(), set(), []
+    parser = HTMLParser()
+    parser.handle_starttag = lambda tag, pairs: (tags.add(tag), attributes.update(pairs))
+    parser.handle_data = texts.append
+    parser.feed(exported("html").decode())
+    assert "svg" in tags
+    assert not tags & {"script", "img", "link", "iframe", "a"}
+    assert all(
+        value.startswith("#") for name, value in attributes if name.endswith(("href", "src"))
+    )
+    assert "".join(texts).count(NASTY) == 3
+    assert {("class", "accepted"), ("class", "corrected")} <= attributes
+    assert any(
+        "Guess of the draft model" in value for name, value in attributes if name == "data-tip"
+    )
+
+
+def test_the_table_has_a_row_a_token_and_no_formula(exported):
+    rows = list(csv.DictReader(io.StringIO(exported("csv").decode(), newline="")))
+    assert "".join(row["text"].removeprefix("'") for row in rows) == NASTY
+    assert not any(cell.lstrip().startswith(tuple("=+-@")) for row in rows for cell in row.values())
+
+
+def test_markdown_keeps_prompt_and_reply_literal(exported):
+    tokens = MarkdownIt().parse(exported("md").decode())
+    assert [token.content for token in tokens if token.type == "fence"][:2] == [NASTY + "\n"] * 2
+    assert not any("script" in token.content for token in tokens if token.type != "fence")
+
+
+def test_the_pictures_open_and_name_their_source(exported):
+    assert Image.open(io.BytesIO(exported("png"))).size == (1650, 900)
+    assert "alert(1)" in "".join(ElementTree.fromstring(exported("svg")).itertext())
+
+
+def test_every_export_names_its_source_and_leaks_nothing(pair, tmp_path, home):
+    secret = {"HF_TOKEN": "hf_secret"}
+    draftscope("generate", "--target", pair[0], "--prompt", "Hi", "--max-tokens", 9, **secret)
+    [stored] = home.glob("sessions/*")
+    for name in FORMATS.keys() - {"png"}:
+        draftscope("export", stored, "--format", name, "--output", tmp_path / "out", **secret)
+        content = (tmp_path / "out").read_text("utf-8")
+        processor = open_session(stored).runs[0].started.engine.hardware.processor
+        assert all(fact in content for fact in ("target.gguf", "temperature", "0.3.38", processor))
+        assert not any(leak in content for leak in (str(pair[0].parent), str(home), "hf_secret"))
+
+
+@pytest.mark.parametrize("name", RECORDINGS)
+def test_a_recording_is_a_real_export_and_replays_at_its_pace(name):
+    session = open_session(recording_path(name))
+    assert to_json(session) == recording_path(name).read_bytes()
+    [run] = session.turns
+    assert run.text == run.rerun.text
+    replay = Replay(run)
+    replay.advance_to(run.rounds[5].end_ms)
+    assert (len(replay.run.rounds), replay.is_over) == (6, False)
+    replay.advance_to(run.rounds[-1].end_ms)
+    assert (replay.run.stats, replay.is_over) == (run.stats, True)

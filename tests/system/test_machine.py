@@ -1,0 +1,36 @@
+import psutil
+import pytest
+
+from app.system.machine import cgroup_quotas, usable_cores
+from app.system.units import format_speed_up
+
+
+def test_quotas_come_from_every_group_above_the_process(tmp_path):
+    for group, quota in {
+        ".": "max",
+        "pod": "350000",
+        "pod/app": "800000",
+        "other": "100000",
+    }.items():
+        (tmp_path / group).mkdir(exist_ok=True)
+        (tmp_path / group / "cpu.max").write_text(f"{quota} 100000\n")
+    assert sorted(cgroup_quotas(tmp_path, "0::/pod/app")) == [3, 8]
+
+
+@pytest.mark.skipif(not hasattr(psutil.Process, "cpu_affinity"), reason="no affinity here")
+def test_affinity_limits_the_cores():
+    process = psutil.Process()
+    allowed = process.cpu_affinity()
+    process.cpu_affinity(allowed[:1])
+    try:
+        assert usable_cores() == 1
+    finally:
+        process.cpu_affinity(allowed)
+
+
+def test_a_slowdown_is_named_as_one():
+    assert [format_speed_up(ratio) for ratio in (1.5, 1.001, 0.8)] == [
+        "1.50× faster",
+        "Same speed",
+        "20% slower",
+    ]

@@ -1,0 +1,178 @@
+"""What was stored keeps opening. tests/fixtures/v1 holds real files, and is never rewritten."""
+
+import json
+import shutil
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from app.decoding.calibration import load_calibration
+from app.experiments.bench.measurement import Benchmark
+from app.experiments.bench.results import LedgerLine, fingerprint
+from app.experiments.tune.applied import tuned_for
+from app.models.downloads import load_queue
+from app.models.library import added_folders
+from app.models.measured import load_measured
+from app.protocol.errors import DraftscopeError, InputError
+from app.protocol.requests import Options, Placement, Setup
+from app.runs.export.as_json import schema, to_json
+from app.runs.export.formats import FORMATS, export_session
+from app.runs.journal import Journal
+from app.runs.opening import open_session
+from app.system.files import replacing
+from app.ui.state.preferences import Preferences, load_preferences
+from tests.support.running import ROOT
+
+V1 = ROOT / "tests/fixtures/v1"
+JOURNAL, EXPORT = (V1 / "session.jsonl").read_bytes(), (V1 / "export.json").read_bytes()
+
+
+@pytest.mark.parametrize("name", ["session.jsonl", "export.json"])
+def test_a_session_exports_unchanged(name):
+    assert to_json(open_session(V1 / name)) == EXPORT
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "json"])
+def test_a_session_that_was_stopped_during_a_rollback_opens_whole(tmp_path, suffix):
+    [stored] = json.loads((V1 / "stopped-in-rollback.json").read_bytes())["runs"]
+    assert stored["tokens"][-1]["round"] == len(stored["rounds"])
+    session = open_session(V1 / f"stopped-in-rollback.{suffix}")
+    [run] = session.runs
+    assert [token.id for token in run.tokens] == [token["id"] for token in stored["tokens"]]
+    assert (run.text, run.finish_reason) == (stored["text"], "cancelled")
+    timed = sum(one["accepted"] + 1 for one in stored["rounds"]) - 1
+    speed = 1000 * timed / stored["rounds"][-1]["end_ms"]
+    assert run.stats.tokens_per_second == pytest.approx(speed, rel=1e-3)
+    for name in FORMATS:
+        export_session(session, name, tmp_path / name)
+    assert to_json(open_session(tmp_path / "json")) == to_json(session)
+
+
+def test_the_published_schema_is_current():
+    assert json.loads((ROOT / "docs/export.schema.json").read_text()) == json.loads(
+        json.dumps(schema())
+    )
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    "text",
+    [JOURNAL.decode() + "\n", json.dumps(json.loads(EXPORT), indent=2)],
+    ids=["journal", "export"],
+)
+def test_a_session_that_an_editor_saved_still_opens(tmp_path, text, encoding):
+    (tmp_path / "copy").write_text(text, encoding, newline="\r\n")
+    assert to_json(open_session(tmp_path / "copy")) == EXPORT
+
+
+@given(st.integers(JOURNAL.index(b"\n"), len(JOURNAL)))
+def test_a_torn_journal_opens_up_to_its_last_whole_round(tmp_path, length):
+    (tmp_path / "torn.jsonl").write_bytes(JOURNAL[:length])
+    session = open_session(tmp_path / "torn.jsonl")
+    whole_lines = JOURNAL[: length + 1].split(b"\n")[:-1]
+    rounds = sum(line.startswith(b'{"type":"round"') for line in whole_lines)
+    assert sum(len(run.rounds) for run in session.runs) == rounds
+    (tmp_path / "export.json").write_bytes(to_json(session))
+    assert to_json(open_session(tmp_path / "export.json")) == to_json(session)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "not a Draftscope session"),
+        (b"[1]", "not a Draftscope session"),
+        (JOURNAL.replace(b'"type":"round"', b'"type":"oops"', 1), "line 4"),
+        (JOURNAL.replace(b'"format_version":1', b'"format_version":2'), "newer Draftscope"),
+        (EXPORT.replace(b'"format_version":1', b'"format_version":2'), "newer Draftscope"),
+    ],
+    ids=range(5),
+)
+def test_a_bad_session_is_explained(tmp_path, content, cause):
+    (tmp_path / "bad").write_bytes(content)
+    with pytest.raises(InputError, match=cause):
+        open_session(tmp_path / "bad")
+
+
+def test_a_journal_catches_up_after_the_disk_refused_it(home):
+    session = open_session(V1 / "session.jsonl")
+    events, session.runs = [event for run in session.runs for event in run.events()], []
+    journal = Journal(session)
+    home.touch()
+    with pytest.raises(DraftscopeError, match="Could not write"):
+        journal.append(events[0])
+    home.unlink()
+    for event in events[1:]:
+        journal.append(event)
+    assert journal.path.read_bytes() == JOURNAL
+
+
+def test_a_failed_write_leaves_the_earlier_file_whole(tmp_path):
+    (tmp_path / "file").write_text("earlier")
+
+    def fill_the_disk():
+        with replacing(tmp_path / "file") as scratch:
+            scratch.write_text("half")
+            raise OSError(28, "No space left on device")
+
+    with pytest.raises(DraftscopeError, match="disk is full"):
+        fill_the_disk()
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("file", "earlier")]
+
+
+def test_stored_settings_and_calibration_open(home):
+    shutil.copytree(V1, home)
+    settings = load_preferences()
+    assert (settings.theme, settings.options.stop, settings.placement.context) == (
+        "dark",
+        ("END",),
+        2048,
+    )
+    assert load_calibration(V1 / "calibration.json").exact_sizes == {
+        1,
+        2,
+        3,
+        4,
+        5,
+        6,
+        7,
+        8,
+        12,
+        16,
+        32,
+    }
+
+
+def test_stored_folders_downloads_and_speed_ups_open(home):
+    shutil.copytree(V1, home)
+    assert [folder.as_posix() for folder in added_folders()] == ["/models"]
+    assert [(one.repository, one.quantisation) for one in load_queue()] == [("maker/model", "Q8_0")]
+    assert load_measured().speed_up("t.gguf", "d.gguf") == pytest.approx(2)
+    assert load_measured().speed_up("t.gguf", "d.gguf", "avx2") is None
+
+
+def test_stored_winners_and_trials_open(home):
+    shutil.copytree(V1, home)
+    assert tuned_for("/models/t.gguf").name == "lookup alone, 3 threads"
+    trial = msgspec.json.decode((V1 / "trials.jsonl").read_bytes(), type=LedgerLine).outcome
+    assert trial.speed_up("gpt2-Q8_0") == pytest.approx(0.78, abs=0.01)
+
+
+def test_a_ledger_that_names_no_kernels_resumes_on_stock_alone():
+    def resumes(kernels):
+        setup = Setup(target="/models/t.gguf", placement=Placement(kernels=kernels))
+        benchmark = Benchmark(setup=setup, options=Options(), configurations=[], prompts=[])
+        return fingerprint(benchmark) == "9e9300394a9a92b7"  # as version 0.2.0 wrote it
+
+    assert (resumes("stock"), resumes("auto")) == (True, False)
+
+
+def test_damaged_settings_are_set_aside_and_newer_ones_refused(home):
+    home.mkdir()
+    (home / "settings.json").write_text('{"format_version": 1, "the')
+    assert load_preferences() == Preferences()
+    assert [path.read_text() for path in home.glob("*.damaged-*")] == ['{"format_version": 1, "the']
+    (home / "settings.json").write_text('{"format_version": 99}')
+    with pytest.raises(InputError, match=r"settings\.json was written by a newer"):
+        load_preferences()

@@ -1,0 +1,191 @@
+import signal
+
+import psutil
+import pytest
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QFileDialog, QInputDialog, QMessageBox
+
+from app.runs import charts
+from app.runs.opening import open_session
+from app.runs.session import Session
+from tests.support import tiny
+from tests.support.driving import LEFT, PATIENCE_MS, press, send, set_fields, wait_until_idle
+from tests.support.made_up import made_up_run
+from tests.support.running import ROOT
+
+
+def test_edit_and_regenerate_keep_every_version(qtbot, open_window, pair):
+    window = open_window(*pair)
+    set_fields(window, max_tokens=6)
+    first, second = send(qtbot, window, "One"), send(qtbot, window, "Two")
+    session = window.conversation.session
+    press(qtbot, window, "Ctrl+R")
+    wait_until_idle(qtbot, window)
+    assert session.turns == [first, session.runs[2]]
+    assert session.runs[2].started.request.messages == second.started.request.messages
+
+    window.chat.composer.setPlainText("half typed")
+    press(qtbot, window, "Alt+Up")
+    press(qtbot, window, "Ctrl+Up")
+    window.chat.composer.selectAll()
+    edited = send(qtbot, window, "Uno")
+    assert (session.turns, len(edited.started.request.messages)) == ([edited], 1)
+    assert window.chat.composer.text() == "half typed"
+    assert "Two" not in window.chat.transcript.toPlainText()
+    qtbot.mouseClick(window.chat.reply_bar.version_button, LEFT)
+    wait_until_idle(qtbot, window)
+    assert "Two" in window.chat.transcript.toPlainText()
+    assert len(open_session(window.conversation.journal.path).replies) == 4
+
+
+@pytest.mark.parametrize("way", ["Double the context", "Leave out the oldest turns"])
+def test_a_full_context_offers_a_choice(qtbot, open_window, tmp_path, way):
+    window = open_window(tiny.scripted_model(tmp_path / "m.gguf", b":ok"))
+    set_fields(window, context=60)
+    send(qtbot, window, "A first message")
+    assert 0 < window.status.meter.value() < window.status.meter.maximum()
+    assert send(qtbot, window, "And a second one") is None
+    qtbot.mouseClick(window.chat.notice.buttons[way], LEFT)
+    wait_until_idle(qtbot, window)
+    _, run = window.conversation.session.turns
+    expected = (3, 120) if way.startswith("Double") else (1, 60)
+    assert (len(run.started.request.messages), run.started.engine.target.context) == expected
+    assert window.chat.drawer.fields["context"].value() == expected[1]
+    assert window.chat.composer.text() == ""
+
+
+def test_history_searches_renames_continues_and_deletes(
+    qtbot, open_window, pair, home, monkeypatch
+):
+    window = open_window(*pair)
+    history = window.chat.history
+    set_fields(window, max_tokens=3)
+    send(qtbot, window, "About Apples")
+    press(qtbot, window, "Ctrl+N")
+    send(qtbot, window, "About pears")
+    qtbot.keyClicks(history.search, "apples")
+    assert history.list.count() == 1
+    qtbot.mouseClick(
+        history.list.viewport(),
+        LEFT,
+        pos=history.list.visualItemRect(history.list.item(0)).center(),
+    )
+    wait_until_idle(qtbot, window)
+
+    monkeypatch.setattr(QInputDialog, "getText", lambda *_, **__: ("<b>Fruit", True))
+    qtbot.mouseClick(history.rename_button, LEFT)
+    send(qtbot, window, "More")
+    assert history.list.item(0).text() == "<b>Fruit"
+    stored = open_session(window.conversation.journal.path)
+    assert (stored.title, len(stored.turns), len(list(home.glob("sessions/*")))) == (
+        "<b>Fruit",
+        2,
+        2,
+    )
+
+    qtbot.mouseClick(history.delete_button, LEFT)
+    history.findChild(QMessageBox).button(QMessageBox.StandardButton.Yes).click()
+    assert (len(list(home.glob("sessions/*"))), window.conversation.session.runs) == (1, [])
+
+
+def test_a_preset_sets_the_sampling_and_keeps_the_seed(open_window):
+    window = open_window()
+    drawer = window.chat.drawer
+    set_fields(window, seed=7, top_k=3)
+    assert drawer.presets.currentText() == "Custom"
+    drawer.presets.setCurrentText("Greedy")
+    drawer.presets.activated.emit(drawer.presets.currentIndex())
+    sampling = window.preferences.now.options.sampling
+    assert (sampling.temperature, sampling.seed, drawer.fields["top_k"].value()) == (0, 7, 40)
+
+
+def test_a_session_replays_with_no_model(qtbot, open_window):
+    window = open_window(session=Session.of([made_up_run("word " * 12, draft_ms=3, verify_ms=50)]))
+    press(qtbot, window, "Ctrl+P")
+    assert window.chat.transcript.toPlainText().count("word") == 1
+    qtbot.waitUntil(lambda: not window.chat.player.is_playing)
+    assert window.chat.transcript.toPlainText().count("word") == 12
+    assert window.engine.chat.engine_pid is None
+
+
+def test_a_head_file_is_offered_for_its_own_target(qtbot, open_window, home, pair):
+    target, head = tiny.model_with_head(home / "models", "gemma4")
+    window = open_window(target)
+    wait_until_idle(qtbot, window)
+    pickers = window.chat.pair_bar.draft, window.compare.lanes[0].draft
+    assert [picker.itemText(1) for picker in pickers] == [head.stem] * 2
+    pickers[0].setCurrentIndex(1)
+    pickers[0].activated.emit(1)
+    qtbot.waitUntil(lambda: window.chat.pair_bar.verdict.text() == "✓ Its own head")
+    set_fields(window, max_tokens=20, draft_tokens=2)
+    run = send(qtbot, window, "Hi")
+    assert "head" in {guess.drafter for one in run.rounds for guess in one.guesses}
+    window.preferences.choose_draft(None)
+    window.preferences.choose_target(str(pair[0]))
+    assert [picker.findText(head.stem) for picker in pickers] == [-1, -1]
+
+
+def test_escape_stops_a_run_and_the_chat_goes_on(qtbot, open_window, pair):
+    window = open_window(*pair)
+    set_fields(window, context=60_000)
+    run = send(qtbot, window, "Go", wait=False)
+    assert window.chat.send_button.text() == "Stop"
+    qtbot.keyClick(window, Qt.Key.Key_Escape)
+    wait_until_idle(qtbot, window)
+    assert run.finish_reason == "cancelled"
+    set_fields(window, max_tokens=3)
+    assert [m.content for m in send(qtbot, window, "On").started.request.messages] == [
+        "Go",
+        run.text,
+        "On",
+    ]
+
+
+@pytest.mark.parametrize("mid_run", [True, False])
+def test_the_transcript_survives_the_engine_and_a_reload_is_offered(
+    qtbot, open_window, pair, mid_run
+):
+    window = open_window(*pair)
+    set_fields(window, context=60_000, max_tokens="" if mid_run else 9)
+    run = send(qtbot, window, "Go", wait=not mid_run)
+    psutil.Process(window.conversation.chat.engine_pid).send_signal(signal.SIGSEGV)
+    notice = window.chat.notice
+    qtbot.waitUntil(lambda: bool(notice.buttons), timeout=PATIENCE_MS)
+    assert "SIGSEGV" in notice.message.text()
+    assert open_session(window.conversation.journal.path).runs[0].tokens == run.tokens
+    assert any(span.part == "reply" for span in window.chat.transcript.spans)
+    qtbot.mouseClick(notice.buttons["Reload the models"], LEFT)
+    wait_until_idle(qtbot, window)
+    assert "thread" in window.status.placement.text()
+    set_fields(window, max_tokens=3)
+    assert send(qtbot, window, "Again").finish_reason == "length"
+
+
+def test_a_refused_prompt_stays_in_the_composer(qtbot, open_window, pair):
+    window = open_window(*pair)
+    set_fields(window, context=20)
+    assert send(qtbot, window, "Too long for it") is None
+    assert "holds 20" in window.chat.notice.message.text()
+    assert window.chat.composer.text() == "Too long for it"
+    assert not window.chat.composer.isReadOnly()
+
+
+def test_a_bad_pair_is_explained_as_it_is_picked(qtbot, open_window, pair, tmp_path, monkeypatch):
+    window, broken = open_window(*pair), tmp_path / "page.gguf"
+    bar = window.chat.pair_bar
+    qtbot.waitUntil(lambda: bar.verdict.text() == "✓ Compatible")
+    broken.write_text("<!DOCTYPE html>")
+    monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_: (str(broken), ""))
+    qtbot.keyClick(bar.draft, Qt.Key.Key_End)
+    qtbot.waitUntil(lambda: "web page" in window.chat.notice.message.text())
+    assert window.conversation.chat.engine_pid is None
+    qtbot.keyClick(bar.draft, Qt.Key.Key_Home)
+    qtbot.waitUntil(window.chat.notice.isHidden)
+
+
+def test_no_speed_up_is_claimed_without_a_baseline(open_window):
+    session = open_session(ROOT / "tests/fixtures/v1/session.jsonl")
+    session.runs[0].rerun = None
+    panel = open_window(session=session).chat.panel
+    assert panel.verdict.headline.text().endswith("tokens/s")
+    assert not panel.views[charts.speed_chart].chart.series[1].ys

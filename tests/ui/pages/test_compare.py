@@ -1,0 +1,40 @@
+from PySide6.QtWidgets import QFileDialog
+
+from tests.support.driving import LEFT, PATIENCE_MS, press, set_fields, wait_until_idle
+from tests.support.made_up import made_up_run
+
+
+def test_a_stopped_race_is_raced_again_in_full_after_a_lane_is_removed(qtbot, open_window):
+    page = open_window().compare
+    runs = [made_up_run(), made_up_run()]
+    page.race(runs)
+    qtbot.waitUntil(lambda: page.lanes[1].run is not None)
+    page.player.stop()
+    assert len(page.lanes[1].run.tokens) < len(runs[1].tokens)
+    page.lanes[0].removed.emit()
+    with qtbot.waitSignal(page.player.ended, timeout=PATIENCE_MS):
+        page.race_button.click()
+    assert page.lanes[0].run.text == runs[1].text
+
+
+def test_compare_runs_each_lane_with_its_own_settings(
+    qtbot, open_window, pair, tmp_path, monkeypatch
+):
+    window = open_window(*pair)
+    set_fields(window, max_tokens=20)
+    press(qtbot, window, "Ctrl+2")
+    page = window.compare
+    qtbot.mouseClick(page.add_button, LEFT)
+    page.lanes[1].length.setText("2")
+    page.lanes[2].drafters.setCurrentText("Off")
+    qtbot.mouseClick(page.run_button, LEFT)
+    wait_until_idle(qtbot, window)
+    code, story, alone = (lane.run for lane in page.lanes)
+    assert code.text != story.text == alone.text
+    assert story.stats.drafted > alone.stats.drafted == 0
+    monkeypatch.setattr(
+        QFileDialog, "getSaveFileName", lambda *_: (str(tmp_path / "a"), "Markdown (*.md)")
+    )
+    press(qtbot, window, "Ctrl+E")
+    wait_until_idle(qtbot, window)
+    assert "## Reply 3" in (tmp_path / "a.md").read_text("utf-8")

@@ -1,0 +1,147 @@
+from pathlib import Path
+
+from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
+from PySide6.QtGui import QDropEvent
+from PySide6.QtWidgets import QMessageBox
+
+from app.gguf.memory import FreeMemory
+from app.models.catalogue import load_catalogue
+from tests.support import tiny
+
+LEFT = Qt.MouseButton.LeftButton
+PATIENCE_MS = 60_000
+
+
+def wait(qtbot, condition):
+    qtbot.waitUntil(lambda: bool(condition()), timeout=PATIENCE_MS)
+
+
+def names(table):
+    return [table.view.topLevelItem(row).text(0) for row in range(len(table.objects))]
+
+
+def open_models(qtbot, open_window):
+    window = open_window()
+    qtbot.keyClick(window, Qt.Key.Key_2, Qt.KeyboardModifier.ControlModifier)
+    return window, window.models
+
+
+def test_a_dropped_folder_gives_a_pair_without_the_network(qtbot, open_window, hub, tmp_path):
+    target = tiny.random_model(tmp_path / "mine" / "<b>big.gguf", width=256)
+    draft = tiny.random_model(tmp_path / "mine" / "small.gguf")
+    (tmp_path / "mine" / "page.gguf").write_text("<html>")
+    window, data = open_window(), QMimeData()
+    data.setUrls([QUrl.fromLocalFile(str(tmp_path / "mine"))])
+    window.dropEvent(
+        QDropEvent(QPointF(), Qt.DropAction.CopyAction, data, LEFT, Qt.KeyboardModifier.NoModifier)
+    )
+    library, advisor = window.models.library_tab, window.models.advisor
+    wait(qtbot, lambda: names(library.table) == ["<b>big", "small", "page"])
+    assert "2 models and 1 pair" in window.welcome.found.text()
+
+    library.table.choose(2)
+    assert "web page" in advisor.drafts.message.text()
+    library.table.choose(0)
+    assert library.partners.text() == "Pairs with small."
+    assert not library.delete_button.isEnabled()
+    wait(qtbot, lambda: names(advisor.drafts) == ["small", "No draft model"])
+    advisor.drafts.choose(0)
+    assert "of RAM free" in advisor.memory.text()
+    qtbot.mouseClick(advisor.pair_button, LEFT)
+    assert window.chat.isVisible()
+    assert (window.preferences.now.target, window.preferences.now.draft) == (
+        str(target),
+        str(draft),
+    )
+    assert hub.requests == []
+
+    qtbot.mouseClick(library.forget_button, LEFT)
+    wait(qtbot, lambda: not library.table.objects)
+    assert target.exists()
+
+
+def test_deleting_asks_first(qtbot, open_window, home):
+    path = tiny.random_model(home / "models" / "ours.gguf")
+    _, page = open_models(qtbot, open_window)
+    wait(qtbot, lambda: page.library_tab.table.objects)
+    page.library_tab.table.choose(0)
+    for answer, remains in (
+        (QMessageBox.StandardButton.Cancel, True),
+        (QMessageBox.StandardButton.Yes, False),
+    ):
+        qtbot.mouseClick(page.library_tab.delete_button, LEFT)
+        question = next(box for box in page.findChildren(QMessageBox) if box.isVisible())
+        qtbot.mouseClick(question.button(answer), LEFT)
+        assert path.exists() == remains
+
+
+def test_from_a_search_to_a_downloaded_pair(qtbot, open_window, hub, tmp_path, monkeypatch):
+    files = {
+        f"big-{quant}.gguf": tiny.random_model(
+            tmp_path / "x.gguf", width=512, quant=quant
+        ).read_bytes()
+        for quant in ("Q4_0", "Q8_0", "F16")
+    }
+    hub.add("maker/llama-big", files, gguf={"total": 2_500_000})
+    small = tiny.random_model(tmp_path / "x.gguf").read_bytes()
+    hub.add("maker/llama-small", {"small-Q8_0.gguf": small}, gguf={"total": 90_000})
+    monkeypatch.setattr("app.models.shortlist.free_memory", lambda: FreeMemory(10**10))
+    window, page = open_models(qtbot, open_window)
+    page.tabs.setCurrentWidget(page.search)
+    qtbot.keyClicks(page.search.words, "big\r")
+    wait(qtbot, lambda: names(page.search.table) == ["maker/llama-big"])
+    page.search.table.choose(0)
+    wait(qtbot, lambda: "small-Q8_0" in names(page.advisor.drafts))
+    assert (page.advisor.files.count(), page.advisor.files.currentText()[:4]) == (3, "Q8_0")
+
+    page.advisor.drafts.choose(0)
+    qtbot.mouseClick(page.advisor.pair_button, LEFT)
+    wait(qtbot, window.chat.isVisible)
+    now = window.preferences.now
+    assert (Path(now.target).read_bytes(), Path(now.draft).read_bytes()) == (
+        files["big-Q8_0.gguf"],
+        small,
+    )
+
+
+def test_a_search_that_hangs_blocks_nothing(qtbot, open_window, hub):
+    hub.add("maker/model", {"m.gguf": b"GGUF" * 999})
+    hub.hold_after = 1
+    _, page = open_models(qtbot, open_window)
+    page.tabs.setCurrentWidget(page.search)
+    qtbot.keyClicks(page.search.words, "maker/model\r")
+    wait(qtbot, lambda: hub.storage_requests)
+    hub.rate_limited = True
+    qtbot.keyClicks(page.search.words, "\r")
+    wait(qtbot, lambda: "rate limit" in page.search.table.message.text())
+
+
+def test_downloads_pause_survive_a_restart_and_cancel(qtbot, open_window, hub, pair, home):
+    listed = load_catalogue()[0]
+    for model, path in zip((listed.target, listed.draft), pair, strict=True):
+        hub.add(model.repository, {f"renamed.{model.quantisation.lower()}.gguf": path.read_bytes()})
+    hub.hold_after = 50_000
+    window, page = open_models(qtbot, open_window)
+    page.tabs.setCurrentWidget(page.catalogue)
+    page.catalogue.table.choose(0)
+    assert hub.requests == []
+    qtbot.mouseClick(page.catalogue.download_button, LEFT)
+    draft, target = page.queue.downloads
+    wait(qtbot, lambda: draft.progress and draft.progress.done)
+    assert target.state == "waiting"
+    qtbot.mouseClick(page.downloads.rows[draft].pause_button, LEFT)
+    wait(qtbot, lambda: target.progress and target.progress.done)
+    window.close()
+
+    hub.hold_after = None
+    hub.requests.clear()
+    window, page = open_models(qtbot, open_window)
+    draft, target = page.queue.downloads
+    assert (draft.state, target.state, hub.requests) == ("paused", "paused", [])
+    qtbot.mouseClick(page.downloads.rows[target].cancel_button, LEFT)
+    qtbot.mouseClick(page.downloads.rows[draft].pause_button, LEFT)
+    wait(qtbot, lambda: page.library_tab.table.objects)
+    assert draft.path.read_bytes() == pair[1].read_bytes()
+    assert hub.storage_requests[-1]["Range"] == "bytes=50000-"
+    assert not list(home.rglob("*.part"))
+    assert page.downloads.isHidden()
