@@ -14,7 +14,8 @@ found = Analysis(
     + [(str(path), "app/kernels") for path in kernels.glob("*.so")],
     datas=[(str(root / "resources"), "app/resources")]
     + [(str(path), "app/kernels") for path in kernels.glob("*.txt")],  # why they were not built
-    hiddenimports=["matplotlib.backends.backend_agg", "matplotlib.backends.backend_svg"],
+    hiddenimports=["matplotlib.backends.backend_agg", "matplotlib.backends.backend_svg"]
+    + [f"app.worker.drafters.{path.stem}" for path in root.glob("app/worker/drafters/[!_]*.py")],
     excludes=["tkinter", "readline", "hf_xet", "pyqtgraph.examples", "pyqtgraph.opengl"],
     hooksconfig={"matplotlib": {"backends": ["Agg", "SVG"]}},
 )

@@ -8,7 +8,8 @@ from hypothesis import HealthCheck, settings
 
 from app.llama.runtime import Runtime, StopFlag
 from app.models import conversion, starter
-from app.protocol.requests import Placement, Setup
+from app.protocol.requests import Setup
+from app.protocol.settings import Placement
 from app.system.progress import Monitor
 from app.worker.runner import Runner
 from tests.support import tiny

@@ -16,7 +16,8 @@ from app.models.downloads import load_queue
 from app.models.library import added_folders
 from app.models.measured import load_measured
 from app.protocol.errors import DraftscopeError, InputError
-from app.protocol.requests import Options, Placement, Setup
+from app.protocol.requests import Setup
+from app.protocol.settings import Options, Placement
 from app.runs.export.as_json import schema, to_json
 from app.runs.export.formats import FORMATS, export_session
 from app.runs.journal import Journal

@@ -10,15 +10,16 @@ import msgspec
 from msgspec.structs import replace
 from typer import Option
 
-from ..client.service import Chat
-from ..experiments.bench.measurement import Benchmark, Skipped
+from ..client.service import EngineClient
+from ..experiments.bench.measurement import MAX_REPEATS, Benchmark, Skipped
 from ..experiments.configuration import Configuration
 from ..experiments.prompts import read_prompts
 from ..gguf.pairing import check_setup
 from ..models.library import find_model
 from ..models.starter import choose_setup
 from ..protocol.errors import InputError
-from ..protocol.requests import Options, Setup, well_formed
+from ..protocol.requests import Setup, well_formed
+from ..protocol.settings import Options
 from ..system.units import counted
 from .flags import CommonFlags, with_common_flags
 from .terminal import monitored, print_json, print_table, say
@@ -28,10 +29,10 @@ CONFIG_HELP = "One more configuration, such as speculation=lookup or draft=D,dra
 
 @with_common_flags
 def bench(
-    shared: CommonFlags,
+    flags: CommonFlags,
     prompts: Annotated[Path, Option(help="Text, CSV, TSV, JSON or JSON Lines.")],
     out: Annotated[Path | None, Option(help="The results' folder. A rerun resumes.")] = None,
-    repeats: Annotated[int, Option(min=1, max=1000, help="How often each prompt runs.")] = 3,
+    repeats: Annotated[int, Option(min=1, max=MAX_REPEATS, help="How often each prompt runs.")] = 3,
     config: Annotated[list[str] | None, Option(help=CONFIG_HELP)] = None,
     peer: Annotated[Path | None, Option(help="A llama-server to run beside Draftscope.")] = None,
     peer_flags: Annotated[str, Option(help="More flags for the tuned llama-server.")] = "",
@@ -48,20 +49,20 @@ def bench(
         extra_flags = shlex.split(peer_flags)
     except ValueError as error:
         raise InputError(f"--peer-flags cannot be split: {error}. Check its quotes.") from error
-    options, placement = shared.options(), shared.placement()
+    options, placement = flags.settings()
 
     from ..experiments.bench.results import Results  # these bring Jinja and an HTTP client
     from ..experiments.bench.runner import run_benchmark
     from ..experiments.bench.summary import summarise
 
-    with monitored() as (monitor, _), closing(Chat()) as chat:
-        setup = choose_setup(shared.target, None, placement, monitor)
+    with monitored() as (monitor, _), closing(EngineClient()) as client:
+        setup = choose_setup(flags.target, None, placement, monitor)
         benchmark = Benchmark(
             setup=replace(setup, draft=None),
             options=options,
-            configurations=_configurations(setup, options, shared.draft or [], config or []),
+            configurations=_configurations(setup, options, flags.draft or [], config or []),
             prompts=prompt_set,
-            system=well_formed(shared.system or ""),
+            system=well_formed(flags.system or ""),
             repeats=repeats,
             peer=well_formed(str(peer)) if peer else None,
             peer_flags=extra_flags,
@@ -71,7 +72,7 @@ def bench(
                 say(f"{out} held other results. They are now in {results.set_aside}.")
             if results.trials:
                 say(f"Resuming: {counted(len(results.trials), 'trial')} done already.")
-            for outcome in run_benchmark(results, chat, monitor):
+            for outcome in run_benchmark(results, client, monitor):
                 if isinstance(outcome, Skipped):
                     say(f"Skipped prompt {outcome.prompt + 1}: {outcome.reason}")
     if not results.trials:

@@ -8,7 +8,7 @@ from typer import Argument, Option
 from ..client.doctor import diagnose
 from ..client.process import EngineProcess
 from ..protocol.pipe import Serve
-from ..protocol.requests import MAX_THREADS, Placement, rpc_servers, split_address
+from ..protocol.settings import MAX_THREADS, Placement, rpc_servers, split_address
 from ..system.machine import usable_cores
 from ..system.units import counted, format_bytes
 from .flags import JsonFlag, KernelsFlag, RpcFlag
@@ -19,7 +19,8 @@ def doctor(rpc: RpcFlag = None, as_json: JsonFlag = False) -> None:
     """Show the build, devices, memory and folders."""
     placement = Placement(rpc=rpc_servers(rpc or ()))
     placement.check()
-    found = diagnose(placement.rpc)
+    with monitored() as (monitor, _):
+        found = diagnose(monitor, placement.rpc)
     if as_json:
         print_json(found)
         return

@@ -1,87 +1,65 @@
-"""The flags that several commands share."""
+"""The flags that several commands share. Those for settings are made from their declarations."""
 
-import dataclasses
-import functools
-import inspect
 from collections.abc import Callable
-from typing import Annotated, Any
+from dataclasses import dataclass
+from functools import partial, wraps
+from inspect import Parameter, Signature, signature
+from typing import Annotated, Any, get_origin
 
 from typer import Option
 
 from ..protocol.errors import InputError
-from ..protocol.requests import (
+from ..protocol.requests import well_formed
+from ..protocol.settings import (
+    DEFAULT_CONTEXT,
     MAX_CONTEXT,
+    SETTINGS,
     KernelChoice,
     Options,
     Placement,
-    Sampling,
-    Speculation,
+    assemble,
     rpc_servers,
-    well_formed,
 )
 
-DEFAULT = Sampling()
+
+def _declared(name: str) -> tuple[Any, Any, Any]:
+    """A setting's type, option and default, for Typer."""
+    setting, group, kind, default = SETTINGS[name]
+    text, names = setting.help or f"{setting.label}.", []
+    if name == "draft_tokens":
+        kind, default = str, "auto"
+    elif get_origin(kind) is tuple:
+        kind, default, text = list[str] | None, None, f"{text} Repeatable."
+    elif kind is bool:
+        names = [f"--{name}"]  # with no --no-… twin
+    elif setting.unset:
+        text += f" Default: {setting.unset}."
+    metavar = {"draft_tokens": "auto|K", "rpc": "HOST:PORT"}.get(name)
+    return kind, Option(*names, help=text, metavar=metavar, rich_help_panel=group), default
 
 
-def _option(panel: str, *names: str, metavar: str | None = None) -> Callable[[str], Any]:
-    return lambda text: Option(*names, help=text, metavar=metavar, rich_help_panel=panel)
-
-
-_model = _option("Models", metavar="GGUF")
-_text, _sampling, _drafting, _placing = map(
-    _option, ("Text", "Sampling", "Speculation", "Placement")
-)
-
+RpcFlag = Annotated[list[str] | None, _declared("rpc")[1]]
+KernelsFlag = Annotated[KernelChoice, _declared("kernels")[1]]
 ContextFlag = Annotated[
     int | None,
-    Option(min=2, max=MAX_CONTEXT, help="The context to size memory for. Default: 4096."),
-]
-RpcFlag = Annotated[
-    list[str] | None,
-    _option("Placement", metavar="HOST:PORT")("An RPC server for the target. Repeatable."),
-]
-KernelsFlag = Annotated[
-    KernelChoice,
-    _placing("auto uses Draftscope's CPU kernels where they apply; stock, llama.cpp's."),
+    Option(
+        min=2, max=MAX_CONTEXT, help=f"The context to size memory for. Default: {DEFAULT_CONTEXT}."
+    ),
 ]
 JsonFlag = Annotated[bool, Option("--json", help="Print one JSON value.")]
+_model = partial(Option, metavar="GGUF", rich_help_panel="Models")
 
 
-@dataclasses.dataclass
+@dataclass
 class CommonFlags:
-    target: Annotated[str | None, _model("A path or library name. Default: the starter pair.")] = (
-        None
-    )
-    draft: Annotated[list[str] | None, _model("The small model that guesses, or an mtp- file.")] = (
-        None
-    )
-    system: Annotated[str | None, _text("A system prompt.")] = None
-    raw: Annotated[bool, _option("Text", "--raw")("Skip the chat template.")] = False
-    max_tokens: Annotated[int | None, _text("Default: until the reply ends.")] = None
-    stop: Annotated[list[str] | None, _text("End before this text. Repeatable.")] = None
-    temperature: Annotated[float, _sampling("0 is greedy.")] = DEFAULT.temperature
-    top_k: Annotated[int, _sampling("0 is off.")] = DEFAULT.top_k
-    top_p: Annotated[float, _sampling("1 is off.")] = DEFAULT.top_p
-    min_p: Annotated[float, _sampling("0 is off.")] = DEFAULT.min_p
-    repeat_penalty: Annotated[float, _sampling("1 is off.")] = DEFAULT.repeat_penalty
-    seed: Annotated[int | None, _sampling("Default: random, and logged.")] = None
-    speculation: Annotated[Speculation, _drafting("Which drafters may run.")] = "auto"
-    draft_tokens: Annotated[
-        str, _option("Speculation", metavar="auto|K")("Guesses in each round.")
-    ] = "auto"
-    exact: Annotated[
-        bool | None,
-        _option("Speculation", "--exact/--no-exact")(
-            "Guarantee the tokens of no speculation. Default: where that costs nothing."
-        ),
+    values: dict[str, Any]  # of the settings, as typed
+    target: Annotated[
+        str | None, _model(help="A path or library name. Default: the starter pair.")
     ] = None
-    context: Annotated[int | None, _placing("Tokens of prompt and reply. Default: 4096.")] = None
-    threads: Annotated[int | None, _placing("Default: the usable physical cores.")] = None
-    draft_threads: Annotated[int | None, _placing("Default: as the target.")] = None
-    gpu_layers: Annotated[int | None, _placing("Default: as many as fit. -1 is all.")] = None
-    draft_gpu_layers: Annotated[int | None, _placing("Default: as many as fit.")] = None
-    rpc: RpcFlag = None
-    kernels: KernelsFlag = "auto"
+    draft: Annotated[
+        list[str] | None, _model(help="The small model that guesses, or an mtp- file.")
+    ] = None
+    system: Annotated[str | None, Option(help="A system prompt.", rich_help_panel="Reply")] = None
 
     def one_draft(self) -> str | None:
         if len(self.draft or ()) > 1:
@@ -90,43 +68,34 @@ class CommonFlags:
             )
         return self.draft[0] if self.draft else None
 
-    def options(self) -> Options:
-        length = self.draft_tokens.strip().lower()
+    def settings(self) -> tuple[Options, Placement]:
+        values, length = dict(self.values), self.values["draft_tokens"].strip().lower()
         if length != "auto" and not length.isdecimal():
-            raise InputError(f"--draft-tokens is {self.draft_tokens!r}. Give auto or a number.")
-        options = Options(
-            sampling=Sampling(**self._fields_of(Sampling)),
-            max_tokens=self.max_tokens,
-            stop=tuple(map(well_formed, self.stop or ())),
-            raw=self.raw,
-            speculation=self.speculation,
-            draft_tokens=None if length == "auto" else int(length),
-            exact=self.exact,
-        )
+            raise InputError(f"--draft-tokens is {length!r}. Give auto or a number.")
+        values["draft_tokens"] = None if length == "auto" else int(length)
+        values["stop"] = tuple(map(well_formed, values["stop"] or ()))
+        values["rpc"] = rpc_servers(values["rpc"] or ())
+        options, placement = assemble(values)
         options.check()
-        return options
-
-    def placement(self) -> Placement:
-        fields = self._fields_of(Placement)
-        fields["rpc"] = rpc_servers(self.rpc or ())
-        placement = Placement(**fields)
         placement.check()
-        return placement
-
-    def _fields_of(self, kind: type[Sampling | Placement]) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in kind.__struct_fields__}
+        return options, placement
 
 
 def with_common_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Shows Typer the fields of `Shared` in place of the command's first parameter."""
-    shared = inspect.signature(CommonFlags).parameters
-    own = list(inspect.signature(command).parameters.values())[1:]
+    """Shows Typer the common flags in place of the command's first parameter."""
+    own, common = (list(signature(one).parameters.values())[1:] for one in (command, CommonFlags))
+    settings = [
+        Parameter(name, Parameter.KEYWORD_ONLY, annotation=Annotated[kind, option], default=default)
+        for name in SETTINGS
+        for kind, option, default in [_declared(name)]
+    ]
 
-    @functools.wraps(command)
+    @wraps(command)
     def wrapper(**values: Any) -> None:
-        command(CommonFlags(**{name: values.pop(name) for name in shared}), **values)
+        typed = {name: values.pop(name) for name in SETTINGS}
+        command(CommonFlags(typed, *(values.pop(one.name) for one in common)), **values)
 
-    parameters = [*own, *shared.values()]
-    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    parameters = [*own, *common, *settings]
+    wrapper.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
     wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return wrapper

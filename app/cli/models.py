@@ -31,18 +31,18 @@ def check(
 ) -> None:
     """Judge a pair from its headers, without loading or downloading it."""
     with monitored() as (monitor, _):
-        verdict, subjects = check_pair(target, draft, monitor)
+        verdict, inspected = check_pair(target, draft, monitor)
     needed, warnings = None, []
-    if subjects:
-        needed = estimate_bytes(subjects[0].profile, subjects[1].profile, context)
-        warnings = pair_warnings(subjects[0].profile, subjects[1].profile)
+    if inspected:
+        needed = estimate_bytes(inspected[0].profile, inspected[1].profile, context)
+        warnings = pair_warnings(inspected[0].profile, inspected[1].profile)
     if as_json:
         print_json(msgspec.structs.asdict(verdict) | {"memory_bytes": needed, "warnings": warnings})
         return
     lines = [
         f"{verdict.verdict}: {verdict.reason}",
         f"llama.cpp itself would {'accept' if verdict.llama_cpp_accepts else 'refuse'} this pair.",
-        *([free_memory().describe(needed)] if needed else []),
+        *([free_memory(monitor).describe(needed)] if needed else []),
         *warnings,
     ]
     print(printable("\n".join(lines)))
@@ -122,16 +122,16 @@ def drafts(
     from ..models import advice
 
     with monitored() as (monitor, _):
-        subject = inspect_named(target, monitor)
-        remote, problems = ([], []) if local else advice.hub_drafts(subject, monitor)
-        found = [*advice.local_drafts(subject, list_models()), *remote]
-    ranked = advice.rank(subject, found, free_memory(), context)
+        inspected = inspect_named(target, monitor)
+        remote, problems = ([], []) if local else advice.hub_drafts(inspected, monitor)
+        found = [*advice.local_drafts(inspected, list_models()), *remote]
+    ranked = advice.rank(inspected, found, free_memory(monitor), context)
     for problem in problems:
         say(f"Warning: some drafts may be missing. {problem}")
     if as_json:
         print_json(ranked)
     elif not ranked:
-        say(f"No draft was found for {subject.name}. Lookup needs none: give --target alone.")
+        say(f"No draft was found for {inspected.name}. Lookup needs none: give --target alone.")
     else:
         rows = [
             [

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Option
 
-from ..client.service import Chat
+from ..client.service import EngineClient
 from ..experiments.prompts import Workload, dealt, read_prompts, workload_prompts
 from ..experiments.tune import applied
 from ..models.library import find_model
@@ -20,7 +20,7 @@ from .terminal import monitored, print_json, print_table, printable, say
 
 @with_common_flags
 def tune(
-    shared: CommonFlags,
+    flags: CommonFlags,
     minutes: Annotated[float, Option(help="The time budget.")] = 3,
     workload: Annotated[Workload, Option(help="Which bundled prompts to use.")] = "mixed",
     prompts: Annotated[Path | None, Option(help="Your own prompts, in place of those.")] = None,
@@ -31,17 +31,17 @@ def tune(
     if not 0 < minutes < math.inf:
         raise InputError("Set --minutes to a number above 0.")
     prompt_set = dealt(read_prompts(prompts)) if prompts else workload_prompts(workload)
-    options, placement = shared.options(), shared.placement()
-    drafts = list(dict.fromkeys(str(find_model(draft)) for draft in shared.draft or ()))
+    options, placement = flags.settings()
+    drafts = list(dict.fromkeys(str(find_model(draft)) for draft in flags.draft or ()))
 
     from ..experiments.tune.ranking import HEADER  # these bring NumPy and an HTTP client
     from ..experiments.tune.search import Search, Tuning
 
-    with monitored() as (monitor, _), closing(Chat()) as chat:
-        setup = choose_setup(shared.target, None, placement, monitor)
-        system = well_formed(shared.system or "")
+    with monitored() as (monitor, _), closing(EngineClient()) as client:
+        setup = choose_setup(flags.target, None, placement, monitor)
+        system = well_formed(flags.system or "")
         tuning = Tuning(setup, options, prompt_set, 60 * minutes, drafts or None, system)
-        *_earlier, findings = Search(tuning, chat, monitor).run()
+        *_earlier, findings = Search(tuning, client, monitor).run()
     if apply and findings.winner:
         applied.apply(setup.target, findings.winner)
         say("Stored. The window uses it for this target, and so does `generate --tuned`.")

@@ -11,7 +11,6 @@ from ..models.library import find_model
 from ..protocol.errors import DraftscopeError
 from ..protocol.requests import well_formed
 from ..runs.opening import open_session
-from ..ui.shell.window import Launch
 
 
 def window(
@@ -21,12 +20,8 @@ def window(
     prompt: Annotated[str | None, Option(help="Start generating at once.")] = None,
 ) -> None:
     """Open the window. This is what runs when no command is given."""
-    launch = Launch(
-        session=open_session(session) if session else None,
-        target=find_model(target) if target else None,
-        draft=find_model(draft) if draft else None,
-        prompt=well_formed(prompt) if prompt else None,
-    )
+    opened = open_session(session) if session else None
+    models = (find_model(target) if target else None, find_model(draft) if draft else None)
     displays = ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")
     if sys.platform == "linux" and not any(map(os.environ.get, displays)):
         raise DraftscopeError(
@@ -35,9 +30,10 @@ def window(
         )
     try:
         from ..ui.shell.application import run
+        from ..ui.shell.window import Launch
     except ImportError as error:
         raise DraftscopeError(
             f"Qt could not be loaded: {error}. Install its system libraries, which "
             "`python3 packaging/bootstrap.py` does for you."
         ) from error
-    run(launch)
+    run(Launch(opened, *models, well_formed(prompt) if prompt else None))

@@ -1,6 +1,5 @@
 """What this installation can use: its build, its devices and their free memory."""
 
-import threading
 from contextlib import closing, suppress
 
 import psutil
@@ -13,8 +12,11 @@ from ..protocol.pipe import Survey, Surveyed
 from ..system import paths
 from ..system.gpus import BACKENDS, gpu_makers
 from ..system.machine import hardware
+from ..system.progress import Monitor
 from ..system.units import format_bytes
 from .process import EngineProcess
+
+_free_vram: list[int] = []  # in bytes, at the last survey: the window's is before it loads a model
 
 
 class Diagnosis(Struct, frozen=True, kw_only=True):
@@ -53,8 +55,8 @@ def _findings(found: Surveyed, unused: list[str]) -> tuple[str, str]:
     )
 
 
-def diagnose(rpc: tuple[str, ...] = (), cancel: threading.Event | None = None) -> Diagnosis:
-    found = survey(rpc, cancel)
+def diagnose(monitor: Monitor, rpc: tuple[str, ...] = ()) -> Diagnosis:
+    found = survey(rpc, monitor)
     unused = [] if found.build.gpu_offload else gpu_makers()
     summary, advice = _findings(found, unused)
     folders = paths.home(), paths.models_folder(), paths.sessions_folder()
@@ -71,19 +73,23 @@ def diagnose(rpc: tuple[str, ...] = (), cancel: threading.Event | None = None) -
     )
 
 
-def survey(rpc: tuple[str, ...] = (), cancel: threading.Event | None = None) -> Surveyed:
+def survey(rpc: tuple[str, ...], monitor: Monitor) -> Surveyed:
+    """In an engine of its own, which loads no model and so need not wait its turn."""
     with closing(EngineProcess()) as process:
-        reports = list(process.run(Survey(rpc), cancel or threading.Event(), patience_seconds=0))
-    return next(report for report in reports if isinstance(report, Surveyed))
+        reports = list(process.run(Survey(rpc), monitor.cancel, patience_seconds=0))
+    found = next(report for report in reports if isinstance(report, Surveyed))
+    _free_vram[:] = [sum(device.free_bytes for device in found.devices if device.kind == "gpu")]
+    return found
 
 
-def free_memory() -> FreeMemory:
-    """Counts the RAM that our own engine holds as free, since a new pair replaces it."""
+def free_memory(monitor: Monitor) -> FreeMemory:
+    """Counts what our own engine holds as free, since a new pair replaces it."""
     ram_bytes = psutil.virtual_memory().available
     for child in psutil.Process().children():
         with suppress(psutil.Error):
             ram_bytes += child.memory_info().rss
-    vram_bytes = 0
-    with suppress(DraftscopeError):
-        vram_bytes = sum(device.free_bytes for device in survey().devices if device.kind == "gpu")
-    return FreeMemory(ram_bytes, vram_bytes)
+    if not _free_vram:
+        with suppress(DraftscopeError):
+            survey((), monitor)
+    monitor.check()
+    return FreeMemory(ram_bytes, sum(_free_vram))

@@ -16,9 +16,9 @@ import msgspec
 
 from ..protocol.errors import CROSS_THE_PIPE, CancelledError, EngineDiedError
 from ..protocol.pipe import ENGINE_FLAG, Command, Done, EngineJob, Report, Stop
+from ..system.progress import POLL_SECONDS
 
-POLL_SECONDS = 0.05
-STOP_DEADLINE_SECONDS = 8.0
+STOP_DEADLINE_SECONDS = 8.0  # guessed: a pass on a GPU or over RPC cannot be aborted
 LOG_TAIL_BYTES = 4000
 TUNING = {
     "OPENBLAS_NUM_THREADS": "1",  # idle BLAS threads spin, and take time from llama.cpp's
@@ -67,7 +67,7 @@ class EngineProcess:
     ) -> Iterator[Report | None]:
         """Yields the job's reports, and None now and then while it is silent.
 
-        A job that ignores `cancel`, or whose caller walks away, ends with the process.
+        A job that ignores `cancel` for `patience_seconds`, or is left unread, ends the process.
         """
         decoder, deadline, finished = msgspec.json.Decoder(Report), None, False
         self._send(job)

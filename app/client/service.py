@@ -1,145 +1,275 @@
-"""Runs requests on a pair of models and journals them. The window and `generate` both use it."""
+"""The engine's one owner. The window and the commands submit jobs to it, from any thread."""
 
+import queue
 import threading
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
 from pathlib import Path
-from typing import TypeVar
-
-from msgspec.structs import replace
+from typing import NamedTuple
 
 from ..gguf.model_file import open_model
 from ..gguf.pairing import check_setup
-from ..protocol.errors import CancelledError, DraftscopeError
-from ..protocol.events import Loaded, Progress, RunEvent, RunFinished
-from ..protocol.pipe import EngineJob, Report
-from ..protocol.requests import Options, Request, Setup
+from ..protocol.errors import CancelledError, DraftscopeError, unexpected
+from ..protocol.events import (
+    Loaded,
+    Progress,
+    PromptRead,
+    RoundFinished,
+    RunEvent,
+    RunFinished,
+    RunStarted,
+)
+from ..protocol.pipe import Report, TeacherForce, TimeThreads
+from ..protocol.requests import Request, Setup
 from ..runs.journal import Journal
 from ..runs.run import Run
-from ..runs.session import Session
-from ..system.progress import Monitor
+from ..system.progress import POLL_SECONDS, Monitor
 from .process import EngineProcess
 
-Update = Progress | Loaded | RunEvent
-Answer = TypeVar("Answer")
+HEALTH_SECONDS = 1.0  # between looks at an idle engine
+NO_JOB = 0  # the id under which an idle engine's death is told
 
 
-def without_idle_drafters(setup: Setup, options: Options) -> Setup:
-    """What may not run need not be loaded."""
-    draft = None if options.speculation in ("off", "lookup") else setup.draft
-    return replace(setup, draft=draft, head=options.speculation in ("auto", "head"))
+class Ended(NamedTuple):
+    """The last event of every job."""
+
+    error: DraftscopeError | None = None
 
 
-class Chat:
-    """Keeps the models loaded between runs. One thread drives it; any may call `kill`."""
+Question = Request | TeacherForce | TimeThreads
+Event = Report | Ended
+Subscriber = Callable[[int, Event], None]  # called with a job's id, in order; it must not block
+
+
+@dataclass(eq=False)
+class Handle:
+    """A submitted job. Its events fold into `run` on the thread that takes them."""
+
+    id: int
+    setup: Setup | None  # None asks for the engine itself: see EngineClient.exclusive
+    question: Question | None  # None only loads
+    journal: Journal | None
+    withdraw: Callable[["Handle"], None]
+    thread: int = field(default_factory=threading.get_ident)
+    cancelled: threading.Event = field(default_factory=threading.Event)
+    inbox: queue.SimpleQueue[Event] = field(default_factory=queue.SimpleQueue)
+    run: Run | None = None
+    journal_problem: str | None = None
+
+    def cancel(self) -> None:
+        """A job that waits leaves the queue. One that runs stops, and the models stay loaded."""
+        self.cancelled.set()
+        self.withdraw(self)
+
+    def take(self, wait_seconds: float = 0.0) -> Event | None:
+        try:
+            event = self.inbox.get(timeout=wait_seconds)
+        except queue.Empty:
+            return None
+        if isinstance(event, RunStarted):
+            self.run = Run(event)
+        elif self.run and isinstance(event, PromptRead | RoundFinished | RunFinished):
+            self.run.apply(event)
+        return event
+
+    def follow(self, monitor: Monitor) -> Iterator[Report]:
+        """Blocks for each event, and raises the job's error. Walking away cancels the job."""
+        try:
+            while not isinstance(event := self.take(POLL_SECONDS), Ended):
+                if monitor.cancel.is_set():
+                    self.cancel()
+                if isinstance(event, Progress):
+                    monitor.report(event)
+                elif event:
+                    yield event
+        finally:
+            self.cancel()
+        if event.error:
+            raise event.error
+
+    def wait(self, monitor: Monitor) -> Report | None:
+        """The job's last report, which is its answer."""
+        return next(iter(deque(self.follow(monitor), maxlen=1)), None)
+
+    def finished_run(self, monitor: Monitor) -> Run:
+        self.wait(monitor)
+        assert self.run
+        self.run.require_success()
+        return self.run
+
+
+class EngineClient:
+    """Runs jobs one at a time, in order, on one engine, which stays loaded between them."""
 
     def __init__(self) -> None:
-        self._process: EngineProcess | None = None
-        self._setup: Setup | None = None
-        self._head_was_wanted = False
         self.loaded: Loaded | None = None
-        self.journal_problem: str | None = None
+        self.setup: Setup | None = None  # what `loaded` answers, unless a draft failed to load
+        self._process: EngineProcess | None = None
+        self._started_for: Setup | None = None  # the one that the process loaded its target for
+        self._lock = threading.Condition()  # over the rest
+        self._ids = count(NO_JOB + 1)
+        self._queue: list[Handle] = []
+        self._running: Handle | None = None
+        self._holder: int | None = None  # the thread that has the engine to itself
+        self._subscribers: list[Subscriber] = []
+        self._closed = False
+        self._thread = threading.Thread(target=self._serve, name="engine client", daemon=True)
+        self._thread.start()
 
     @property
-    def engine_pid(self) -> int | None:
-        return self._process.pid if self._process else None
+    def pid(self) -> int | None:
+        return process.pid if (process := self._process) else None
 
-    def load(self, setup: Setup, cancel: threading.Event) -> Iterator[Update]:
+    def submit(
+        self, setup: Setup | None, question: Question | None = None, journal: Journal | None = None
+    ) -> Handle:
+        with self._lock:
+            handle = Handle(next(self._ids), setup, question, journal, self._withdraw)
+            self._queue.append(handle)
+            if self._closed:
+                handle.cancel()
+            elif self._running or self._next_in_turn() is not handle:
+                self._publish(handle, Progress("Waiting for the models, which are in use"))
+            self._lock.notify()
+        return handle
+
+    def subscribe(self, subscriber: Subscriber) -> Callable[[], None]:
+        """To every event of every job, from now on. Returns what ends the subscription."""
+        self._subscribers.append(subscriber)
+        return partial(self._subscribers.remove, subscriber)
+
+    @contextmanager
+    def exclusive(self, monitor: Monitor) -> Iterator[None]:
+        """Waits its turn, then holds other threads' jobs back, since they would spoil a timing."""
+        try:
+            self.submit(None).wait(monitor)
+            yield
+        finally:
+            with self._lock:
+                if self._holder == threading.get_ident():
+                    self._holder = None
+                    self._lock.notify()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            for handle in filter(None, [*self._queue, self._running]):
+                handle.cancel()
+            if process := self._process:
+                process.kill()
+            self._lock.notify()
+        self._thread.join()
+
+    def _withdraw(self, handle: Handle) -> None:
+        with self._lock:
+            if handle in self._queue:
+                self._queue.remove(handle)
+                self._publish(handle, Ended(CancelledError()))
+
+    def _next_in_turn(self) -> Handle | None:
+        return next((one for one in self._queue if self._holder in (None, one.thread)), None)
+
+    def _serve(self) -> None:
+        while not self._closed:
+            with self._lock:
+                self._lock.wait_for(lambda: self._closed or self._next_in_turn(), HEALTH_SECONDS)
+                if handle := self._next_in_turn():
+                    self._queue.remove(handle)
+                    self._holder = self._holder if handle.setup else handle.thread
+                self._running = handle
+            error = self._attempt(handle)
+            with self._lock:
+                self._running = None
+                if handle or (error and not self._closed):
+                    self._publish(handle, Ended(error))
+        self._unload()
+
+    def _attempt(self, handle: Handle | None) -> DraftscopeError | None:
+        try:
+            if handle and handle.setup:
+                if isinstance(handle.question, Request):
+                    handle.question.options.check()
+                self._load(handle, handle.setup)
+                if handle.question:
+                    self._ask(handle, handle.question)
+            elif not handle and self._process and not self._process.is_alive:
+                raise self._process.death()
+        except DraftscopeError as error:
+            if not (self.loaded and self._process and self._process.is_alive):
+                self._unload()
+            return error
+        except Exception as error:  # the queue must go on
+            self._unload()
+            return unexpected(error)
+        return None
+
+    def _load(self, handle: Handle, setup: Setup) -> None:
         alive = self._process is not None and self._process.is_alive
-        if alive and setup == self._setup:
+        if alive and setup == self.setup:
             return
-        check_setup(setup)
+        check_setup(setup)  # from headers, so that a bad choice unloads nothing
         if not alive or self._needs_new_process(setup):
-            self.close()
-            self._process, self._head_was_wanted = EngineProcess(), setup.head
-        self._setup = None
-        try:
-            for update in self._updates(setup, cancel):
-                self.loaded = update if isinstance(update, Loaded) else self.loaded
-                yield update
-        except DraftscopeError:
-            self.close()
-            raise
-        self._setup = setup
+            self._unload()
+            with self._lock:
+                if handle.cancelled.is_set():
+                    raise CancelledError
+                self._process, self._started_for = EngineProcess(), setup
+        self.setup = None
+        self._ask(handle, setup)
+        self.setup = setup
 
-    def generate(
-        self, setup: Setup, request: Request, journal: Journal | None, cancel: threading.Event
-    ) -> Iterator[Update]:
+    def _needs_new_process(self, setup: Setup) -> bool:
+        assert self._started_for
+        gains_head = setup.head and not self._started_for.head
+        return setup.needs_reload_from(self._started_for) or (
+            gains_head and open_model(Path(setup.target)).has_head
+        )
+
+    def _ask(self, handle: Handle, job: Setup | Question) -> None:
         """A run that has started always gets its RunFinished, even if the engine dies."""
-        request.options.check()
-        yield from self.load(setup, cancel)
-        self.journal_problem, running = None, False
+        assert self._process
+        running = False
         try:
-            for update in self._updates(request, cancel):
-                if not isinstance(update, Progress | Loaded):
-                    running = not isinstance(update, RunFinished)
-                    self._record(journal, update)
-                yield update
+            for report in filter(None, self._process.run(job, handle.cancelled)):
+                if isinstance(report, Loaded):
+                    self.loaded = report
+                elif isinstance(report, RunEvent):
+                    running = not isinstance(report, RunFinished)
+                    _record(handle, report)
+                self._publish(handle, report)
         except DraftscopeError as error:
             if running:
                 stopped = isinstance(error, CancelledError)
                 end = RunFinished("cancelled") if stopped else RunFinished("error", [], str(error))
-                self._record(journal, end)
-                yield end
+                _record(handle, end)
+                self._publish(handle, end)
             raise
 
-    def prepare(self, setup: Setup, monitor: Monitor) -> None:
-        for update in self.load(setup, monitor.cancel):
-            if isinstance(update, Progress):
-                monitor.report(update)
+    def _publish(self, handle: Handle | None, event: Event) -> None:
+        with self._lock:
+            for subscriber in list(self._subscribers):
+                try:
+                    subscriber(handle.id if handle else NO_JOB, event)
+                except Exception as error:  # one subscriber's fault must not cost the run
+                    unexpected(error)
+            if handle:
+                handle.inbox.put(event)
 
-    def complete(self, setup: Setup, request: Request, monitor: Monitor) -> Run:
-        """A whole run, with no journal."""
-        session = Session()
-        for update in self.generate(setup, request, None, monitor.cancel):
-            if isinstance(update, Progress):
-                monitor.report(update)
-            elif not isinstance(update, Loaded):
-                session.apply(update)
-        session.runs[0].require_success()
-        return session.runs[0]
-
-    def ask(self, setup: Setup, job: EngineJob, kind: type[Answer], monitor: Monitor) -> Answer:
-        self.prepare(setup, monitor)
-        [answer] = [one for one in self._reports(job, monitor.cancel) if isinstance(one, kind)]
-        return answer
-
-    def check_alive(self) -> None:
-        """Raises if the engine died while idle."""
-        if self._process and self._setup and not self._process.is_alive:
-            death = self._process.death()
-            self.close()
-            raise death
-
-    def kill(self) -> None:
-        if process := self._process:
-            process.kill()
-
-    def close(self) -> None:
+    def _unload(self) -> None:
         if self._process:
             self._process.close()
-        self._process = self._setup = self.loaded = None
+        self._process = self.setup = self.loaded = None
 
-    def _needs_new_process(self, setup: Setup) -> bool:
-        if self._setup is None or setup.needs_reload_from(self._setup):
-            return True
-        return setup.head and not self._head_was_wanted and open_model(Path(setup.target)).has_head
 
-    def _updates(self, job: Setup | Request, cancel: threading.Event) -> Iterator[Update]:
-        return (report for report in self._reports(job, cancel) if isinstance(report, Update))
-
-    def _reports(self, job: EngineJob, cancel: threading.Event) -> Iterator[Report | None]:
-        assert self._process
+def _record(handle: Handle, event: RunEvent) -> None:
+    """A disk that refuses the journal must not cost the reply."""
+    if handle.journal:
         try:
-            yield from self._process.run(job, cancel)
-        finally:
-            if not self._process.is_alive:
-                self.close()
-
-    def _record(self, journal: Journal | None, event: RunEvent) -> None:
-        """A disk that refuses the journal must not cost the reply."""
-        if journal:
-            try:
-                journal.append(event)
-                self.journal_problem = None
-            except DraftscopeError as error:
-                self.journal_problem = f"The session was not saved. {error}"
+            handle.journal.append(event)
+            handle.journal_problem = None
+        except DraftscopeError as error:
+            handle.journal_problem = f"The session was not saved. {error}"

@@ -7,7 +7,8 @@ from pathlib import Path
 import msgspec
 
 from ..protocol.errors import DraftscopeError
-from ..protocol.requests import STOCK
+from ..protocol.events import ModelId
+from ..protocol.settings import STOCK
 from ..system import paths, store
 from .interfaces import LARGEST_PASS
 
@@ -20,10 +21,12 @@ class Calibration(msgspec.Struct, kw_only=True):
     pass_ms: dict[int, float]
     idle_rounds: dict[int, int] = {}
     identical: dict[int, bool]  # by size of pass: whether its logits equal single tokens'
-    probed_deep: bool
-    acceptance_weights: dict[str, dict[str, list[float]]] = {}  # by the draft's file name
+    probed_deep: bool  # for older releases, which did not note the sizes
+    acceptance_weights: dict[str, dict[str, list[float]]] = {}  # by a key of the draft's ModelId
     kernels: str = STOCK
     batch_invariant: bool = False  # any size of pass, a prompt's too, gives those logits
+    deep_sizes: set[int] = set()  # those that were also probed deep in the context
+    target_fingerprint: str = ""
 
     @property
     def exact_sizes(self) -> set[int]:
@@ -50,11 +53,13 @@ def calibration_path(*identity: object) -> Path:
     return _folder() / f"{digest[:20]}.json"
 
 
-def latest_calibration(target_file: str, kernels: str = STOCK) -> Calibration | None:
+def latest_calibration(target: ModelId, kernels: str = STOCK) -> Calibration | None:
     """The most recently used, among those for different threads or placements."""
     stored = sorted(_folder().glob("*.json"), key=lambda path: -path.stat().st_mtime)
-    found, wanted = filter(None, map(load_calibration, stored)), (target_file, kernels)
-    return next((one for one in found if (one.target_file, one.kernels) == wanted), None)
+    for one in filter(None, map(load_calibration, stored)):
+        if one.kernels == kernels and (one.target_fingerprint or one.target_file) in target.keys:
+            return one
+    return None
 
 
 def load_calibration(path: Path) -> Calibration | None:

@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ..protocol.requests import MAX_DRAFT_TOKENS
+from ..protocol.settings import MAX_DRAFT_TOKENS
 
 Logits = NDArray[np.float32]
 LARGEST_PASS = MAX_DRAFT_TOKENS + 1
@@ -26,7 +26,7 @@ class LanguageModel(Protocol):
         Raises CancelledError, having appended nothing, once the user has asked to stop.
         """
 
-    def rewind(self, length: int) -> None:
+    def roll_back(self, length: int) -> None:
         """Forgets all but the first `length` tokens."""
 
 

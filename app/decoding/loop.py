@@ -1,11 +1,11 @@
 """Draft, verify, keep the matching prefix."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..protocol.errors import CancelledError, DraftscopeError
-from ..protocol.events import Progress, PromptRead, RoundFinished, RunFinished
+from ..protocol.events import Emit, Progress, PromptRead, RoundFinished
 from .control.costs import PassCosts
 from .control.draft import Controller, Draft
 from .interfaces import LanguageModel
@@ -13,44 +13,37 @@ from .prefill import Prefill
 from .reply import Reply
 from .sampling import Pick, Sampler
 
-BASELINE_PASSES = 7
-BASELINE_BUDGET_MS = 500
+BASELINE_PASSES, BASELINE_BUDGET_MS = 7, 500  # guessed: enough for a median, and hardly noticed
 
 
 @dataclass
 class Generation:
     target: LanguageModel
-    reader: Prefill
+    prefill: Prefill
     controller: Controller
     sampler: Sampler
     costs: PassCosts
     reply: Reply
     clock: Callable[[], float] = time.perf_counter
 
-    def run(
-        self, *, time_baseline: bool = False
-    ) -> Iterator[Progress | PromptRead | RoundFinished | RunFinished]:
-        """Stop arrives as an error from a backend, wherever the run happens to be."""
+    def run(self, emit: Emit, *, time_baseline: bool = False) -> None:
+        """Stop arrives as an error from any pass, of the target or of a drafter."""
+        error = None
         try:
-            yield from self._read_prompt(time_baseline)
+            self._read_prompt(emit, time_baseline)
             while not self.reply.finish_reason:
-                yield self._round()
-                # A recurrent model's rollback runs passes, so it can be stopped: the round is out.
-                self._rewind(len(self.reply.history) - 1)
-        except CancelledError:
-            yield self.reply.finish()
-        except DraftscopeError as error:
-            yield self.reply.finish(str(error))
-        else:
-            yield self.reply.finish()
+                emit(self._round())
+                # A recurrent model's rollback runs passes and can be stopped, so it comes second.
+                self._roll_back(len(self.reply.history) - 1)
+        except DraftscopeError as failure:
+            error = None if isinstance(failure, CancelledError) else str(failure)
+        emit(self.reply.finish(error))
 
     def _round(self) -> RoundFinished:
         history, began_ms = self.reply.history, self._now_ms()
-        # The first token comes alone, so that every later one is timed.
-        first = self.reply.is_empty
-        draft = (
-            Draft("first") if first else self.controller.draft(history, self.reply.remaining - 1)
-        )
+        draft, first = Draft(history, self.reply.remaining - 1, self.sampler), self.reply.is_empty
+        if not first:  # the first token comes alone, so that every later one is timed
+            self.controller.fill(draft)
         guessed, drafted_ms = draft.tokens, self._now_ms()
 
         rows = self.target.evaluate([history[-1], *guessed], len(guessed) + 1)
@@ -62,37 +55,39 @@ class Generation:
             if picks[-1].token != guess:
                 break
 
-        draft_ms, verify_ms = drafted_ms - began_ms, verified_ms - drafted_ms
-        length = len(history)
+        draft_ms, verify_ms, length = drafted_ms - began_ms, verified_ms - drafted_ms, len(history)
         finished = self.reply.add_round(draft, picks, draft_ms, verify_ms, self._now_ms())
         self.costs.observe(len(rows), verify_ms)
         if not first:
             self.controller.learn(draft, history[length:], draft_ms)
         return finished
 
-    def _rewind(self, length: int) -> None:
+    def _roll_back(self, length: int) -> None:
         if length < len(self.target.tokens):
             began_ms = self._now_ms()
-            self.target.rewind(length)
-            self.costs.observe_rewind(self._now_ms() - began_ms)
+            self.target.roll_back(length)
+            self.costs.observe_rollback(self._now_ms() - began_ms)
 
-    def _read_prompt(self, time_baseline: bool) -> Iterator[Progress | PromptRead]:
-        prompt, remaining, began_ms = self.reply.history, self.reply.remaining, self._now_ms()
-        cached = self.reader.keep_cached()
-        for done in self.reader.read():
-            yield Progress("Reading the prompt", done - cached, len(prompt) - cached, "tokens")
+    def _read_prompt(self, emit: Emit, time_baseline: bool) -> None:
+        prompt, controller, began_ms = self.reply.history, self.controller, self._now_ms()
+        cached = self.prefill.keep_cached()
+        for done in self.prefill.read():
+            emit(Progress("Reading the prompt", done - cached, len(prompt) - cached, "tokens"))
         read_ms = self._now_ms()
-        for drafter in self.controller.drafters:
+        for drafter in controller.drafters:
             drafter.start(prompt, self.sampler)
-            if drafter.prefill_ms(prompt) and self.controller.wants(drafter, prompt, remaining):
-                while drafter.prefill_chunk(prompt):
+        draft = Draft(prompt, self.reply.remaining, self.sampler)
+        for priced in controller.priced:
+            if priced.prefill_ms(prompt) and controller.wants_prefill(priced, draft):
+                while priced.prefill_chunk(prompt):
                     pass
-        yield PromptRead(
+        read = PromptRead(
             cached_tokens=cached,
             target_ms=round(read_ms - began_ms, 3),
             draft_ms=round(self._now_ms() - read_ms, 3),
             baseline_pass_ms=self._time_plain_passes() if time_baseline else [],
         )
+        emit(read)
 
     def _time_plain_passes(self) -> list[float]:
         prompt = self.reply.history
@@ -101,7 +96,7 @@ class Generation:
             began_ms = self._now_ms()
             self.sampler.pick(self.target.evaluate(prompt[-1:], 1)[0], prompt)
             times_ms.append(round(self._now_ms() - began_ms, 3))
-            self.target.rewind(len(prompt) - 1)
+            self.target.roll_back(len(prompt) - 1)
             if len(times_ms) >= 3 and sum(times_ms) > BASELINE_BUDGET_MS:
                 break
         return times_ms

@@ -38,7 +38,7 @@ class Prefill:
             if self.exact_sizes is not None:
                 kept = layout.chunked
         layout.exact_after_chunks = self.exact_sizes is not None
-        self.target.rewind(kept)
+        self.target.roll_back(kept)
         return kept
 
     def read(self) -> Iterator[int]:

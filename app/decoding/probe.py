@@ -11,11 +11,11 @@ from .interfaces import LanguageModel, Logits
 from .prefill import pieces
 
 SIZES = (2, 3, 4, 5, 6, 7, 8, 12, 16, 32)
-SHALLOW = 4
+SHALLOW = 4  # cached tokens
 DEEP = 520  # llama.cpp changes attention kernels at 256 and 512 cached tokens
-FIRST_ROWS = 8
-RETIMED_RATIO = 2.5  # sizes this cheap are the ones that get drafted, so they are timed twice
-TIME_BUDGET_MS = 15_000
+FIRST_ROWS = 8  # single passes that make the reference
+RETIMED_RATIO = 2.5  # guessed: sizes under this many plain passes get drafted, so are timed twice
+TIME_BUDGET_MS = 15_000  # guessed: as long as people will wait
 
 
 class Probe:
@@ -29,12 +29,12 @@ class Probe:
         self._reference: list[Logits] = []
         self._single_ms: list[float] = []
         self._ratios: dict[int, list[float]] = {}
-        self._rewind_ms = 0.0
+        self._rollback_ms = 0.0
         self.identical = {1}
         self.different: set[int] = set()
 
     def descend(self, depth: int, chunk: int) -> Iterator[int]:
-        self._target.rewind(0)
+        self._target.roll_back(0)
         self._depth, self._reference = depth, []
         for start in range(0, depth, chunk):
             yield start
@@ -57,9 +57,9 @@ class Probe:
     def chunks_match(self, chunk: int) -> bool:
         """Whether a cache that was filled in a chunk, as a prompt's is, gives the same logits."""
         last = self._depth + len(self._reference) - 1
-        self._target.rewind(0)
+        self._target.roll_back(0)
         self._target.evaluate(self._text[: max(chunk, last)], 0)
-        self._target.rewind(last)
+        self._target.roll_back(last)
         row = self._target.evaluate([self._text[last]], 1)[0]
         return np.array_equal(row, self._reference[-1])
 
@@ -76,7 +76,7 @@ class Probe:
             before_ms = self._single_ms[-1]
             began = time.perf_counter()
             rows = self._evaluate([size])
-            elapsed_ms = 1000 * (time.perf_counter() - began) - self._rewind_ms
+            elapsed_ms = 1000 * (time.perf_counter() - began) - self._rollback_ms
             self._evaluate([1])
             ratio = 2 * elapsed_ms / (before_ms + self._single_ms[-1])
             self._ratios.setdefault(size, []).append(min(max(ratio, 1.0), size))
@@ -94,8 +94,8 @@ class Probe:
 
     def _evaluate(self, sizes: Sequence[int]) -> list[Logits]:
         began = time.perf_counter()
-        self._target.rewind(self._depth)
-        self._rewind_ms = 1000 * (time.perf_counter() - began)
+        self._target.roll_back(self._depth)
+        self._rollback_ms = 1000 * (time.perf_counter() - began)
         rows: list[Logits] = []
         for size in sizes:
             start, began = self._depth + len(rows), time.perf_counter()
@@ -112,9 +112,9 @@ def time_draft(draft: LanguageModel, text: Sequence[int]) -> DraftCosts:
         draft.evaluate(text[start : start + size], 1)
         return 1000 * (time.perf_counter() - began)
 
-    draft.rewind(0)
+    draft.roll_back(0)
     batch = 16
     step_ms = statistics.median(timed_ms(1) for _ in range(5))
     costs = DraftCosts(step_ms, min(timed_ms(batch), timed_ms(batch)) / batch)
-    draft.rewind(0)
+    draft.roll_back(0)
     return costs

@@ -14,9 +14,9 @@ from ..protocol.events import (
     RunFinished,
     Token,
 )
-from ..protocol.requests import Options
+from ..protocol.settings import Options
 from .control.acceptance import Offer
-from .control.draft import Draft, agreements
+from .control.draft import Draft
 from .interfaces import Detokenizer
 from .sampling import Pick
 
@@ -82,7 +82,7 @@ class Reply:
                 break
         if self._first_ms is None:
             self._first_ms = now_ms
-        agreed = agreements(draft, [pick.token for pick in picks])
+        agreed = draft.agreements([pick.token for pick in picks])
         finished = Round(
             drafted=guessed,
             accepted=self._accepted,

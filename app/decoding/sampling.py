@@ -14,12 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..protocol.errors import DraftscopeError
-from ..protocol.requests import Sampling
+from ..protocol.settings import Sampling
+from .constraint import ConstraintCursor
 from .interfaces import Logits
 
 RECORDED_CANDIDATES = 40
-PENALTY_WINDOW = 64
-COLUMN_HEIGHT = 64
+PENALTY_WINDOW = 64  # llama.cpp's repeat_last_n
+COLUMN_HEIGHT = 64  # guessed: logits to a column in `largest`
 _GOLDEN = 0x9E3779B97F4A7C15
 _MASK = 2**64 - 1
 
@@ -39,15 +40,20 @@ class Pick:
 
 
 class Sampler:
-    """Filters in llama.cpp's order: repeat penalty, top-k, top-p, min-p, then temperature."""
+    """In llama.cpp's order: constraint, repeat penalty, top-k, top-p, min-p, then temperature."""
 
-    def __init__(self, settings: Sampling) -> None:
-        self._settings = settings
+    def __init__(self, settings: Sampling, constraint: ConstraintCursor | None = None) -> None:
+        self._settings, self._constraint = settings, constraint
         self._seed = settings.seed or 0
+
+    def allows(self, token: int, history: Sequence[int], draft: Sequence[int]) -> bool:
+        return self._constraint is None or bool(self._constraint.mask(history, draft)[token])
 
     def pick(self, logits: Logits, history: Sequence[int], draft: Sequence[int] = ()) -> Pick:
         """The token that follows `history` and then `draft`."""
         settings = self._settings
+        if self._constraint:
+            logits = np.where(self._constraint.mask(history, draft), logits, np.float32(-np.inf))
         if settings.repeat_penalty != 1:
             recent = [*history[-PENALTY_WINDOW:], *draft][-PENALTY_WINDOW:]
             logits = _penalised(logits, recent, settings.repeat_penalty)

@@ -1,4 +1,4 @@
-"""Asks each drafter about every position of a finished reply.
+"""Teacher forcing: asks a drafter about every position of a finished reply.
 
 The result does not depend on a draft length, so it ranks drafts fairly, and any fixed length can be
 played out on it without running the target again.
@@ -20,8 +20,8 @@ def teacher_force(
     history += reply[:1]
     hits: list[bool | None] = []
     for token in reply[1:]:
-        proposal = drafter.propose(history, [])
-        hits.append(proposal.token == token if proposal else None)
+        block = drafter.propose(history, [], 1)
+        hits.append(block[0].token == token if block else None)
         history.append(token)
     return hits
 
@@ -45,6 +45,6 @@ def teacher_force_backwards(
         target.evaluate(piece, len(piece))
     hits: list[bool | None] = []
     for cached in range(most_cached, len(prompt) - 1, -1):
-        target.rewind(cached)
+        target.roll_back(cached)
         hits += teacher_force(drafter, text[:cached], text[cached : cached + 2], sampler)
     return hits[::-1]

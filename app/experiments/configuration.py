@@ -1,16 +1,26 @@
 """One way of running a target: the thing that Compare, Evaluate and Tune vary."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import cast
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from ..client.service import EngineClient
 from ..gguf.model_file import model_name
-from ..protocol.requests import Options, Setup, Speculation
+from ..protocol.drafters import Speculation, uses_draft_file
+from ..protocol.errors import DraftscopeError
+from ..protocol.pipe import DrafterHits, TeacherForce
+from ..protocol.requests import Request, Setup, messages_for
+from ..protocol.settings import Options
+from ..runs.run import Run
+from ..system.progress import Monitor
 from ..system.units import counted
 
 ALONE = "target alone"
-LOOKUP_FLAGS = ["--spec-ngram-simple-size-n", "4", "--spec-ngram-simple-size-m", "7"]
+LOOKUP_FLAGS = ["--spec-ngram-simple-size-n", "4", "--spec-ngram-simple-size-m", "7"]  # the peer's
 
 
 class Configuration(Struct, frozen=True, kw_only=True):
@@ -26,14 +36,15 @@ class Configuration(Struct, frozen=True, kw_only=True):
 
     @property
     def uses_draft(self) -> bool:
-        return self.draft is not None and self.speculation not in ("off", "lookup")
+        return self.draft is not None and uses_draft_file(self.speculation)
 
     @property
     def name(self) -> str:
-        alone = {"off": ALONE, "lookup": "lookup alone", "head": "head alone"}
-        parts = [alone.get(self.speculation, "no draft model")]
+        name = {"off": ALONE, "auto": "no draft model"}.get(
+            self.speculation, f"{self.speculation} alone"
+        )
         if self.draft and self.uses_draft:
-            parts = [model_name(Path(self.draft)) + " alone" * (self.speculation != "auto")]
+            name = model_name(Path(self.draft)) + ("" if self.speculation == "auto" else " alone")
         details = {
             f"K={self.draft_tokens}": self.draft_tokens,
             "exact" if self.exact else "not exact": self.exact,
@@ -41,13 +52,13 @@ class Configuration(Struct, frozen=True, kw_only=True):
             counted(self.draft_threads or 0, "draft thread"): self.draft_threads,
             counted(self.draft_gpu_layers or 0, "draft GPU layer"): self.draft_gpu_layers,
         }
-        return ", ".join(parts + [text for text, value in details.items() if value is not None])
+        return ", ".join([name, *(text for text, value in details.items() if value is not None)])
 
     def applied_to(self, setup: Setup, options: Options) -> tuple[Setup, Options]:
         """One that needs no draft leaves the loaded one where it is, which saves a reload."""
         chosen = {name: value for name, value in asdict(self).items() if value is not None}
         placed = {name: chosen[name] for name in chosen.keys() & asdict(setup.placement).keys()}
-        draft = setup.draft if self.speculation in ("off", "lookup") else self.draft
+        draft = self.draft if uses_draft_file(self.speculation) else setup.draft
         options = replace(
             options,
             speculation=self.speculation,
@@ -58,3 +69,43 @@ class Configuration(Struct, frozen=True, kw_only=True):
 
 
 BASELINE = Configuration(speculation="off")
+
+
+class Testbed:
+    """Runs one target in one configuration after another."""
+
+    def __init__(self, client: EngineClient, setup: Setup, system: str) -> None:
+        self.client, self._base, self._system = client, setup, system
+        self.setup = replace(setup, draft=None)
+
+    def load(self, configuration: Configuration, options: Options, monitor: Monitor) -> Options:
+        """Returns the options as the configuration has them."""
+        self.setup, options = configuration.applied_to(
+            replace(self._base, draft=self.setup.draft), options
+        )
+        with self._dropping_a_failed_draft():
+            self.client.submit(self.setup).wait(monitor)
+        return options
+
+    def generate(self, text: str, options: Options, monitor: Monitor, *, reuse_cache: bool) -> Run:
+        messages = messages_for(text, self._system)
+        request = Request(messages=messages, options=options, reuse_cache=reuse_cache)
+        with self._dropping_a_failed_draft():
+            return self.client.submit(self.setup, request).finished_run(monitor)
+
+    def teacher_force(
+        self, run: Run, monitor: Monitor, drafters: Sequence[str] = ()
+    ) -> DrafterHits:
+        reply, sampling = [token.id for token in run.tokens], run.started.request.options.sampling
+        job = TeacherForce(run.started.prompt_tokens, reply, sampling, list(drafters))
+        with self._dropping_a_failed_draft():
+            return cast(DrafterHits, self.client.submit(self.setup, job).wait(monitor))
+
+    @contextmanager
+    def _dropping_a_failed_draft(self) -> Iterator[None]:
+        """Or a configuration that needs no draft would keep it, and fail with it."""
+        try:
+            yield
+        except DraftscopeError:
+            self.setup = replace(self.setup, draft=None)
+            raise

@@ -1,8 +1,7 @@
 """Geometric means of paired ratios, with 95% intervals."""
 
 import math
-import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from msgspec import Struct
 
@@ -25,10 +24,29 @@ class Ratio(Struct, frozen=True):
         return self.low is not None and self.low > 1
 
 
-def mean_ratio(ratios: Sequence[float]) -> Ratio | None:
-    logs = [math.log(ratio) for ratio in ratios if ratio > 0]
-    if len(logs) < FEWEST_FOR_INTERVAL:
-        return Ratio(math.exp(statistics.fmean(logs))) if logs else None
-    t = sum(term / (len(logs) - 1) ** power for power, term in enumerate(T_SERIES))
-    mean, margin = statistics.fmean(logs), t * statistics.stdev(logs) / math.sqrt(len(logs))
-    return Ratio(math.exp(mean), math.exp(mean - margin), math.exp(mean + margin))
+class RunningRatio:
+    """Welford's running mean and variance, of the logarithms. A ratio of 0 stands for none."""
+
+    def __init__(self, ratios: Iterable[float] = ()) -> None:
+        self._count, self._mean, self._squares = 0, 0.0, 0.0
+        for ratio in ratios:
+            self.add(ratio)
+
+    def add(self, ratio: float) -> None:
+        if ratio > 0:
+            self._count += 1
+            gap = math.log(ratio) - self._mean
+            self._mean += gap / self._count
+            self._squares += gap * gap * (self._count - 1) / self._count
+
+    def result(self) -> Ratio | None:
+        count, mean = self._count, self._mean
+        if count < FEWEST_FOR_INTERVAL:
+            return Ratio(math.exp(mean)) if count else None
+        t = sum(term / (count - 1) ** power for power, term in enumerate(T_SERIES))
+        margin = t * math.sqrt(self._squares / (count - 1) / count)
+        return Ratio(math.exp(mean), math.exp(mean - margin), math.exp(mean + margin))
+
+
+def mean_ratio(ratios: Iterable[float]) -> Ratio | None:
+    return RunningRatio(ratios).result()

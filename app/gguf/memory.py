@@ -5,23 +5,24 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ..protocol.requests import DEFAULT_CONTEXT
+from ..protocol.settings import DEFAULT_CONTEXT
 from ..system.units import format_bytes
 from .model_file import ModelFile
 from .profile import STATE_VALUE_BYTES, Profile
 
+# These three are fitted: the tests hold the estimate within 15% of SmolLM2's resident memory.
 ENGINE_BYTES = 70_000_000  # Python, NumPy and llama.cpp before any model
 BYTES_PER_VOCABULARY_TOKEN = 450  # the tokenizer's tables, and rows of logits
 SCRATCH_BYTES_PER_WIDTH = 12_000
-CACHE_STEP = 256
+CACHE_STEP = 256  # llama.cpp pads the KV cache to this
 SMALLEST_CACHE = 768  # the exactness probe needs this much, whatever context was asked for
 SNAPSHOTS = 4  # copies of a recurrent target's state; longer drafts fall back on checkpoints
 CHECKPOINTS = 6  # further copies, of a draft's too, and always in RAM
-COMFORTABLE_SHARE = 0.85
+COMFORTABLE_SHARE = 0.85  # guessed: more leaves too little for other programs
 
 Fit = Literal["fits", "tight", "split", "too large"]
-RESERVE_BYTES = 600_000_000  # for the driver, the desktop and llama.cpp's own buffers
-LARGEST_DRAFT_SHARE = 0.3
+RESERVE_BYTES = 600_000_000  # guessed: for the driver, the desktop and llama.cpp's own buffers
+LARGEST_DRAFT_SHARE = 0.3  # guessed: of a GPU's memory, that the target gives up for its draft
 
 
 class FreeMemory(Struct, frozen=True):

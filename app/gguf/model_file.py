@@ -1,12 +1,16 @@
 """Opens a GGUF as a model that can generate text, or says why it cannot."""
 
+import hashlib
+import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from gguf.constants import GGML_QUANT_SIZES, LlamaFileType
 
 from ..protocol.errors import InputError
+from ..protocol.events import ModelId
 from ..system.units import format_bytes
 from .header import Header, HeaderCutShortError, HeaderError, read_header
 from .kinds import has_head, is_head, outline, wrong_kind
@@ -14,6 +18,7 @@ from .kinds import has_head, is_head, outline, wrong_kind
 SHARD_NAME = re.compile(
     r"(?P<stem>.+)-(?P<index>\d{5})-of-(?P<count>\d{5})(?P<suffix>\.gguf)", re.I
 )
+FINGERPRINT_SAMPLES, SAMPLE_BYTES = 64, 4096
 DOWNLOAD_AGAIN = "Download it again."
 _BLOCK_SIZES = {int(kind): sizes for kind, sizes in GGML_QUANT_SIZES.items()}
 _FILE_TYPES = {int(kind): kind.name.partition("_")[2] for kind in LlamaFileType}
@@ -179,3 +184,16 @@ def model_name(path: Path) -> str:
     if path.name == "model.gguf" and path.parent.name:  # Jan names the folder instead
         return path.parent.name
     return path.stem if path.suffix.lower() == ".gguf" else path.name
+
+
+def identify(path: Path) -> ModelId:
+    """By evenly spaced samples, which tell fine-tunes apart without reading gigabytes."""
+    digest, shards = hashlib.sha256(), [path.with_name(name) for name in shard_names(path.name)]
+    for shard in shards:
+        with suppress(OSError), shard.open("rb", buffering=0) as file:
+            size = file.seek(0, os.SEEK_END)
+            digest.update(str(size).encode())
+            for sample in range(FINGERPRINT_SAMPLES):
+                file.seek(size * sample // FINGERPRINT_SAMPLES)
+                digest.update(file.read(SAMPLE_BYTES))
+    return ModelId(os.fsencode(shards[0].name).decode("utf-8", "replace"), digest.hexdigest()[:16])

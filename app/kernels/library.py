@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from functools import cache
 
-from ..protocol.requests import STOCK, KernelChoice
+from ..protocol.settings import STOCK, KernelChoice
 from . import build
 
 # ggml_abi.h describes this release and commit of llama.cpp, and no other.

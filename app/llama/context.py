@@ -12,9 +12,8 @@ from ..gguf.memory import SMALLEST_CACHE
 from ..protocol.errors import CancelledError, DraftscopeError
 from .weights import Weights
 
-CPU_CHUNK = 128
-GPU_CHUNK = 512
-ABORTED = 2
+CPU_CHUNK, GPU_CHUNK = 128, 512  # n_ubatch: guessed for a CPU, and llama.cpp's default
+ABORTED = 2  # llama_process's status
 REMEDY = "Try a smaller context or fewer GPU layers."
 
 States = NDArray[np.float32]

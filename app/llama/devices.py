@@ -12,7 +12,7 @@ import psutil
 
 from ..protocol.errors import DraftscopeError, InputError
 from ..protocol.events import Device, DeviceKind
-from ..protocol.requests import split_address
+from ..protocol.settings import split_address
 
 KINDS: dict[int, DeviceKind] = {0: "cpu", 1: "gpu", 2: "integrated"}  # ggml_backend_dev_type
 GPU_BACKENDS = ("CUDA", "HIP", "Metal", "SYCL", "Vulkan")

@@ -24,9 +24,9 @@ class MtpHead(ABC):
 
     def __init__(self, weights: Weights, target: Model) -> None:
         self.weights, self.info, self._target = weights, weights.info, target
-        kind, shared = llama_cpp.LLAMA_CONTEXT_TYPE_MTP, target.passes.handle
-        self._passes = Context(weights, ctx_type=kind, ctx_other=shared)
-        self._passes.keep_states(outputs_only=True)
+        kind, shared = llama_cpp.LLAMA_CONTEXT_TYPE_MTP, target.ctx.handle
+        self._ctx = Context(weights, ctx_type=kind, ctx_other=shared)
+        self._ctx.keep_states(outputs_only=True)
         if target.states is None:
             target.keep_states(outputs_only=not self.has_cache)
         self.context = target.context
@@ -39,19 +39,19 @@ class MtpHead(ABC):
         wanted = [*self.tokens, *tokens]
         informed = min(len(wanted), len(self._target.tokens) + 1)
         if self._informed != informed:
-            self.rewind(min(self._informed, informed - 1))
+            self.roll_back(min(self._informed, informed - 1))
         self._advance(wanted, informed)
-        return self._passes.logits(rows)
+        return self._ctx.logits(rows)
 
-    def rewind(self, length: int) -> None:
+    def roll_back(self, length: int) -> None:
         del self.tokens[length:]
         self._informed = min(self._informed, length)
 
     def set_threads(self, threads: int) -> None:
-        self._passes.set_threads(threads)
+        self._ctx.set_threads(threads)
 
     def close(self) -> None:
-        self._passes.close()
+        self._ctx.close()
         if self.weights is not self._target.weights:
             self.weights.close()
 
@@ -66,13 +66,13 @@ class MtpHead(ABC):
         states = self._target.states
         if states is not None and 0 < position <= len(self._target.tokens):
             return np.asarray(states[position - 1])
-        return self._own_states.get(position - 1, np.zeros(self._passes.width, np.float32))
+        return self._own_states.get(position - 1, np.zeros(self._ctx.width, np.float32))
 
     def _note_read(self, wanted: list[int], end: int, informed: int) -> None:
         self.tokens += wanted[len(self.tokens) : end]
         if end <= informed:
             self._informed, self._own_states = end, {}
-        self._own_states[end - 1] = self._passes.states(1)[0].copy()
+        self._own_states[end - 1] = self._ctx.states(1)[0].copy()
 
 
 class LayerHead(MtpHead):
@@ -86,14 +86,14 @@ class LayerHead(MtpHead):
         super().__init__(weights, target)
         self._layers: int = llama_cpp.llama_model_n_layer_nextn(weights.handle)
 
-    def rewind(self, length: int) -> None:
+    def roll_back(self, length: int) -> None:
         if length < len(self.tokens):
-            self._passes.remove_from(length)
-        super().rewind(length)
+            self._ctx.remove_from(length)
+        super().roll_back(length)
 
     def _advance(self, wanted: list[int], informed: int) -> None:
         while (start := len(self.tokens)) < informed:
-            end = min(informed, start + self._passes.chunk)
+            end = min(informed, start + self._ctx.chunk)
             for layer in reversed(range(self._layers)):
                 self._read(wanted, range(start, end), layer)
             self._note_read(wanted, end, informed)
@@ -107,13 +107,13 @@ class LayerHead(MtpHead):
     def _read(self, wanted: list[int], positions: range, layer: int) -> None:
         """The layers share cells, so each writes its part of the cells that the last one had."""
         start, states = positions.start, self._states_before(positions)
-        self._passes.remove_from(start)
-        llama_cpp.llama_set_nextn_layer_offset(self._passes.handle, layer)
+        self._ctx.remove_from(start)
+        llama_cpp.llama_set_nextn_layer_offset(self._ctx.handle, layer)
         try:
-            self._passes.process(wanted[start : positions.stop], start, 1, states)
+            self._ctx.process(wanted[start : positions.stop], start, 1, states)
         except DraftscopeError:
-            self._passes.remove_from(start)
-            self.rewind(start)
+            self._ctx.remove_from(start)
+            self.roll_back(start)
             raise
 
 
@@ -128,5 +128,5 @@ class AssistantHead(MtpHead):
     def _advance(self, wanted: list[int], informed: int) -> None:
         for position in range(max(len(self.tokens), informed - 1), len(wanted)):
             token, state = wanted[position], self._states_before(range(position, position + 1))
-            self._passes.process([token], len(self._target.tokens), 1, state)
+            self._ctx.process([token], len(self._target.tokens), 1, state)
             self._note_read(wanted, position + 1, informed)

@@ -11,7 +11,8 @@ from .. import __version__
 from ..kernels.library import Kernels, UnavailableError
 from ..protocol.errors import CancelledError, DraftscopeError
 from ..protocol.events import Build
-from ..protocol.requests import STOCK, KernelChoice, Quantise
+from ..protocol.pipe import Quantise
+from ..protocol.settings import STOCK, KernelChoice
 from ..system.machine import usable_cores
 from .devices import local_gpus
 

@@ -10,16 +10,16 @@ import llama_cpp
 import psutil
 
 from ..gguf.memory import FreeMemory, estimate_bytes
-from ..gguf.model_file import ModelFile
+from ..gguf.model_file import ModelFile, identify
 from ..gguf.profile import Profile
 from ..protocol.errors import InputError
 from ..protocol.events import ModelInfo
-from ..protocol.requests import KernelChoice
+from ..protocol.settings import KernelChoice
 from .devices import DeviceHandle, pointers
 from .runtime import Runtime, StopFlag
 from .tokenizer import Tokenizer
 
-LARGEST_COPIED_BYTES = 8 * 10**9  # beyond this, the quick start of a mapped file matters more
+LARGEST_COPIED_BYTES = 8 * 10**9  # guessed: beyond this, a mapped file's quick start matters more
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,7 @@ class Weights:
             return not stop.is_set
 
         self.runtime, self.stop, self.info = runtime, stop, _describe(file, loading)
+        self.file = file
         self._devices = pointers(loading.devices if loading.gpu_layers else [])
         parameters = llama_cpp.llama_model_default_params()
         parameters.devices = ctypes.cast(self._devices, ctypes.c_void_p)
@@ -63,8 +64,8 @@ class Weights:
         self.use_kernels()
         parameters.progress_callback = self._callback = llama_cpp.llama_progress_callback(go_on)
         handle = llama_cpp.llama_model_load_from_file(os.fsencode(file.path), parameters)
-        stop.check()
         if not handle:
+            stop.check()
             remedy = "Download it again, or choose another model."
             raise runtime.failure(f"load {file.path.name}", remedy, InputError)
         self.handle = handle
@@ -79,7 +80,7 @@ class Weights:
 
 def _describe(file: ModelFile, loading: LoadParameters) -> ModelInfo:
     return ModelInfo(
-        file=os.fsencode(file.path.name).decode("utf-8", "replace"),
+        **identify(file.path)._asdict(),
         architecture=file.header.architecture,
         quantisation=file.quantisation,
         parameters=file.parameters,

@@ -16,8 +16,8 @@ from ..gguf.pairing import OWN_HEAD, VerdictKind, judge, may_share_tokenizer
 from ..gguf.profile import Profile
 from ..kernels.library import expected_kernels
 from ..protocol.errors import DraftscopeError
-from ..protocol.events import LONGEST_FORECAST
-from ..protocol.requests import STOCK, KernelChoice
+from ..protocol.events import LONGEST_FORECAST, ModelId
+from ..protocol.settings import STOCK, KernelChoice
 from ..runs.analysis import PassCost, speed_up
 from ..system.progress import Monitor
 from .catalogue import load_catalogue
@@ -27,16 +27,15 @@ from .measured import load_measured
 
 DRAFT_QUANTISATIONS = ("Q8_0", "Q4_0", "Q4_K_M")
 SEARCHED_DRAFTS = 4
-SEARCHED_SHARE = 0.3  # of the target's parameters
-# Where nothing is measured: what each further token adds to a pass, as a share of one token's.
+SEARCHED_SHARE = 0.3  # guessed: the largest draft, as a share of the target's parameters
+# Guessed, for a target that is not yet calibrated: what each further token adds to a plain pass.
 CPU_EXTRA, GPU_EXTRA, EXPERT_EXTRA = 0.33, 0.03, 0.2
 OWN_KERNELS_EXTRA = 0.08  # guessed: 4 tokens measured 0 to 0.11 with VNNI, 0.16 to 0.25 with AVX2
-# Even a tiny draft pays for each layer's launch, which weighs more on a GPU. In bytes of weights.
+# Guessed, in bytes of weights: even a tiny draft pays for each layer's launch, more so on a GPU.
 CPU_STEP_FLOOR, GPU_STEP_FLOOR = 70e6, 900e6
-# SmolLM2-135M agrees with SmolLM2-1.7B on about 3 tokens in 4, and 360M on 4 points more.
+# Measured on one family: SmolLM2-135M agrees with 1.7B on 3 tokens in 4, and 360M on 4 points more.
 AGREEMENT_AT_A_TWELFTH, AGREEMENT_PER_DOUBLING = 0.75, 0.025
-SMALL_ACTIVE_PARAMETERS = 8e9
-LARGE_DRAFT_SHARE = 0.25
+SMALL_ACTIVE_PARAMETERS, LARGE_DRAFT_SHARE = 8e9, 0.25  # guessed: where the warnings begin
 
 
 class Advice(Struct, frozen=True, kw_only=True):
@@ -71,13 +70,16 @@ def rank(
     """Those that will work, best first; those that do not fit come last."""
     kernels = STOCK if free.vram_bytes else expected_kernels(choice)
     measured, pass_cost = load_measured(), _measured_pass_cost(target, kernels)
-    ranked: dict[str, Advice] = {}
+    ranked: list[tuple[ModelId, Advice]] = []
     for draft in drafts:
         verdict = OWN_HEAD if draft.profile.head_of else judge(target.vocabulary, draft.vocabulary)
-        key = f"{draft.file_name} {draft.profile.size_bytes}"  # one already here hides its original
-        if not verdict.shares_tokenizer or key in ranked:
+        is_copy = any(
+            draft.id.matches(other) and draft.profile.size_bytes == one.size_bytes
+            for other, one in ranked
+        )
+        if is_copy or not verdict.shares_tokenizer:  # one that is here hides its original
             continue
-        known = measured.speed_up(target.file_name, draft.file_name, kernels)
+        known = measured.speed_up(target.id, draft.id, kernels)
         on_gpu, needed = (
             bool(free.vram_bytes),
             estimate_bytes(target.profile, draft.profile, context),
@@ -89,11 +91,11 @@ def rank(
             measured=pass_cost,
             own_kernels=kernels != STOCK,
         )
-        ranked[key] = Advice(
+        advice = Advice(
             name=draft.name,
             path=None if draft.repository else draft.file,
             repository=draft.repository,
-            file=draft.file if draft.repository else draft.file_name,
+            file=draft.file if draft.repository else draft.id.file,
             verdict=verdict.verdict,
             reason=verdict.reason,
             llama_cpp_accepts=verdict.llama_cpp_accepts,
@@ -104,8 +106,10 @@ def rank(
             fit=free.fit(needed),
             warnings=pair_warnings(target.profile, draft.profile),
         )
+        ranked.append((draft.id, advice))
     return sorted(
-        ranked.values(), key=lambda one: (one.fit == "too large", -one.speed_up, one.size_bytes)
+        (advice for _, advice in ranked),
+        key=lambda one: (one.fit == "too large", -one.speed_up, one.size_bytes),
     )
 
 
@@ -170,7 +174,7 @@ def _could_draft(draft: Profile, target: Profile) -> bool:
 
 
 def _measured_pass_cost(target: InspectedModel, kernels: str) -> PassCost | None:
-    if calibration := latest_calibration(target.file_name, kernels):
+    if calibration := latest_calibration(target.id, kernels):
         costs = PassCosts(calibration.pass_ms)
         return lambda size: costs.ms(size) / costs.single_ms
     return None

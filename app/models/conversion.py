@@ -8,7 +8,7 @@ from ..client.process import EngineProcess
 from ..gguf.model_file import open_model
 from ..protocol.errors import InputError
 from ..protocol.events import Progress
-from ..protocol.requests import Quantise
+from ..protocol.pipe import Quantise
 from ..system.files import check_output_file, explaining_write_errors, require_free_space
 from ..system.progress import Monitor
 from .convert.checkpoint import write_gguf

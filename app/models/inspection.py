@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..gguf.model_file import UnusableModelError, model_name, open_model
+from ..gguf.model_file import UnusableModelError, identify, model_name, open_model
 from ..gguf.pairing import Verdict, Vocabulary, judge
 from ..gguf.profile import Profile
 from ..protocol.errors import InputError
+from ..protocol.events import ModelId
 from ..system.progress import Monitor
 from .catalogue import load_catalogue
 from .hub.reference import Reference, parse_reference
@@ -25,18 +26,19 @@ class InspectedModel:
     profile: Profile
     vocabulary: Vocabulary
     file: str  # a path, or a name within the repository
+    id: ModelId
     repository: str | None = None
-
-    @property
-    def file_name(self) -> str:
-        return Path(self.file).name
 
 
 def inspect_local(path: Path, name: str | None = None, *, or_head: bool = False) -> InspectedModel:
     model = open_model(path, or_head=or_head)
     profile = Profile.of(model.header, model.size_bytes)
     return InspectedModel(
-        name or model_name(path), profile, Vocabulary.of(model.header), str(model.path)
+        name or model_name(path),
+        profile,
+        Vocabulary.of(model.header),
+        str(model.path),
+        identify(path),
     )
 
 
@@ -48,7 +50,12 @@ def inspect_remote(
     header, name = fetch_header(model, monitor, or_head=or_head), model_name(Path(model.name))
     profile = Profile.of(header, model.size_bytes)
     return InspectedModel(
-        name, profile, Vocabulary.of(header), model.name, model.shards[0].repository
+        name,
+        profile,
+        Vocabulary.of(header),
+        model.name,
+        ModelId(Path(model.name).name),
+        model.shards[0].repository,
     )
 
 
@@ -77,16 +84,16 @@ def inspect_named(text: str, monitor: Monitor) -> InspectedModel:
 
 
 def check_pair(target: str, draft: str, monitor: Monitor) -> tuple[Verdict, list[InspectedModel]]:
-    """The subjects come back only if both are usable."""
-    subjects, problems = [], []
+    """The models come back only if both are usable."""
+    inspected, problems = [], []
     for text in (target, draft):
         try:
-            subjects.append(inspect_named(text, monitor))
+            inspected.append(inspect_named(text, monitor))
         except UnusableModelError as error:
             problems.append(str(error))
     if problems:
         return Verdict("unusable", " ".join(dict.fromkeys(problems)), False), []
-    return judge(subjects[0].vocabulary, subjects[1].vocabulary), subjects
+    return judge(inspected[0].vocabulary, inspected[1].vocabulary), inspected
 
 
 def _on_the_hub(text: str) -> Reference | None:

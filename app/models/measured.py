@@ -2,20 +2,22 @@
 
 import statistics
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 from msgspec import Struct
 
 from ..protocol.errors import DraftscopeError
-from ..protocol.requests import STOCK
+from ..protocol.events import ModelId
+from ..protocol.settings import STOCK
 from ..runs.run import Run
 from ..system import paths, store
 
 FORMAT_VERSION = 1
 REMEMBERED_RUNS = 20
-FEWEST_TOKENS = 32
+FEWEST_TOKENS = 32  # guessed: a shorter reply is too noisy to time
 
-SpeedUps = dict[str, dict[str, list[float]]]  # by the target's file, then the draft's
+SpeedUps = dict[str, dict[str, list[float]]]  # by a key of the target's ModelId, then the draft's
 
 
 class Measured(Struct):
@@ -26,10 +28,12 @@ class Measured(Struct):
     def on(self, kernels: str) -> SpeedUps:
         return self.speed_ups if kernels == STOCK else self.by_kernels.setdefault(kernels, {})
 
-    def speed_up(self, target_file: str, draft_file: str, kernels: str = STOCK) -> float | None:
-        ratios = self.on(kernels).get(target_file, {}).get(draft_file, [])
-        known = [ratio for ratio in ratios if ratio > 0]
-        return statistics.geometric_mean(known) if known else None
+    def speed_up(self, target: ModelId, draft: ModelId, kernels: str = STOCK) -> float | None:
+        for target_key, draft_key in product(target.keys, draft.keys):
+            ratios = self.on(kernels).get(target_key, {}).get(draft_key, [])
+            if known := [ratio for ratio in ratios if ratio > 0]:
+                return statistics.geometric_mean(known)
+        return None
 
 
 def _path() -> Path:
@@ -41,14 +45,17 @@ def load_measured() -> Measured:
 
 
 def remember(run: Run) -> None:
-    """Keeps the speed-up of a run with the default speculation, if it has one worth keeping."""
-    options, engine, ratio = run.started.request.options, run.started.engine, run.stats.speed_up
+    """Keeps the default speculation's speed-up over a whole rerun: a few passes are too rough."""
+    options, engine, stats = run.started.request.options, run.started.engine, run.stats
     by_default = options.speculation == "auto" and options.draft_tokens is None
-    if engine.draft and by_default and ratio and len(run.tokens) >= FEWEST_TOKENS:
+    is_measured = (
+        stats.baseline and stats.baseline.source == "rerun" and stats.tokens >= FEWEST_TOKENS
+    )
+    if by_default and is_measured and stats.speed_up and engine.draft and engine.draft.fingerprint:
         with suppress(DraftscopeError):
-            measured = load_measured()
-            drafts = measured.on(engine.build.kernels_used).setdefault(engine.target.file, {})
-            drafts[engine.draft.file] = [*drafts.get(engine.draft.file, []), ratio][
-                -REMEMBERED_RUNS:
-            ]
+            measured, key = load_measured(), engine.draft.id.fingerprint
+            drafts = measured.on(engine.build.kernels_used).setdefault(
+                engine.target.id.fingerprint, {}
+            )
+            drafts[key] = [*drafts.get(key, []), stats.speed_up][-REMEMBERED_RUNS:]
             store.save(_path(), measured)

@@ -8,7 +8,8 @@ import msgspec
 from ..client.doctor import free_memory
 from ..gguf.memory import FreeMemory, best_fitting, estimate_bytes
 from ..gguf.model_file import model_name
-from ..protocol.requests import KernelChoice
+from ..protocol.events import ModelId
+from ..protocol.settings import KernelChoice
 from ..system.progress import Monitor
 from .advice import Advice, hub_drafts, local_drafts, rank
 from .hub.reference import Reference
@@ -36,9 +37,11 @@ class Shortlist:
         return rank(target, self.drafts, self.free, context, choice)
 
 
-def shortlist_local(entry: LibraryEntry, library: list[LibraryEntry]) -> Shortlist:
+def shortlist_local(
+    entry: LibraryEntry, library: list[LibraryEntry], monitor: Monitor
+) -> Shortlist:
     target = inspect_local(Path(entry.path), entry.name)
-    return Shortlist([target], free_memory(), drafts=list(local_drafts(target, library)))
+    return Shortlist([target], free_memory(monitor), drafts=list(local_drafts(target, library)))
 
 
 def with_hub_drafts(shortlist: Shortlist, monitor: Monitor) -> Shortlist:
@@ -55,21 +58,22 @@ def shortlist_remote(
 
     repository = fetch_repository(reference.repository, monitor)
     read = resolve(repository, reference)
-    subject, models = inspect_remote(read, monitor), repository.quantisations_of(read)
+    first, models = inspect_remote(read, monitor), repository.quantisations_of(read)
     targets = [
         replace(
-            subject,
+            first,
             name=model_name(Path(model.name)),
             file=model.name,
+            id=ModelId(Path(model.name).name),
             profile=msgspec.structs.replace(
-                subject.profile, size_bytes=model.size_bytes, quantisation=model.quantisation
+                first.profile, size_bytes=model.size_bytes, quantisation=model.quantisation
             ),
         )
         for model in models
     ]
-    drafts = list(local_drafts(subject, library))
+    drafts = list(local_drafts(first, library))
     shortlist = with_hub_drafts(
-        Shortlist(targets, free_memory(), models.index(read), drafts), monitor
+        Shortlist(targets, free_memory(monitor), models.index(read), drafts), monitor
     )
     if not reference.file and not reference.quantisation:
         shortlist.chosen = _best_quantisation(shortlist, context)

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..gguf.model_file import UnusableModelError, open_model
-from ..protocol.requests import Placement, Setup
+from ..protocol.requests import Setup
+from ..protocol.settings import Placement
 from ..system import paths
 from ..system.files import explaining_write_errors
 from ..system.progress import Monitor

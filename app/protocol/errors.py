@@ -1,5 +1,7 @@
 """Failures that are shown to people. Each message gives the cause, then a remedy."""
 
+import logging
+
 
 class DraftscopeError(Exception):
     exit_code = 1
@@ -29,6 +31,12 @@ class CancelledError(DraftscopeError):
 
     def __init__(self, message: str = "Cancelled.") -> None:
         super().__init__(message)
+
+
+def unexpected(error: Exception) -> DraftscopeError:
+    """Logs a fault of ours, and gives what to show for it."""
+    logging.getLogger("draftscope").error("Unexpected error", exc_info=error)
+    return DraftscopeError(f"Something went wrong: {error}. Try again.")
 
 
 CROSS_THE_PIPE = (CancelledError, PromptTooLongError, InputError, DraftscopeError)

@@ -1,10 +1,13 @@
 """What the engine reports. The pipe, the journal and the JSON export share these shapes."""
 
-from typing import Annotated, Literal
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Annotated, Literal, NamedTuple
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from .requests import STOCK, Request
+from .requests import Request
+from .settings import STOCK
 
 Origin = Literal["accepted", "corrected", "bonus", "plain"]
 FinishReason = Literal["end", "length", "stop", "context", "cancelled", "error"]
@@ -15,7 +18,7 @@ Ms = Annotated[float, Meta(ge=0, le=1e12)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Count = Annotated[int, Meta(ge=0, le=2**31)]
 GuessOutcome = Literal["accepted", "rejected", "unchecked"]
-LONGEST_FORECAST = 12
+LONGEST_FORECAST = 12  # a run records the cost of passes up to this draft length
 
 
 # A long session holds a million of these. They form no cycles, so the collector can skip them.
@@ -71,6 +74,23 @@ class Round(Struct, frozen=True, kw_only=True, gc=False):
         return next((guess for guess in self.guesses if guess.outcome == "rejected"), None)
 
 
+class ModelId(NamedTuple):
+    """Which model this is. Its file's name cannot say: Jan calls every file model.gguf."""
+
+    file: str
+    fingerprint: str = ""  # of the content; none for a file on the Hub, or in an older session
+
+    @property
+    def keys(self) -> list[str]:
+        """What stored measurements may call it, best first. Older releases used the name."""
+        return [key for key in (self.fingerprint, self.file) if key not in ("", "model.gguf")]
+
+    def matches(self, other: "ModelId") -> bool:
+        if self.fingerprint and other.fingerprint:
+            return self.fingerprint == other.fingerprint
+        return self.file == other.file
+
+
 class ModelInfo(Struct, frozen=True, kw_only=True):
     file: str  # the name alone, since exports get shared
     architecture: str
@@ -82,6 +102,11 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     threads: int
     gpu_layers: int
     devices: tuple[str, ...] = ()  # where those layers are
+    fingerprint: str | UnsetType = UNSET  # stays unset in a session without it, as Build.kernels
+
+    @property
+    def id(self) -> ModelId:
+        return ModelId(self.file, self.fingerprint or "")
 
 
 class Build(Struct, frozen=True, kw_only=True):
@@ -127,6 +152,17 @@ class Loaded(Struct, frozen=True, kw_only=True, tag="loaded"):
     hardware: Hardware
     has_head: bool = False
 
+    def is_timed_like(self, other: "Loaded") -> bool:
+        """Whether the target alone is as fast in both, so that one can be the other's baseline."""
+        speed = attrgetter(
+            "target.threads",
+            "target.gpu_layers",
+            "target.devices",
+            "build.kernels_used",
+            "hardware.processor",
+        )
+        return self.target.id.matches(other.target.id) and speed(self) == speed(other)
+
 
 class RunStarted(Struct, frozen=True, kw_only=True, tag="run_started"):
     started_at: str
@@ -169,3 +205,6 @@ class Progress(Struct, frozen=True, tag="progress"):
 
 
 RunEvent = RunStarted | PromptRead | RoundFinished | RunFinished
+
+
+Emit = Callable[[Progress | RunEvent], None]

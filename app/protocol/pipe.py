@@ -3,7 +3,8 @@
 from msgspec import Struct
 
 from .events import Build, Device, Loaded, Progress, RunEvent
-from .requests import KernelChoice, Quantise, Request, Sampling, Setup
+from .requests import Request, Setup
+from .settings import KernelChoice, Sampling
 
 ENGINE_FLAG = "--engine-process"
 
@@ -17,6 +18,12 @@ class Done(Struct, frozen=True, tag=True):
 
     error: str | None = None
     kind: str = ""  # the error's class
+
+
+class Quantise(Struct, frozen=True, kw_only=True, tag="quantise"):
+    source: str
+    output: str
+    quant: str
 
 
 class Survey(Struct, frozen=True, tag=True):
@@ -37,6 +44,8 @@ class Serve(Struct, frozen=True, tag=True):
 
 
 class TeacherForce(Struct, frozen=True, tag=True):
+    """Asks the drafters about every position of a finished reply."""
+
     prompt_tokens: list[int]
     reply_tokens: list[int]
     sampling: Sampling

@@ -6,9 +6,8 @@ from ..protocol.events import LONGEST_FORECAST
 from .run import Run, Stats
 
 PassCost = Callable[[int], float]
-LOW_AGREEMENT = 0.68
-GAIN = 1.05
-LONG_PROMPT_SHARE = 0.4
+# Guessed: where the explanation starts to speak of each.
+LOW_AGREEMENT, GAIN, LONG_PROMPT_SHARE = 0.68, 1.05, 0.4
 
 
 def speed_up(

@@ -6,7 +6,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..protocol.events import Token
-from ..protocol.requests import Request
+from ..protocol.requests import Request, Setup
+from ..protocol.settings import STOCK
 from ..system.units import counted
 from .run import Run
 
@@ -62,3 +63,16 @@ def baseline_request(run: Run, index: int) -> Request:
     if run.finish_reason in ("cancelled", "error"):
         options = replace(options, max_tokens=max(2, len(run.tokens)))
     return replace(request, options=options, time_baseline=False, recall=False, baseline_for=index)
+
+
+def baseline_setup(run: Run, chosen: Setup) -> Setup:
+    """`chosen`, placed as the run was, so that nothing but speculation differs."""
+    target, stock = run.started.engine.target, run.started.engine.build.kernels_used == STOCK
+    placement = replace(
+        chosen.placement,
+        context=target.context,
+        threads=target.threads,
+        gpu_layers=target.gpu_layers,
+        kernels=STOCK if stock else "auto",
+    )
+    return replace(chosen, placement=placement)

@@ -21,8 +21,6 @@ class Colours:
     accepted: str
     corrected: str
     bonus: str
-    lookup: str
-    head: str
     keyword: str
     literal: str
 
@@ -38,13 +36,13 @@ LIGHT = Colours(
     window="#f3f5f8", surface="#ffffff", hover="#e9edf2", border="#d5dbe3", selection="#d7e9f7",
     text="#1a222d", muted="#586373", faint="#98a2b0", accent="#0072b2", primary="#0072b2",
     good="#00704f", warning="#9a4d00", warning_tint="#fff4e2",
-    accepted="#0072b2", corrected="#e69f00", bonus="#cc79a7", lookup="#009e73", head="#d55e00",
+    accepted="#0072b2", corrected="#e69f00", bonus="#cc79a7",
     keyword="#6b21a8", literal="#0b5a3c",
 )  # fmt: skip
 DARK = Colours(
     window="#12161c", surface="#1b2129", hover="#28303b", border="#333d4a", selection="#21405a",
     text="#e7ecf2", muted="#9ba7b6", faint="#667180", accent="#56b4e9", primary="#0f78b8",
     good="#4fd1a5", warning="#f2b04e", warning_tint="#33291a",
-    accepted="#3d9be0", corrected="#e69f00", bonus="#cc79a7", lookup="#009e73", head="#d55e00",
+    accepted="#3d9be0", corrected="#e69f00", bonus="#cc79a7",
     keyword="#dcc2ff", literal="#9fe3bf",
 )  # fmt: skip

@@ -1,9 +1,9 @@
 """The stored sessions, with enough of their text to search."""
 
-import os
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import takewhile
 from pathlib import Path
 
 import msgspec
@@ -19,9 +19,20 @@ TITLE_CHARACTERS = 80
 @dataclass(frozen=True)
 class StoredSession:
     path: Path
-    title: str
-    changed: datetime
-    folded_text: str
+    header: bytes = b""  # its first line, which a rename changes
+    stamp: tuple[int, int] = (0, 0)  # its size and its time, in ns
+    read_bytes: int = 0  # up to the end of its last whole line
+    opening: str = ""  # its title, or else its first prompt
+    folded_text: str = ""
+
+    @property
+    def title(self) -> str:
+        words = self.opening[: 4 * TITLE_CHARACTERS].split()
+        return " ".join(words)[:TITLE_CHARACTERS] or self.path.stem
+
+    @property
+    def changed(self) -> datetime:
+        return datetime.fromtimestamp(self.stamp[1] / 1e9)
 
     def matches(self, query: str) -> bool:
         return all(word in self.folded_text for word in query.casefold().split())
@@ -39,22 +50,23 @@ class _Line(Struct):
     tokens: list[_Text] = []
 
 
+_DECODER = msgspec.json.Decoder(_Line)
+
+
 class History:
-    """Reads each file again only when it has changed."""
+    """A journal only grows, so each of its lines is read once."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[Path, int, int], StoredSession] = {}
+        self._known: dict[Path, StoredSession] = {}
 
     def list(self) -> list[StoredSession]:
         """Newest first. A damaged file is listed too, so that opening it can say what is wrong."""
         known = {}
         for path in paths.sessions_folder().glob("*.jsonl"):
             with suppress(OSError):
-                status = path.stat()
-                key = path, status.st_size, status.st_mtime_ns
-                known[key] = self._known.get(key) or _read(path, status)
+                known[path] = _caught_up(self._known.get(path) or StoredSession(path))
         self._known = known
-        return sorted(known.values(), key=lambda stored: stored.changed, reverse=True)
+        return sorted(known.values(), key=lambda stored: stored.stamp[1], reverse=True)
 
 
 def delete_stored(path: Path) -> None:
@@ -62,17 +74,21 @@ def delete_stored(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def _read(path: Path, status: os.stat_result) -> StoredSession:
-    decoder, title, parts = msgspec.json.Decoder(_Line), "", []
-    with path.open("rb") as file:
-        for raw in file:
+def _caught_up(known: StoredSession) -> StoredSession:
+    status = known.path.stat()
+    if (stamp := (status.st_size, status.st_mtime_ns)) == known.stamp:
+        return known
+    with known.path.open("rb") as file:
+        if (header := file.readline()) != known.header or stamp[0] <= known.stamp[0]:
+            known = StoredSession(known.path)
+        done, opening, parts = file.seek(known.read_bytes), known.opening, []
+        for raw in takewhile(lambda raw: raw.endswith(b"\n"), file):
+            done += len(raw)
             with suppress(ValueError, RecursionError):
-                line = decoder.decode(raw)
+                line = _DECODER.decode(raw)
                 prompt = line.request.prompt if line.request else ""
-                title = title or line.title or prompt
+                opening = opening or line.title or prompt
                 parts += [f"\n{text}\n" for text in (line.title, prompt) if text]
                 parts += [token.text for token in line.tokens]
-    title = " ".join(title[: 4 * TITLE_CHARACTERS].split())[:TITLE_CHARACTERS] or path.stem
-    return StoredSession(
-        path, title, datetime.fromtimestamp(status.st_mtime), "".join(parts).casefold()
-    )
+    text = known.folded_text + "".join(parts).casefold()
+    return StoredSession(known.path, header, stamp, done, opening, text)

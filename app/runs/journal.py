@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import threading
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
@@ -24,13 +25,14 @@ class Journal:
         self._session = session
         self.path, self._size = session.source or (_new_path(), 0)
         self._unwritten = bytearray()
+        self._lock = threading.Lock()  # the client's thread appends while the window's renames
 
     def append(self, event: RunEvent) -> None:
         """What a full disk refuses is kept, and goes out with the next event."""
-        if isinstance(event, RunStarted):
-            self._make_current()
-        self._unwritten += _line(event)
-        with explaining_write_errors(self.path):
+        with self._lock, explaining_write_errors(self.path):
+            if isinstance(event, RunStarted):
+                self._make_current()
+            self._unwritten += _line(event)
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with self.path.open("ab", buffering=0) as file:
                 while self._unwritten:
@@ -39,10 +41,11 @@ class Journal:
                     self._size += written
 
     def rename(self, title: str) -> None:
-        current = self._is_current()
-        self._session.title = title
-        size = rename_stored(self.path, title)
-        self._size = size if current else self._size
+        with self._lock:
+            current = self._is_current()
+            self._session.title = title
+            size = rename_stored(self.path, title)
+            self._size = size if current else self._size
 
     def _is_current(self) -> bool:
         return os.path.isfile(self.path) and self.path.stat().st_size == self._size

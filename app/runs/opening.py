@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from ..protocol.errors import InputError
-from ..protocol.requests import MAX_DRAFT_TOKENS
+from ..protocol.settings import MAX_DRAFT_TOKENS
 from ..system import paths
 from ..system.files import read_bytes
 from .export.as_json import from_json

@@ -22,8 +22,7 @@ from ..protocol.events import (
     Token,
 )
 
-SPEED_WINDOW_TOKENS = 12
-SPEED_WINDOW_MS = 400
+SPEED_WINDOW_TOKENS, SPEED_WINDOW_MS = 12, 400  # guessed: the live speed spans at least both
 TIME_RESOLUTION_MS = 1e-3  # times are recorded to this
 
 
@@ -196,7 +195,12 @@ class Run:
     @property
     def baseline(self) -> Baseline | None:
         rerun = self.rerun
-        if rerun and rerun.finish_reason not in ("cancelled", "error") and len(rerun.rounds) > 1:
+        if (
+            rerun
+            and rerun.finish_reason not in ("cancelled", "error")
+            and len(rerun.rounds) > 1
+            and rerun.started.engine.is_timed_like(self.started.engine)
+        ):
             speed = rerun.stats.tokens_per_second
             return Baseline(speed, "rerun") if speed > 0 else None
         if self.prompt_read and self.prompt_read.baseline_pass_ms:

@@ -52,11 +52,14 @@ class Session:
         )
 
     def apply(self, event: RunEvent) -> None:
-        if not isinstance(event, RunStarted):
+        if isinstance(event, RunStarted):
+            self.add(Run(event))
+        else:
             self.runs[-1].apply(event)
-            return
-        run, repeated = Run(event), event.request.baseline_for
-        for index in (repeated, event.request.follows):
+
+    def add(self, run: Run) -> None:
+        repeated = run.started.request.baseline_for
+        for index in (repeated, run.started.request.follows):
             if index is not None and not 0 <= index < len(self.runs):
                 raise IndexError("a run refers to one that does not come before it")
         if repeated is None:

@@ -1,5 +1,6 @@
 """The plain words for tokens, rounds and runs, which the window and the exports share."""
 
+from ..protocol.drafters import DRAFTERS
 from ..protocol.events import DraftEnd, FinishReason, GuessOutcome, ModelInfo, Origin, Round
 from ..system.units import counted, format_bytes, format_speed_up
 from .run import Run
@@ -18,7 +19,6 @@ MEANINGS: dict[Origin, str] = {
     "bonus": "The target's token after a wholly kept draft.",
     "plain": "The target's token. No guess was checked.",
 }
-DRAFTERS = {"model": "the draft model", "lookup": "lookup", "head": "the target's head"}
 ENDINGS: dict[FinishReason, str] = {
     "end": "",
     "length": "reached the token limit",
@@ -71,7 +71,7 @@ def token_lines(run: Run, index: int) -> list[str]:
     ]
     if guess:
         lines.append(
-            f"Guess of {DRAFTERS.get(guess.drafter, guess.drafter)}: "
+            f"{DRAFTERS[guess.drafter].meaning if guess.drafter in DRAFTERS else guess.drafter}: "
             f"{guess.label.translate(VISIBLE)}, {guess.draft_probability:.0%} by its own "
             f"reckoning and {guess.target_probability or 0:.0%} by the target's."
         )
@@ -85,7 +85,8 @@ def run_footer(run: Run) -> str:
     parts = [counted(stats.tokens, "token")]
     if stats.tokens_per_second:
         parts.append(f"{stats.tokens_per_second:.1f} tokens/s")
-    parts += ["exact"] * run.started.exact
+    if run.started.exact:
+        parts.append("exact")
     parts.append(ENDINGS[run.finish_reason])
     return " · ".join(filter(None, parts))
 
@@ -111,9 +112,10 @@ def provenance(run: Run) -> dict[str, str]:
     length = "auto" if options.draft_tokens is None else options.draft_tokens
     settings = [f"{name} {getattr(sampling, name)}" for name in sampling.__struct_fields__]
     settings += [f"speculation {options.speculation}", f"draft_tokens {length}"]
-    settings += [f"max_tokens {options.max_tokens}"] * bool(options.max_tokens)
+    if options.max_tokens:
+        settings.append(f"max_tokens {options.max_tokens}")
     settings += [f"stop {stop!r}" for stop in options.stop]
-    settings += ["exact"] * run.started.exact + ["raw"] * options.raw
+    settings += [name for name, on in (("exact", run.started.exact), ("raw", options.raw)) if on]
     return {
         "target": _model(engine.target),
         "draft": _model(engine.draft) if engine.draft else "none",

@@ -10,9 +10,9 @@ from ..decoding.interfaces import LARGEST_PASS
 from ..decoding.probe import DEEP, SHALLOW, SIZES, Probe
 from ..llama.model import Model
 from ..protocol.events import Progress
-from ..protocol.requests import STOCK, Options
+from ..protocol.settings import STOCK, Options
 
-CHEAP_DEPTH_MS = 3000
+CHEAP_DEPTH_MS = 3000  # guessed: the deep probe runs unasked where its prefill takes less
 STAGE = "Measuring this model on this machine (once)"
 
 
@@ -51,36 +51,40 @@ class Calibrator:
         # On a CPU our kernels, or stock's unified cache, rule out a change with depth.
         if self._target.info.gpu_layers or DEEP * costs_ms[largest] / largest < CHEAP_DEPTH_MS:
             yield from self._deepen()
-        self.save()
 
     def prepare(self, options: Options) -> Iterator[Progress]:
-        """A fixed length may need a size that was not tried, and a promise needs the deep check."""
+        """`--exact` also probes at 520 tokens of context, where llama.cpp changes its attention."""
         if self._calibration is None:
             yield from self._first_probe()
         calibration = self.calibration
         size = (options.draft_tokens or 0) + 1
         wants_exact = calibration.exactness_is_free if options.exact is None else options.exact
-        if options.exact and not calibration.probed_deep:
+        if options.exact:
             yield from self._deepen()
-            self.save()
         if wants_exact and size not in calibration.exact_sizes | calibration.identical.keys():
             probe = self._new_probe()
-            for depth in (SHALLOW, DEEP) if options.exact else (SHALLOW,):
-                yield from self._run(probe, depth, [size])
+            yield from self._run(probe, SHALLOW, [size])
             self._record(probe)
-            self.save()
+            if options.exact:
+                yield from self._deepen()
 
     def save(self) -> None:
+        self.calibration.target_fingerprint = self._target.info.id.fingerprint
         self.calibration.save(self._path)
 
     def _deepen(self) -> Iterator[Progress]:
-        if sizes := sorted(size for size, same in self.calibration.identical.items() if same):
+        """Probes deep in the context each size that has passed only the shallow probe."""
+        calibration = self.calibration
+        passed = {size for size, same in calibration.identical.items() if same}
+        if sizes := passed - calibration.deep_sizes:
             probe = self._new_probe()
-            yield from self._run(probe, DEEP, sizes)
-            for untried in set(sizes) - probe.identical - probe.different:
-                del self.calibration.identical[untried]
+            yield from self._run(probe, DEEP, sorted(sizes))
+            tried = sizes & (probe.identical | probe.different)
+            for untried in sizes - tried:
+                del calibration.identical[untried]
+            calibration.deep_sizes |= tried
+            calibration.probed_deep = True
             self._record(probe)
-        self.calibration.probed_deep = True
 
     def _new_probe(self) -> Probe:
         target = self._target
@@ -94,7 +98,7 @@ class Calibrator:
         try:
             return probe.chunks_match(target.chunk)
         finally:
-            target.rewind(0)
+            target.roll_back(0)
 
     def _record(self, probe: Probe) -> None:
         calibration = self.calibration
@@ -104,6 +108,7 @@ class Calibrator:
             replays = self._target.is_recurrent and size > self._target.snapshots + 1
             same = size not in probe.different and (calibration.batch_invariant or not replays)
             calibration.identical[size] = same
+        self.save()
 
     def _run(self, probe: Probe, depth: int, sizes: Sequence[int]) -> Iterator[Progress]:
         total = depth + sum(sizes)
@@ -113,4 +118,4 @@ class Calibrator:
             for size in probe.try_sizes(sizes):
                 yield Progress(STAGE, depth + sum(sizes[: sizes.index(size)]), total)
         finally:
-            self._target.rewind(0)
+            self._target.roll_back(0)

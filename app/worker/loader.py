@@ -17,10 +17,11 @@ from ..llama.runtime import Runtime, StopFlag
 from ..llama.weights import LoadParameters, Weights
 from ..protocol.errors import DraftscopeError
 from ..protocol.events import Progress
-from ..protocol.requests import Placement, Setup
+from ..protocol.requests import Setup
+from ..protocol.settings import Placement
 from ..system.machine import usable_cores
 
-RETRY_SHARE = 0.8
+RETRY_SHARE = 0.8  # guessed: of the GPU layers, to try again with after memory ran out
 
 Built = TypeVar("Built")
 
@@ -108,13 +109,13 @@ class Loader:
         Neither must be mistaken for the cost of a pass, or land in the first reply.
         """
         model = Model(weights, is_target=is_target)
-        undo.callback(model.passes.close)
+        undo.callback(model.ctx.close)
         sizes = (1, *SIZES) if self._gpus and model.info.gpu_layers else (1,)
         for done, size in enumerate(sizes):
             if done:
                 self._report(Progress("Preparing the GPU", done, len(sizes)))
             model.evaluate([0] * size, size)
-            model.rewind(0)
+            model.roll_back(0)
         return model
 
 

@@ -21,6 +21,7 @@ from ..protocol.pipe import (
     Command,
     Done,
     EngineJob,
+    Quantise,
     Report,
     Serve,
     Stop,
@@ -29,19 +30,19 @@ from ..protocol.pipe import (
     TeacherForce,
     TimeThreads,
 )
-from ..protocol.requests import Quantise, Request, Setup
+from ..protocol.requests import Request, Setup
 from .runner import Runner
 
 PROGRESS_INTERVAL_SECONDS = 0.1
 
 
-class Host:
+class Worker:
     def __init__(self, reports: BinaryIO) -> None:
         self._reports = reports
         self._jobs: queue.SimpleQueue[EngineJob] = queue.SimpleQueue()
         self._stop = StopFlag()
         self._runtime = Runtime()
-        self._engine: Runner | None = None
+        self._runner: Runner | None = None
         self._last_progress = ("", 0.0)
 
     def serve(self) -> None:
@@ -70,18 +71,18 @@ class Host:
 
     def _do(self, job: EngineJob) -> None:
         match job:
-            case Setup() if self._engine:
-                self._send(self._engine.adapt(job))
             case Setup():
-                self._engine = Runner(self._runtime, self._stop, job, self._send)
-                self._send(self._engine.loaded)
-            case Request() if self._engine:
-                for event in self._engine.generate(job):
-                    self._send(event)
-            case TeacherForce() if self._engine:
-                self._send(self._engine.teacher_force(job))
-            case TimeThreads() if self._engine:
-                self._send(self._engine.time_threads(job))
+                self._runner = self._runner or Runner(self._runtime, self._stop, job, self._send)
+                try:
+                    self._runner.adapt(job)
+                finally:  # the target is there, whatever became of the draft
+                    self._send(self._runner.loaded)
+            case Request() if self._runner:
+                self._runner.generate(job, self._send)
+            case TeacherForce() if self._runner:
+                self._send(self._runner.teacher_force(job))
+            case TimeThreads() if self._runner:
+                self._send(self._runner.time_threads(job))
             case Quantise():
                 quantise(self._runtime, job)
             case Survey():
@@ -113,7 +114,7 @@ def main() -> None:
     reports = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must stay out of the pipe
     try:
-        Host(reports).serve()
+        Worker(reports).serve()
     except BaseException:
         sys.excepthook(*sys.exc_info())
         sys.stderr.flush()

@@ -1,18 +1,20 @@
-"""The assembly of one run on a loaded pair."""
+"""Assembles each of the engine's jobs on the loaded pair: a run, teacher forcing, or a timing."""
 
-import secrets
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from ..decoding.calibration import calibration_path
+from ..decoding.constraint import Constraint, ConstraintCursor
 from ..decoding.control.acceptance import AcceptanceModel
 from ..decoding.control.costs import PassCosts
 from ..decoding.control.policy import choose_policy
-from ..decoding.drafters.base import Drafter
+from ..decoding.drafters.base import Drafter, PricedDrafter
+from ..decoding.drafters.translated import TranslatedDrafter
 from ..decoding.loop import Generation
 from ..decoding.prefill import CacheLayout, Prefill
 from ..decoding.reply import Reply
@@ -21,19 +23,16 @@ from ..decoding.teacher_forcing import teacher_force, teacher_force_backwards
 from ..llama.heads import AssistantHead, MtpHead
 from ..llama.model import Model
 from ..llama.runtime import Runtime, StopFlag
+from ..protocol.drafters import DRAFTERS
 from ..protocol.errors import InputError
-from ..protocol.events import LONGEST_FORECAST, Loaded, Progress, RunEvent, RunStarted
+from ..protocol.events import LONGEST_FORECAST, Emit, Loaded, RunStarted
 from ..protocol.pipe import DrafterHits, TeacherForce, ThreadTimings, TimeThreads
-from ..protocol.requests import Options, Request, Setup
+from ..protocol.requests import Request, Setup
+from ..protocol.settings import Options
 from .calibrator import Calibrator
 from .pair import LoadedPair
 from .prompt import PromptBuilder, RenderedPrompt
 
-MISSING = {
-    "model": "Speculation with a model needs a draft. Choose one (--draft).",
-    "head": "This target has no multi-token-prediction head that Draftscope can run. Give its "
-    "mtp- file as the draft (--draft), or use auto, model or lookup.",
-}
 TOO_LARGE_TO_PACK = (
     "Draftscope's faster CPU kernels are not in use, since the target does not fit in the free "
     "memory. Close other programs, or use a smaller quantisation or context."
@@ -43,16 +42,14 @@ TRANSLATED = (
     "no draft: compare with the target alone, or run Tune."
 )
 PASS_SIZES = (1, 4)  # a plain token and a typical draft
-MOST_SWEEPS = 5
+MOST_SWEEPS = 5  # guessed: enough for a median
 
 
 class Runner:
     """Lives as long as its process: another target gets a new one, which frees everything."""
 
-    def __init__(
-        self, runtime: Runtime, stop: StopFlag, setup: Setup, report: Callable[[Progress], None]
-    ) -> None:
-        self._pair = LoadedPair(runtime, stop, setup, report)
+    def __init__(self, runtime: Runtime, stop: StopFlag, setup: Setup, emit: Emit) -> None:
+        self._pair = LoadedPair(runtime, stop, setup, emit)
         self._target = self._pair.target
         self._kernels = runtime.kernels_for(self._target.weights.kernels)
         self._kernels_problem = ""
@@ -63,36 +60,41 @@ class Runner:
         template = self._pair.file.header.text("tokenizer.chat_template")
         self._prompts = PromptBuilder(self._target.tokenizer, template, self._target.context)
         self._layout = CacheLayout()
-        self.adapt(setup)
 
-    def adapt(self, setup: Setup) -> Loaded:
+    @property
+    def loaded(self) -> Loaded:
+        return self._pair.loaded
+
+    def adapt(self, setup: Setup) -> None:
+        """Must succeed before any job, and again after it has failed."""
         self._pair.adapt(setup)
         self._wants_gpu = bool(setup.placement.gpu_layers)
-        self.loaded = loaded = self._pair.loaded
+        self._loaded = loaded = self._pair.loaded
         path = calibration_path(
-            replace(loaded.target, context=0),
+            replace(loaded.target, context=0, fingerprint=UNSET),
             self._pair.file.path.stat().st_mtime_ns,
             (loaded.build, self._kernels and self._kernels.digest, loaded.hardware.processor),
             (setup.placement.rpc, self._pair.network_delays()),
         )
         self._calibrator = Calibrator(self._target, path, loaded.build.kernels_used)
-        return loaded
 
-    def generate(self, request: Request) -> Iterator[Progress | RunEvent]:
-        request = _with_seed(request)
+    def generate(self, request: Request, emit: Emit, constraint: Constraint | None = None) -> None:
+        request = replace(request, options=request.options.seeded())
         options, prompt = request.options, self._prompts.build(request)
         drafters = self._allowed_drafters(options)
-        yield from self._calibrator.prepare(options)
+        for progress in self._calibrator.prepare(options):
+            emit(progress)
         calibration = self._calibrator.calibration
         costs = PassCosts(calibration.pass_ms, calibration.idle_rounds)
-        draft_name = self.loaded.draft.file if self.loaded.draft else ""
-        acceptance = AcceptanceModel(calibration.acceptance_weights.get(draft_name))
+        keys = self._loaded.draft.id.keys if self._loaded.draft else [""]
+        learnt = next(filter(None, map(calibration.acceptance_weights.get, keys)), None)
+        acceptance = AcceptanceModel(learnt)
         is_end = self._target.tokenizer.is_end
         policy = choose_policy(options, drafters, calibration, costs, acceptance, is_end)
-        yield RunStarted(
+        started = RunStarted(
             started_at=datetime.now(UTC).isoformat(timespec="seconds"),
             request=request,
-            engine=self.loaded,
+            engine=self._loaded,
             rendered_prompt=prompt.text,
             prompt_tokens=prompt.tokens,
             exact=policy.exact,
@@ -101,20 +103,23 @@ class Runner:
             idle=[drafter.name for drafter in policy.controller.idle],
             notices=[*self._notices(), *prompt.notices, *policy.notices],
         )
+        emit(started)
         if not request.reuse_cache:
-            self._pair.forget_text()
-        reader = self._reader(request, prompt, exact=policy.exact)
+            self._pair.clear_draft_caches()
+        prefill = self._prefill(request, prompt, exact=policy.exact)
         reply = Reply(prompt.tokens, options, self._target.context, self._target.tokenizer)
-        sampler = Sampler(options.sampling)
-        generation = Generation(self._target, reader, policy.controller, sampler, costs, reply)
+        cursor = ConstraintCursor(constraint, len(prompt.tokens)) if constraint else None
+        sampler = Sampler(options.sampling, cursor)
+        generation = Generation(self._target, prefill, policy.controller, sampler, costs, reply)
         lookup = self._pair.lookup
         lookup.recalls = request.recall is True
-        lookup.start(prompt.tokens, sampler)  # it feeds the draft even where it may not guess
-        yield from generation.run(time_baseline=request.time_baseline)
+        if lookup not in policy.controller.drafters:  # it feeds the draft model all the same
+            lookup.start(prompt.tokens, sampler)
+        generation.run(emit, time_baseline=request.time_baseline)
         if lookup.recalls:
             lookup.remember(reply.history, len(prompt.tokens))
         calibration.pass_ms, calibration.idle_rounds = costs.table_ms(), costs.idle_rounds()
-        calibration.acceptance_weights[draft_name] = acceptance.weights
+        calibration.acceptance_weights[keys[0]] = acceptance.weights
         self._calibrator.save()
 
     def teacher_force(self, job: TeacherForce) -> DrafterHits:
@@ -133,54 +138,49 @@ class Runner:
 
     def _hits(self, drafter: Drafter, job: TeacherForce) -> list[bool | None]:
         prompt, reply, sampler = job.prompt_tokens, job.reply_tokens, Sampler(job.sampling)
-        if drafter.name == "head":  # it reads the target's states
+        if DRAFTERS[drafter.name].reads_states:
             backwards = isinstance(self._pair.draft, AssistantHead)
             text = prompt if backwards else [*prompt, *reply]
-            reader = Prefill(self._target, self._layout, text, self._target.chunk)
-            reader.keep_cached()
-            list(reader.read())
+            prefill = Prefill(self._target, self._layout, text, self._target.chunk)
+            prefill.keep_cached()
+            list(prefill.read())
             if backwards:
                 return teacher_force_backwards(drafter, prompt, reply, sampler, self._target)
         return teacher_force(drafter, prompt, reply, sampler)
 
-    def _reader(self, request: Request, prompt: RenderedPrompt, *, exact: bool) -> Prefill:
-        reader = Prefill(self._target, self._layout, prompt.tokens, self._target.chunk)
-        reader.reuse_cache, calibration = request.reuse_cache, self._calibrator.calibration
+    def _prefill(self, request: Request, prompt: RenderedPrompt, *, exact: bool) -> Prefill:
+        prefill = Prefill(self._target, self._layout, prompt.tokens, self._target.chunk)
+        prefill.reuse_cache, calibration = request.reuse_cache, self._calibrator.calibration
         if exact and not calibration.batch_invariant:
-            reader.reuse_cache = request.reuse_cache and not self._target.is_recurrent
-            reader.exact_sizes = calibration.exact_sizes
+            prefill.reuse_cache = request.reuse_cache and not self._target.is_recurrent
+            prefill.exact_sizes = calibration.exact_sizes
             if calibration.exactness_is_free:  # small passes are cheap, so later turns use them
-                reader.chunk_limit = self._prompts.first_turn_length(request, prompt)
-        return reader
+                prefill.chunk_limit = self._prompts.first_turn_length(request, prompt)
+        return prefill
 
     def _allowed_drafters(self, options: Options) -> list[Drafter]:
         wanted = options.speculation
         drafters = [drafter for drafter in self._pair.drafters if wanted in ("auto", drafter.name)]
-        if wanted in MISSING and not drafters:
-            raise InputError(MISSING[wanted])
+        if wanted in DRAFTERS and not drafters:
+            raise InputError(DRAFTERS[wanted].if_missing)
         return drafters
 
     def _notices(self) -> Iterator[str]:
         if 0 < (trained := self._pair.file.trained_context) < self._target.context:
             yield f"The target was trained on {trained:,} tokens of context, and degrades beyond."
-        if self._wants_gpu and not self.loaded.target.gpu_layers:
+        if self._wants_gpu and not self._target.info.gpu_layers:
             yield "No GPU can be used, so the CPU runs the target. See `draftscope doctor`."
         if self._kernels_problem:
             yield self._kernels_problem
-        if any(drafter.is_translated for drafter in self._pair.drafters):
+        if any(isinstance(drafter, TranslatedDrafter) for drafter in self._pair.drafters):
             yield TRANSLATED
 
 
 def _guess_ms(drafters: Sequence[Drafter]) -> dict[str, float]:
-    return {drafter.name: round(drafter.step_ms(), 3) for drafter in drafters}
-
-
-def _with_seed(request: Request) -> Request:
-    sampling = request.options.sampling
-    if sampling.seed is not None:
-        return request
-    sampling = replace(sampling, seed=secrets.randbelow(2**31))
-    return replace(request, options=replace(request.options, sampling=sampling))
+    return {
+        one.name: round(one.cost_ms(1), 3) if isinstance(one, PricedDrafter) else 0.0
+        for one in drafters
+    }
 
 
 def time_threads(
@@ -193,7 +193,7 @@ def time_threads(
         for _ in range(MOST_SWEEPS):
             for count, samples in times_ms.items():
                 model.set_threads(count)
-                model.rewind(0)
+                model.roll_back(0)
                 began = time.perf_counter()
                 for size in PASS_SIZES:
                     model.evaluate([0] * size, 1)
@@ -202,5 +202,5 @@ def time_threads(
                 break
     finally:
         model.set_threads(own_count)
-        model.rewind(0)
+        model.roll_back(0)
     return {count: statistics.median(samples) for count, samples in times_ms.items()}

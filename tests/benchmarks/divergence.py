@@ -18,7 +18,7 @@ PIECE, ROWS = 512, 64
 
 def log_probabilities(model, pieces):
     for piece in pieces:
-        model.rewind(0)
+        model.roll_back(0)
         for start in range(0, PIECE, ROWS):
             logits = model.evaluate(piece[start : start + ROWS], ROWS)
             shifted = logits - logits.max(1, keepdims=True)

@@ -19,7 +19,7 @@ from app.decoding.prefill import CacheLayout, Prefill
 from app.decoding.reply import Reply
 from app.decoding.sampling import Sampler
 from app.protocol.events import RoundFinished
-from app.protocol.requests import Options, Sampling
+from app.protocol.settings import Options, Sampling
 from tests.benchmarks.replay import MACHINES
 
 LOGITS, CONTEXT, TOKENS = 152_000, 30_000, 1500
@@ -53,7 +53,7 @@ class ReadyModel:
         self.own_seconds += time.perf_counter() - began
         return self._rows[:rows]
 
-    def rewind(self, length):
+    def roll_back(self, length):
         del self.tokens[length:]
 
     def piece(self, token):

@@ -13,7 +13,8 @@ from functools import cache
 import numpy as np
 
 from app.llama.runtime import Runtime, StopFlag
-from app.protocol.requests import Placement, Setup
+from app.protocol.requests import Setup
+from app.protocol.settings import Placement
 from app.worker.pair import LoadedPair
 
 SIZES = (1, 2, 4, 8, 12, 16, 32)
@@ -58,7 +59,7 @@ def main():
             for size in arguments.sizes:
                 for name, model in sides.items():
                     times[name, size].append(timed_ms(model.evaluate, text[:size], size))
-                    model.rewind(context)
+                    model.roll_back(context)
         for name in sides:
             cells = (f"{statistics.median(times[name, size]):7.1f}" for size in arguments.sizes)
             print(f"{name:12}{context:8}", *cells, f"{rates[name]:7.0f}", flush=True)

@@ -13,7 +13,8 @@ import numpy as np
 
 from app.experiments.prompts import read_prompts
 from app.llama.runtime import Runtime, StopFlag
-from app.protocol.requests import Placement, Setup
+from app.protocol.requests import Setup
+from app.protocol.settings import Placement
 from app.worker.runner import Runner
 from tests.support.running import generate, ids
 
@@ -40,7 +41,7 @@ def main(folder, target, draft, count=1000, threads=None):
             run = generate(engine, prompt, draft_tokens=int(random.integers(9)) or None, **options)
             assert run.started.exact
             # So that the target alone reads the prompt's end again, in a pass of another size.
-            engine._target.rewind(len(run.started.prompt_tokens) - int(random.integers(2, 12)))
+            engine._target.roll_back(len(run.started.prompt_tokens) - int(random.integers(2, 12)))
             plain = generate(engine, prompt, speculation="off", **options)
             tops = [[token.top for token in one.tokens] for one in (run, plain)]
             found = (

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from app.decoding.sampling import Sampler, gumbel_noise, largest
 from app.protocol.errors import DraftscopeError
-from app.protocol.requests import Sampling
+from app.protocol.settings import Sampling
 
 LOGITS = np.random.default_rng(3).normal(0, 1.5, 60).astype(np.float32)
 DRAWS = 12_000

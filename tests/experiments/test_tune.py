@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from app.client.service import Chat
 from app.experiments.bench.peer import Peer
 from app.experiments.configuration import BASELINE, Configuration
 from app.experiments.prompts import workload_prompts
@@ -15,7 +14,8 @@ from app.experiments.tune.playout import best_fixed, play_out
 from app.experiments.tune.ranking import Entrant, ranked, verdict
 from app.experiments.tune.search import Search, Tuning
 from app.protocol.pipe import DrafterHits, TeacherForce
-from app.protocol.requests import Options, Setup
+from app.protocol.requests import Setup
+from app.protocol.settings import Options
 from app.runs.opening import open_session
 from app.runs.replay import recording_path
 from app.system.progress import Monitor

@@ -3,7 +3,6 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
-from app.client.service import Chat
 from app.gguf.memory import (
     RESERVE_BYTES,
     FreeMemory,
@@ -19,7 +18,8 @@ from app.llama.model import PARTIAL
 from app.llama.runtime import ERROR, NO_ROOM
 from app.models.inspection import inspect_local
 from app.protocol.errors import DraftscopeError, InputError
-from app.protocol.requests import Placement, Setup
+from app.protocol.requests import Setup
+from app.protocol.settings import Placement
 from app.system.progress import Monitor
 from tests.support import tiny
 from tests.support.running import request
@@ -86,7 +86,7 @@ def test_a_recurrent_state_is_as_large_as_llama_cpp_says(load, tmp_path, kind):
     path = tiny.random_model(tmp_path / "t.gguf", architecture=kind, width=256)
     target = load(path)._target
     target.evaluate([1, 2, 3], 1)
-    saved = llama_cpp.llama_state_seq_get_size_ext(target.passes.handle, 0, PARTIAL)
+    saved = llama_cpp.llama_state_seq_get_size_ext(target.ctx.handle, 0, PARTIAL)
     assert 0 < saved - inspect_local(path).profile.state_bytes < 100  # its framing
 
 

@@ -33,7 +33,7 @@ def quantised(runtime, tmp_path_factory):
 def logits(engine, length, sizes):
     """Of the first `length` tokens, in passes of these sizes in turn."""
     model, rows = engine._target, []
-    model.rewind(0)
+    model.roll_back(0)
     sizes = cycle(sizes)
     while tokens := TEXT[len(rows) : min(len(rows) + next(sizes), length)]:
         rows.extend(model.evaluate(tokens, len(tokens)).copy())
@@ -106,7 +106,7 @@ def test_real_logits_ignore_batch_threads_context_and_split(load, real_pair, whi
     ours = logits(engine, 540, [64])
     assert np.array_equal(ours, logits(load(path, threads=1, context=900), 540, [3, 17, 40, 1]))
     assert typical_gap(ours[:64], logits(load(path, kernels="stock"), 64, [64])) < 0.05
-    engine._target.rewind(0)
+    engine._target.roll_back(0)
     assert np.array_equal(ours[-1], engine._target.evaluate(TEXT[:540], 1)[0])
 
 

@@ -31,15 +31,15 @@ def test_every_cache_survives_rejection_a_stop_and_an_edit(
 @pytest.mark.parametrize("kind", ["lfm2", "qwen35"])
 def test_a_short_draft_rolls_back_by_snapshot_and_a_long_one_by_replay(load, tmp_path, kind):
     target = load(tiny.random_model(tmp_path / "t.gguf", architecture=kind))._target
-    passes, process = [], target.passes.process
-    target.passes.process = lambda tokens, *rest: (
+    passes, process = [], target.ctx.process
+    target.ctx.process = lambda tokens, *rest: (
         passes.append(len(tokens)),
         process(tokens, *rest),
     )
     target.evaluate([1] * 20, 0)
     for size in (5, 9):
         target.evaluate([2] * size, size)
-        target.rewind(len(target.tokens) - size + 2)
+        target.roll_back(len(target.tokens) - size + 2)
     assert passes == [20, 5, 9, 2]
 
 

@@ -5,7 +5,7 @@ import pytest
 from app.llama.runtime import StopFlag
 from app.protocol.errors import InputError
 from app.protocol.pipe import TeacherForce
-from app.protocol.requests import Sampling
+from app.protocol.settings import Sampling
 from tests.support import tiny
 from tests.support.running import LONG_PROMPT, generate, ids, stop_at_the_first_draft
 

@@ -21,7 +21,7 @@ def largest_logit_error(load, path, name):
     assert [model.tokenizer.encode(text) for text in REFERENCE["texts"]] == expected["ids"]
     errors = []
     for position, row in expected["rows"].items():
-        model.rewind(0)
+        model.roll_back(0)
         logits = model.evaluate(expected["tokens"][: int(position) + 1], 1)[0]
         errors.append(np.abs(logits[row["ids"]] - row["logits"]).max())
     return max(errors)

@@ -7,9 +7,9 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
-from app.client.service import Chat
 from app.protocol.errors import InputError
-from app.protocol.requests import Message, Placement, Setup
+from app.protocol.requests import Message, Setup
+from app.protocol.settings import Placement
 from app.runs.journal import Journal
 from app.runs.opening import open_session
 from app.runs.session import Session

@@ -11,7 +11,8 @@ import numpy as np
 import psutil
 
 from app.protocol.events import Progress, RoundFinished
-from app.protocol.requests import Message, Options, Request, Sampling
+from app.protocol.requests import Message, Request
+from app.protocol.settings import Options, Sampling
 from app.runs.session import Session
 
 ROOT = Path(__file__).parents[2]

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from app.decoding.sampling import Sampler
 from app.llama.runtime import Runtime, StopFlag
-from app.protocol.requests import Message, Options, Request, Sampling, Setup
+from app.protocol.requests import Message, Request, Setup
+from app.protocol.settings import Options, Sampling
 from app.runs.session import Session
 from app.worker.runner import Runner
 from tests.support.simulation import WRONG

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from app.llama.runtime import quantise
-from app.protocol.requests import Quantise
+from app.protocol.pipe import Quantise
 from tests.decoding.test_sampling import chi_squared_is_plausible
 from tests.support import tiny
 from tests.support.running import LONG_PROMPT, generate, ids, origins

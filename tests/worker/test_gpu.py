@@ -27,7 +27,7 @@ NEAR_TIE = 0.05  # in logits; the best two of a random model are about 1 apart
 def largest_shortfall(reference, run):
     """How far under the CPU's best token any of the run's was, on the run's own text."""
     target, prompt, shortfalls = reference._target, run.started.prompt_tokens, []
-    target.rewind(0)
+    target.roll_back(0)
     target.evaluate(prompt[:-1], 0)
     for before, token in zip([prompt[-1], *ids(run)], ids(run), strict=False):
         [logits] = target.evaluate([before], 1)

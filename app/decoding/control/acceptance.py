@@ -5,21 +5,25 @@ from bisect import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ...protocol.drafters import DRAFTERS
 from ..drafters.base import Proposal
 
-# Weights for: 1, its two signals, the other drafter's first signal, its recent hit rate.
-# They are starting points, fitted by tests/benchmarks/replay.py; every round corrects them.
-PRIOR_WEIGHTS: dict[str, list[float]] = {
-    "lookup alone": [-1.33, 0.79, 0.91, 0.0, 1.05],
-    "lookup agreed": [0.03, -0.18, 0.43, 1.04, -0.07],
-    "lookup disputed": [-3.18, 0.59, 0.66, -0.7, 0.88],
-    "model alone": [0.21, 1.36, -0.48, 0.0, 0.33],
-    "model agreed": [-0.02, 0.91, 0.19, -0.16, 0.44],
-    "model disputed": [-0.29, 0.92, 0.01, -0.24, 0.6],
+# Weights for: 1, the drafter's two signals, another drafter's first signal, its recent hit rate.
+PRIOR_WEIGHTS = {
+    f"{kind.name} {relation}": weights
+    for kind in DRAFTERS.values()
+    for relation, weights in kind.priors.items()
 }
+LEARNING_RATE = 0.005  # guessed: the step of gradient descent on those weights
+RECENT_RATE = 0.12  # guessed: the weight of the latest guess in the recent hit rate
+# Guessed. Doubt is a CUSUM of misses beyond those predicted, less an allowance for each guess.
+# Its excess over the threshold, times the weight, comes off the log-odds of acceptance.
+DOUBT_ALLOWANCE, DOUBT_THRESHOLD, DOUBT_WEIGHT = 0.1, 3.0, 1.5
+
+# Guessed: the bands of acceptance, of the free guess and of the best one once a drafter is asked.
 FREE_EDGES = (0.15, 0.4, 0.7, 0.9)
 ANSWER_EDGES = (0.35, 0.55, 0.75, 0.9)
-# A row for each band of the free guess's acceptance: the share of answers in each band.
+# Fitted by tests/benchmarks/replay.py to SmolLM2 135M and 1.7B: P(answer's band | free guess's).
 PRIOR_SHARES = (
     (0.13, 0.15, 0.17, 0.13, 0.42),
     (0.09, 0.14, 0.14, 0.09, 0.54),
@@ -35,10 +39,9 @@ TRANSLATED_SHARES = (
     (0.06, 0.08, 0.09, 0.14, 0.63),
     (0.01, 0.05, 0.15, 0.06, 0.73),
 )
-PRIOR_ACCEPTANCES = (0.26, 0.45, 0.66, 0.83, 0.98)
-HISTOGRAM_RATE = 0.04
-FORGETTING_RATE = 0.008
-PATIENCE_ROUNDS = 60
+PRIOR_ACCEPTANCES = (0.26, 0.45, 0.66, 0.83, 0.98)  # guessed: a typical value in each band
+HISTOGRAM_RATE = 0.04  # guessed: the weight of the latest answer
+FORGETTING_RATE, PATIENCE_ROUNDS = 0.008, 60  # guessed: see AcceptanceHistogram.forget
 
 
 PRIOR_WEIGHTS |= {
@@ -55,6 +58,8 @@ DOUBT_WEIGHT = 1.5
 
 @dataclass(slots=True)
 class Offer:
+    """A proposal, with its chance of being accepted."""
+
     proposal: Proposal
     acceptance: float
     situation: str
@@ -93,7 +98,7 @@ class AcceptanceModel:
         return rated
 
     def learn(self, offers: Sequence[Offer], target_token: int) -> None:
-        """Takes every rating of one position, from before and after a costly drafter spoke."""
+        """Takes every rating of one position, from before and after a priced drafter was asked."""
         for offer in offers:
             step = LEARNING_RATE * ((offer.proposal.token == target_token) - offer.acceptance)
             weights = self.weights[offer.situation]
@@ -110,7 +115,7 @@ class AcceptanceModel:
         for memory in (self._recent, self._doubt):
             memory[drafter] = memory.get(drafter, 0.0) * (1 - share)
         for situation, prior in PRIOR_WEIGHTS.items():
-            if situation.startswith(drafter):
+            if situation.startswith(f"{drafter} "):
                 drift(self.weights[situation], prior, share)
 
 
@@ -141,7 +146,7 @@ class AcceptanceHistogram:
         acceptances[answer] += 4 * HISTOGRAM_RATE * (acceptance - acceptances[answer])
 
     def forget(self) -> float:
-        """Ever more slowly, since each new try must first pay for catching up. Returns how much."""
+        """Drifts to the prior, ever more slowly since each new try costs a prefill. By how much."""
         self._idle_rounds += 1
         share = FORGETTING_RATE * PATIENCE_ROUNDS / (PATIENCE_ROUNDS + self._idle_rounds)
         for shares, prior, acceptances in zip(

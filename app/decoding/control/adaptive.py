@@ -1,27 +1,31 @@
-"""Decides, guess by guess, which drafter to ask and how much of the draft to check."""
+"""The controller that decides, guess by guess, which drafter to ask and how much to verify."""
 
 import math
 from collections.abc import Callable, Collection, Sequence
 
-from ..drafters.base import Drafter
+from ..drafters.base import Drafter, PricedDrafter
 from .acceptance import AcceptanceHistogram, AcceptanceModel, Offer
 from .costs import PassCosts
-from .draft import Draft, best_offer, learn_from_offers
+from .draft import Controller, Draft, best_offer
 
-LONGEST_DRAFT = 31
-SHORTEST_CAP = 7
-BULK_TOLERANCE = 1.15
-HORIZON_TOKENS = 400  # how much more is assumed to follow, when a one-off cost is weighed
-SAVED_SHARE = 0.2  # of that time, by a draft model over lookup alone: what catching up may cost
-RATE_MEMORY = 0.9
-FIRST_RATE = 1.1
-REVIEW_ROUNDS = 16
-RETURN_MARGIN = 2  # each return costs a catching up, so a close call must not go to and fro
-LOOKAHEAD = 6
+LONGEST_DRAFT = 31  # the probe times passes of up to 32 tokens
+# The rest are guessed.
+SHORTEST_CAP = 7  # the cap on a draft's length is never lower
+BULK_TOLERANCE = 1.15  # a pass within this of the best cost per token is large enough
+HORIZON_TOKENS = 400  # how much more text is assumed to follow, when a prefill is weighed
+SAVED_SHARE = 0.2  # a draft model saves this much of that text's time, so its prefill may cost it
+RATE_MEMORY = 0.9  # the decay of the running rate, for each round
+FIRST_RATE = 1.1  # in tokens for the time of a plain pass
+REVIEW_ROUNDS = 16  # between looks at which drafters are idle
+RETURN_MARGIN = 2  # the gain over its cost that an idle drafter needs: each return costs a prefill
+LOOKAHEAD = 6  # guesses beyond the next that count towards its value
 
 
 class DraftPlan:
-    """`prices[k]` is what checking k guesses costs, in tokens; infinite where it is not allowed."""
+    """value(k) = E[accepted] - prices[k] - P(any rejection) * rejection_price, all in tokens.
+
+    `prices[k]` is for verifying k guesses, and is infinite for a size that exact mode forbids.
+    """
 
     def __init__(self, prices: Sequence[float], rejection_price: float) -> None:
         self._prices = prices
@@ -79,8 +83,11 @@ def _longest_useful_draft(costs: PassCosts, sizes: Collection[int]) -> int:
     return min(max(enough - 1, SHORTEST_CAP), max(per_token) - 1)
 
 
-class CostAwareController:
-    """Maximises expected tokens, less the tokens that the same time yields on average."""
+class CostAwareController(Controller):
+    """Chooses the draft length k that maximises E[tokens(k)] - rate * time(k).
+
+    `rate` is the recent tokens per ms, so it prices time at what that time would yield anyway.
+    """
 
     def __init__(
         self,
@@ -90,51 +97,42 @@ class CostAwareController:
         sizes: Collection[int],
         is_end: Callable[[int], bool] = lambda _token: False,
     ) -> None:
-        self.drafters = drafters
-        self._is_end = is_end
-        self._costs = costs
-        self._acceptance = acceptance
-        self._sizes = sizes
+        super().__init__(drafters, acceptance)
+        self._costs, self._sizes, self._is_end = costs, sizes, is_end
         self._longest = _longest_useful_draft(costs, sizes)
         self._histograms = {
-            one.name: AcceptanceHistogram(translated=one.is_translated) for one in drafters
+            one: AcceptanceHistogram(translated=one.is_translated) for one in self.priced
         }
-        self._tokens, self._passes = 8 * FIRST_RATE, 8.0  # decaying sums, in single passes
+        self._tokens, self._passes = 8 * FIRST_RATE, 8.0  # decaying sums; time is in plain passes
         self._rounds = 0
-        self.idle: list[Drafter] = []
         self._review()
-        acceptance.start()
 
-    def wants(self, drafter: Drafter, history: Sequence[int], remaining: int) -> bool:
-        return self._worth_asking(
-            drafter, self._plan(remaining, self._tokens_per_ms), 0.0, history, remaining
-        )
+    def wants_prefill(self, drafter: PricedDrafter, draft: Draft) -> bool:
+        return self._worth_asking(drafter, self._plan(draft.limit, self._rate), 0.0, draft)
 
-    def draft(self, history: Sequence[int], remaining: int) -> Draft:
-        plan, draft = self._plan(remaining, self._tokens_per_ms), Draft("limit")
+    def fill(self, draft: Draft) -> None:
+        plan, draft.end = self._plan(draft.limit, self._rate), "limit"
         while not plan.is_full:
-            offers = self._offers(plan, history, draft, remaining)
+            offers = self._offers(plan, draft)
             guess = best_offer(offers)
             if guess and self._is_end(guess.proposal.token):
                 guess = None  # the target's own pick ends the reply as soon, and nothing follows
             if guess:
-                draft.guesses.append(guess)
+                draft.append(guess)
                 plan.add(guess.acceptance)
             if not guess or not (plan.is_full or plan.could_improve()):
-                asked_all = len(offers) == 0 and all(d.step_ms() == 0 for d in self.drafters)
-                draft.end = "no_guess" if asked_all else "not_worth_it"
+                draft.end = "not_worth_it" if offers or self.priced else "no_guess"
                 break
         if plan.best_length < plan.length:
             draft.end, draft.left_out = "not_worth_it", draft.guesses[plan.best_length]
         del draft.guesses[plan.best_length :]
-        return draft
 
     def learn(self, draft: Draft, chosen: Sequence[int], draft_ms: float) -> None:
-        learn_from_offers(self._acceptance, draft, chosen)
+        super().learn(draft, chosen, draft_ms)
         asked = {offer.proposal.drafter for offers in draft.offers for offer in offers}
-        for drafter in self.drafters:
-            if drafter.name not in asked and drafter.step_ms():
-                self._acceptance.forget(drafter.name, self._histograms[drafter.name].forget())
+        for drafter in self.priced:
+            if drafter.name not in asked:
+                self._acceptance.forget(drafter.name, self._histograms[drafter].forget())
                 drafter.rest()
         costs = self._costs
         passes = (costs.ms(len(draft.guesses) + 1) + draft_ms) / costs.single_ms
@@ -145,75 +143,66 @@ class CostAwareController:
             self._review()
 
     @property
-    def _tokens_per_ms(self) -> float:
-        """Never under plain decoding's rate, which is always on offer."""
+    def _rate(self) -> float:
+        """Tokens per ms, and never under plain decoding's, which is always on offer."""
         return max(1.0, self._tokens / self._passes) / self._costs.single_ms
 
-    def _plan(self, remaining: int, rate: float) -> DraftPlan:
+    def _plan(self, limit: int, rate: float) -> DraftPlan:
         costs = self._costs
         prices = [
-            rate * costs.hopeful_ms(size) if size in self._sizes else math.inf
-            for size in range(1, min(remaining, self._longest) + 2)
+            rate * costs.optimistic_ms(size) if size in self._sizes else math.inf
+            for size in range(1, min(limit, self._longest) + 2)
         ]
-        return DraftPlan(prices, rate * costs.rewind_ms)
+        return DraftPlan(prices, rate * costs.rollback_ms)
 
-    def _offers(
-        self, plan: DraftPlan, history: Sequence[int], draft: Draft, remaining: int
-    ) -> list[Offer]:
-        """Asks the free drafters, then each costly one whose answer should be worth its time."""
-        guessed = draft.tokens
-        free = [drafter for drafter in self.drafters if drafter.step_ms() == 0]
-        proposals = [found for drafter in free if (found := drafter.propose(history, guessed))]
+    def _offers(self, plan: DraftPlan, draft: Draft) -> list[Offer]:
+        """Takes the guesses that cost nothing, then asks each drafter that should pay its way."""
+        unpaid = [drafter for drafter in self.priced if not draft.has_guess_from(drafter)]
+        free = (drafter for drafter in self.drafters if drafter not in unpaid)
+        proposals = [found for drafter in free if (found := draft.ask(drafter))]
         offers = self._acceptance.rate(proposals)
         draft.offers.append(list(offers))
-        for drafter in self.drafters:
+        for drafter in unpaid:
             known = max((offer.acceptance for offer in offers), default=0.0)
-            if drafter in free or not self._worth_asking(drafter, plan, known, history, remaining):
-                continue
-            if proposal := drafter.propose(history, guessed):
+            if self._worth_asking(drafter, plan, known, draft) and (proposal := draft.ask(drafter)):
                 proposals.append(proposal)
-                informed = self._acceptance.rate(proposals)
-                self._histograms[drafter.name].learn(known, max(o.acceptance for o in informed))
-                offers = informed
-                draft.offers[-1] += informed
+                offers = self._acceptance.rate(proposals)
+                self._histograms[drafter].learn(known, max(offer.acceptance for offer in offers))
+                draft.offers[-1] += offers
         return offers
 
     def _worth_asking(
-        self,
-        drafter: Drafter,
-        plan: DraftPlan,
-        known: float,
-        history: Sequence[int],
-        remaining: int,
+        self, drafter: PricedDrafter, plan: DraftPlan, known: float, draft: Draft
     ) -> bool:
-        affordable_ms = SAVED_SHARE * min(remaining, HORIZON_TOKENS) * self._costs.single_ms
-        if plan.is_full or drafter.prefill_ms(history) > affordable_ms:
+        affordable_ms = SAVED_SHARE * min(draft.limit, HORIZON_TOKENS) * self._costs.single_ms
+        if plan.is_full or drafter.prefill_ms(draft.history) > affordable_ms:
             return False
-        return (
-            drafter not in self.idle and self._gain(drafter, plan, known, self._tokens_per_ms) > 0
-        )
+        return drafter not in self.idle and self._gain(drafter, plan, known, self._rate) > 0
 
-    def _gain(self, drafter: Drafter, plan: DraftPlan, known: float, rate: float) -> float:
-        """The tokens that asking is expected to add to the round, net of its time."""
-        step_price = rate * drafter.step_ms()
-        answers = self._histograms[drafter.name].answers(known)
+    def _gain(self, drafter: PricedDrafter, plan: DraftPlan, known: float, rate: float) -> float:
+        """E[value with its guess] - its price - the value with the free guess, worth `known`."""
+        first_price = rate * drafter.cost_ms(1)
+        # Once a block is paid for, its further guesses are cheaper than its first.
+        further_price = (rate * drafter.cost_ms(LOOKAHEAD + 1) - first_price) / LOOKAHEAD
+        answers = self._histograms[drafter].answers(known)
         typical = sum(share * acceptance for share, acceptance in answers)
-        later = (known, 0.0) if known >= typical - step_price else (typical, step_price)
-        informed = sum(share * plan.value_with(acceptance, *later) for share, acceptance in answers)
-        return informed - step_price - plan.value_with(known, *later)
+        if_asked, if_not = (
+            (known, 0.0) if known >= typical - price else (typical, price)
+            for price in (further_price, first_price)
+        )
+        informed = sum(share * plan.value_with(answer, *if_asked) for share, answer in answers)
+        return informed - first_price - plan.value_with(known, *if_not)
 
     def _review(self) -> None:
-        """A drafter that is asked only now and then must still read every token in between.
+        """A drafter that is asked only now and then must still prefill every token in between.
 
-        Where its usual gain cannot pay for that, it is better left out altogether.
+        Where its usual gain cannot pay for that it goes idle, unless it is the only one allowed.
         """
         rate = 1 / self._costs.single_ms
         plan = self._plan(self._longest, rate)
-        # One that the user chose as the only drafter keeps its place.
-        costly = [one for one in self.drafters if one.step_ms() and len(self.drafters) > 1]
         self.idle = [
             drafter
-            for drafter in costly
+            for drafter in (self.priced if len(self.drafters) > 1 else ())
             if self._gain(drafter, plan, 0.0, rate)
             < rate * drafter.token_prefill_ms() * (RETURN_MARGIN if drafter in self.idle else 1)
         ]

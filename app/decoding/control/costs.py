@@ -6,13 +6,12 @@ import numpy as np
 
 from ..interfaces import LARGEST_PASS
 
-LEVEL_RATE = 0.25
-LARGEST_RISE = 1.5  # a hiccup is not a trend
-SHAPE_RATE = 0.06
-LARGEST_GAP = 0.5
-CALM = 0.2  # the jitter from pass to pass, as a log ratio, at which trust halves
-STALE_ROUNDS = 3000
-STALE_DISCOUNT = 0.5
+# All of these are guessed.
+LEVEL_RATE, SHAPE_RATE = 0.25, 0.06  # the weights of the latest pass
+LARGEST_RISE = 1.5  # in the level, that one pass can claim: a hiccup is not a trend
+LARGEST_GAP = 0.5  # likewise in the shape, as a log ratio
+CALM = 0.2  # the jitter from pass to pass, as a log ratio, at which the shape learns half as fast
+STALE_ROUNDS, STALE_DISCOUNT = 3000, 0.5  # a size that is unused so long looks so much cheaper
 
 
 class PassCosts:
@@ -28,7 +27,7 @@ class PassCosts:
         self._jitter = 0.0
         self._rounds = 0
         self._last_seen = [-(idle or {}).get(size, 0) for size in range(LARGEST_PASS + 1)]
-        self.rewind_ms = 0.0
+        self.rollback_ms = 0.0
 
     @property
     def single_ms(self) -> float:
@@ -37,7 +36,7 @@ class PassCosts:
     def ms(self, size: int) -> float:
         return self._level_ms * self._shape[size]
 
-    def hopeful_ms(self, size: int) -> float:
+    def optimistic_ms(self, size: int) -> float:
         """A size that went unused looks ever cheaper, so that one bad timing cannot ban it."""
         return self.ms(size) * (1 - STALE_DISCOUNT * self._staleness(size))
 
@@ -61,8 +60,8 @@ class PassCosts:
         self._rounds += 1
         self._last_seen[size] = self._rounds
 
-    def observe_rewind(self, elapsed_ms: float) -> None:
-        self.rewind_ms += LEVEL_RATE * (elapsed_ms - self.rewind_ms)
+    def observe_rollback(self, elapsed_ms: float) -> None:
+        self.rollback_ms += LEVEL_RATE * (elapsed_ms - self.rollback_ms)
 
     def table_ms(self) -> dict[int, float]:
         return {size: round(self.ms(size), 4) for size in range(1, LARGEST_PASS + 1)}

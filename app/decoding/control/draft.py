@@ -1,63 +1,82 @@
 """A round's draft, what the loop asks of a controller, and the controller of a fixed length."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
-from typing import Protocol
 
 from ...protocol.events import DraftEnd
-from ..drafters.base import Drafter
+from ..drafters.base import Drafter, PricedDrafter, Proposal
+from ..sampling import Sampler
 from .acceptance import AcceptanceModel, Offer
 
 
-@dataclass
 class Draft:
-    end: DraftEnd
-    guesses: list[Offer] = field(default_factory=list)
-    offers: list[list[Offer]] = field(default_factory=list)  # all that was said, by position
-    left_out: Offer | None = None
+    """A chain of at most `limit` guesses after `history`, from any mix of drafters."""
+
+    def __init__(self, history: Sequence[int], limit: int, sampler: Sampler) -> None:
+        self.history, self.limit, self._sampler = history, limit, sampler
+        self.end: DraftEnd = "first"
+        self.guesses: list[Offer] = []
+        self.offers: list[list[Offer]] = []  # all that was proposed, by position
+        self.left_out: Offer | None = None
+        self._blocks: dict[str, list[Proposal]] = {}  # by drafter, from the next position on
 
     @property
     def tokens(self) -> list[int]:
         return [guess.proposal.token for guess in self.guesses]
 
+    def has_guess_from(self, drafter: Drafter) -> bool:
+        """Whether a block that is already paid for reaches the next position."""
+        return bool(self._blocks.get(drafter.name))
 
-class Controller(Protocol):
-    @property
-    def drafters(self) -> Sequence[Drafter]: ...
+    def ask(self, drafter: Drafter) -> Proposal | None:
+        """Its guess for the next position, unless the constraint forbids that token."""
+        history, tokens = self.history, self.tokens
+        block = self._blocks.pop(drafter.name, None) or drafter.propose(
+            history, tokens, self.limit - len(tokens)
+        )
+        if not block or not self._sampler.allows(block[0].token, history, tokens):
+            return None
+        self._blocks[drafter.name] = block
+        return block[0]
 
-    @property
-    def idle(self) -> Sequence[Drafter]:
-        """Those that are left out for now, as costing more than they save."""
+    def append(self, guess: Offer) -> None:
+        """The rest of a block holds only while the draft follows it."""
+        self.guesses.append(guess)
+        token, blocks = guess.proposal.token, self._blocks.items()
+        self._blocks = {name: rest[1:] for name, rest in blocks if rest and rest[0].token == token}
 
-    def wants(self, drafter: Drafter, history: Sequence[int], remaining: int) -> bool:
-        """Whether the drafter should read the prompt now."""
-
-    def draft(self, history: Sequence[int], remaining: int) -> Draft:
-        """At most `room` guesses."""
-
-    def learn(self, draft: Draft, chosen: Sequence[int], draft_ms: float) -> None: ...
+    def agreements(self, chosen: Sequence[int]) -> list[bool]:
+        """Whether the best offer at each position was right, even if it was never sent."""
+        final = ({offer.proposal.drafter: offer for offer in offers} for offers in self.offers)
+        best = zip((best_offer(list(offers.values())) for offers in final), chosen, strict=False)
+        return [offer.proposal.token == token for offer, token in best if offer]
 
 
 def best_offer(offers: Sequence[Offer]) -> Offer | None:
     return max(offers, key=lambda offer: offer.acceptance, default=None)
 
 
-def agreements(draft: Draft, chosen: Sequence[int]) -> list[bool]:
-    """Counts guesses that were not sent too, which acceptance alone would leave out."""
-    final = ({offer.proposal.drafter: offer for offer in offers} for offers in draft.offers)
-    best = (best_offer(list(offers.values())) for offers in final)
-    return [
-        offer.proposal.token == token for offer, token in zip(best, chosen, strict=False) if offer
-    ]
+class Controller(ABC):
+    def __init__(self, drafters: Sequence[Drafter], acceptance: AcceptanceModel) -> None:
+        self.drafters, self._acceptance = drafters, acceptance
+        self.priced = [drafter for drafter in drafters if isinstance(drafter, PricedDrafter)]
+        self.idle: list[PricedDrafter] = []  # left out for now, as costing more than they save
+        acceptance.start()
+
+    @abstractmethod
+    def wants_prefill(self, drafter: PricedDrafter, draft: Draft) -> bool:
+        """Whether it should read the prompt now, ahead of the first `draft`."""
+
+    @abstractmethod
+    def fill(self, draft: Draft) -> None: ...
+
+    def learn(self, draft: Draft, chosen: Sequence[int], draft_ms: float) -> None:
+        """Offers that were never verified teach too, as long as the text before them came true."""
+        for offers, token in zip(draft.offers, chosen, strict=False):
+            self._acceptance.learn(offers, token)
 
 
-def learn_from_offers(model: AcceptanceModel, draft: Draft, chosen: Sequence[int]) -> None:
-    """Offers that were never checked teach too, as long as the text before them came true."""
-    for offers, token in zip(draft.offers, chosen, strict=False):
-        model.learn(offers, token)
-
-
-class FixedLengthController:
+class FixedLengthController(Controller):
     """Drafts the same number of guesses every round. With none, this is plain decoding."""
 
     def __init__(
@@ -67,31 +86,24 @@ class FixedLengthController:
         acceptance: AcceptanceModel,
         sizes: Collection[int],
     ) -> None:
-        self.drafters = drafters if length else ()
-        self.idle = ()
-        self._length = length
-        self._acceptance = acceptance
-        self._sizes = sizes
-        acceptance.start()
+        super().__init__(drafters if length else (), acceptance)
+        self._length, self._sizes = length, sizes
 
-    def wants(self, drafter: Drafter, history: Sequence[int], remaining: int) -> bool:
-        return remaining > 1
+    def wants_prefill(self, drafter: PricedDrafter, draft: Draft) -> bool:
+        return draft.limit > 1
 
-    def draft(self, history: Sequence[int], remaining: int) -> Draft:
+    def fill(self, draft: Draft) -> None:
         if not self.drafters:
-            return Draft("off")
-        draft = Draft("fixed" if self._length <= remaining else "limit")
-        for _ in range(min(self._length, remaining)):
-            guessed = draft.tokens
-            proposals = [p for drafter in self.drafters if (p := drafter.propose(history, guessed))]
+            draft.end = "off"
+            return
+        draft.end = "fixed" if self._length <= draft.limit else "limit"
+        draft.limit = min(self._length, draft.limit)
+        for _ in range(draft.limit):
+            proposals = [found for drafter in self.drafters if (found := draft.ask(drafter))]
             draft.offers.append(self._acceptance.rate(proposals))
             if not (guess := best_offer(draft.offers[-1])):
                 draft.end = "no_guess"
                 break
-            draft.guesses.append(guess)
+            draft.append(guess)
         while len(draft.guesses) + 1 not in self._sizes:
             draft.guesses.pop()
-        return draft
-
-    def learn(self, draft: Draft, chosen: Sequence[int], draft_ms: float) -> None:
-        learn_from_offers(self._acceptance, draft, chosen)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ...protocol.requests import Options
+from ...protocol.settings import Options
 from ..calibration import Calibration
 from ..drafters.base import Drafter
 from ..interfaces import LARGEST_PASS

@@ -1,8 +1,8 @@
-"""What a drafter is."""
+"""What a drafter is. One that is no PricedDrafter is free, and is asked about every position."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 from ..sampling import Pick, Sampler
 
@@ -16,31 +16,43 @@ class Proposal:
     pick: Pick | None = None
 
 
-class Drafter(Protocol):
-    """Within a run `history` only grows, and `draft` holds this round's guesses so far."""
+class Drafter(ABC):
+    name: str  # its key in DRAFTERS
 
-    @property
-    def name(self) -> str: ...
+    @abstractmethod
+    def start(self, prompt: Sequence[int], sampler: Sampler) -> None:
+        """Begins a run. Picking with `sampler` shares the target's noise and constraint."""
 
-    @property
-    def is_translated(self) -> bool:
-        """Whether its guesses come from another tokenizer."""
+    @abstractmethod
+    def propose(self, history: Sequence[int], draft: Sequence[int], limit: int) -> list[Proposal]:
+        """The block that follows `history` and then `draft`: all that one step of work yields.
 
-    def start(self, prompt: Sequence[int], sampler: Sampler) -> None: ...
+        That is one guess for an autoregressive drafter. More than `limit` cannot be used. Within a
+        run `history` only grows, and `draft` holds this round's guesses so far.
+        """
 
-    def step_ms(self) -> float:
-        """The cost of one guess; 0 means that it can be asked about every position."""
 
+class PricedDrafter(Drafter):
+    """Its guesses take time, so the controller asks only where they should pay."""
+
+    is_translated = False  # its guesses come from another tokenizer
+
+    @abstractmethod
+    def cost_ms(self, count: int) -> float:
+        """For `count` guesses in a row: count * step, or one pass for each block."""
+
+    @abstractmethod
     def token_prefill_ms(self) -> float:
-        """The cost of reading one token without a guess."""
+        """For adding one token to its KV cache without a guess."""
 
+    @abstractmethod
     def prefill_ms(self, history: Sequence[int]) -> float:
-        """The cost of reading the part of `history` that it has not seen."""
+        """For the part of `history` that its KV cache lacks."""
 
+    @abstractmethod
     def prefill_chunk(self, history: Sequence[int]) -> bool:
-        """Reads a chunk of the backlog ahead of need. False once there is none left."""
+        """Adds a chunk of that part, ahead of need. False once there is none left."""
 
+    @abstractmethod
     def rest(self) -> None:
         """Tells it that a round went by in which it was not asked."""
-
-    def propose(self, history: Sequence[int], draft: Sequence[int]) -> Proposal | None: ...

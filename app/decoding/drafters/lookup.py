@@ -9,18 +9,18 @@ from numpy.typing import NDArray
 
 from ..interfaces import common_prefix
 from ..sampling import Sampler
-from .base import Proposal
+from .base import Drafter, Proposal
 
-MAX_MATCH = 32
-MAX_VOTERS = 16
-SHORTER_MATCH_WEIGHT = 0.3
+MAX_MATCH = 32  # guessed: a longer match is no surer
+MAX_VOTERS = 16  # guessed: earlier matches that vote on the next token
+SHORTER_MATCH_WEIGHT = 0.3  # guessed: the vote of a match that is one token short of the longest
 REMEMBERED_TOKENS = 16_384  # guessed; each guess scans them all
 BOUNDARY = -1  # ends a remembered reply
 
 Lengths = NDArray[np.uint8]
 
 
-class LookupDrafter:
+class LookupDrafter(Drafter):
     """Keeps, for every position, how far the text before it matches the text's end.
 
     One token updates that row in a few vector operations. A row is kept for each guess, so a
@@ -28,7 +28,6 @@ class LookupDrafter:
     """
 
     name = "lookup"
-    is_translated = False
 
     def __init__(self) -> None:
         self.recalls = False  # whether the next run also searches the remembered replies
@@ -50,36 +49,19 @@ class LookupDrafter:
         kept = np.array([*history[max(0, prompt_length - MAX_MATCH) :], BOUNDARY], dtype=np.int32)
         self._remembered = np.concatenate((self._remembered, kept))[-REMEMBERED_TOKENS:]
 
-    def step_ms(self) -> float:
-        return 0.0
-
-    def token_prefill_ms(self) -> float:
-        return 0.0
-
-    def prefill_ms(self, history: Sequence[int]) -> float:
-        return 0.0
-
-    def prefill_chunk(self, history: Sequence[int]) -> bool:
-        return False
-
-    def rest(self) -> None:
-        pass
-
-    def propose(self, history: Sequence[int], draft: Sequence[int]) -> Proposal | None:
+    def propose(self, history: Sequence[int], draft: Sequence[int], limit: int) -> list[Proposal]:
         row = self._row_after(history, draft)
         longest = row.item(row.argmax()) if len(row) else 0
-        if longest == 0:
-            return None
         votes: dict[int, float] = {}
         for end, weight in islice(_voters(row.tobytes(), longest), MAX_VOTERS):
             if (follower := self._tokens.item(end)) != BOUNDARY:
                 votes[follower] = votes.get(follower, 0.0) + weight
         if not votes:
-            return None
+            return []
         token = max(votes, key=votes.__getitem__)
         total = sum(votes.values())
         consensus = math.log((votes[token] + 0.5) / (total - votes[token] + 0.5))
-        return Proposal(self.name, token, votes[token] / total, (math.log(longest), consensus))
+        return [Proposal(self.name, token, votes[token] / total, (math.log(longest), consensus))]
 
     def continuation(self, history: Sequence[int], draft: Sequence[int]) -> list[int]:
         """What followed the latest of the longest matches: a token for each one that matched."""
@@ -115,5 +97,5 @@ def _voters(lengths: bytes, longest: int) -> Iterator[tuple[int, float]]:
     """Where the best matches end, most recent first, so that the most recent wins a tie."""
     for length, weight in ((longest, 1.0), (longest - 1, SHORTER_MATCH_WEIGHT)):
         end = len(lengths)
-        while length and (end := lengths.rfind(length, 0, end)) >= 0:
+        while length > 0 and (end := lengths.rfind(length, 0, end)) >= 0:
             yield end, weight

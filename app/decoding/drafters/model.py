@@ -9,13 +9,13 @@ import numpy as np
 
 from ..interfaces import LanguageModel, Logits, common_prefix
 from ..sampling import Pick, Sampler
-from .base import Proposal
+from .base import PricedDrafter, Proposal
 
-READ_CHUNK = 128
-RIVALS = 12
-TIMING_RATE = 0.15
-RESTING_RATE = 0.02
-MOST_STAGED = 3
+PREFILL_CHUNK = 128  # tokens of prefill between chances to stop
+RIVALS = 12  # guessed: candidates that count against the pick
+TIMING_RATE = 0.15  # guessed: the weight of the latest step in the running cost
+RESTING_RATE = 0.02  # guessed: how far an idle round moves that cost back to the probe's
+MOST_STAGED = 3  # guessed: up to four tokens cost the draft little more than one
 
 Foresight = Callable[[Sequence[int], Sequence[int]], list[int]]
 
@@ -23,21 +23,19 @@ Foresight = Callable[[Sequence[int], Sequence[int]], list[int]]
 @dataclass
 class DraftCosts:
     step_ms: float
-    token_prefill_ms: float  # for each token of a batch
+    token_prefill_ms: float
 
 
-class ModelDrafter:
-    """Catches up lazily and by common prefix, so rejection, edits and Stop share one path.
+class ModelDrafter(PricedDrafter):
+    """Syncs its KV cache lazily and by common prefix, so rejection, edits and Stop share one path.
 
     Where the text is too long for its context, it leaves out a middle part. It does not do
     so to save time: on a summary that halved its acceptance.
     """
 
-    is_translated = False
-
     def __init__(
         self,
-        backend: LanguageModel,
+        model: LanguageModel,
         costs: DraftCosts,
         draft_ids: Sequence[int] | None = None,
         clock: Callable[[], float] = time.perf_counter,
@@ -52,7 +50,7 @@ class ModelDrafter:
         self._foresee = foresee
         self._rows: list[Logits] = []  # after each of the cache's last tokens
         self.name = name
-        self._backend = backend
+        self._model = model
         self._costs = costs
         self._clock = clock
         self._step_ms = costs.step_ms
@@ -63,59 +61,58 @@ class ModelDrafter:
 
     def start(self, prompt: Sequence[int], sampler: Sampler) -> None:
         self._sampler, self._rows = sampler, []
-        still_needed = len(prompt) > self._backend.context and self._gap.stop < len(prompt)
+        still_needed = len(prompt) > self._model.context and self._gap.stop < len(prompt)
         self._leave_out(self._gap if still_needed else range(0), prompt)
 
-    def step_ms(self) -> float:
-        return self._step_ms
+    def cost_ms(self, count: int) -> float:
+        return count * self._step_ms
 
     def token_prefill_ms(self) -> float:
         return self._costs.token_prefill_ms
 
     def prefill_ms(self, history: Sequence[int]) -> float:
-        unseen = min(len(history) - self._seen, self._backend.context)
+        unseen = min(len(history) - self._seen, self._model.context)
         return max(0, unseen - 1) * self._costs.token_prefill_ms
 
     def prefill_chunk(self, history: Sequence[int]) -> bool:
-        self._make_room(history, 1)
-        unseen = self._visible(history, self._seen)[:READ_CHUNK]
+        self._fit_context(history, 1)
+        unseen = self._visible(history, self._seen)[:PREFILL_CHUNK]
         if unseen:
             self._rows = []
-            self._backend.rewind(self._cached_length)
-            self._backend.evaluate(unseen, 0)
-            self._seen = self._position_of(len(self._backend.tokens))
+            self._model.roll_back(self._cached_length)
+            self._model.evaluate(unseen, 0)
+            self._seen = self._position_of(len(self._model.tokens))
         return self._seen < len(history)
 
     def rest(self) -> None:
-        """A slow spell must not silence it for good."""
+        """A cost that rose in a slow spell falls again, or it would never be asked again."""
         self._step_ms += RESTING_RATE * (min(self._step_ms, self._costs.step_ms) - self._step_ms)
 
-    def propose(self, history: Sequence[int], draft: Sequence[int]) -> Proposal | None:
-        if len(draft) + 2 > self._backend.context // 2:
-            return None
-        self._make_room(history, len(draft))
+    def propose(self, history: Sequence[int], draft: Sequence[int], limit: int) -> list[Proposal]:
+        if len(draft) + 2 > self._model.context // 2:
+            return []
+        self._fit_context(history, len(draft))
         began = self._clock()
         self._seen = min(self._seen, len(history) - 1)
         wanted = self._visible(history, self._seen) + self._in_draft_ids(draft)
         cached = self._cached_length
-        kept = common_prefix(self._backend.tokens[cached:], wanted)
-        beyond = len(self._backend.tokens) - cached - len(wanted)
+        kept = common_prefix(self._model.tokens[cached:], wanted)
+        beyond = len(self._model.tokens) - cached - len(wanted)
         if kept < len(wanted) or beyond >= len(self._rows):
             kept, self._rows = min(kept, len(wanted) - 1), []
             staged = self._foresee(history, draft) if self._foresee else []
-            beyond = min(len(staged), MOST_STAGED, self._backend.context - cached - len(wanted))
-            self._backend.rewind(cached + kept)
+            beyond = min(len(staged), MOST_STAGED, self._model.context - cached - len(wanted))
+            self._model.roll_back(cached + kept)
             tokens = wanted[kept:] + self._in_draft_ids(staged[:beyond])
-            self._rows = list(self._backend.evaluate(tokens, 1 + beyond))
+            self._rows = list(self._model.evaluate(tokens, 1 + beyond))
         logits = self._rows[-1 - beyond]
         self._seen = len(history)
         pick = self._sampler.pick(self._in_target_ids(logits), history, draft)
         if len(wanted) - kept <= 2:
             elapsed_ms = min(1000 * (self._clock() - began), 2 * self._step_ms)
             self._step_ms += TIMING_RATE * (elapsed_ms - self._step_ms)
-        return Proposal(
-            self.name, pick.token, pick.probability_of(pick.token), _signals(pick), pick
-        )
+        probability = pick.probability_of(pick.token)
+        return [Proposal(self.name, pick.token, probability, _signals(pick), pick)]
 
     @property
     def _cached_length(self) -> int:
@@ -128,17 +125,15 @@ class ModelDrafter:
         before, after = history[start : self._gap.start], history[max(start, self._gap.stop) :]
         return self._in_draft_ids([*before, *after])
 
-    def _make_room(self, history: Sequence[int], guesses: int) -> None:
-        if len(history) - len(self._gap) + guesses > self._backend.context:
+    def _fit_context(self, history: Sequence[int], guesses: int) -> None:
+        if len(history) - len(self._gap) + guesses > self._model.context:
             # The start holds the instruction and anchors attention; the end holds the rest.
-            eighth = self._backend.context // 8
+            eighth = self._model.context // 8
             self._leave_out(range(eighth, len(history) - 3 * eighth - 1), history)
 
     def _leave_out(self, gap: range, history: Sequence[int]) -> None:
         self._gap = gap if len(gap) else range(0)
-        self._seen = self._position_of(
-            common_prefix(self._backend.tokens, self._visible(history, 0))
-        )
+        self._seen = self._position_of(common_prefix(self._model.tokens, self._visible(history, 0)))
 
     def _in_draft_ids(self, tokens: Sequence[int]) -> list[int]:
         """Token 0 stands in for one that the draft lacks; at worst a guess is wrong."""

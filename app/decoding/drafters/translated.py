@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Protocol
 
-from ...protocol.requests import Sampling
+from ...protocol.settings import Sampling
 from ..sampling import Sampler
-from .base import Proposal
+from .base import PricedDrafter, Proposal
 from .model import ModelDrafter
 
-LOOKAHEAD_STEPS = 4
-LONGEST_STREAM = 16
-LONGEST_WORD = 8
-FIRST_STEPS_PER_GUESS = 1.3
-STEPS_RATE = 0.1
+# All of these are guessed.
+LOOKAHEAD_STEPS = 4  # of the draft, to see where one of the target's tokens ends
+LONGEST_STREAM = 16  # of the draft's own tokens, before they are tokenised afresh from the text
+LONGEST_WORD = 8  # in the target's tokens
+FIRST_STEPS_PER_GUESS, STEPS_RATE = 1.3, 0.1  # a running mean's start and weight
 # Looking ahead costs a step, which pays only where the tokenizers often cut the text differently.
 OFTEN, MISALIGNED_RATE, RETRY_RATE = 0.15, 0.1, 0.001
 
@@ -31,7 +31,7 @@ class TextTokenizer(Protocol):
     def is_end(self, token: int) -> bool: ...
 
 
-class TranslatedDrafter:
+class TranslatedDrafter(PricedDrafter):
     """The draft writes on in its own tokens for as long as the target's text agrees with it.
 
     It is greedy at any temperature, since noise cannot be shared across vocabularies.
@@ -57,8 +57,8 @@ class TranslatedDrafter:
         self._settled = self._settled or [max(0, self._draft.bos)]
         self._inner.start(self._settled, Sampler(Sampling(temperature=0)))
 
-    def step_ms(self) -> float:
-        return self._steps_per_guess * self._inner.step_ms()
+    def cost_ms(self, count: int) -> float:
+        return self._steps_per_guess * self._inner.cost_ms(count)
 
     def token_prefill_ms(self) -> float:
         return self._inner.token_prefill_ms()
@@ -73,7 +73,7 @@ class TranslatedDrafter:
     def rest(self) -> None:
         self._inner.rest()
 
-    def propose(self, history: Sequence[int], draft: Sequence[int]) -> Proposal | None:
+    def propose(self, history: Sequence[int], draft: Sequence[int], limit: int) -> list[Proposal]:
         used = self._agreed_bytes(history, draft)
         if used is None or (not draft and self._is_long_and_between_tokens(used)):
             self._restart(history, draft)
@@ -85,10 +85,10 @@ class TranslatedDrafter:
         self._steps_per_guess += STEPS_RATE * (steps - self._steps_per_guess)
         source = self._proposal_at(used)
         if source is None or not (tokens or self._has_ended):
-            return None
+            return []
         token = tokens[0] if tokens else self._target.eos
         return (
-            Proposal(self.name, token, source.probability, source.signals) if token >= 0 else None
+            [Proposal(self.name, token, source.probability, source.signals)] if token >= 0 else []
         )
 
     def _tokens_from(self, used: int) -> list[int]:
@@ -120,9 +120,9 @@ class TranslatedDrafter:
 
     def _write_on(self) -> bool:
         guessed = [*self._tail, *(proposal.token for proposal in self._stream)]
-        proposal = None if self._has_ended else self._inner.propose(self._settled, guessed)
-        self._stream += [proposal] if proposal else []
-        return proposal is not None
+        block = [] if self._has_ended else self._inner.propose(self._settled, guessed, 1)
+        self._stream += block
+        return bool(block)
 
     def _written(self) -> bytes:
         stream = self._stream[: len(self._stream) - self._has_ended]

@@ -2,11 +2,13 @@
 
 from msgspec import Struct
 
-from ...protocol.requests import Options, Setup
+from ...protocol.requests import Setup
+from ...protocol.settings import Options
 from ...runs.run import Run
 from ..configuration import ALONE, BASELINE, Configuration
 from ..prompts import Prompt
 
+MAX_REPEATS = 1000
 OURS = "draftscope"  # the name of a configuration that has no rival
 
 

@@ -10,9 +10,11 @@ import httpx2
 import psutil
 
 from ...gguf.model_file import open_model
+from ...protocol.drafters import DRAFTERS
 from ...protocol.errors import DraftscopeError, InputError
 from ...protocol.events import Loaded, Progress
-from ...protocol.requests import Options, Setup
+from ...protocol.requests import Setup
+from ...protocol.settings import Options
 from ...system.progress import Monitor
 from ..configuration import LOOKUP_FLAGS
 from .measurement import Reading
@@ -23,17 +25,25 @@ def peer_flags(setup: Setup, loaded: Loaded, extra: list[str]) -> dict[str, list
     """The command lines to compare against, by name."""
     target = loaded.target
     base = ["-m", setup.target, "-t", str(target.threads), "-c", str(target.context), "-np", "1"]
-    base += ["--rpc", ",".join(setup.placement.rpc)] * bool(setup.placement.rpc)
+    if setup.placement.rpc:
+        base += ["--rpc", ",".join(setup.placement.rpc)]
     base += ["-fa", "on", "--cache-ram", "0", "-ngl", str(target.gpu_layers)]
     flags = {PLAIN_PEER: base}
-    kinds = ["draft-mtp"] * loaded.has_head
+    kinds = [DRAFTERS["head"].spec_type] if loaded.has_head else []
     if setup.draft and loaded.draft:
         base = [*base, "-md", setup.draft, "-ngld", str(loaded.draft.gpu_layers)]
         # It has one draft context, so a draft model takes the place of a built-in head.
-        kinds = kinds if open_model(Path(setup.draft), or_head=True).is_head else ["draft-simple"]
+        if not open_model(Path(setup.draft), or_head=True).is_head:
+            kinds = [DRAFTERS["model"].spec_type]
     if kinds:
         flags["llama-server, default draft"] = [*base, "--spec-type", *kinds]
-    tuned = [*base, "--spec-type", ",".join([*kinds, "ngram-simple"]), *LOOKUP_FLAGS, *extra]
+    tuned = [
+        *base,
+        "--spec-type",
+        ",".join([*kinds, DRAFTERS["lookup"].spec_type]),
+        *LOOKUP_FLAGS,
+        *extra,
+    ]
     return flags | {"llama-server, tuned": tuned}
 
 

@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ...protocol.drafters import uses_draft_file
 from ...protocol.errors import DraftscopeError
 from ...runs.export.as_html import render_page
 from ...runs.journal import journal_bytes
@@ -66,6 +67,9 @@ class Results:
     def __init__(self, folder: Path, benchmark: Benchmark) -> None:
         self.folder, self.benchmark = folder, benchmark
         self.set_aside: Path | None = None  # where another benchmark's results went
+        self.trials: list[Trial] = []
+        self.skipped: dict[int, str] = {}  # the reason, by prompt
+        self._provenance: dict[str, str] = {}
         self._fingerprint = fingerprint(benchmark)
         self._lock = filelock.FileLock(folder / ".lock", blocking=False)
         with explaining_write_errors(folder):
@@ -76,16 +80,8 @@ class Results:
                 raise DraftscopeError(
                     f"Another benchmark is writing to {folder}. Wait, or choose another folder."
                 ) from error
-            self._entries = self._resume()
-
-    @property
-    def trials(self) -> list[Trial]:
-        return [entry.outcome for entry in self._entries if isinstance(entry.outcome, Trial)]
-
-    @property
-    def skipped(self) -> dict[int, str]:
-        outcomes = (entry.outcome for entry in self._entries)
-        return {one.prompt: one.reason for one in outcomes if isinstance(one, Skipped)}
+            for line in self._resume():
+                self._note(line)
 
     def pending(self) -> list[tuple[int, int]]:
         """Pairs of repeat and prompt."""
@@ -111,11 +107,11 @@ class Results:
             provenance=provenance(runs[next(iter(self.benchmark.contenders))]) if runs else {},
         )
         self._append(LEDGER, msgspec.json.encode(entry) + b"\n")
-        self._entries.append(entry)
+        self._note(entry)
 
     def write_report(self) -> None:
         if trials := self.trials:
-            facts = next(entry.provenance for entry in self._entries if entry.provenance)
+            facts = self._provenance
             if len(names := self.benchmark.contenders) > 2:
                 facts = facts | {"draft": "; ".join(name for name in names if name != ALONE)}
             page = render_page(
@@ -125,6 +121,13 @@ class Results:
 
     def close(self) -> None:
         self._lock.release()
+
+    def _note(self, line: LedgerLine) -> None:
+        self._provenance = self._provenance or line.provenance
+        if isinstance(line.outcome, Trial):
+            self.trials.append(line.outcome)
+        else:
+            self.skipped[line.outcome.prompt] = line.outcome.reason
 
     def _append(self, name: str, content: bytes) -> None:
         with explaining_write_errors(self.folder / name), (self.folder / name).open("ab") as file:
@@ -165,7 +168,7 @@ def rows_of(trial: Trial, runs: Runs) -> dict[str, list[Sequence[object]]]:
     for name, reading in trial.readings.items():
         key, run = (trial.prompt, trial.category, trial.repeat, name), runs.get(name)
         source = provenance(run or runs[ALONE])
-        if name == ALONE or (run and not {"model", "head"} & run.started.guess_ms.keys()):
+        if name == ALONE or (run and not any(map(uses_draft_file, run.started.guess_ms))):
             source["draft"] = "none"
         rows["runs.csv"].append(
             (

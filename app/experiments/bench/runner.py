@@ -3,34 +3,60 @@
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
+from itertools import chain, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 from msgspec.structs import replace
 
-from ...client.service import Chat
+from ...client.service import EngineClient
 from ...models.measured import remember
 from ...protocol.errors import InputError
 from ...protocol.events import Progress
-from ...protocol.pipe import DrafterHits, TeacherForce
-from ...protocol.requests import Options, Request, messages_for
+from ...protocol.settings import Options
 from ...runs.run import Run
+from ...system import paths
 from ...system.progress import Monitor
-from ..configuration import ALONE, Configuration
-from .measurement import Reading, Runs, Skipped, Trial
-from .peer import Peer, peer_flags
-from .results import Results
+from ..configuration import ALONE, Configuration, Testbed
+from .measurement import Benchmark, Reading, Runs, Skipped, Trial
+from .results import Results, fingerprint
+from .summary import DetailSums, ReportTable, speed_up_sums
 
 WARM_UP = "Count."
 
 
-def run_benchmark(results: Results, chat: Chat, monitor: Monitor) -> Iterator[Trial | Skipped]:
+class Evaluation(NamedTuple):
+    """How a benchmark stands, for the window."""
+
+    results: Results
+    new_trials: list[Trial]
+    skipped: list[tuple[int, str]]  # the first few
+    speed_ups: ReportTable
+    details: ReportTable
+
+
+def evaluate(benchmark: Benchmark, client: EngineClient, monitor: Monitor) -> Iterator[Evaluation]:
+    """Runs or resumes it in a folder of the home, and yields after each trial."""
+    names = [name for name in benchmark.contenders if name != ALONE]
+    speed_ups, details, seen = speed_up_sums(names), DetailSums(names), 0
+    folder = paths.home() / "evaluations" / fingerprint(benchmark)
+    with closing(Results(folder, benchmark)) as results:
+        for _ in chain([None], run_benchmark(results, client, monitor)):
+            new, seen = results.trials[seen:], len(results.trials)
+            skipped = list(islice(results.skipped.items(), 2))
+            yield Evaluation(results, new, skipped, speed_ups.add(new), details.add(new))
+
+
+def run_benchmark(
+    results: Results, client: EngineClient, monitor: Monitor
+) -> Iterator[Trial | Skipped]:
     """Runs what `results` still lacks, and saves each outcome before it is yielded."""
     benchmark, pending = results.benchmark, results.pending()
     total = len(benchmark.prompts) * benchmark.repeats
-    with ExitStack() as stack:
+    with client.exclusive(monitor), ExitStack() as stack:
         stack.callback(results.write_report)
-        contenders = _Contenders(results, chat, stack, monitor) if pending else None
+        contenders = _Contenders(benchmark, client, stack, monitor) if pending else None
         for done, (repeat, index) in enumerate(pending, total - len(pending)):
             monitor.update(Progress("Running the prompts", done, total))
             if contenders is None or index in results.skipped:
@@ -47,15 +73,19 @@ def run_benchmark(results: Results, chat: Chat, monitor: Monitor) -> Iterator[Tr
 
 
 class _Contenders:
-    def __init__(self, results: Results, chat: Chat, stack: ExitStack, monitor: Monitor) -> None:
-        self._benchmark = benchmark = results.benchmark
-        self._chat, self._monitor, self._setup = chat, monitor, benchmark.setup
+    def __init__(
+        self, benchmark: Benchmark, client: EngineClient, stack: ExitStack, monitor: Monitor
+    ) -> None:
+        self._benchmark, self._monitor = benchmark, monitor
+        self._testbed = Testbed(client, benchmark.setup, benchmark.system)
         self._ours = benchmark.contenders
         brief = replace(benchmark.options, max_tokens=8)
         # Whatever is wrong with a model shows here, and is not blamed on a prompt.
         warm_ups = [self._run(one, WARM_UP, brief, monitor)[0] for one in self._ours.values()]
-        self._peers: dict[str, Peer] = {}
+        self._peers = {}
         if benchmark.peer:
+            from .peer import Peer, peer_flags  # its HTTP client is slow to import
+
             first, started = next(iter(self._ours.values())), warm_ups[0].started
             setup = first.applied_to(benchmark.setup, brief)[0]
             for name, flags in peer_flags(setup, started.engine, benchmark.peer_flags).items():
@@ -65,9 +95,7 @@ class _Contenders:
                 self._peers[name] = peer
 
     def measure(self, index: int, repeat: int) -> tuple[dict[str, Reading], Runs]:
-        options, text = self._benchmark.options, self._benchmark.prompts[index].text
-        seed = repeat if options.sampling.seed is None else options.sampling.seed
-        options = replace(options, sampling=replace(options.sampling, seed=seed))
+        options, text = self._benchmark.options.seeded(repeat), self._benchmark.prompts[index].text
         # One of ours opens, since it supplies the prompt's tokens; the rest take turns.
         names, turn = [*self._ours, *self._peers], index + repeat
         first = names[turn % len(self._ours)]
@@ -90,25 +118,18 @@ class _Contenders:
     def _run(
         self, configuration: Configuration, text: str, options: Options, monitor: Monitor
     ) -> tuple[Run, float]:
-        loaded = replace(self._benchmark.setup, draft=self._setup.draft)
-        self._setup, options = configuration.applied_to(loaded, options)
-        self._chat.prepare(self._setup, monitor)
-        request = Request(
-            messages=messages_for(text, self._benchmark.system), options=options, reuse_cache=False
-        )
+        options = self._testbed.load(configuration, options, monitor)
         began = time.perf_counter()
-        run = self._chat.complete(self._setup, request, monitor)
+        run = self._testbed.generate(text, options, monitor, reuse_cache=False)
         return run, 1000 * (time.perf_counter() - began)
 
     def _read(self, run: Run, request_ms: float, *, teacher_force: bool) -> Reading:
         stats, ids = run.stats, [token.id for token in run.tokens]
-        processes = (psutil.Process(), psutil.Process(self._chat.engine_pid))
+        processes = (psutil.Process(), psutil.Process(self._testbed.client.pid))
         agreement = None
         if teacher_force and (drafters := list(run.started.guess_ms)):
-            sampling = run.started.request.options.sampling
-            job = TeacherForce(run.started.prompt_tokens, ids, sampling, drafters[-1:])
-            forced = self._chat.ask(self._setup, job, DrafterHits, self._monitor)
-            agreement = forced.agreement(drafters[-1])
+            hits = self._testbed.teacher_force(run, self._monitor, drafters[-1:])
+            agreement = hits.agreement(drafters[-1])
         reached = run.checked_by_position
         return Reading(
             token_ids=ids,

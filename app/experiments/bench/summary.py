@@ -2,12 +2,14 @@
 
 import math
 import statistics
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 
 from ..configuration import ALONE
-from ..intervals import mean_ratio
-from .measurement import Reading, Trial
+from ..intervals import RunningRatio
+from .measurement import Trial
 
 PEER, PLAIN_PEER = "llama-server", "llama-server, no draft"
 BEST_PEER = "llama-server, best for each prompt"
@@ -28,20 +30,85 @@ def plain_of(name: str) -> str:
     return PLAIN_PEER if name.startswith(f"{PEER},") else ALONE
 
 
-def configurations_in(trials: Sequence[Trial]) -> list[str]:
-    return [name for name in trials[0].readings if name != ALONE == plain_of(name)]
+def configurations_in(trial: Trial) -> list[str]:
+    """Our own contenders, but for the target alone."""
+    return [name for name in trial.readings if name != ALONE and plain_of(name) == ALONE]
 
 
-def by_category(trials: Sequence[Trial]) -> dict[str, list[Trial]]:
-    groups: dict[str, list[Trial]] = {}
-    for trial in trials:
-        groups.setdefault(trial.category, []).append(trial)
-    groups.pop(EVERYTHING, None)
-    return groups | {EVERYTHING: list(trials)}
+def _everything_last(categories: Iterable[str]) -> list[str]:
+    return sorted(categories, key=EVERYTHING.__eq__)
+
+
+class RatioSums:
+    """Mean ratios by category. A further trial costs the same, however many came before."""
+
+    def __init__(self, title: str, names: list[str], ratio: Callable[[Trial, str], float]) -> None:
+        self._title, self._names, self._ratio = title, names, ratio
+        self._trials: Counter[str] = Counter()
+        self._means: dict[tuple[str, str], RunningRatio] = defaultdict(RunningRatio)
+
+    def add(self, trials: Iterable[Trial]) -> ReportTable:
+        for trial in trials:
+            for category in {trial.category, EVERYTHING}:
+                self._trials[category] += 1
+                for name in self._names:
+                    self._means[category, name].add(self._ratio(trial, name))
+        table = ReportTable(self._title, ["category", "trials", *self._names], [])
+        for row, category in enumerate(_everything_last(self._trials)):
+            means = [self._means[category, name].result() for name in self._names]
+            for column, mean in enumerate(means, 2):
+                if mean:
+                    table.heat[row, column] = max(-1, min(math.log2(mean.mean), 1))
+            cells = (str(mean or NOTHING) for mean in means)
+            table.rows.append([category, str(self._trials[category]), *cells])
+        return table
+
+
+class DetailSums:
+    """Likewise for acceptance and sameness."""
+
+    def __init__(self, names: list[str]) -> None:
+        self._names = names
+        self._sums: dict[str, dict[tuple[str, object], float]] = {}  # by category, name and figure
+
+    def add(self, trials: Iterable[Trial]) -> ReportTable:
+        for trial, name in product(trials, self._names):
+            reading = trial.readings[name]
+            figures: dict[object, float] = {"trials": 1, "per pass": reading.tokens_per_pass}
+            figures["same"] = trial.matches_plain(name, ALONE)
+            if reading.agreement is not None:
+                figures |= {"agreement": reading.agreement, "agreements": 1}
+            for position, (kept, reached) in enumerate(reading.by_position[:POSITIONS_SHOWN]):
+                figures |= {("kept", position): kept, ("reached", position): reached}
+            for category, (figure, value) in product({trial.category, EVERYTHING}, figures.items()):
+                self._sums.setdefault(category, defaultdict(float))[name, figure] += value
+        rows = [self._row(*key) for key in product(_everything_last(self._sums), self._names)]
+        header = ["category", "configuration", "tokens a pass", "agreement"]
+        return ReportTable(
+            "Behind the speed-up", [*header, "accepted by position", "same text"], rows
+        )
+
+    def _row(self, category: str, name: str) -> list[str]:
+        sums = self._sums[category]
+
+        def share(part: object, whole: object) -> str:
+            return f"{sums[name, part] / sums[name, whole]:.0%}" if sums[name, whole] else NOTHING
+
+        return [
+            *(category, name, f"{sums[name, 'per pass'] / sums[name, 'trials']:.2f}"),
+            share("agreement", "agreements"),
+            " ".join(share(("kept", at), ("reached", at)) for at in range(POSITIONS_SHOWN)),
+            f"{sums[name, 'same']:.0f} of {sums[name, 'trials']:.0f}",
+        ]
+
+
+def speed_up_sums(names: list[str]) -> RatioSums:
+    return RatioSums("Speed-up over the target alone", names, Trial.speed_up)
 
 
 def summarise(trials: Sequence[Trial]) -> list[ReportTable]:
-    tables, names = [heat_map(trials), details(trials)], configurations_in(trials)
+    names = configurations_in(trials[0])
+    tables = [speed_up_sums(names).add(trials), DetailSums(names).add(trials)]
     if names:
         ours, rivals = names[0], [name for name in trials[0].readings if name not in names]
 
@@ -59,54 +126,10 @@ def summarise(trials: Sequence[Trial]) -> list[ReportTable]:
         if len(rivals) > 1:
             title = f"Generation speed of {ours}, as a multiple of"
             columns = rivals + ([BEST_PEER] if PLAIN_PEER in rivals else [])
-            tables.append(_ratios(title, trials, columns, generation))
+            tables.append(RatioSums(title, columns, generation).add(trials))
         title = f"Whole request of {ours}, prompt included, as a multiple of"
-        tables.append(_ratios(title, trials, rivals, whole_request))
+        tables.append(RatioSums(title, rivals, whole_request).add(trials))
     return [*tables, _contenders(trials)]
-
-
-def heat_map(trials: Sequence[Trial]) -> ReportTable:
-    title = "Speed-up over the target alone"
-    return _ratios(title, trials, configurations_in(trials), Trial.speed_up)
-
-
-def details(trials: Sequence[Trial]) -> ReportTable:
-    rows = []
-    for category, group in by_category(trials).items():
-        for name in configurations_in(trials):
-            readings = [trial.readings[name] for trial in group]
-            agreements = [one.agreement for one in readings if one.agreement is not None]
-            same = sum(trial.matches_plain(name, ALONE) for trial in group)
-            rows.append(
-                [
-                    *(category, name),
-                    f"{statistics.fmean(one.tokens_per_pass for one in readings):.2f}",
-                    f"{statistics.fmean(agreements):.0%}" if agreements else NOTHING,
-                    " ".join(_at_position(readings, at) for at in range(POSITIONS_SHOWN)),
-                    f"{same} of {len(group)}",
-                ]
-            )
-    header = ["category", "configuration", "tokens a pass", "agreement"]
-    return ReportTable("Behind the speed-up", [*header, "accepted by position", "same text"], rows)
-
-
-def _at_position(readings: Sequence[Reading], position: int) -> str:
-    counts = [one.by_position[position] for one in readings if position < len(one.by_position)]
-    kept, reached = (sum(column) for column in zip((0, 0), *counts, strict=True))
-    return f"{kept / reached:.0%}" if reached else NOTHING
-
-
-def _ratios(
-    title: str, trials: Sequence[Trial], names: list[str], ratio: Callable[[Trial, str], float]
-) -> ReportTable:
-    table = ReportTable(title, ["category", "trials", *names], [])
-    for category, group in by_category(trials).items():
-        means = [mean_ratio([ratio(trial, name) for trial in group]) for name in names]
-        for column, mean in enumerate(means, 2):
-            if mean:
-                table.heat[len(table.rows), column] = max(-1, min(math.log2(mean.mean), 1))
-        table.rows.append([category, str(len(group)), *(str(mean or NOTHING) for mean in means)])
-    return table
 
 
 def _contenders(trials: Sequence[Trial]) -> ReportTable:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from ...protocol.drafters import DRAFTERS
 from ...protocol.events import ModelInfo
 from ...protocol.requests import Setup
 from ..configuration import LOOKUP_FLAGS
@@ -17,7 +18,7 @@ class FixedSetting:
     speed_up: float = 1.0  # predicted
     length: int = 0
     draft: str | None = None
-    is_head: bool = False
+    drafter: str = "model"
 
 
 class Commands(Struct, frozen=True):
@@ -27,21 +28,26 @@ class Commands(Struct, frozen=True):
 
 
 def commands(
-    setup: Setup, target: ModelInfo, model: FixedSetting, head: FixedSetting, *, lookup: bool
+    setup: Setup, target: ModelInfo, fixed: list[FixedSetting], *, lookup: bool
 ) -> Commands:
     """Only llama-server is given lookup or a head."""
     layers, context, threads = map(str, (target.gpu_layers, target.context, target.threads))
     draft_layers = str(setup.placement.draft_gpu_layers or 0 if _placed(setup, target) else 999)
     server = ["llama-server", "-m", setup.target, "-c", context, "-t", threads]
-    server += ["--rpc", ",".join(setup.placement.rpc)] * bool(setup.placement.rpc)
+    if setup.placement.rpc:
+        server += ["--rpc", ",".join(setup.placement.rpc)]
     server += ["-ngl", layers]
-    best = max(model, head, key=lambda setting: setting.speed_up)
-    kinds = ["draft-mtp" if best.is_head else "draft-simple"] * bool(best.length)
-    if kinds := kinds + ["ngram-simple"] * lookup:
-        server += ["--spec-type", ",".join(kinds)]
+    best = max(fixed, key=lambda setting: setting.speed_up, default=FixedSetting())
+    drafters = [
+        name for name, wanted in ((best.drafter, best.length), ("lookup", lookup)) if wanted
+    ]
+    if drafters:
+        server += ["--spec-type", ",".join(DRAFTERS[name].spec_type for name in drafters)]
     server += ["-md", best.draft, "-ngld", draft_layers] if best.draft else []
-    server += ["--spec-draft-n-max", str(best.length)] * bool(best.length) + LOOKUP_FLAGS * lookup
+    server += ["--spec-draft-n-max", str(best.length)] if best.length else []
+    server += LOOKUP_FLAGS if lookup else []
 
+    model = next((one for one in fixed if one.drafter == "model"), FixedSetting())
     kobold = ["koboldcpp", "--model", setup.target, "--contextsize", context]
     kobold += ["--threads", threads, "--gpulayers", layers]
     studio = {"Model": Path(setup.target).name, "Context length": context, "CPU threads": threads}

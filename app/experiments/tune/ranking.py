@@ -10,12 +10,12 @@ from ..configuration import Configuration
 from ..intervals import Ratio, mean_ratio
 from .other_tools import Commands
 
-WORTHWHILE = 1.03
+WORTHWHILE = 1.03  # guessed: a smaller speed-up is not worth a draft's memory
 Status = Literal["measured", "dropped", "predicted"]
 HEADER = ("set-up", "speed-up (95% interval)", "tokens/s", "trials", "status")
 
 
-@dataclass
+@dataclass(eq=False)
 class Entrant:
     configuration: Configuration
     predicted: float
@@ -52,14 +52,14 @@ class Findings(Struct, frozen=True, kw_only=True):
     seconds: float
 
 
-def ranked(candidates: list[Entrant], baseline: Entrant) -> list[Entrant]:
+def ranked(entrants: list[Entrant], baseline: Entrant) -> list[Entrant]:
     """What was measured to the end comes before what was dropped or only predicted."""
 
     def key(one: Entrant) -> tuple[bool, bool, float]:
         measured = one.against(baseline)
         return not measured, one.dropped, -(measured.mean if measured else one.predicted)
 
-    return sorted([baseline, *candidates], key=key)
+    return sorted([baseline, *entrants], key=key)
 
 
 def row_of(one: Entrant, baseline: Entrant) -> RankedEntrant:

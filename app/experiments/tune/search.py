@@ -3,39 +3,42 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import cycle, islice
+from itertools import chain, cycle, islice
 from pathlib import Path
+from typing import cast
 
 from msgspec.structs import replace
 
 from ...client.doctor import free_memory
-from ...client.service import Chat
+from ...client.service import EngineClient
 from ...gguf.kinds import HEAD
 from ...gguf.memory import FreeMemory
 from ...gguf.pairing import check_setup
 from ...models.advice import local_drafts, rank
 from ...models.inspection import inspect_local
 from ...models.library import list_models
+from ...protocol.drafters import DRAFTERS
 from ...protocol.errors import CancelledError, DraftscopeError, InputError, PromptTooLongError
 from ...protocol.events import Progress
-from ...protocol.pipe import DrafterHits, TeacherForce, ThreadTimings, TimeThreads
-from ...protocol.requests import Options, Request, Setup, messages_for
+from ...protocol.pipe import ThreadTimings, TimeThreads
+from ...protocol.requests import Setup
+from ...protocol.settings import Options
 from ...runs.run import Run
 from ...system.machine import usable_cores
 from ...system.progress import Monitor
-from ..configuration import BASELINE, Configuration
+from ..configuration import BASELINE, Configuration, Testbed
 from ..prompts import Prompt
 from .other_tools import FixedSetting, commands
 from .playout import adaptive, best_fixed
 from .ranking import WORTHWHILE, Entrant, Findings, ranked, row_of, verdict
 
-# Shares of the budget: for one reply, and by when recording and predicting must be over.
+# Guessed shares of the budget: for one reply, and by when recording and predicting must be over.
 REPLY_SHARE, THREADS_SHARE, RECORDED_BY, PREDICTED_BY = 0.025, 0.02, 0.2, 0.45
 SHORTEST_REPLY, LONGEST_REPLY = 24, 160
 MOST_RECORDED, FINALISTS, MOST_TRIALS = 6, 3, 30
-CLEAR_WIN = 0.95
+CLEAR_WIN = 0.95  # guessed: other threads must take under this share of the default's time
 
 
 @dataclass(frozen=True)
@@ -58,15 +61,13 @@ class _Deadline(threading.Event):
 
 
 class Search:
-    def __init__(self, tuning: Tuning, chat: Chat, monitor: Monitor) -> None:
-        self._tuning, self._chat, self._report = tuning, chat, monitor.report
-        self._began = time.monotonic()
-        self._monitor = Monitor(cancel=_Deadline(monitor.cancel, self._began + tuning.seconds))
-        self._setup, self._options = replace(tuning.setup, draft=None), tuning.options
+    def __init__(self, tuning: Tuning, client: EngineClient, monitor: Monitor) -> None:
+        self._tuning, self._caller = tuning, monitor
+        self._testbed, self._options = Testbed(client, tuning.setup, tuning.system), tuning.options
         self._baseline = Entrant(BASELINE, 1.0)
-        self._candidates: list[Entrant] = []
+        self._entrants: list[Entrant] = []
         self._recorded: list[Run] = []
-        self._model = self._head = FixedSetting()
+        self._fixed: dict[str, FixedSetting] = {}  # the best for other tools, by drafter
         self._lookup_pays = False
         self._notes: list[str] = []
         self._stage = ""
@@ -74,18 +75,19 @@ class Search:
     def run(self) -> Iterator[Findings]:
         """Yields the findings so far. The last are final, however the search ended."""
         for draft in self._tuning.drafts or ():
-            check_setup(replace(self._setup, draft=draft))
-        with suppress(CancelledError):
+            check_setup(replace(self._tuning.setup, draft=draft))
+        with self._testbed.client.exclusive(self._caller), suppress(CancelledError):
+            self._began = time.monotonic()
+            deadline = _Deadline(self._caller.cancel, self._began + self._tuning.seconds)
+            self._monitor = Monitor(cancel=deadline)
             self._record()
-            for _ in self._predict():
-                yield self._findings()
-            for _ in self._race():
+            for _ in chain(self._predict(), self._race()):
                 yield self._findings()
         yield self._findings()
 
     def _record(self) -> None:
         self._say("Loading and measuring the target")
-        if self._setup.placement.threads is None and len(counts := thread_counts()) > 1:
+        if self._tuning.setup.placement.threads is None and len(counts := thread_counts()) > 1:
             threads = quicker_count(self._time_threads(counts).target_ms, counts[0])
             self._baseline.configuration = replace(BASELINE, threads=threads)
             self._notes.append(f"Threads tried: {', '.join(map(str, counts))}.")
@@ -105,7 +107,7 @@ class Search:
         base = replace(self._baseline.configuration, speculation="auto")
         self._consider(base)
         drafts = self._tuning.drafts
-        found, notes = library_drafts(self._setup, free_memory())
+        found, notes = library_drafts(self._tuning.setup, free_memory(self._monitor))
         self._notes += notes
         for index, draft in enumerate(found if drafts is None else drafts):
             yield
@@ -113,53 +115,46 @@ class Search:
                 self._notes.append(f"There was no time to try {Path(draft).name}.")
                 continue
             self._say(f"Trying {Path(draft).name}")
-            try:
-                self._consider(self._with_best_threads(replace(base, draft=draft)))
-            except CancelledError:
-                raise
-            except DraftscopeError as error:
-                self._notes.append(f"{Path(draft).name} was left out. {error}")
+            configuration = replace(base, draft=draft)
+            with self._leaving_out(Entrant(configuration, 0.0), []):
+                self._consider(self._with_best_threads(configuration))
 
     def _with_best_threads(self, configuration: Configuration) -> Configuration:
-        self._use(configuration, self._options)
+        self._testbed.load(configuration, self._options, self._monitor)
         if self._tuning.setup.placement.draft_threads or len(counts := thread_counts()) == 1:
             return configuration
         times_ms = self._time_threads(counts, draft_only=True).draft_ms
-        default = self._setup.placement.threads or counts[0]
+        default = self._testbed.setup.placement.threads or counts[0]
         quicker = quicker_count(times_ms, default) if default in times_ms else None
         return replace(configuration, draft_threads=quicker)
 
     def _consider(self, configuration: Configuration) -> None:
-        self._use(configuration, self._options)
-        forced = [self._teacher_force(run) for run in self._recorded]
+        self._testbed.load(configuration, self._options, self._monitor)
+        forced = [self._testbed.teacher_force(run, self._monitor) for run in self._recorded]
         started, drafters = self._recorded[-1].started, list(forced[0].hits)
         pass_ms, last = started.pass_ms, drafters[-1]
         if configuration.draft is None:
             lookup = replace(configuration, speculation="lookup")
-            self._candidates.append(Entrant(lookup, adaptive(forced, ["lookup"], pass_ms)))
-            self._lookup_pays = self._candidates[-1].predicted > WORTHWHILE
-        if last == "lookup":
+            self._entrants.append(Entrant(lookup, adaptive(forced, ["lookup"], pass_ms)))
+            self._lookup_pays = self._entrants[-1].predicted > WORTHWHILE
+        if not DRAFTERS[last].uses_file:
             return
         predicted = adaptive(forced, drafters, pass_ms)
-        self._candidates.append(Entrant(configuration, predicted))
+        self._entrants.append(Entrant(configuration, predicted))
         if configuration.draft and started.engine.build.gpu_offload:
-            self._candidates.append(
+            self._entrants.append(
                 Entrant(replace(configuration, draft_gpu_layers=0), 0.99 * predicted)
             )
         fixed = FixedSetting(
-            *best_fixed(forced, last, pass_ms, rereads=True),
-            configuration.draft,
-            last == "head",
+            *best_fixed(forced, last, pass_ms, rereads=True), configuration.draft, last
         )
-        judged = check_setup(self._setup)
-        rival = self._head if fixed.is_head else self._model
-        if fixed.speed_up > max(WORTHWHILE, rival.speed_up) and (
-            not judged or judged.llama_cpp_accepts
-        ):
-            self._model, self._head = (self._model, fixed) if fixed.is_head else (fixed, self._head)
+        judged, rival = check_setup(self._testbed.setup), self._fixed.get(last, FixedSetting())
+        is_portable = DRAFTERS[last].spec_type and (not judged or judged.llama_cpp_accepts)
+        if is_portable and fixed.speed_up > max(WORTHWHILE, rival.speed_up):
+            self._fixed[last] = fixed
 
     def _race(self) -> Iterator[None]:
-        racing = sorted(self._candidates, key=lambda one: -one.predicted)[:FINALISTS]
+        racing = sorted(self._entrants, key=lambda one: -one.predicted)[:FINALISTS]
         racing.append(self._baseline)
         for runs in islice(self._trials(racing), MOST_TRIALS):
             for one, run in zip(racing, runs, strict=True):
@@ -178,38 +173,39 @@ class Search:
             prompts if once else islice(cycle(prompts), MOST_TRIALS + len(prompts))
         ):
             self._say("Recording the target alone" if once else "Racing the finalists")
-            seed = self._options.sampling.seed
-            sampling = replace(self._options.sampling, seed=turn if seed is None else seed)
-            options, count = replace(self._options, sampling=sampling), len(racing)
-            order = [(turn + place) % count for place in range(count)]
+            shift, runs = turn % len(racing), {}
             with suppress(PromptTooLongError):
-                runs = {
-                    n: self._generate(racing[n].configuration, prompt.text, options) for n in order
-                }
+                for one in racing[shift:] + racing[:shift]:
+                    with self._leaving_out(one, racing):
+                        runs[one] = self._generate(
+                            one.configuration, prompt.text, self._options.seeded(turn)
+                        )
                 if all(run.stats.tokens_per_second for run in runs.values()):
-                    yield [runs[n] for n in range(count)]
+                    yield [runs[one] for one in racing]
 
-    def _use(self, configuration: Configuration, options: Options) -> Options:
-        loaded = replace(self._tuning.setup, draft=self._setup.draft)
-        self._setup, options = configuration.applied_to(loaded, options)
-        return options
+    @contextmanager
+    def _leaving_out(self, entrant: Entrant, racing: list[Entrant]) -> Iterator[None]:
+        """A draft that fails costs only its own place."""
+        try:
+            yield
+        except DraftscopeError as error:
+            draft = entrant.configuration.draft
+            if not draft or isinstance(error, CancelledError | PromptTooLongError):
+                raise
+            self._notes.append(f"{Path(draft).name} was left out. {error}")
+            for entrants in (racing, self._entrants):
+                entrants[:] = [one for one in entrants if one is not entrant]
+            self._fixed = {name: one for name, one in self._fixed.items() if one.draft != draft}
 
     def _generate(self, configuration: Configuration, text: str, options: Options) -> Run:
-        request = Request(
-            messages=messages_for(text, self._tuning.system),
-            options=self._use(configuration, options),
-        )
         self._say("")
-        return self._chat.complete(self._setup, request, self._monitor)
-
-    def _teacher_force(self, run: Run) -> DrafterHits:
-        tokens, sampling = [token.id for token in run.tokens], run.started.request.options.sampling
-        job = TeacherForce(run.started.prompt_tokens, tokens, sampling)
-        return self._chat.ask(self._setup, job, DrafterHits, self._monitor)
+        options = self._testbed.load(configuration, options, self._monitor)
+        return self._testbed.generate(text, options, self._monitor, reuse_cache=True)
 
     def _time_threads(self, counts: list[int], *, draft_only: bool = False) -> ThreadTimings:
         job = TimeThreads(counts, 1000 * THREADS_SHARE * self._tuning.seconds, draft_only)
-        return self._chat.ask(self._setup, job, ThreadTimings, self._monitor)
+        testbed = self._testbed
+        return cast(ThreadTimings, testbed.client.submit(testbed.setup, job).wait(self._monitor))
 
     @property
     def _spent(self) -> float:
@@ -218,19 +214,18 @@ class Search:
     def _say(self, stage: str) -> None:
         self._stage = stage or self._stage
         self._monitor.check()
-        self._report(Progress(self._stage, self._spent, 1))
+        self._caller.report(Progress(self._stage, self._spent, 1))
 
     def _findings(self) -> Findings:
-        order = ranked(self._candidates, self._baseline)
+        order = ranked(self._entrants, self._baseline)
         sentence, winner = verdict(order, self._baseline)
         lines = None
         if self._recorded:
             target = self._recorded[0].started.engine.target
             # What lost its race here must not be recommended elsewhere.
-            helps, nothing = winner is None or winner.speculation != "off", FixedSetting()
-            model, head = (self._model, self._head) if helps else (nothing, nothing)
-            lookup = self._lookup_pays and helps
-            lines = commands(self._tuning.setup, target, model, head, lookup=lookup)
+            helps = winner is None or winner.speculation != "off"
+            fixed, lookup = (self._fixed, self._lookup_pays) if helps else ({}, False)
+            lines = commands(self._tuning.setup, target, list(fixed.values()), lookup=lookup)
         return Findings(
             target=self._tuning.setup.target,
             verdict=sentence,

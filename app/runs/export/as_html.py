@@ -9,10 +9,11 @@ from ..colours import DARK, LIGHT
 from ..run import Run
 from ..session import Session
 from ..wording import MEANINGS, VISIBLE, origin_name, provenance, run_figures, token_lines
-from .as_picture import inline_svg
 
 
 def to_html(session: Session) -> bytes:
+    from .as_picture import inline_svg  # Matplotlib is slow to import
+
     replies = [
         {
             "system": [m.content for m in run.started.request.messages if m.role == "system"],

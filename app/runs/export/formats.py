@@ -65,8 +65,8 @@ def to_markdown(session: Session) -> bytes:
     for number, run in enumerate(session.replies, 1):
         request = run.started.request
         parts.append(f"## Reply {number}")
-        for message in request.messages[:1]:
-            parts += ["System prompt:", _fenced(message.content)] * (message.role == "system")
+        if request.messages and request.messages[0].role == "system":
+            parts += ["System prompt:", _fenced(request.messages[0].content)]
         parts += ["Prompt:", _fenced(request.prompt), "Reply:", _fenced(run.text)]
         parts.append(f"{run_figures(run)}. {explain(run)}".strip())
         facts = [f"{name}: {value}" for name, value in provenance(run).items()]

@@ -1,15 +1,13 @@
 """Steps through a run round by round."""
 
-from collections.abc import Callable
-
 from PySide6.QtCore import Qt, QTimer
-from PySide6.QtGui import QKeySequence, QShortcut
 from PySide6.QtWidgets import QFrame, QSlider
 
 from ...runs.wording import round_line, why_it_stopped
 from ..state.selection import Selection
 from ..state.theme import Theme
-from ..widgets.basics import button, column, label, row
+from ..widgets.actions import action_button, add_actions
+from ..widgets.basics import column, label, row
 from .round_strip import RoundStrip
 
 PLAY_INTERVAL_MS = 800
@@ -26,13 +24,20 @@ class Inspector(QFrame):
         self.slider = QSlider(Qt.Orientation.Horizontal, accessibleName="Round")
         self.slider.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self._player = QTimer(self, interval=PLAY_INTERVAL_MS)
-        self.play_button = button("Play", self.toggle_play, "small", "Space")
-        controls = (
-            button("◂", lambda: self.step(-1), "small", "The round before (Left)"),
-            self.play_button,
-            button("▸", lambda: self.step(1), "small", "The next round (Right)"),
-            button("Next rejection", self.next_rejection, "small", "N"),
+        self.keyed = add_actions(
+            self,
+            {
+                "earlier round": lambda: self.step(-1),
+                "play": self.toggle_play,
+                "later round": lambda: self.step(1),
+                "rejection": self.next_rejection,
+                "earlier token": lambda: self._step_token(-1),
+                "later token": lambda: self._step_token(1),
+                "first round": lambda: self.show_round(0),
+                "last round": lambda: self.show_round(self.slider.maximum()),
+            },
         )
+        controls = [action_button(action, "small") for action in list(self.keyed.values())[:4]]
         top = row(self.title, (self.slider, 1), *controls, spacing=6)
         layout = column(top, self.strip, self.reason, spacing=3)
         layout.setContentsMargins(14, 6, 10, 6)
@@ -41,22 +46,6 @@ class Inspector(QFrame):
         self.slider.valueChanged.connect(self.show_round)
         self.strip.token_chosen.connect(lambda token: selection.choose(selection.run, token))
         selection.changed.connect(self._redraw)
-        self._add_keys()
-
-    def _add_keys(self) -> None:
-        keys: dict[str, Callable[[], None]] = {
-            "Left": lambda: self.step(-1),
-            "Right": lambda: self.step(1),
-            "Shift+Left": lambda: self._step_token(-1),
-            "Shift+Right": lambda: self._step_token(1),
-            "Home": lambda: self.show_round(0),
-            "End": lambda: self.show_round(self.slider.maximum()),
-            "Space": self.toggle_play,
-            "N": self.next_rejection,
-        }
-        for key, action in keys.items():
-            shortcut = QShortcut(QKeySequence(key), self, action)
-            shortcut.setContext(Qt.ShortcutContext.WidgetWithChildrenShortcut)
 
     def show_round(self, number: int) -> None:
         """Points at the round's last token, where the target had its say."""
@@ -83,7 +72,7 @@ class Inspector(QFrame):
             self._player.start()
             if self.slider.value() == self.slider.maximum():
                 self.show_round(0)
-        self.play_button.setText("Pause" if self._player.isActive() else "Play")
+        self.keyed["play"].setText("Pause" if self._player.isActive() else "Play")
 
     def _play_on(self) -> None:
         self.step(1)

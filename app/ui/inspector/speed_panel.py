@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import QTimer, Signal
-from PySide6.QtGui import QShowEvent
+from PySide6.QtCore import QTimer
+from PySide6.QtGui import QAction, QShowEvent
 from PySide6.QtWidgets import QFrame, QTabWidget, QWidget
 
 from ...runs import charts
@@ -14,7 +14,8 @@ from ...runs.run import Run, Stats
 from ...system.units import format_speed_up
 from ..state.selection import Selection
 from ..state.theme import Theme
-from ..widgets.basics import button, column, framed, label, row, set_tone
+from ..widgets.actions import action_button
+from ..widgets.basics import column, framed, label, row, set_tone
 
 if TYPE_CHECKING:
     from .chart_view import ChartView
@@ -76,12 +77,10 @@ class SpeedSummary(QWidget):
 
 
 class SpeedPanel(QFrame):
-    compare_requested = Signal(object)
-
-    def __init__(self, selection: Selection, theme: Theme) -> None:
+    def __init__(self, selection: Selection, theme: Theme, baseline: QAction) -> None:
         super().__init__(objectName="card")
         self.setMinimumWidth(340)
-        self._selection, self._theme, self._may_compare = selection, theme, True
+        self._selection, self._theme = selection, theme
         self._is_up = False
         self.verdict = SpeedSummary("Send a prompt to see it against the target alone.")
         self.tabs = QTabWidget(documentMode=True)
@@ -91,11 +90,7 @@ class SpeedPanel(QFrame):
         for name, layout in zip(TABS, self._layouts, strict=True):
             self.tabs.addTab(framed(layout, "bare"), name)
         self.explanation, self.sameness = label(wrap=True), label(role="muted", wrap=True)
-        self.compare_button = button(
-            "Compare with the target alone",
-            lambda: self.compare_requested.emit(selection.run),
-            tip="Reruns the prompt without speculation, for the speed and the text (Ctrl+B)",
-        )
+        self.compare_button = action_button(baseline)
         parts = (self.verdict, (self.tabs, 1), self.explanation, self.sameness, self.compare_button)
         self.setLayout(column(*parts, spacing=6, margin=12))
         self.tabs.currentChanged.connect(self._redraw)
@@ -105,10 +100,6 @@ class SpeedPanel(QFrame):
     def showEvent(self, event: QShowEvent) -> None:
         self._is_up = True
         QTimer.singleShot(FIRST_PAINT_MS, self, self._redraw)
-
-    def allow_compare(self, allowed: bool) -> None:
-        self._may_compare, run = allowed, self._selection.run
-        self.compare_button.setEnabled(allowed and run is not None and len(run.rounds) > 1)
 
     def _view_of(self, make: Callable[[Run | None], charts.Chart]) -> "ChartView":
         """Made when first needed, since pyqtgraph is slow to start."""
@@ -133,7 +124,6 @@ class SpeedPanel(QFrame):
         for line, text in ((self.explanation, explanation), (self.sameness, _sameness(run))):
             line.setText(text)
             line.setVisible(bool(text))
-        self.allow_compare(self._may_compare)
 
 
 def _sameness(run: Run | None) -> str:

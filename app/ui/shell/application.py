@@ -52,7 +52,7 @@ def run(launch: Launch) -> None:
         window.close()
         application.exit(CancelledError.exit_code if number == signal.SIGINT else 0)
 
-    # Python handles these on the next timer tick, and the conversation's health check is one.
+    # Python handles these on the next timer tick, and EngineStatus ticks every second.
     signal.signal(signal.SIGINT, close)
     signal.signal(signal.SIGTERM, close)
     sys.exit(application.exec())

@@ -1,6 +1,8 @@
 """The window's top bar and status bar."""
 
-from PySide6.QtGui import QIcon
+from collections.abc import Mapping
+
+from PySide6.QtGui import QAction, QIcon
 from PySide6.QtWidgets import QFrame, QProgressBar, QStatusBar, QTabBar
 
 from ...client.doctor import Diagnosis
@@ -8,37 +10,26 @@ from ...protocol.events import Loaded, ModelInfo
 from ...runs.run import Run
 from ...runs.wording import kernels_name
 from ...system.units import counted
-from ..widgets.basics import STRETCH, Actions, button, label, plain_tip, row, set_tone
+from ..widgets.actions import PAGES, action_button
+from ..widgets.basics import STRETCH, label, plain_tip, row, set_tone
 
-PAGES = ("Chat", "Compare", "Tune", "Evaluate", "Models")
-KEYS = {
-    "History": "Ctrl+Y",
-    "New chat": "Ctrl+N",
-    "Open…": "Ctrl+O",
-    "Replay": "Ctrl+P",
-    "Export…": "Ctrl+E",
-    "Settings": "Ctrl+,",
-}
+BUTTONS = ("history", "new", "open", "replay", "export", "settings")
 NEARLY_FULL = 0.9
 MOST_NAMED = 3
 
 
 class TopBar(QFrame):
-    def __init__(self, icon: QIcon, actions: Actions) -> None:
+    def __init__(self, icon: QIcon, actions: Mapping[str, QAction]) -> None:
         super().__init__(objectName="header")
         logo = label()
         logo.setPixmap(icon.pixmap(24))
         name = label("Draftscope", "title")
         name.setContentsMargins(0, 0, 18, 0)
         self.tabs = QTabBar(drawBase=False, expanding=False, accessibleName="Pages")
-        for number, page in enumerate(PAGES, 1):
-            self.tabs.setTabToolTip(self.tabs.addTab(page), f"Ctrl+{number}")
-        self.buttons = {
-            text: button(text, actions[text], "flat", key) for text, key in KEYS.items()
-        }
-        for toggle in ("History", "Settings"):
-            self.buttons[toggle].setCheckable(True)
-        layout = row(logo, name, self.tabs, STRETCH, *self.buttons.values(), spacing=4)
+        for page in PAGES:
+            self.tabs.setTabToolTip(self.tabs.addTab(page), actions[page].toolTip())
+        buttons = [action_button(actions[name], "flat") for name in BUTTONS]
+        layout = row(logo, name, self.tabs, STRETCH, *buttons, spacing=4)
         layout.setContentsMargins(14, 5, 10, 5)
         self.setLayout(layout)
 

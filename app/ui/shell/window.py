@@ -1,13 +1,13 @@
 """The main window: its pages, and what passes between them."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from PySide6.QtCore import QByteArray, QTimer
-from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QIcon
-from PySide6.QtWidgets import QFileDialog, QMainWindow, QStackedWidget, QWidget
+from PySide6.QtGui import QAction, QCloseEvent, QDragEnterEvent, QDropEvent, QIcon
+from PySide6.QtWidgets import QFileDialog, QMainWindow, QStackedWidget
 
 from ...client.doctor import diagnose
 from ...models import starter
@@ -18,16 +18,13 @@ from ...runs.session import Session
 from ...system import paths
 from ..pages.chat.page import ChatPage
 from ..pages.welcome.page import WelcomePage
-from ..state.conversation import Conversation
-from ..state.engine import SharedEngine
-from ..state.library import LiveLibrary
-from ..state.preferences import LivePreferences, load_preferences
+from ..state.shared import WindowState
 from ..state.task import Task
-from ..state.theme import Theme
-from ..widgets.basics import Actions, Notice, column, framed
-from .bars import PAGES, Status, TopBar
+from ..widgets.actions import PAGES, add_actions
+from ..widgets.basics import Actions, column, framed
+from ..widgets.page import Page
+from .bars import Status, TopBar
 from .exporting import ask_and_export
-from .keys import add_keys
 
 if TYPE_CHECKING:
     from ..pages.compare.page import ComparePage
@@ -36,10 +33,11 @@ if TYPE_CHECKING:
     from ..pages.tune.page import TunePage
 
 MESSAGE_MS = 6000
-CLOSE_WAIT_SECONDS = 1.0
+CLOSE_WAIT_SECONDS = 2.0
+SMALLEST_ZOOM, LARGEST_ZOOM = -2, 16  # points
 EXPORT_WAIT_SECONDS = 60.0
 
-Page = TypeVar("Page", bound=QWidget)
+SomePage = TypeVar("SomePage", bound=Page)
 
 
 @dataclass(frozen=True)
@@ -54,33 +52,31 @@ class Window(QMainWindow):
     def __init__(self, launch: Launch) -> None:
         super().__init__(windowTitle="Draftscope", acceptDrops=True)
         self.setWindowIcon(QIcon(str(paths.resource("icons/draftscope.svg"))))
-        self.preferences = preferences = LivePreferences(load_preferences(), self)
+        self.state = state = WindowState(self)
+        self.preferences, self.conversation = state.preferences, state.conversation
         self._choose_models(launch)
-        self.theme, self.engine = Theme(preferences.now.theme, self), SharedEngine(self)
-        self.conversation, self.library = Conversation(self.engine, self), LiveLibrary(self)
         self.pages, self.status = QStackedWidget(), Status()
-        self.welcome = self._added(WelcomePage(preferences, self.theme))
-        self.chat = self._added(ChatPage(self.conversation, self.library, preferences, self.theme))
+        self.welcome, self.chat = self._added(WelcomePage(state)), self._added(ChatPage(state))
         self.opening, self.exporting, self._doctor = Task(self), Task(self), Task(self)
+        self.keyed = self._add_actions()
         self._lay_out()
         self._connect()
-        add_keys(self)
         if launch.session:
             self.conversation.show(launch.session)
-        if launch.session or launch.prompt or preferences.setup:
+        if launch.session or launch.prompt or self.preferences.setup:
             self.show_chat()
         if prompt := launch.prompt:
             QTimer.singleShot(0, self, lambda: self.chat.messenger.send_text(prompt))
         self._update_actions()
-        self.library.refresh()
-        self._doctor.start(lambda monitor, _: diagnose(cancel=monitor.cancel))
+        self.state.library.refresh()
+        self._doctor.start(diagnose)
 
     # These pages are imported and built when first shown, so that the window appears sooner.
     @cached_property
     def compare(self) -> "ComparePage":
         from ..pages.compare.page import ComparePage
 
-        page = self._added(ComparePage(self.engine, self.library, self.preferences, self.theme))
+        page = self._added(ComparePage(self.state))
         page.inspect_wanted.connect(self._inspect)
         return page
 
@@ -88,13 +84,13 @@ class Window(QMainWindow):
     def tune(self) -> "TunePage":
         from ..pages.tune.page import TunePage
 
-        return self._added(TunePage(self.engine, self.library, self.preferences))
+        return self._added(TunePage(self.state))
 
     @cached_property
     def evaluate(self) -> "EvaluatePage":
         from ..pages.evaluate.page import EvaluatePage
 
-        page = self._added(EvaluatePage(self.engine, self.library, self.preferences, self.theme))
+        page = self._added(EvaluatePage(self.state))
         page.replay_wanted.connect(self.open_path)
         return page
 
@@ -102,11 +98,11 @@ class Window(QMainWindow):
     def models(self) -> "ModelsPage":
         from ..pages.models.page import ModelsPage
 
-        page = self._added(ModelsPage(self.library, self.preferences))
+        page = self._added(ModelsPage(self.state))
         page.pair_ready.connect(self.show_chat)
         return page
 
-    def _added(self, page: Page) -> Page:
+    def _added(self, page: SomePage) -> SomePage:
         self.pages.addWidget(page)
         return page
 
@@ -119,37 +115,49 @@ class Window(QMainWindow):
         if launch.draft:
             self.preferences.choose_draft(str(launch.draft))
 
-    def _lay_out(self) -> None:
-        actions: Actions = {
-            "History": self._toggle_panels,
-            "New chat": lambda: self._show_session(Session()),
-            "Open…": self.ask_to_open,
-            "Replay": self._replay,
-            "Export…": self.ask_to_export,
-            "Settings": self._toggle_panels,
+    def _add_actions(self) -> dict[str, QAction]:
+        slots: Actions = {
+            **{page: partial(self.show_page, page) for page in PAGES},
+            "history": self._toggle_panels,
+            "new": lambda: self._show_session(Session()),
+            "open": self.ask_to_open,
+            "replay": self._replay,
+            "export": self.ask_to_export,
+            "settings": self._toggle_panels,
+            "stop": self.stop,
+            "zoom in": partial(self._zoom, 1),
+            "zoom out": partial(self._zoom, -1),
+            "full screen": lambda: (
+                self.showNormal() if self.isFullScreen() else self.showFullScreen()
+            ),
+            "quit": self.close,
         }
-        self.header = TopBar(self.windowIcon(), actions)
-        self.header.buttons["History"].setChecked(self.preferences.now.view.history)
+        actions = add_actions(self, slots)
+        for name, checked in (("history", self.preferences.now.view.history), ("settings", False)):
+            actions[name].setCheckable(True)
+            actions[name].setChecked(checked)
+        return actions
+
+    def _lay_out(self) -> None:
+        self.header = TopBar(self.windowIcon(), self.keyed)
         self.setCentralWidget(framed(column(self.header, (self.pages, 1), spacing=0), "bare"))
         self.setStatusBar(self.status)
         self.resize(1280, 720)
         self.restoreGeometry(QByteArray(self.preferences.now.geometry))
 
     def _connect(self) -> None:
-        conversation = self.conversation
-        self.preferences.changed.connect(lambda: self.theme.choose(self.preferences.now.theme))
+        feed = self.conversation.feed
         self.preferences.save_failed.connect(self.chat.notice.tell)
         self.header.tabs.currentChanged.connect(self._show_tab)
-        self.library.changed.connect(lambda: self.welcome.show_library(self.library.entries))
-        self.welcome.pair_ready.connect(self.library.refresh)
+        self.welcome.pair_ready.connect(self.state.library.refresh)
         self.welcome.pair_ready.connect(self.show_chat)
         self.welcome.own_models_wanted.connect(lambda: self.show_page("Models"))
         self.welcome.recording_wanted.connect(self._watch_recording)
         self.chat.history.open_wanted.connect(self.open_path)
-        for source in (conversation.loaded, self.engine.polled):
-            source.connect(self.status.show_engine)
-        conversation.run_changed.connect(self.status.show_run)
-        for signal in (conversation.replaced, conversation.run_started, self.engine.busy_changed):
+        self.state.engine.polled.connect(self.status.show_engine)
+        feed.run_started.connect(lambda run: self.status.show_engine(run.started.engine))
+        feed.run_changed.connect(self.status.show_run)
+        for signal in (self.conversation.replaced, feed.run_started, feed.busy_changed):
             signal.connect(self._update_actions)
         self.opening.succeeded.connect(self._show_session)
         self.exporting.succeeded.connect(
@@ -168,13 +176,13 @@ class Window(QMainWindow):
         self.chat.composer.setFocus()
 
     def stop(self) -> None:
-        self.chat.stop()
-        self.engine.stop()
-        if self._is_comparing:
-            self.compare.player.stop()
+        """The page in view, or every other one if that is idle."""
+        busy = [page for page in self.pages.findChildren(Page) if page.is_busy]
+        for page in [page for page in busy if page.isVisible()] or busy:
+            page.stop()
 
     def open_path(self, path: Path) -> None:
-        self.opening.start(lambda *_: open_session(path))
+        self.opening.start(lambda _: open_session(path))
 
     def ask_to_open(self) -> None:
         folder, filters = str(paths.sessions_folder()), "Sessions (*.jsonl *.json)"
@@ -195,15 +203,17 @@ class Window(QMainWindow):
         if dropped and dropped[0].suffix.lower() in (".json", ".jsonl"):
             self.open_path(dropped[0])
         else:
-            self.library.add(dropped)
+            self.state.library.add(dropped)
             self.models.tabs.setCurrentWidget(self.models.library_tab)
             self.show_page("Models")
 
     def closeEvent(self, event: QCloseEvent) -> None:
-        self.engine.close()
-        self.exporting.abandon(EXPORT_WAIT_SECONDS)
-        for task in self.findChildren(Task):
-            task.abandon(CLOSE_WAIT_SECONDS)
+        tasks = self.findChildren(Task)
+        for task in tasks:
+            task.cancel()
+        self.state.client.close()
+        for task in tasks:
+            task.abandon(EXPORT_WAIT_SECONDS if task is self.exporting else CLOSE_WAIT_SECONDS)
         self.preferences.update(geometry=bytes(self.saveGeometry().data()))
         self.preferences.save()
         super().closeEvent(event)
@@ -215,7 +225,7 @@ class Window(QMainWindow):
     def _show_tab(self, index: int) -> None:
         if index:
             self.pages.setCurrentWidget(getattr(self, PAGES[index].lower()))
-            self.library.refresh()
+            self.state.library.refresh()
         elif self.preferences.setup or self.conversation.session.runs:
             self.show_chat()
             self.chat.history.refresh()
@@ -232,31 +242,30 @@ class Window(QMainWindow):
         self.compare.race_recording("edit")
 
     def _inspect(self, run: Run, token: int) -> None:
-        if not self.conversation.is_busy:
-            self._show_session(Session.of([run]))
-            self.chat.selection.choose(self.conversation.session.turns[-1], token)
-            self.chat.inspector.setFocus()
+        self._show_session(Session.of([run]))
+        self.chat.selection.choose(self.conversation.session.turns[-1], token)
+        self.chat.inspector.setFocus()
 
     def _show_session(self, session: Session) -> None:
-        if not self.conversation.is_busy:
-            self.conversation.show(session)
-            self.show_chat()
+        """A reply that is under way stops, and stays in the history."""
+        self.conversation.show(session)
+        self.show_chat()
 
     def _toggle_panels(self) -> None:
         self.show_chat()
-        self.preferences.update_view(history=self.header.buttons["History"].isChecked())
-        self.chat.show_settings(self.header.buttons["Settings"].isChecked())
+        self.preferences.update_view(history=self.keyed["history"].isChecked())
+        self.chat.show_settings(self.keyed["settings"].isChecked())
+
+    def _zoom(self, points: int) -> None:
+        wanted = self.preferences.now.view.zoom + points
+        self.preferences.update_view(zoom=max(SMALLEST_ZOOM, min(wanted, LARGEST_ZOOM)))
 
     def _update_actions(self) -> None:
-        idle, turns = not self.conversation.is_busy, self.conversation.session.turns
-        buttons = self.header.buttons
-        buttons["New chat"].setEnabled(idle)
-        buttons["Open…"].setEnabled(idle)
-        buttons["Replay"].setEnabled(idle and bool(turns))
-        buttons["Export…"].setEnabled(bool(turns) or self._is_comparing)
+        turns = self.conversation.session.turns
+        self.keyed["replay"].setEnabled(bool(turns) and not self.conversation.feed.is_busy)
+        self.keyed["export"].setEnabled(bool(turns) or self._is_comparing)
         self.status.show_run(turns[-1] if turns else None)
 
     def _tell(self, error: DraftscopeError) -> None:
-        page = self.pages.currentWidget()
-        if page and (notice := page.findChild(Notice)):
-            notice.show_error(error)
+        if isinstance(page := self.pages.currentWidget(), Page):
+            page.notice.show_error(error)

@@ -1,21 +1,17 @@
 """The open session, and what is asked of the engine for it. Views subscribe."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from PySide6.QtCore import QObject, Signal
 
-from ...client.service import Update
+from ...client.service import EngineClient
 from ...models.measured import remember
-from ...protocol.errors import CancelledError, DraftscopeError
-from ...protocol.events import Loaded, RunFinished, RunStarted
 from ...protocol.requests import Message, Request, Setup, messages_for
-from ...runs.baseline import baseline_request
+from ...runs.baseline import baseline_request, baseline_setup
 from ...runs.journal import Journal
 from ...runs.run import Run
 from ...runs.session import Session
-from ...system.progress import Monitor
-from .engine import SharedEngine
+from .engine import RunFeed
 from .preferences import Preferences
 
 
@@ -34,29 +30,22 @@ class Turn:
 
 
 class Conversation(QObject):
-    replaced = Signal()
-    run_started = Signal(object)
-    run_changed = Signal(object)
-    loaded = Signal(object)
-    failed = Signal(object)
+    """It has one run under way at most, and only ever one that belongs to `session`."""
 
-    def __init__(self, engine: SharedEngine, parent: QObject) -> None:
+    replaced = Signal()
+
+    def __init__(self, client: EngineClient, parent: QObject) -> None:
         super().__init__(parent)
         self.session = Session()
         self.journal = Journal(self.session)
-        self.engine, self.chat, self.task = engine, engine.chat, engine.task(self)
         self.last_turn: Turn | None = None
-        self.task.produced.connect(self._apply)
-        self.task.failed.connect(self._fail)
-        self.task.succeeded.connect(self._report_trouble)
-        engine.died.connect(self.failed)
-
-    @property
-    def is_busy(self) -> bool:
-        return self.task.is_busy
+        self._client, self.feed = client, RunFeed(client, self)
+        self.feed.run_started.connect(lambda run: self.session.add(run))
+        self.feed.run_changed.connect(self._remember)
 
     def show(self, session: Session) -> None:
-        self.session, self.journal = session, Journal(session)
+        self.feed.abandon()
+        self.session, self.journal, self.last_turn = session, Journal(session), None
         self.replaced.emit()
 
     def switch_to(self, run: Run) -> None:
@@ -71,57 +60,41 @@ class Conversation(QObject):
         earlier = (m for m in run.started.request.messages[:-1] if m.role != "system")
         return Turn(text, self.session.before(run), tuple(earlier))
 
-    def send(self, turn: Turn, setup: Setup, settings: Preferences) -> None:
-        system = settings.system_prompt if settings.system_prompt.strip() else ""
+    def send(self, turn: Turn, setup: Setup, preferences: Preferences) -> bool:
+        """False if it was not taken."""
+        if not self._can_follow(turn.follows):
+            return False
+        system = preferences.system_prompt if preferences.system_prompt.strip() else ""
         request = Request(
             messages=messages_for(turn.text, system, turn.earlier),
-            options=settings.options,
+            options=preferences.options,
             time_baseline=True,
             recall=True,
             follows=self.session.runs.index(turn.follows) if turn.follows else None,
         )
         self.last_turn = turn
-        self._generate(setup, request)
+        self.feed.submit(setup, request, self.journal)
+        return True
 
-    def compare(self, run: Run, setup: Setup) -> None:
-        self.last_turn = None
-        self._generate(setup, baseline_request(run, self.session.runs.index(run)))
+    def compare(self, run: Run, chosen: Setup) -> None:
+        """Reruns it with the target alone, placed as it was then, whatever is chosen now."""
+        if self._can_follow(run):
+            setup, loaded, then = self._client.setup, self._client.loaded, run.started.engine
+            if not (
+                setup
+                and loaded
+                and loaded.is_timed_like(then)
+                and loaded.target.context >= then.target.context
+            ):
+                setup = baseline_setup(run, chosen)
+            self.last_turn = None
+            self.feed.submit(
+                setup, baseline_request(run, self.session.runs.index(run)), self.journal
+            )
 
-    def reload(self, setup: Setup) -> None:
-        self._start(lambda monitor: self.chat.load(setup, monitor.cancel))
+    def _can_follow(self, run: Run | None) -> bool:
+        return not self.feed.is_busy and (run is None or run in self.session.runs)
 
-    def _generate(self, setup: Setup, request: Request) -> None:
-        journal = self.journal
-        self._start(lambda monitor: self.chat.generate(setup, request, journal, monitor.cancel))
-
-    def _start(self, updates: Callable[[Monitor], Iterator[Update]]) -> None:
-        def work(monitor: Monitor, emit: Callable[[Update], None]) -> None:
-            for update in updates(monitor):
-                emit(update)
-
-        if not self.engine.is_busy:
-            self.task.start(work)
-
-    def _apply(self, updates: list[Update]) -> None:
-        changed = False
-        for update in updates:
-            if isinstance(update, Loaded):
-                self.loaded.emit(update)
-                continue
-            self.session.apply(update)  # type: ignore[arg-type]  # the task keeps Progress back
-            changed = True
-            if isinstance(update, RunStarted):
-                self.loaded.emit(update.engine)
-                self.run_started.emit(self.session.runs[-1])
-            if isinstance(update, RunFinished):
-                remember(self.session.runs[-1])
-        if changed:
-            self.run_changed.emit(self.session.runs[-1])
-
-    def _fail(self, error: DraftscopeError) -> None:
-        if not isinstance(error, CancelledError):
-            self.failed.emit(error)
-
-    def _report_trouble(self) -> None:
-        if self.chat.journal_problem:
-            self.failed.emit(DraftscopeError(self.chat.journal_problem))
+    def _remember(self, run: Run) -> None:
+        if run.finished and (repeated := run.started.request.baseline_for) is not None:
+            remember(self.session.runs[repeated])

@@ -68,7 +68,7 @@ class DownloadQueue(QObject):
         waiting = next((one for one in self.downloads if one.state == "waiting"), None)
         if waiting and self._active is None:
             self._active, waiting.state = waiting, "running"
-            self._task.start(lambda monitor, _: download_model(waiting.wanted, monitor))
+            self._task.start(lambda monitor: download_model(waiting.wanted, monitor))
         self._save()
         self.changed.emit()
 

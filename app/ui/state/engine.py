@@ -1,55 +1,99 @@
-"""The one engine that every page uses, in turn. Two would double the memory and spoil timings."""
+"""The window as a client of the engine. Queued signals would pile up, so timers take its events."""
+
+from collections import deque
+from itertools import islice
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from ...client.service import Chat
-from ...protocol.errors import DraftscopeError
-from .task import Task
+from ...client.service import NO_JOB, Ended, EngineClient, Event, Handle
+from ...protocol.errors import CancelledError, DraftscopeError
+from ...protocol.events import Progress, RunEvent, RunStarted
+from ...protocol.requests import Request, Setup
+from ...runs.journal import Journal
+from .task import DRAIN_INTERVAL_MS, LARGEST_BATCH
 
-HEALTH_INTERVAL_MS = 1000
-CLOSE_WAIT_SECONDS = 2.0
+STATUS_INTERVAL_MS = 1000
 
 
-class SharedEngine(QObject):
+class RunFeed(QObject):
+    """The jobs that one page has in the engine's queue, and their runs as they grow."""
+
+    run_started = Signal(object)
+    run_changed = Signal(object)
+    progressed = Signal(object)
+    failed = Signal(object)  # a DraftscopeError, but never a cancel
     busy_changed = Signal(bool)
-    polled = Signal(object)  # what is loaded, whichever page loaded it
-    died = Signal(object)  # while idle
 
-    def __init__(self, parent: QObject) -> None:
+    def __init__(self, client: EngineClient, parent: QObject) -> None:
         super().__init__(parent)
-        self.chat = Chat()
-        self._tasks: list[Task] = []
-        self._health = QTimer(self, interval=HEALTH_INTERVAL_MS)
-        self._health.timeout.connect(self._check_health)
-        self._health.start()
+        self._client = client
+        self._handles: list[Handle] = []
+        self._timer = QTimer(self, interval=DRAIN_INTERVAL_MS)
+        self._timer.timeout.connect(self._drain)
 
     @property
     def is_busy(self) -> bool:
-        return any(task.is_busy for task in self._tasks)
+        return bool(self._handles)
 
-    def task(self, parent: QObject) -> Task:
-        """Its work may use `chat`, if it starts while nothing is busy."""
-        task = Task(parent)
-        task.busy_changed.connect(self.busy_changed)
-        self._tasks.append(task)
-        return task
+    def submit(
+        self, setup: Setup, request: Request | None = None, journal: Journal | None = None
+    ) -> None:
+        self._set_handles([*self._handles, self._client.submit(setup, request, journal)])
 
-    def stop(self) -> None:
-        for task in self._tasks:
-            task.cancel()
+    def cancel(self) -> None:
+        for handle in reversed(self._handles):  # the last first, so that none gets to start
+            handle.cancel()
 
-    def close(self) -> None:
-        self._health.stop()
-        self.stop()
-        self.chat.kill()
-        for task in self._tasks:
-            task.abandon(CLOSE_WAIT_SECONDS)
-        self.chat.close()
+    def abandon(self) -> None:
+        """Cancels, and tells no more of them. Their journals still get their ends."""
+        self.cancel()
+        self._set_handles([])
 
-    def _check_health(self) -> None:
-        self.polled.emit(self.chat.loaded)
-        if not self.is_busy:
-            try:
-                self.chat.check_alive()
-            except DraftscopeError as error:
-                self.died.emit(error)
+    def _set_handles(self, handles: list[Handle]) -> None:
+        was_busy, self._handles = self.is_busy, handles
+        if was_busy != self.is_busy:
+            self._timer.start() if handles else self._timer.stop()
+            self.busy_changed.emit(self.is_busy)
+
+    def _drain(self) -> None:
+        handle = self._handles[0]
+        events = list(islice(iter(handle.take, None), LARGEST_BATCH))
+        if any(isinstance(event, RunStarted) for event in events):
+            self.run_started.emit(handle.run)
+        if any(isinstance(event, RunEvent) for event in events):
+            self.run_changed.emit(handle.run)
+        match events[-1:]:
+            case [Progress() as progress]:
+                self.progressed.emit(progress)
+            case [Ended(error)]:
+                if error:
+                    self.cancel()
+                self._set_handles([other for other in self._handles if other is not handle])
+                if error and not isinstance(error, CancelledError):
+                    self.failed.emit(error)
+                elif handle.journal_problem:
+                    self.failed.emit(DraftscopeError(handle.journal_problem))
+
+
+class EngineStatus(QObject):
+    """What is loaded, whichever page loaded it."""
+
+    polled = Signal(object)  # a Loaded, or None
+    died = Signal(object)  # while it was idle
+
+    def __init__(self, client: EngineClient, parent: QObject) -> None:
+        super().__init__(parent)
+        self._client, self._deaths = client, deque[Ended]()
+        client.subscribe(self._note)
+        timer = QTimer(self, interval=STATUS_INTERVAL_MS)
+        timer.timeout.connect(self._poll)
+        timer.start()
+
+    def _note(self, job: int, event: Event) -> None:
+        if job == NO_JOB and isinstance(event, Ended):
+            self._deaths.append(event)
+
+    def _poll(self) -> None:
+        self.polled.emit(self._client.loaded)
+        if self._deaths:
+            self.died.emit(self._deaths.pop().error)

@@ -39,7 +39,7 @@ class LiveLibrary(QObject):
         return {head.path: head.name for head in heads} | self.names
 
     def refresh(self) -> None:
-        self.task.start(lambda *_: (list_models(), added_folders()))
+        self.task.start(lambda _: (list_models(), added_folders()))
 
     def add(self, folders: Sequence[Path]) -> None:
         self._change(lambda: set_added_folders([*added_folders(), *folders]))

@@ -7,11 +7,12 @@ import msgspec
 from msgspec.structs import replace
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from ...client.service import without_idle_drafters
 from ...experiments.configuration import Configuration
 from ...experiments.tune.applied import tuned_for
+from ...protocol.drafters import uses_draft_file
 from ...protocol.errors import DraftscopeError
-from ...protocol.requests import Options, Placement, Setup
+from ...protocol.requests import Setup
+from ...protocol.settings import Options, Placement, assemble, flatten
 from ...system import paths, store
 
 FORMAT_VERSION = 1
@@ -49,17 +50,17 @@ def load_preferences() -> Preferences:
     return store.load(_path(), Preferences, FORMAT_VERSION) or Preferences()
 
 
-def save_preferences(settings: Preferences) -> None:
-    store.save(_path(), settings)
+def save_preferences(preferences: Preferences) -> None:
+    store.save(_path(), preferences)
 
 
 class LivePreferences(QObject):
     changed = Signal()
     save_failed = Signal(str)
 
-    def __init__(self, settings: Preferences, parent: QObject) -> None:
+    def __init__(self, preferences: Preferences, parent: QObject) -> None:
         super().__init__(parent)
-        self.now = settings
+        self.now = preferences
         self._save_timer = QTimer(self, singleShot=True, interval=SAVE_DELAY_MS)
         self._save_timer.timeout.connect(self.save)
 
@@ -69,7 +70,7 @@ class LivePreferences(QObject):
         if not now.target:
             return None
         setup = Setup(target=now.target, draft=now.draft, placement=now.placement)
-        return without_idle_drafters(setup, now.options)
+        return setup.trimmed_for(now.options.speculation)
 
     def update(self, **changes: Any) -> None:
         updated = replace(self.now, **changes)
@@ -94,11 +95,12 @@ class LivePreferences(QObject):
     def choose_draft(self, draft: str | None) -> None:
         """Whoever picks a draft means it to run."""
         self.update(draft=draft)
-        if draft and self.now.options.speculation in ("off", "lookup"):
-            self.update_options(speculation="auto")
+        if draft and not uses_draft_file(self.now.options.speculation):
+            self.update_settings(speculation="auto")
 
-    def update_options(self, **changes: Any) -> None:
-        self.update(options=replace(self.now.options, **changes))
+    def update_settings(self, **changes: Any) -> None:
+        options, placement = assemble(flatten(self.now.options, self.now.placement) | changes)
+        self.update(options=options, placement=placement)
 
     def update_view(self, **changes: Any) -> None:
         self.update(view=replace(self.now.view, **changes))

@@ -2,27 +2,32 @@
 
 import queue
 import threading
-import traceback
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from ...protocol.errors import DraftscopeError
+from ...protocol.errors import DraftscopeError, unexpected
 from ...protocol.events import Progress
 from ...system.progress import Monitor
 
 DRAIN_INTERVAL_MS = 33
 LARGEST_BATCH = 200
 
-Work = Callable[[Monitor, Callable[[Any], None]], object]
+# Work that returns an iterator is followed, and its items are `produced`.
+Work = Callable[[Monitor], object]
+
+
+class _Outcome(NamedTuple):
+    result: object
+    error: DraftscopeError | None
 
 
 class Task(QObject):
     """Runs one piece of work at a time. Queued signals would pile up, so a timer drains a queue."""
 
     progressed = Signal(object)  # the latest Progress
-    produced = Signal(object)  # a list of whatever the work emitted
+    produced = Signal(object)  # a list of the latest items
     succeeded = Signal(object)
     failed = Signal(object)  # a DraftscopeError
     busy_changed = Signal(bool)
@@ -47,14 +52,14 @@ class Task(QObject):
 
         def run() -> None:
             try:
-                items.put(_Outcome(work(monitor, items.put), None))
+                result = work(monitor)
+                for item in result if isinstance(result, Iterator) else ():
+                    items.put(item)
+                items.put(_Outcome(result, None))
             except DraftscopeError as error:
                 items.put(_Outcome(None, error))
             except Exception as error:  # the window must not stay busy for ever
-                traceback.print_exc()
-                items.put(
-                    _Outcome(None, DraftscopeError(f"Something went wrong: {error}. Try again."))
-                )
+                items.put(_Outcome(None, unexpected(error)))
 
         self._thread = threading.Thread(target=run, name="task", daemon=True)
         self._thread.start()
@@ -84,8 +89,3 @@ class Task(QObject):
                 self.failed.emit(outcome.error)
             else:
                 self.succeeded.emit(outcome.result)
-
-
-class _Outcome:
-    def __init__(self, result: object, error: DraftscopeError | None) -> None:
-        self.result, self.error = result, error

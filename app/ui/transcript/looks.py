@@ -1,19 +1,18 @@
 """How a token looks under each colouring, and the legend. Each colour has a cue for greyscale."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from PySide6.QtCore import QLine, QRect, QRectF, QSize, Qt
 from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QWidget
 
+from ...protocol.drafters import DRAFTERS, Cue
 from ...runs.colours import Colours
 from ...runs.run import Run
 from ...runs.wording import MEANINGS, origin_name
 from ..state.preferences import Colouring
 from ..state.theme import Theme
 
-Cue = Literal["", "solid", "dotted", "dashed", "boxed"]
 TINTS = (0.17, 0.29)  # neighbours alternate, which shows where one token ends
 SURE, UNSURE = 0.8, 0.4
 LINES = {"dotted": Qt.PenStyle.DotLine, "dashed": Qt.PenStyle.DashLine}
@@ -24,7 +23,7 @@ PADDING, SPACING = 4, 8
 class Look:
     name: str
     meaning: str
-    colour: str = ""  # a field of Colours
+    colour: str = ""  # a field of Colours, or #rrggbb
     cue: Cue = ""
 
 
@@ -36,9 +35,10 @@ LOOKS: dict[Colouring, dict[str, Look]] = {
         "plain": Look(origin_name("plain"), MEANINGS["plain"]),
     },
     "drafter": {
-        "model": Look("Draft model", "Guessed by the draft model, and kept.", "accepted", "solid"),
-        "lookup": Look("Lookup", "Copied from earlier text, and kept.", "lookup", "dashed"),
-        "head": Look("Head", "Guessed by the target's own head, and kept.", "head", "boxed"),
+        **{
+            kind.name: Look(kind.label, f"{kind.meaning}, and kept.", kind.colour, kind.cue)
+            for kind in DRAFTERS.values()
+        },
         "target": Look("Target", "Written by the target."),
     },
     "confidence": {
@@ -66,7 +66,7 @@ def mark(
     """Paints a look over text that is already there, and leaves its ink as it was."""
     if not look.colour:
         return
-    colour, modes = getattr(colours, look.colour), QPainter.CompositionMode
+    colour, modes = getattr(colours, look.colour, look.colour), QPainter.CompositionMode
     is_dark = QColor(colours.surface).lightness() < QColor(colours.text).lightness()
     painter.save()
     painter.setCompositionMode(

@@ -7,8 +7,10 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QComboBox, QFileDialog, QWidget
 
 from ...experiments.prompts import CATEGORIES, Prompt, read_prompts, workload_prompts
-from ..state.library import LiveLibrary
+from ...gguf.model_file import model_name
 from ..state.preferences import LivePreferences
+from ..state.shared import WindowState
+from .actions import add_actions
 from .basics import choice, plain_tip, row, select
 
 BROWSE = "\0browse"
@@ -45,7 +47,7 @@ class ModelPicker(QComboBox):
         self._chosen = chosen
         self.clear()
         self.addItem(self._none_text, None)
-        for path, name in (({chosen: Path(chosen).stem} if chosen else {}) | names).items():
+        for path, name in (({chosen: model_name(Path(chosen))} if chosen else {}) | names).items():
             self.addItem(name, path)
             self.setItemData(self.count() - 1, plain_tip(path), Qt.ItemDataRole.ToolTipRole)
         self.addItem("Choose a file…", BROWSE)
@@ -62,9 +64,9 @@ class ModelPicker(QComboBox):
 class TargetPicker(ModelPicker):
     """The one target that all pages share."""
 
-    def __init__(self, library: LiveLibrary, preferences: LivePreferences) -> None:
+    def __init__(self, state: WindowState) -> None:
         super().__init__("target", "No target chosen")
-        self._library, self._preferences = library, preferences
+        self._library, self._preferences = library, preferences = state.library, state.preferences
         self.picked.connect(preferences.choose_target)
         library.changed.connect(self._follow)
         preferences.changed.connect(self._follow)
@@ -102,7 +104,9 @@ class ViewBar(QWidget):
         super().__init__()
         self._preferences = preferences
         self.layouts, self.colourings = choice("View", LAYOUTS), choice("Colouring", COLOURINGS)
-        self.layouts.setToolTip("Ctrl+T")
+        self.layouts.setToolTip(
+            add_actions(self, {"layout": self._next_layout})["layout"].toolTip()
+        )
         self.setLayout(row(self.layouts, self.colourings))
         self._follow()
         preferences.changed.connect(self._follow)
@@ -113,7 +117,7 @@ class ViewBar(QWidget):
             lambda: preferences.update_view(colouring=self.colourings.currentData())
         )
 
-    def next_layout(self) -> None:
+    def _next_layout(self) -> None:
         self.layouts.setCurrentIndex((self.layouts.currentIndex() + 1) % self.layouts.count())
 
     def _follow(self) -> None:

@@ -1,12 +1,65 @@
-"""A list with columns, in which each row stands for an object."""
+"""Lists and tables in which each row stands for an object. Only the rows in view are worded."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QHeaderView, QStackedWidget, QTreeWidget, QTreeWidgetItem
+from PySide6.QtCore import (
+    QAbstractTableModel,
+    QModelIndex,
+    QObject,
+    QPersistentModelIndex,
+    Qt,
+    Signal,
+)
+from PySide6.QtWidgets import QHeaderView, QStackedWidget, QTreeView
 
 from .basics import label, plain_tip
+
+Cells = Callable[[Any], Sequence[str]]
+AnyIndex = QModelIndex | QPersistentModelIndex
+ROOT = QModelIndex()
+SIZED_ROWS = 40  # from those in view on, that a column is fitted to
+
+
+class Rows(QAbstractTableModel):
+    def __init__(self, columns: Sequence[str], cells: Cells, parent: QObject) -> None:
+        """A cell beyond `columns` is the row's tip, in place of its first cell."""
+        super().__init__(parent)
+        self.objects: list[Any] = []
+        self._columns, self._cells = columns, cells
+
+    def replace(self, objects: Iterable[object]) -> None:
+        self.beginResetModel()
+        self.objects = list(objects)
+        self.endResetModel()
+
+    def append(self, objects: Sequence[object], most: int) -> None:
+        """The oldest make way, beyond `most`. The selection stays."""
+        if objects:
+            self.beginInsertRows(ROOT, len(self.objects), len(self.objects) + len(objects) - 1)
+            self.objects += objects
+            self.endInsertRows()
+        if (excess := len(self.objects) - most) > 0:
+            self.beginRemoveRows(ROOT, 0, excess - 1)
+            del self.objects[:excess]
+            self.endRemoveRows()
+
+    def rowCount(self, parent: AnyIndex = ROOT) -> int:
+        return 0 if parent.isValid() else len(self.objects)
+
+    def columnCount(self, parent: AnyIndex = ROOT) -> int:
+        return len(self._columns)
+
+    def headerData(self, section: int, orientation: Qt.Orientation, role: int = 0) -> object:
+        return self._columns[section] if role == Qt.ItemDataRole.DisplayRole else None
+
+    def data(self, index: AnyIndex, role: int = 0) -> object:
+        if role == Qt.ItemDataRole.DisplayRole:
+            return " ".join(self._cells(self.objects[index.row()])[index.column()].split())
+        if role == Qt.ItemDataRole.ToolTipRole and index.column() == 0:
+            cells = self._cells(self.objects[index.row()])
+            return plain_tip(cells[-1 if len(cells) > len(self._columns) else 0])
+        return None
 
 
 class ObjectTable(QStackedWidget):
@@ -14,39 +67,34 @@ class ObjectTable(QStackedWidget):
 
     chosen = Signal(object)
 
-    def __init__(self, name: str, columns: Sequence[str]) -> None:
+    def __init__(self, name: str, columns: Sequence[str], cells: Cells) -> None:
         super().__init__()
-        self.objects: list[Any] = []
+        self.rows = Rows(columns, cells, self)
         self.message = label(role="muted", wrap=True, centred=True)
         self.message.setMargin(16)
-        self.view = QTreeWidget(rootIsDecorated=False, uniformRowHeights=True, accessibleName=name)
-        self.view.setHeaderLabels(columns)
+        self.view = QTreeView(rootIsDecorated=False, uniformRowHeights=True, accessibleName=name)
+        self.view.setModel(self.rows)
         self.view.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         header = self.view.header()
         header.setStretchLastSection(False)
+        header.setResizeContentsPrecision(SIZED_ROWS)
         header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
         header.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
-        self.view.itemSelectionChanged.connect(lambda: self.chosen.emit(self.current))
+        self.view.selectionModel().selectionChanged.connect(lambda: self.chosen.emit(self.current))
         self.addWidget(self.message)
         self.addWidget(self.view)
+        for signal in (self.rows.modelReset, self.rows.rowsInserted):
+            signal.connect(lambda: self.setCurrentIndex(bool(self.rows.objects)))
 
     @property
     def current(self) -> Any:
-        selected = self.view.selectedItems()
-        return self.objects[self.view.indexOfTopLevelItem(selected[0])] if selected else None
+        selected = self.view.selectionModel().selectedRows()
+        return self.rows.objects[selected[0].row()] if selected else None
 
-    def fill(self, rows: Iterable[tuple[object, Sequence[str]]], if_empty: str) -> None:
+    def fill(self, objects: Iterable[object], if_empty: str) -> None:
         self.view.clearSelection()
-        self.view.clear()
-        self.objects = []
-        for subject, cells in rows:
-            item = QTreeWidgetItem([" ".join(cell.split()) for cell in cells])
-            item.setToolTip(0, plain_tip(cells[0]))
-            self.view.addTopLevelItem(item)
-            self.objects.append(subject)
         self.message.setText(if_empty)
-        self.setCurrentWidget(self.view if self.objects else self.message)
+        self.rows.replace(objects)
 
     def choose(self, row: int) -> None:
-        if item := self.view.topLevelItem(row):
-            self.view.setCurrentItem(item)
+        self.view.setCurrentIndex(self.rows.index(row, 0))

@@ -3,17 +3,17 @@
 from functools import partial
 from pathlib import Path
 
-from msgspec.structs import replace
 from PySide6.QtCore import QObject, Qt, Signal
 from PySide6.QtGui import QKeyEvent
 from PySide6.QtWidgets import QPlainTextEdit
 
+from ....gguf.model_file import identify
 from ....protocol.errors import DraftscopeError, EngineDiedError, PromptTooLongError
-from ....protocol.requests import DEFAULT_CONTEXT, MAX_CONTEXT
+from ....protocol.settings import DEFAULT_CONTEXT, MAX_CONTEXT
 from ....runs.run import Run
 from ....runs.session import Session
-from ...state.conversation import Conversation, Turn
-from ...state.preferences import LivePreferences
+from ...state.conversation import Turn
+from ...state.shared import WindowState
 from ...widgets.basics import Actions, Notice
 
 FEWEST_LINES, MOST_LINES = 2, 7
@@ -47,25 +47,22 @@ class Composer(QPlainTextEdit):
         self.setFixedHeight(lines * self.fontMetrics().lineSpacing() + 24)
 
 
-class Sender(QObject):
-    def __init__(
-        self,
-        conversation: Conversation,
-        preferences: LivePreferences,
-        composer: Composer,
-        notice: Notice,
-    ) -> None:
+class Messenger(QObject):
+    def __init__(self, state: WindowState, composer: Composer, notice: Notice) -> None:
         super().__init__(composer)
-        self._conversation, self._preferences = conversation, preferences
+        self._conversation, self._preferences = state.conversation, state.preferences
         self._composer, self._notice = composer, notice
         self._edited: Run | None = None
         self._typed_before_edit = ""
+        self._is_sending_typed = False  # until the engine takes the composer's text, or refuses it
         composer.submitted.connect(self.send)
-        conversation.replaced.connect(self._end_edit)
-        conversation.run_started.connect(self._note_start)
-        conversation.run_changed.connect(self._note_end)
-        conversation.failed.connect(self._show_error)
-        conversation.task.busy_changed.connect(self._note_busy)
+        feed = state.conversation.feed
+        state.conversation.replaced.connect(self._forget_session)
+        feed.run_started.connect(self._note_start)
+        feed.run_changed.connect(self._note_end)
+        feed.busy_changed.connect(lambda: self._hold_typed(False))
+        for signal in (feed.failed, state.engine.died):
+            signal.connect(self._show_error)
 
     def send(self) -> None:
         """The text stays in the composer until the engine takes it, so a refusal loses nothing."""
@@ -77,7 +74,7 @@ class Sender(QObject):
             )
 
     def send_text(self, text: str) -> None:
-        if not self._conversation.is_busy:
+        if not self._conversation.feed.is_busy:
             self._composer.setPlainText(text)
             self.send()
 
@@ -96,27 +93,27 @@ class Sender(QObject):
         self._send(self._conversation.in_place_of(run, run.started.request.prompt))
 
     def compare(self, run: Run) -> None:
-        setup, wanted = self._preferences.setup, run.started.engine.target.file
-        if setup and Path(setup.target).name == wanted:
+        setup, wanted = self._preferences.setup, run.started.engine.target.id
+        if setup and identify(Path(setup.target)).matches(wanted):
             self._conversation.compare(run, setup)
         else:
-            self._notice.tell(f"To compare, choose this reply's target: {wanted}.")
+            self._notice.tell(f"To compare, choose this reply's target: {wanted.file}.")
 
     def _send(self, turn: Turn) -> None:
-        setup = self._preferences.setup
-        if self._conversation.is_busy:
-            return
-        if self._conversation.engine.is_busy:
-            self._notice.tell("Another page is using the models. Wait for it, or stop it with Esc.")
-        elif setup is None:
+        if (setup := self._preferences.setup) is None:
             self._notice.tell("Choose a target model above, then send again.")
-        else:
-            self._composer.setReadOnly(turn.text == self._composer.text())
-            self._conversation.send(turn, setup, self._preferences.now)
+        elif self._conversation.send(turn, setup, self._preferences.now):
+            self._hold_typed(turn.text == self._composer.text())
 
-    def _note_busy(self, busy: bool) -> None:
-        if not busy:
-            self._composer.setReadOnly(False)
+    def _hold_typed(self, held: bool) -> None:
+        self._is_sending_typed = held
+        self._composer.setReadOnly(held)
+
+    def _forget_session(self) -> None:
+        """An edit, and the ways on that a notice offers, belong to the session that was open."""
+        self._end_edit()
+        if self._notice.buttons:
+            self._notice.hide()
 
     def _end_edit(self) -> None:
         if self._edited:
@@ -124,9 +121,9 @@ class Sender(QObject):
             self._composer.setPlainText(self._typed_before_edit)
 
     def _note_start(self, run: Run) -> None:
-        if self._composer.isReadOnly():
+        if self._is_sending_typed:
             self._composer.clear()
-            self._composer.setReadOnly(False)
+            self._hold_typed(False)
             self._end_edit()
         if run.started.notices and run.started.request.baseline_for is None:
             self._notice.tell(" ".join(run.started.notices))
@@ -142,7 +139,7 @@ class Sender(QObject):
     def _show_error(self, error: DraftscopeError) -> None:
         setup = self._preferences.setup
         if isinstance(error, EngineDiedError) and setup:
-            reload: Actions = {"Reload the models": partial(self._conversation.reload, setup)}
+            reload: Actions = {"Reload the models": partial(self._conversation.feed.submit, setup)}
             self._notice.tell(str(error), reload, error.log_tail)
         elif isinstance(error, PromptTooLongError):
             self._notice.tell(f"{str(error).partition('. ')[0]}.", self._ways_to_room())
@@ -160,7 +157,6 @@ class Sender(QObject):
         return ways
 
     def _send_with_more_room(self, turn: Turn) -> None:
-        placement = self._preferences.now.placement
-        context = min(2 * (placement.context or DEFAULT_CONTEXT), MAX_CONTEXT)
-        self._preferences.update(placement=replace(placement, context=context))
+        context = self._preferences.now.placement.context or DEFAULT_CONTEXT
+        self._preferences.update_settings(context=min(2 * context, MAX_CONTEXT))
         self._send(turn)

@@ -3,8 +3,12 @@
 from pathlib import Path
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtGui import QKeySequence, QShortcut
-from PySide6.QtWidgets import QFrame, QInputDialog, QLineEdit, QListWidget, QListWidgetItem
+from PySide6.QtWidgets import (
+    QFrame,
+    QInputDialog,
+    QLineEdit,
+    QListView,
+)
 
 from ....protocol.errors import DraftscopeError
 from ....protocol.requests import well_formed
@@ -14,10 +18,20 @@ from ....runs.replay import RECORDINGS, recording_path
 from ....runs.session import Session
 from ...state.conversation import Conversation
 from ...state.task import Task
-from ...widgets.basics import button, column, confirm, plain_tip, row
+from ...widgets.actions import action_button, add_actions
+from ...widgets.basics import column, confirm, row
+from ...widgets.table import Rows
 
 WIDTH = 190
-PATH = Qt.ItemDataRole.UserRole
+RECORDED = [
+    StoredSession(recording_path(name), opening=f"▸ {title}") for name, title in RECORDINGS.items()
+]
+
+
+def _cells(one: StoredSession) -> tuple[str, str]:
+    if one in RECORDED:
+        return one.title, "A recording of a real run. It needs no model."
+    return one.title, f"{one.title}\n{one.changed:%x %H:%M}"
 
 
 class HistoryPanel(QFrame):
@@ -30,27 +44,26 @@ class HistoryPanel(QFrame):
         self._conversation, self._history = conversation, History()
         self._stored: list[StoredSession] = []
         self.search = QLineEdit(placeholderText="Search chats", accessibleName="Search chats")
-        self.list = QListWidget(accessibleName="Chats", uniformItemSizes=True)
+        self.rows = Rows(["Chat"], _cells, self)
+        self.list = QListView(accessibleName="Chats", uniformItemSizes=True)
+        self.list.setModel(self.rows)
         self.list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self.rename_button = button("Rename…", self._rename, "small", "F2")
-        self.delete_button = button("Delete…", self._ask_to_delete, "small", "Del")
-        actions = row(self.rename_button, self.delete_button, spacing=0)
+        self.keyed = add_actions(self.list, {"rename": self._rename, "delete": self._ask_to_delete})
+        actions = row(*(action_button(one, "small") for one in self.keyed.values()), spacing=0)
         self.setLayout(column(self.search, (self.list, 1), actions, spacing=6, margin=8))
+
         self.task = Task(self)
         self.task.succeeded.connect(self._take)
         self.search.textChanged.connect(self._fill)
-        self.list.currentItemChanged.connect(self._update_actions)
-        for signal in (self.list.itemClicked, self.list.itemActivated):
-            signal.connect(lambda item: self.open_wanted.emit(Path(item.data(PATH))))
-        for key, action in (("F2", self.rename_button), ("Del", self.delete_button)):
-            shortcut = QShortcut(QKeySequence(key), self.list, action.click)
-            shortcut.setContext(Qt.ShortcutContext.WidgetShortcut)
-        conversation.task.busy_changed.connect(self._follow_run)
+        self.list.selectionModel().currentChanged.connect(self._update_actions)
+        for signal in (self.list.clicked, self.list.activated):
+            signal.connect(lambda index: self.open_wanted.emit(self.rows.objects[index.row()].path))
+        conversation.feed.busy_changed.connect(self._follow_run)
         conversation.replaced.connect(self._fill)
         self.refresh()
 
     def refresh(self) -> None:
-        self.task.start(lambda *_: self._history.list())
+        self.task.start(lambda _: self._history.list())
 
     def _follow_run(self, busy: bool) -> None:
         self.setEnabled(not busy)
@@ -62,35 +75,25 @@ class HistoryPanel(QFrame):
         self._fill()
 
     def _fill(self) -> None:
-        query, open_path = self.search.text(), self._conversation.journal.path
-        entries = [
-            (one.title, one.path, f"{one.title}\n{one.changed:%x %H:%M}")
-            for one in self._stored
-            if one.matches(query)
-        ]
-        entries += [
-            (f"▸ {title}", recording_path(name), "A recording of a real run. It needs no model.")
-            for name, title in RECORDINGS.items()
-            if not query.strip()
-        ]
-        self.list.clear()
-        for title, path, tip in entries:
-            item = QListWidgetItem(title, self.list)
-            item.setData(PATH, str(path))
-            item.setToolTip(plain_tip(tip))
-            if path == open_path:
-                self.list.setCurrentItem(item)
+        query, open_path = self.search.text().strip(), self._conversation.journal.path
+        shown = (
+            [one for one in self._stored if one.matches(query)]
+            if query
+            else self._stored + RECORDED
+        )
+        self.rows.replace(shown)
+        place = next((at for at, one in enumerate(shown) if one.path == open_path), -1)
+        self.list.setCurrentIndex(self.rows.index(place, 0))
         self._update_actions()
 
     @property
     def _current(self) -> StoredSession | None:
-        item = self.list.currentItem()
-        return next(
-            (one for one in self._stored if item and str(one.path) == item.data(PATH)), None
-        )
+        index = self.list.currentIndex()
+        one = self.rows.objects[index.row()] if index.isValid() else None
+        return None if one in RECORDED else one
 
     def _update_actions(self) -> None:
-        for action in (self.rename_button, self.delete_button):
+        for action in self.keyed.values():
             action.setEnabled(self._current is not None)
 
     def _rename(self) -> None:

@@ -11,16 +11,14 @@ from ....protocol.events import Progress
 from ....runs.run import Run
 from ...inspector.rounds import Inspector
 from ...inspector.speed_panel import SpeedPanel
-from ...state.conversation import Conversation
-from ...state.library import LiveLibrary
 from ...state.player import Player
-from ...state.preferences import LivePreferences
 from ...state.selection import Selection
-from ...state.theme import Theme
+from ...state.shared import WindowState
 from ...transcript.view import Transcript
+from ...widgets.actions import add_actions
 from ...widgets.basics import (
     STRETCH,
-    Notice,
+    Actions,
     ProgressView,
     button,
     column,
@@ -29,35 +27,58 @@ from ...widgets.basics import (
     plain_tip,
     row,
 )
+from ...widgets.page import Page
 from ...widgets.pickers import ViewBar
-from .composer import Composer, Sender
+from .composer import Composer, Messenger
 from .drawer import SettingsDrawer
 from .history_panel import HistoryPanel
 from .pair_bar import PairBar
 from .reply_bar import ReplyBar
 
 
-class ChatPage(QWidget):
-    def __init__(
-        self,
-        conversation: Conversation,
-        library: LiveLibrary,
-        preferences: LivePreferences,
-        theme: Theme,
-    ) -> None:
+class Examples(QWidget):
+    chosen = Signal(str)
+
+    def __init__(self) -> None:
         super().__init__()
-        self._conversation, self._preferences = conversation, preferences
+        self.buttons = {
+            example.category: button(
+                f"{example.category}: {example.title.lower()}",
+                partial(self.chosen.emit, example.prompt),
+                tip=plain_tip(example.prompt),
+            )
+            for example in load_examples()
+        }
+        title = label("What should the target write?", "figure", centred=True)
+        hint = label(
+            "Edits and code are easy to guess, so they speed up most.\n"
+            "A story is hard to guess. Try both and compare the colours.",
+            "muted",
+            centred=True,
+        )
+        offers = row(STRETCH, column(*self.buttons.values(), spacing=6), STRETCH)
+        self.setLayout(column(STRETCH, title, hint, offers, STRETCH, spacing=12, margin=12))
+
+
+class ChatPage(Page):
+    def __init__(self, state: WindowState) -> None:
+        super().__init__(state)
+        self._conversation, self._preferences, theme = (
+            state.conversation,
+            state.preferences,
+            state.theme,
+        )
         self.selection, self.player = Selection(self), Player(self)
-        self.pair_bar, self.view_bar = PairBar(library, preferences), ViewBar(preferences)
-        self.notice, self.progress = Notice(), ProgressView()
-        self.history = HistoryPanel(conversation)
+        self.pair_bar, self.view_bar = PairBar(state), ViewBar(state.preferences)
+        self.progress, self.history = ProgressView(), HistoryPanel(state.conversation)
         self.examples, self.transcript = Examples(), Transcript(theme)
-        self.reply_bar = ReplyBar(conversation, self.selection, preferences, theme)
         self.inspector, self.composer = Inspector(self.selection, theme), Composer()
+        self.messenger = Messenger(state, self.composer, self.notice)
+        self.reply_bar = ReplyBar(state, self.selection, self.messenger)
         self.send_button = button("Send", self._send_or_stop, "primary")
         self.send_button.setMinimumWidth(96)
-        self.panel, self.drawer = SpeedPanel(self.selection, theme), SettingsDrawer(preferences)
-        self.messenger = Sender(conversation, preferences, self.composer, self.notice)
+        self.panel = SpeedPanel(self.selection, theme, self.reply_bar.keyed["baseline"])
+        self.drawer = SettingsDrawer(state.preferences)
         self._views, self._side = QStackedWidget(), QStackedWidget()
         self._replayed: list[Run] = []
         self._pair_problem: str | None = None
@@ -84,43 +105,51 @@ class ChatPage(QWidget):
         self.setLayout(column(top, self.notice, (body, 1), margin=10))
 
     def _connect(self) -> None:
-        conversation, selection = self._conversation, self.selection
-        conversation.replaced.connect(self._show_session)
-        conversation.run_started.connect(self._begin_run)
-        conversation.run_changed.connect(self._show_growth)
-        conversation.task.progressed.connect(self.progress.show_progress)
-        conversation.task.busy_changed.connect(self._show_busy)
-        conversation.engine.busy_changed.connect(lambda busy: self.panel.allow_compare(not busy))
+        feed, selection = self._conversation.feed, self.selection
+        self._conversation.replaced.connect(self._show_session)
+        feed.run_started.connect(self._begin_run)
+        feed.progressed.connect(self.progress.show_progress)
+        feed.busy_changed.connect(self._show_busy)
+        for grew in (feed.run_changed, self.player.advanced):
+            grew.connect(self.transcript.refresh)
+            grew.connect(self._select_growing)
         self._preferences.changed.connect(self._show_view)
         selection.changed.connect(lambda: self.transcript.select(selection.run, selection.token))
         self.player.began.connect(self._begin_replay)
-        self.player.advanced.connect(self._show_growth)
         self.player.ended.connect(self._show_session)
         self.pair_bar.judged.connect(self._show_pair_problem)
         self.history.failed.connect(self.notice.show_error)
         self.examples.chosen.connect(self.messenger.send_text)
         self.transcript.token_chosen.connect(selection.choose)
         self.transcript.reasoning_toggled.connect(self.toggle_reasoning)
-        self.reply_bar.edit_wanted.connect(self.messenger.edit)
-        self.reply_bar.regenerate_wanted.connect(self.messenger.regenerate)
-        self.panel.compare_requested.connect(self.messenger.compare)
+        slots: Actions = {
+            "reasoning": self.toggle_reasoning,
+            "inspector": self._toggle_inspector,
+            "composer": self.composer.setFocus,
+            "earlier turn": partial(self._select_turn, -1),
+            "later turn": partial(self._select_turn, 1),
+        }
+        add_actions(self, slots)
+
+    @property
+    def is_busy(self) -> bool:
+        return self._conversation.feed.is_busy or self.player.is_playing
 
     def stop(self) -> None:
         self.player.stop()
-        if self._conversation.is_busy:
-            self._conversation.task.cancel()
+        if self.is_busy:
+            self._conversation.feed.cancel()
             self.send_button.setText("Stopping…")
 
     def replay(self) -> None:
         self._replayed = []
         self.player.play([[run] for run in self._conversation.session.turns])
         self.send_button.setText("Stop" if self.player.is_playing else "Send")
-        self.panel.allow_compare(not self.player.is_playing)
 
     def show_settings(self, shown: bool) -> None:
         self._side.setCurrentWidget(self.drawer if shown else self.panel)
 
-    def select_turn(self, step: int) -> None:
+    def _select_turn(self, step: int) -> None:
         turns, run = self._conversation.session.turns, self.selection.run
         if run and run in turns:
             self.selection.choose(turns[max(0, min(turns.index(run) + step, len(turns) - 1))], 0)
@@ -128,8 +157,12 @@ class ChatPage(QWidget):
     def toggle_reasoning(self) -> None:
         self._preferences.update_view(reasoning=not self._preferences.now.view.reasoning)
 
+    def _toggle_inspector(self) -> None:
+        self._preferences.update_view(inspector=not self.inspector.hasFocus())
+        (self.inspector if self._preferences.now.view.inspector else self.composer).setFocus()
+
     def _send_or_stop(self) -> None:
-        if self._conversation.is_busy or self.player.is_playing:
+        if self.is_busy:
             self.stop()
         else:
             self.messenger.send()
@@ -139,8 +172,7 @@ class ChatPage(QWidget):
         turns = self._conversation.session.turns
         self._show_runs(turns)
         self.selection.choose(turns[-1] if turns else None)
-        self.send_button.setText("Stop" if self._conversation.is_busy else "Send")
-        self.panel.allow_compare(not self._conversation.engine.is_busy)
+        self.send_button.setText("Stop" if self.is_busy else "Send")
 
     def _show_runs(self, runs: list[Run]) -> None:
         self.transcript.show_runs(runs)
@@ -161,9 +193,8 @@ class ChatPage(QWidget):
         self._replayed.append(run)
         self._show_runs(self._replayed)
 
-    def _show_growth(self, run: Run) -> None:
+    def _select_growing(self, run: Run) -> None:
         repeated = run.started.request.baseline_for
-        self.transcript.refresh()
         if run.rounds:
             self.progress.hide()
         self.selection.note_growth(
@@ -184,27 +215,3 @@ class ChatPage(QWidget):
         elif self.notice.message.text() == self._pair_problem:
             self.notice.hide()
         self._pair_problem = str(error) if error else None
-
-
-class Examples(QWidget):
-    chosen = Signal(str)
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.buttons = {
-            example.category: button(
-                f"{example.category}: {example.title.lower()}",
-                partial(self.chosen.emit, example.prompt),
-                tip=plain_tip(example.prompt),
-            )
-            for example in load_examples()
-        }
-        title = label("What should the target write?", "figure", centred=True)
-        hint = label(
-            "Edits and code are easy to guess, so they speed up most.\n"
-            "A story is hard to guess. Try both and compare the colours.",
-            "muted",
-            centred=True,
-        )
-        offers = row(STRETCH, column(*self.buttons.values(), spacing=6), STRETCH)
-        self.setLayout(column(STRETCH, title, hint, offers, STRETCH, spacing=12, margin=12))

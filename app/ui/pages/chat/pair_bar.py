@@ -6,8 +6,7 @@ from PySide6.QtWidgets import QWidget
 from ....gguf.pairing import OWN_HEAD, Verdict, check_setup
 from ....protocol.errors import DraftscopeError
 from ....protocol.requests import Setup
-from ...state.library import LiveLibrary
-from ...state.preferences import LivePreferences
+from ...state.shared import WindowState
 from ...state.task import Task
 from ...widgets.basics import label, plain_tip, row, set_tone
 from ...widgets.pickers import ModelPicker, TargetPicker
@@ -18,11 +17,11 @@ VERDICTS = {"compatible": "✓ Compatible", "mapped": "✓ Ids mapped", "transla
 class PairBar(QWidget):
     judged = Signal(object)  # why the pair cannot run, or None
 
-    def __init__(self, library: LiveLibrary, preferences: LivePreferences) -> None:
+    def __init__(self, state: WindowState) -> None:
         super().__init__()
-        self._library, self._preferences = library, preferences
+        self._library, self._preferences = library, preferences = state.library, state.preferences
         self._shown: tuple[str | None, str | None] | None = None
-        self.target = TargetPicker(library, preferences)
+        self.target = TargetPicker(state)
         self.draft = ModelPicker("draft", "No draft model (lookup only)")
         self.verdict = label()
         self.draft.picked.connect(preferences.choose_draft)
@@ -51,7 +50,7 @@ class PairBar(QWidget):
             self._offer_drafts()
             self._say("Checking…" if target else "", "", "")
             self.task.start(
-                lambda *_: check_setup(Setup(target=target, draft=draft)) if target else False
+                lambda _: check_setup(Setup(target=target, draft=draft)) if target else False
             )
 
     def _accept(self, verdict: Verdict | bool | None) -> None:

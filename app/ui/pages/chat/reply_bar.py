@@ -1,48 +1,46 @@
 """The legend, and what can be done with the selected reply."""
 
-from PySide6.QtCore import Signal
+from collections.abc import Callable
+from functools import partial
+
 from PySide6.QtWidgets import QApplication, QWidget
 
 from ....runs.run import Run
-from ...state.conversation import Conversation
-from ...state.preferences import LivePreferences
 from ...state.selection import Selection
-from ...state.theme import Theme
+from ...state.shared import WindowState
 from ...transcript.looks import Legend
+from ...widgets.actions import action_button, add_actions
 from ...widgets.basics import button, row
+from .composer import Messenger
 
 
 class ReplyBar(QWidget):
-    edit_wanted = Signal(object)
-    regenerate_wanted = Signal(object)
-
-    def __init__(
-        self,
-        conversation: Conversation,
-        selection: Selection,
-        preferences: LivePreferences,
-        theme: Theme,
-    ) -> None:
+    def __init__(self, state: WindowState, selection: Selection, messenger: Messenger) -> None:
         super().__init__()
-        self._conversation, self._selection, self._preferences = (
-            conversation,
-            selection,
-            preferences,
-        )
-        self.legend = Legend(theme)
+        self._conversation, self._preferences = state.conversation, state.preferences
+        self._selection, self.legend = selection, Legend(state.theme)
         self.version_button = button("", self._next_version, "small", "Read the next version")
-        self.copy_button = button("Copy", self._copy, "small", "The reply, exactly (Ctrl+Shift+C)")
-        self.edit_button = button(
-            "Edit", lambda: self.edit_wanted.emit(selection.run), "small", "Its prompt (Ctrl+Up)"
+        slots: dict[str, Callable[[Run], None]] = {
+            "copy": lambda run: QApplication.clipboard().setText(run.text),
+            "edit": messenger.edit,
+            "regenerate": messenger.regenerate,
+            "baseline": messenger.compare,  # its button is in the speed panel, which can be hidden
+        }
+        self.keyed = add_actions(
+            self, {name: partial(self._act, slot) for name, slot in slots.items()}
         )
-        self.regenerate_button = button(
-            "Regenerate", lambda: self.regenerate_wanted.emit(selection.run), "small", "Ctrl+R"
-        )
-        actions = (self.version_button, self.copy_button, self.edit_button, self.regenerate_button)
+        actions = [
+            self.version_button,
+            *(action_button(self.keyed[name], "small") for name in list(slots)[:3]),
+        ]
         layout = row((self.legend, 1), *actions, spacing=0)
         layout.setContentsMargins(14, 2, 6, 4)
         self.setLayout(layout)
-        for signal in (selection.changed, preferences.changed, conversation.engine.busy_changed):
+        for signal in (
+            selection.changed,
+            state.preferences.changed,
+            state.conversation.feed.busy_changed,
+        ):
             signal.connect(self._redraw)
         self._redraw()
 
@@ -54,16 +52,18 @@ class ReplyBar(QWidget):
     def _redraw(self) -> None:
         run, versions = self._selection.run, self._versions
         self.legend.show_run(run, self._preferences.now.view.colouring)
-        self.copy_button.setEnabled(run is not None)
-        for action in (self.version_button, self.edit_button, self.regenerate_button):
-            action.setEnabled(bool(versions) and not self._conversation.engine.is_busy)
+        can_rerun = bool(versions) and not self._conversation.feed.is_busy
+        for control in (self.version_button, self.keyed["edit"], self.keyed["regenerate"]):
+            control.setEnabled(can_rerun)
+        self.keyed["copy"].setEnabled(run is not None)
+        self.keyed["baseline"].setEnabled(can_rerun and run is not None and len(run.rounds) > 1)
         self.version_button.setVisible(len(versions) > 1)
         if run and versions:
             self.version_button.setText(f"{versions.index(run) + 1}/{len(versions)} ▸")
 
-    def _copy(self) -> None:
+    def _act(self, slot: Callable[[Run], None]) -> None:
         if self._selection.run:
-            QApplication.clipboard().setText(self._selection.run.text)
+            slot(self._selection.run)
 
     def _next_version(self) -> None:
         if (run := self._selection.run) and (versions := self._versions):

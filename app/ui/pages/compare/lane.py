@@ -4,7 +4,8 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QFrame, QPlainTextEdit
 
 from ....experiments.configuration import Configuration
-from ....protocol.requests import MAX_DRAFT_TOKENS, well_formed
+from ....protocol.requests import well_formed
+from ....protocol.settings import SETTINGS
 from ....runs.analysis import explain
 from ....runs.run import Run
 from ....runs.wording import provenance
@@ -12,8 +13,8 @@ from ...inspector.speed_panel import SpeedSummary
 from ...state.theme import Theme
 from ...transcript.view import Transcript
 from ...widgets.basics import button, choice, column, label, plain_tip, row, select
+from ...widgets.fields import NumberField
 from ...widgets.pickers import ModelPicker
-from ..chat.drawer import DRAFTERS, OptionalNumber
 
 
 class Lane(QFrame):
@@ -29,12 +30,12 @@ class Lane(QFrame):
         self.prompt.setFixedHeight(2 * self.fontMetrics().lineSpacing() + 24)
         self.draft, self.drafters = (
             ModelPicker("draft", "No draft model"),
-            choice("Drafters", DRAFTERS),
+            choice("Drafters", dict(SETTINGS["speculation"].setting.choices)),
         )
         select(self.drafters, configuration.speculation)
-        self.length = OptionalNumber("K: auto", 0, MAX_DRAFT_TOKENS, configuration.draft_tokens)
+        self.length = NumberField(SETTINGS["draft_tokens"].setting, configuration.draft_tokens)
+        self.length.setPlaceholderText("K: auto")
         self.length.setFixedWidth(66)
-        self.length.setAccessibleName("Draft length")
         self.recorded = label(role="muted")
         self.recorded.setMinimumWidth(1)
         self.recorded.hide()

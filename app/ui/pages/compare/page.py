@@ -1,57 +1,43 @@
 """Runs several prompts, drafts or settings one after another, and races their recordings."""
 
-import secrets
-from collections.abc import Callable
 from functools import partial
 
-from msgspec.structs import replace
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QMenu, QWidget
+from PySide6.QtWidgets import QMenu
 
+from ....experiments.compare import lane_jobs
 from ....experiments.configuration import BASELINE, Configuration
 from ....experiments.prompts import load_examples
-from ....protocol.events import Loaded, Progress, RunEvent, RunStarted
-from ....protocol.requests import Message, Request
+from ....protocol.events import Progress
 from ....runs.journal import Journal
 from ....runs.opening import open_session
 from ....runs.replay import RECORDINGS, recording_path
 from ....runs.run import Run
 from ....runs.session import Session
-from ....system.progress import Monitor
-from ...state.engine import SharedEngine
-from ...state.library import LiveLibrary
+from ...state.engine import RunFeed
 from ...state.player import Player
-from ...state.preferences import LivePreferences
-from ...state.theme import Theme
+from ...state.shared import WindowState
 from ...transcript.looks import Legend
-from ...widgets.basics import STRETCH, Notice, ProgressView, button, column, label, row
+from ...widgets.basics import STRETCH, ProgressView, button, column, label, row
+from ...widgets.page import Page
 from ...widgets.pickers import TargetPicker, ViewBar
 from .lane import Lane
 
 MOST_LANES = 4
-DEFAULT_TOKENS = 128
 CONTRAST = ("Code", "Story")
 
 
-class ComparePage(QWidget):
+class ComparePage(Page):
     inspect_wanted = Signal(object, int)  # a run, and one of its tokens
 
-    def __init__(
-        self, engine: SharedEngine, library: LiveLibrary, preferences: LivePreferences, theme: Theme
-    ) -> None:
-        super().__init__()
-        self._engine, self._library, self._preferences, self._theme = (
-            engine,
-            library,
-            preferences,
-            theme,
-        )
+    def __init__(self, state: WindowState) -> None:
+        super().__init__(state)
+        self._preferences = preferences = state.preferences
         self.lanes: list[Lane] = []
-        self.task, self.player = engine.task(self), Player(self)
-        self._session = Session()
-        self._originals: list[Run] = []
-        self._copies: list[Run] = []
-        self.notice, self.progress, self._row = Notice(), ProgressView(), row()
+        self.feed, self.player = RunFeed(state.client, self), Player(self)
+        self._originals: list[Run] = []  # by lane
+        self._copies: list[Run] = []  # those that a race plays
+        self.progress, self._row = ProgressView(), row()
         self.contrast_button = button("Code against a story", self.show_contrast)
         self.recordings_button = button("Recordings", lambda: None)
         self.recordings_button.setMenu(menu := QMenu(self))
@@ -64,20 +50,21 @@ class ComparePage(QWidget):
         self.race_button = button("Race again", self._replay, tip="Replays the lanes together")
         self.run_button = button("Run", self._run_or_stop, "primary")
         self.run_button.setMinimumWidth(96)
-        self._legend = Legend(theme)
-        target = label("Target", "section"), (TargetPicker(library, preferences), 1)
+        self._legend = Legend(state.theme)
+        target = label("Target", "section"), (TargetPicker(state), 1)
         top = row(*target, STRETCH, self.contrast_button, self.recordings_button, self.add_button)
         looks = ViewBar(preferences), self._legend
         bottom = row(*looks, STRETCH, (self.progress, 4), self.race_button, self.run_button)
         self.setLayout(column(top, self.notice, (self._row, 1), bottom, margin=10))
-        self.task.produced.connect(self._apply)
-        self.task.progressed.connect(self.progress.show_progress)
-        self.task.failed.connect(self.notice.show_error)
+        self.feed.run_started.connect(lambda run: self._originals.append(run))
+        self.feed.run_changed.connect(self._show_growth)
+        self.feed.progressed.connect(self.progress.show_progress)
+        self.feed.failed.connect(self.notice.show_error)
         self.player.began.connect(self._copies.append)
         self.player.advanced.connect(lambda run: self.lanes[self._copies.index(run)].show_run(run))
-        for signal in (engine.busy_changed, self.player.ended, preferences.changed):
+        for signal in (self.feed.busy_changed, self.player.ended, preferences.changed):
             signal.connect(self._update)
-        for signal in (library.changed, preferences.changed):
+        for signal in (state.library.changed, preferences.changed):
             signal.connect(self._offer_drafts)
         self._set_examples()
 
@@ -122,7 +109,7 @@ class ComparePage(QWidget):
         self._add(self.lanes[-1].text, self.lanes[-1].configuration)
 
     def _add(self, prompt: str, configuration: Configuration) -> Lane:
-        lane = Lane(prompt, configuration, self._theme)
+        lane = Lane(prompt, configuration, self.state.theme)
         lane.removed.connect(partial(self._dismiss, lane))
         lane.transcript.token_chosen.connect(self._inspect)
         self.lanes.append(lane)
@@ -132,12 +119,12 @@ class ComparePage(QWidget):
         return lane
 
     def _offer_drafts(self) -> None:
-        drafts = self._library.drafts_for(self._preferences.now.target)
+        drafts = self.state.library.drafts_for(self._preferences.now.target)
         for lane in self.lanes:
             lane.offer_drafts(drafts)
 
     def _inspect(self, run: Run, token: int) -> None:
-        if not self._is_busy and not any(
+        if not self.is_busy and not any(
             lane.transcript.textCursor().hasSelection() for lane in self.lanes
         ):
             self.notice.tell(
@@ -146,7 +133,7 @@ class ComparePage(QWidget):
             )
 
     def _dismiss(self, lane: Lane) -> None:
-        if len(self.lanes) > 1 and not self._is_busy:
+        if len(self.lanes) > 1 and not self.is_busy:
             self._remove(lane)
 
     def _remove(self, lane: Lane) -> None:
@@ -159,6 +146,7 @@ class ComparePage(QWidget):
         self._update()
 
     def _clear(self) -> None:
+        self.feed.abandon()
         self.player.stop()
         for lane in list(self.lanes):
             self._remove(lane)
@@ -169,64 +157,44 @@ class ComparePage(QWidget):
         self._update()
 
     @property
-    def _is_busy(self) -> bool:
-        return self.task.is_busy or self.player.is_playing
+    def is_busy(self) -> bool:
+        return self.feed.is_busy or self.player.is_playing
+
+    def stop(self) -> None:
+        self.player.stop()
+        self.feed.cancel()
 
     def _run_or_stop(self) -> None:
-        setup, options = self._preferences.setup, self._preferences.now.options
-        if self._is_busy:
-            self.player.stop()
-            self.task.cancel()
-            return
-        if setup is None or not all(lane.text.strip() for lane in self.lanes):
+        setup, lanes = (
+            self._preferences.setup,
+            [(one.text, one.configuration) for one in self.lanes],
+        )
+        if self.is_busy:
+            self.stop()
+        elif setup is None or not all(prompt.strip() for prompt, _ in lanes):
             self.notice.tell("Choose a target, and give every lane a prompt.")
-            return
-        seed = secrets.randbelow(2**31) if options.sampling.seed is None else options.sampling.seed
-        sampling, limit = replace(options.sampling, seed=seed), options.max_tokens or DEFAULT_TOKENS
-        options = replace(options, sampling=sampling, max_tokens=limit)
-        jobs = [
-            (lane.text, *lane.configuration.applied_to(replace(setup, head=True), options))
-            for lane in self.lanes
-        ]
-        for lane in self.lanes:
-            lane.show_run(None)
-            lane.show_source(None)
-        self.notice.hide()
-        self._session = Session()
-        self._originals, journal = self._session.runs, Journal(Session())
+        else:
+            for lane in self.lanes:
+                lane.show_run(None)
+                lane.show_source(None)
+            self.notice.hide()
+            self._originals, journal = [], Journal(Session())
+            for job in lane_jobs(lanes, setup, self._preferences.now.options):
+                self.feed.submit(*job, journal)
+            self.progress.show_progress(Progress("Starting"))
 
-        def work(monitor: Monitor, emit: Callable[[object], None]) -> None:
-            for text, its_setup, its_options in jobs:
-                monitor.check()
-                request = Request(
-                    messages=(Message("user", text),), options=its_options, time_baseline=True
-                )
-                for update in self._engine.chat.generate(
-                    its_setup, request, journal, monitor.cancel
-                ):
-                    emit(update)
-
-        self.task.start(work)
-        self.progress.show_progress(Progress("Starting"))
-
-    def _apply(self, updates: list[Loaded | RunEvent]) -> None:
-        first = max(0, len(self._session.runs) - 1)
-        for update in updates:
-            if not isinstance(update, Loaded):
-                self._session.apply(update)
-                self.progress.setVisible(isinstance(update, RunStarted))
-        for lane, run in list(zip(self.lanes, self._session.runs, strict=False))[first:]:
-            lane.show_run(run)
+    def _show_growth(self, run: Run) -> None:
+        self.lanes[self._originals.index(run)].show_run(run)
+        self.progress.setVisible(not run.rounds)
 
     def _update(self) -> None:
-        idle, view = not self._engine.is_busy, self._preferences.now.view
+        idle, view = not self.feed.is_busy, self._preferences.now.view
         for action in (self.contrast_button, self.recordings_button):
             action.setEnabled(idle)
-        self.add_button.setEnabled(not self._is_busy and len(self.lanes) < MOST_LANES)
+        self.add_button.setEnabled(not self.is_busy and len(self.lanes) < MOST_LANES)
         self.race_button.setEnabled(idle and bool(self._originals))
-        self.run_button.setEnabled(idle or self.task.is_busy)
-        self.run_button.setText("Stop" if self._is_busy else "Run")
-        self.progress.setVisible(self.task.is_busy)
+        self.run_button.setText("Stop" if self.is_busy else "Run")
+        self.progress.setVisible(self.feed.is_busy)
         self._legend.show_run(None, view.colouring)
         for lane in self.lanes:
             lane.transcript.set_view(view)

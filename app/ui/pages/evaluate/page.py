@@ -1,8 +1,5 @@
 """Which draft is best on these prompts?"""
 
-from collections.abc import Callable
-from contextlib import closing
-
 from msgspec.structs import replace
 from PySide6.QtCore import Qt, QUrl, Signal
 from PySide6.QtGui import QColor, QDesktopServices
@@ -15,25 +12,23 @@ from PySide6.QtWidgets import (
     QTabWidget,
 )
 
-from ....experiments.bench import summary
-from ....experiments.bench.measurement import Benchmark, Trial
-from ....experiments.bench.results import Results, fingerprint
-from ....experiments.bench.summary import ReportTable
+from ....experiments.bench.measurement import MAX_REPEATS, Benchmark, Trial
+from ....experiments.bench.results import Results
+from ....experiments.bench.runner import Evaluation, evaluate
+from ....experiments.bench.summary import EVERYTHING, ReportTable, configurations_in
+from ....experiments.compare import DEFAULT_TOKENS
 from ....experiments.configuration import ALONE, Configuration
-from ....protocol.requests import MAX_CONTEXT, Setup
-from ....system import paths
-from ....system.progress import Monitor
-from ...state.engine import SharedEngine
-from ...state.library import LiveLibrary
-from ...state.preferences import LivePreferences
+from ....protocol.requests import Setup
+from ....protocol.settings import SETTINGS, Setting
+from ...state.shared import WindowState
 from ...state.task import Work
 from ...state.theme import Theme
 from ...widgets.basics import button, column, label, row
-from ...widgets.job_page import JobPage
+from ...widgets.fields import NumberField
+from ...widgets.page import JobPage
 from ...widgets.table import ObjectTable
-from ..chat.drawer import OptionalNumber
 
-DEFAULT_REPEATS, DEFAULT_TOKENS, MOST_ROWS = 2, 128, 1000
+DEFAULT_REPEATS, MOST_ROWS = 2, 1000
 CONFIGURATION = Qt.ItemDataRole.UserRole
 RUN_COLUMNS = ("Prompt", "Configuration", "Repeat", "Speed-up", "Per pass", "Text")
 DETAIL_COLUMNS = ("Category", "Configuration", "Per pass", "Agreement", "By position", "Same text")
@@ -87,23 +82,21 @@ class HeatMap(QTableWidget):
 class EvaluatePage(JobPage):
     replay_wanted = Signal(object)  # a session's path
 
-    def __init__(
-        self, engine: SharedEngine, library: LiveLibrary, preferences: LivePreferences, theme: Theme
-    ) -> None:
-        super().__init__(engine, library, preferences)
+    def __init__(self, state: WindowState) -> None:
+        super().__init__(state)
         self.results: Results | None = None
         self._trials: list[Trial] = []
-        self.repeats = OptionalNumber(str(DEFAULT_REPEATS), 1, 1000, None)
-        self.tokens = OptionalNumber(str(DEFAULT_TOKENS), 2, MAX_CONTEXT, None)
+        self.repeats = NumberField(Setting("Repeats", "", 1, MAX_REPEATS, str(DEFAULT_REPEATS)))
+        self.tokens = NumberField(
+            SETTINGS["max_tokens"].setting._replace(least=2, unset=str(DEFAULT_TOKENS))
+        )
         self.form.addRow("Repeats", self.repeats)
         self.form.addRow("Token limit", self.tokens)
         self.configurations = QListWidget(accessibleName="Configurations", spacing=2)
         self.configurations.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self.heat_map, self.skipped = HeatMap(theme), label(role="muted", wrap=True)
-        self.runs, self.details = (
-            ObjectTable("Runs", RUN_COLUMNS),
-            ObjectTable("Details", DETAIL_COLUMNS),
-        )
+        self.heat_map, self.skipped = HeatMap(state.theme), label(role="muted", wrap=True)
+        self.runs = ObjectTable("Runs", RUN_COLUMNS, lambda run: self._run_cells(*run))
+        self.details = ObjectTable("Details", DETAIL_COLUMNS, list)
         tabs = QTabWidget(documentMode=True)
         tabs.tabBar().setDrawBase(False)
         tabs.addTab(self.runs, "Runs (Enter opens a replay)")
@@ -113,16 +106,18 @@ class EvaluatePage(JobPage):
         choices = column(label("Configurations", "section"), (self.configurations, 1), spacing=4)
         results = column(top, (self.heat_map, 1), (tabs, 1), self.skipped)
         self.lay_out("Which draft is best?", PURPOSE, (choices, 1), results)
-        self.task.produced.connect(lambda batch: self._show(*batch[-1]))
+        self.task.produced.connect(self._show)
         self.heat_map.itemSelectionChanged.connect(self._list_runs)
-        self.runs.view.itemActivated.connect(lambda: self.replay_wanted.emit(self.runs.current))
-        for signal in (library.changed, preferences.changed):
+        self.runs.view.activated.connect(self._open_replay)
+        for signal in (state.library.changed, state.preferences.changed):
             signal.connect(self._offer)
         self._offer()
-        self._show(None, [])
+        self._list_runs()
+        self.folder_button.setEnabled(False)
+        self.skipped.hide()
 
     def work_for(self, setup: Setup) -> Work:
-        now, read = self._preferences.now, self.prompts.reader()
+        now, read = self.state.preferences.now, self.prompts.reader()
         planned = Benchmark(
             setup=setup,
             options=replace(now.options, max_tokens=self.tokens.value() or DEFAULT_TOKENS),
@@ -131,18 +126,8 @@ class EvaluatePage(JobPage):
             system=now.system_prompt,
             repeats=self.repeats.value() or DEFAULT_REPEATS,
         )
-
-        def work(monitor: Monitor, emit: Callable[[object], None]) -> None:
-            from ....experiments.bench.runner import run_benchmark  # slow to import
-
-            benchmark = replace(planned, prompts=read())
-            folder = paths.home() / "evaluations" / fingerprint(benchmark)
-            with closing(Results(folder, benchmark)) as results:
-                emit((results, results.trials))
-                for _ in run_benchmark(results, self._engine.chat, monitor):
-                    emit((results, results.trials))
-
-        return work
+        client = self.state.client
+        return lambda monitor: evaluate(replace(planned, prompts=read()), client, monitor)
 
     def _offered(self) -> dict[Configuration, bool]:
         items = map(self.configurations.item, range(self.configurations.count()))
@@ -151,9 +136,11 @@ class EvaluatePage(JobPage):
         }
 
     def _offer(self) -> None:
-        now, before = self._preferences.now, self._offered()
-        sizes = {e.path: e.profile.parameters for e in self._library.entries if e.profile}
-        partners = [p for e in self._library.entries if e.path == now.target for p in e.pairs_with]
+        now, before = self.state.preferences.now, self._offered()
+        sizes = {e.path: e.profile.parameters for e in self.state.library.entries if e.profile}
+        partners = [
+            p for e in self.state.library.entries if e.path == now.target for p in e.pairs_with
+        ]
         smaller = [path for path in partners if sizes[path] < sizes[now.target or ""]]
         drafts = [
             Configuration(draft=path) for path in dict.fromkeys([now.draft, *smaller]) if path
@@ -168,37 +155,45 @@ class EvaluatePage(JobPage):
                 states = Qt.CheckState
                 item.setCheckState(states.Checked if before.get(one, ticked) else states.Unchecked)
 
-    def _show(self, results: Results | None, trials: list[Trial]) -> None:
-        self.results, self._trials = results, trials
-        self.folder_button.setEnabled(bool(trials))
-        self.heat_map.show_table(summary.heat_map(trials) if trials else None)
-        rows = summary.details(trials).rows if trials else []
-        self.details.fill([(None, cells) for cells in rows], "")
-        skipped = list(results.skipped.items()) if results else []
-        self.skipped.setText(
-            " ".join(f"Prompt {n + 1} was skipped. {why}" for n, why in skipped[:2])
-        )
+    def _show(self, steps: list[Evaluation]) -> None:
+        results, _, skipped, speed_ups, details = steps[-1]
+        if results is not self.results:
+            self.results, self._trials = results, []
+            self._list_runs()
+        self.heat_map.show_table(speed_ups)
+        self.details.fill(details.rows, "")
+        new_trials = [trial for step in steps for trial in step.new_trials]
+        self._trials += new_trials
+        self.runs.rows.append(self._chosen_runs(new_trials), MOST_ROWS)
+        self.folder_button.setEnabled(bool(self._trials))
+        self.skipped.setText(" ".join(f"Prompt {n + 1} was skipped. {why}" for n, why in skipped))
         self.skipped.setVisible(bool(skipped))
-        self._list_runs()
+
+    def _chosen_runs(self, trials: list[Trial]) -> list[tuple[Trial, str]]:
+        category, chosen = self.heat_map.chosen
+        return [
+            (trial, name)
+            for trial in trials
+            for name in configurations_in(trial)
+            if category in (None, EVERYTHING, trial.category) and chosen in (None, name)
+        ]
 
     def _list_runs(self) -> None:
-        rows, results, (category, chosen) = [], self.results, self.heat_map.chosen
-        trials = summary.by_category(self._trials).get(category or summary.EVERYTHING, [])
-        for trial in trials[-MOST_ROWS:]:
-            for name in [chosen] if chosen else summary.configurations_in(trials):
-                assert results
-                cells = (
-                    *(
-                        results.benchmark.prompts[trial.prompt].text[:300],
-                        name,
-                        str(trial.repeat + 1),
-                    ),
-                    f"{trial.speed_up(name):.2f}" if trial.speed_up(name) else "–",
-                    f"{trial.readings[name].tokens_per_pass:.2f}",
-                    "same" if trial.matches_plain(name, ALONE) else "differs",
-                )
-                rows.append((results.replay_path(trial, name), cells))
-        self.runs.fill(rows, "Each run appears here. Choose a cell above to narrow the list.")
+        hint = "Each run appears here. Choose a cell above to narrow the list."
+        self.runs.fill(self._chosen_runs(self._trials)[-MOST_ROWS:], hint)
+
+    def _run_cells(self, trial: Trial, name: str) -> list[str]:
+        assert self.results
+        return [
+            *(self.results.benchmark.prompts[trial.prompt].text[:300], name, str(trial.repeat + 1)),
+            f"{trial.speed_up(name):.2f}" if trial.speed_up(name) else "–",
+            f"{trial.readings[name].tokens_per_pass:.2f}",
+            "same" if trial.matches_plain(name, ALONE) else "differs",
+        ]
+
+    def _open_replay(self) -> None:
+        if self.results and self.runs.current:
+            self.replay_wanted.emit(self.results.replay_path(*self.runs.current))
 
     def _open_folder(self) -> None:
         if self.results:

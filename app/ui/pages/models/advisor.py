@@ -1,5 +1,7 @@
 """For the chosen target: which file, which draft, and whether they fit."""
 
+from functools import partial
+
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QComboBox, QFrame
 
@@ -12,8 +14,7 @@ from ....models.library import LibraryEntry
 from ....models.shortlist import Shortlist, shortlist_local, shortlist_remote, with_hub_drafts
 from ....protocol.errors import DraftscopeError
 from ....system.units import counted, format_bytes, format_parameters
-from ...state.library import LiveLibrary
-from ...state.preferences import LivePreferences
+from ...state.shared import WindowState
 from ...state.task import Task, Work
 from ...widgets.basics import button, column, framed, label, row, set_tone
 from ...widgets.table import ObjectTable
@@ -22,13 +23,23 @@ NO_DRAFT = "No draft model"
 LOOKUP_ONLY = "Lookup alone copies guesses from the conversation. It helps with edits, and is free."
 
 
+def _cells(draft: Advice | str) -> list[str]:
+    if isinstance(draft, str):
+        return [draft, "", ""]
+    return [
+        draft.name,
+        draft.speed_up_text,
+        "here" if draft.path else format_bytes(draft.size_bytes),
+    ]
+
+
 class Advisor(QFrame):
     pair_wanted = Signal(object, object)  # each a path or a Wanted; the draft may be None
 
-    def __init__(self, library: LiveLibrary, preferences: LivePreferences) -> None:
+    def __init__(self, state: WindowState) -> None:
         super().__init__(objectName="card")
         self.setFixedWidth(450)
-        self._library, self._preferences = library, preferences
+        self._library, self._preferences = state.library, state.preferences
         self._shortlist: Shortlist | None = None
         self.title, self.facts = label(role="title", wrap=True), label(role="muted", wrap=True)
         self.files = QComboBox(accessibleName="Quantisation")
@@ -36,7 +47,7 @@ class Advisor(QFrame):
             QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon
         )
         self.drafts = ObjectTable(
-            "Drafts, best first", ("Drafts, best first", "Speed-up", "Download")
+            "Drafts, best first", ("Drafts, best first", "Speed-up", "Download"), _cells
         )
         self.reason, self.warnings, self.memory = (label(wrap=True) for _ in range(3))
         set_tone(self.warnings, "warning")
@@ -69,16 +80,16 @@ class Advisor(QFrame):
         elif isinstance(choice, Reference):
             self._start(
                 choice.repository,
-                lambda monitor, _: shortlist_remote(choice, entries, context, monitor),
+                lambda monitor: shortlist_remote(choice, entries, context, monitor),
             )
         elif choice.problem:
             self._show_message(choice.name, choice.problem)
         else:
-            self._start(choice.name, lambda *_: shortlist_local(choice, entries))
+            self._start(choice.name, partial(shortlist_local, choice, entries))
 
     def _ask_hub(self) -> None:
         if shortlist := self._shortlist:
-            self._start(self.title.text(), lambda monitor, _: with_hub_drafts(shortlist, monitor))
+            self._start(self.title.text(), partial(with_hub_drafts, shortlist))
 
     def _start(self, title: str, work: Work) -> None:
         self._show_message(title, "Reading headers…")
@@ -117,7 +128,7 @@ class Advisor(QFrame):
         if shortlist := self._shortlist:
             target, context = self._target, self._context
             kernels = self._preferences.now.placement.kernels
-            self._ranking.start(lambda *_: shortlist.ranked(target, context, kernels))
+            self._ranking.start(lambda _: shortlist.ranked(target, context, kernels))
 
     def _show_ranking(self, ranked: list[Advice]) -> None:
         model = self._target.profile
@@ -126,14 +137,7 @@ class Advisor(QFrame):
             f"{counted(len(ranked), 'draft')} found"
         )
         self.facts.show()
-        rows: list[tuple[object, list[str]]] = [
-            (
-                one,
-                [one.name, one.speed_up_text, "here" if one.path else format_bytes(one.size_bytes)],
-            )
-            for one in ranked
-        ]
-        self.drafts.fill([*rows, (NO_DRAFT, [NO_DRAFT, "", ""])], "")
+        self.drafts.fill([*ranked, NO_DRAFT], "")
         helps = bool(ranked) and ranked[0].fit != "too large" and ranked[0].speed_up > 1
         self.drafts.choose(0 if helps else len(ranked))
 

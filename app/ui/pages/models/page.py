@@ -1,32 +1,32 @@
 """Three ways to a target on the left, its drafts on the right, and downloads below."""
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QTabWidget, QWidget
+from PySide6.QtWidgets import QTabWidget
 
 from ....models.downloads import DownloadRequest
 from ...state.downloads import Download, DownloadQueue
-from ...state.library import LiveLibrary
-from ...state.preferences import LivePreferences
-from ...widgets.basics import Notice, column, framed, row
+from ...state.shared import WindowState
+from ...widgets.basics import column, framed, row
+from ...widgets.page import Page
 from .advisor import Advisor
 from .downloads_view import DownloadsView
 from .tabs import CatalogueTab, LibraryTab, SearchTab
 
 
-class ModelsPage(QWidget):
+class ModelsPage(Page):
     pair_ready = Signal()
 
-    def __init__(self, library: LiveLibrary, preferences: LivePreferences) -> None:
-        super().__init__()
-        self._library, self._preferences = library, preferences
+    def __init__(self, state: WindowState) -> None:
+        super().__init__(state)
+        self._library, self._preferences = library, _ = state.library, state.preferences
         self._awaited: tuple[Download | str, Download | str | None] | None = None
-        self.queue, self.notice = DownloadQueue(self), Notice()
+        self.queue = DownloadQueue(self)
         self.library_tab, self.catalogue, self.search = (
             LibraryTab(library),
             CatalogueTab(),
             SearchTab(),
         )
-        self.advisor, self.downloads = Advisor(library, preferences), DownloadsView(self.queue)
+        self.advisor, self.downloads = Advisor(state), DownloadsView(self.queue)
         self.tabs = QTabWidget(documentMode=True)
         self.tabs.tabBar().setDrawBase(False)
         names = {

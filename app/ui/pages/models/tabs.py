@@ -1,6 +1,5 @@
 """Three ways to a target: this computer, the catalogue and the Hub."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 from PySide6.QtCore import Signal
@@ -30,7 +29,7 @@ class LibraryTab(QWidget):
     def __init__(self, library: LiveLibrary) -> None:
         super().__init__()
         self._library = library
-        self.table = ObjectTable("Models on this computer", COLUMNS)
+        self.table = ObjectTable("Models on this computer", COLUMNS, LibraryEntry.cells)
         self.partners = label(role="muted", wrap=True)
         self.delete_button = button("Delete…", self._ask_to_delete)
         self.forget_button = button(
@@ -49,8 +48,8 @@ class LibraryTab(QWidget):
 
     def _fill(self) -> None:
         entries, before = self._library.entries, self.table.current
-        if entries != self.table.objects or not entries:
-            self.table.fill([(entry, entry.cells()) for entry in entries], EMPTY)
+        if entries != self.table.rows.objects or not entries:
+            self.table.fill(entries, EMPTY)
             paths = [entry.path for entry in entries]
             if before and before.path in paths:
                 self.table.choose(paths.index(before.path))
@@ -90,9 +89,9 @@ class CatalogueTab(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.table = ObjectTable(
-            "Suggested pairs", ("Target", "Draft", "Quant", "Download", "Suits")
+            "Suggested pairs", ("Target", "Draft", "Quant", "Download", "Suits"), _cells
         )
-        self.table.fill([(pair, _cells(pair)) for pair in load_catalogue()], "")
+        self.table.fill(load_catalogue(), "")
         self._note = label(role="muted", wrap=True)
         self.check_button = button(
             "Check fit and drafts", self._look_up, tip="Reads headers from the Hub."
@@ -140,7 +139,9 @@ class SearchTab(QWidget):
         self.words = QLineEdit(placeholderText="A model's name, a repository id or a Hub address")
         self.words.setAccessibleName("Search the Hub")
         self.table = ObjectTable(
-            "Search results", ("Repository", "Params", "Downloads", "Licence", "Access")
+            "Search results",
+            ("Repository", "Params", "Downloads", "Licence", "Access"),
+            lambda hit: hit.cells(),
         )
         self.table.fill([], "Nothing is sent to huggingface.co until you search.")
         self.setLayout(
@@ -158,17 +159,17 @@ class SearchTab(QWidget):
     def _search(self) -> None:
         words = self.words.text()
 
-        def work(monitor: Monitor, _emit: Callable[[object], None]) -> object:
+        def work(monitor: Monitor) -> object:
             from ....models.hub.search import search  # slow to import, so off the UI thread
 
-            return [(hit, hit.cells()) for hit in search(words, monitor)]
+            return search(words, monitor)
 
         if words.strip():
             self._pasted = parse_reference(words)
             self.table.fill([], "Searching…")
             self.task.start(work)
 
-    def _show_hits(self, rows: list[tuple[object, list[str]]]) -> None:
-        self.table.fill(rows, "Nothing on the Hub matches. Try fewer words.")
+    def _show_hits(self, hits: list[object]) -> None:
+        self.table.fill(hits, "Nothing on the Hub matches. Try fewer words.")
         if self._pasted:
             self.table.choose(0)

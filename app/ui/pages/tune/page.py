@@ -1,22 +1,20 @@
 """What is fastest on this machine?"""
 
-from collections.abc import Callable
+from functools import partial
 
 from msgspec.structs import asdict, replace
 from PySide6.QtWidgets import QApplication, QPlainTextEdit
 
 from ....experiments.prompts import dealt
 from ....experiments.tune import applied
-from ....experiments.tune.ranking import HEADER, Findings
+from ....experiments.tune.ranking import HEADER, Findings, RankedEntrant
+from ....experiments.tune.search import Search, Tuning
 from ....protocol.errors import DraftscopeError
 from ....protocol.requests import Setup
-from ....system.progress import Monitor
-from ...state.engine import SharedEngine
-from ...state.library import LiveLibrary
-from ...state.preferences import LivePreferences
+from ...state.shared import WindowState
 from ...state.task import Work
 from ...widgets.basics import STRETCH, button, choice, column, fixed_family, label, row, select
-from ...widgets.job_page import JobPage
+from ...widgets.page import JobPage
 from ...widgets.table import ObjectTable
 
 BUDGETS: dict[str, object] = {
@@ -37,16 +35,16 @@ PURPOSE = (
 
 
 class TunePage(JobPage):
-    def __init__(
-        self, engine: SharedEngine, library: LiveLibrary, preferences: LivePreferences
-    ) -> None:
-        super().__init__(engine, library, preferences)
+    def __init__(self, state: WindowState) -> None:
+        super().__init__(state)
         self.findings: Findings | None = None
         self.budget, self.tools = choice("Time", BUDGETS), choice("Tool", TOOLS)
         select(self.budget, 180)
         self.form.addRow("Time", self.budget)
         self.verdict, self.notes = label(role="title", wrap=True), label(role="muted", wrap=True)
-        self.table = ObjectTable("Set-ups", [name.capitalize() for name in HEADER])
+        self.table = ObjectTable(
+            "Set-ups", [name.capitalize() for name in HEADER], RankedEntrant.cells
+        )
         self.apply_button = button("Apply the winner", self._apply, tip="Stores it for this target")
         self.command = QPlainTextEdit(readOnly=True, accessibleName="Setting for another tool")
         self.command.setStyleSheet(f"font-family: '{fixed_family()}';")
@@ -68,17 +66,15 @@ class TunePage(JobPage):
         self._show(None)
 
     def work_for(self, setup: Setup) -> Work:
-        now, read, seconds = self._preferences.now, self.prompts.reader(), self.budget.currentData()
+        now, read, seconds = (
+            self.state.preferences.now,
+            self.prompts.reader(),
+            self.budget.currentData(),
+        )
         unset = replace(setup, placement=replace(setup.placement, threads=None, draft_threads=None))
-
-        def work(monitor: Monitor, emit: Callable[[Findings], None]) -> None:
-            from ....experiments.tune.search import Search, Tuning  # slow to import
-
-            tuning = Tuning(unset, now.options, dealt(read()), seconds, system=now.system_prompt)
-            for findings in Search(tuning, self._engine.chat, monitor).run():
-                emit(findings)
-
-        return work
+        planned = partial(Tuning, unset, now.options, seconds=seconds, system=now.system_prompt)
+        client = self.state.client
+        return lambda monitor: Search(planned(dealt(read())), client, monitor).run()
 
     @property
     def _line(self) -> str:
@@ -89,8 +85,9 @@ class TunePage(JobPage):
         self.findings, running = findings, self.task.is_busy
         self.verdict.setText("Measuring…" if running else findings.verdict if findings else "")
         self.notes.setText(" ".join(findings.notes) if findings else "")
-        rows = [(one, one.cells()) for one in findings.ranking] if findings else []
-        self.table.fill(rows, "The set-ups appear here, fastest first.")
+        self.table.fill(
+            findings.ranking if findings else [], "The set-ups appear here, fastest first."
+        )
         self.apply_button.setEnabled(bool(findings and findings.winner) and not running)
         self.apply_button.setText("Apply the winner")
         self.command.setPlainText(self._line)
@@ -100,7 +97,7 @@ class TunePage(JobPage):
         if self.findings and self.findings.winner:
             try:
                 applied.apply(self.findings.target, self.findings.winner)
-                self._preferences.choose_target(self.findings.target)
+                self.state.preferences.choose_target(self.findings.target)
                 self.apply_button.setText("✓ Applied")
             except DraftscopeError as error:
                 self.notice.show_error(error)

@@ -1,35 +1,31 @@
 """The first-run screen. Nothing touches the network until a button says so."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QFrame, QLabel, QPushButton, QWidget
+from PySide6.QtWidgets import QFrame, QLabel, QPushButton
 
 from ....models import starter
-from ....models.library import LibraryEntry
 from ....protocol.errors import CancelledError, DraftscopeError
 from ....protocol.events import Progress
 from ....system.units import counted, format_bytes
-from ...state.preferences import LivePreferences
+from ...state.shared import WindowState
 from ...state.task import Task
-from ...state.theme import Theme
 from ...transcript.looks import Legend
-from ...widgets.basics import STRETCH, Notice, ProgressView, button, column, framed, label, row
+from ...widgets.basics import STRETCH, ProgressView, button, column, framed, label, row
+from ...widgets.page import Page
 
 CONTENT_WIDTH = 900
 
 
-class WelcomePage(QWidget):
+class WelcomePage(Page):
     pair_ready = Signal()
     own_models_wanted = Signal()
     recording_wanted = Signal()
 
-    def __init__(self, preferences: LivePreferences, theme: Theme) -> None:
-        super().__init__()
-        self._preferences = preferences
-        self.task = Task(self)
-        self.progress, self.notice = ProgressView(), Notice()
+    def __init__(self, state: WindowState) -> None:
+        super().__init__(state)
+        self.task, self.progress = Task(self), ProgressView()
         self.starter_button = button("", self._fetch_or_cancel, "primary")
         self.found = label(role="muted", wrap=True)
         self.own_button = button("Choose models", self.own_models_wanted.emit)
@@ -64,7 +60,7 @@ class WelcomePage(QWidget):
             "muted",
             centred=True,
         )
-        key = row(STRETCH, Legend(theme), STRETCH)
+        key = row(STRETCH, Legend(state.theme), STRETCH)
         content = framed(
             column(title, idea, key, cards, self.progress, self.notice, spacing=18), "bare"
         )
@@ -75,9 +71,11 @@ class WelcomePage(QWidget):
         self.task.succeeded.connect(self._use_pair)
         self.task.failed.connect(self._show_failure)
         self._show_busy(False)
-        self.show_library([])
+        state.library.changed.connect(self._show_library)
+        self._show_library()
 
-    def show_library(self, entries: Sequence[LibraryEntry]) -> None:
+    def _show_library(self) -> None:
+        entries = self.state.library.entries
         pairs = sum(len(entry.pairs_with) for entry in entries) // 2
         models = counted(sum(entry.usable for entry in entries), "model")
         found = (
@@ -93,7 +91,7 @@ class WelcomePage(QWidget):
         if self.task.is_busy:
             self.task.cancel()
         else:
-            self.task.start(lambda monitor, _: starter.fetch_starter(monitor))
+            self.task.start(starter.fetch_starter)
 
     def _show_busy(self, busy: bool) -> None:
         self.starter_button.setText("Cancel" if busy else f"Download ({self._size})")
@@ -103,7 +101,7 @@ class WelcomePage(QWidget):
             self.progress.show_progress(Progress("Asking the Hub"))
 
     def _use_pair(self, pair: tuple[Path, Path]) -> None:
-        self._preferences.update(target=str(pair[0]), draft=str(pair[1]))
+        self.state.preferences.update(target=str(pair[0]), draft=str(pair[1]))
         self.pair_ready.emit()
 
     def _show_failure(self, error: DraftscopeError) -> None:

@@ -1,35 +1,51 @@
-"""A page that sets up a long job on the left, and shows its results on the right."""
+"""What every page is, and the page for a long job."""
 
 from PySide6.QtWidgets import QFormLayout, QLayout, QWidget
 
 from ...protocol.events import Progress
 from ...protocol.requests import Setup
-from ..state.engine import SharedEngine
-from ..state.library import LiveLibrary
-from ..state.preferences import LivePreferences
-from ..state.task import Work
+from ..state.shared import WindowState
+from ..state.task import Task, Work
 from .basics import Item, Notice, ProgressView, button, column, framed, label, row
 from .pickers import PromptPicker, TargetPicker
 
 FORM_WIDTH = 340
 
 
-class JobPage(QWidget):
-    def __init__(
-        self, engine: SharedEngine, library: LiveLibrary, preferences: LivePreferences
-    ) -> None:
+class Page(QWidget):
+    def __init__(self, state: WindowState) -> None:
         super().__init__()
-        self._engine, self._library, self._preferences = engine, library, preferences
-        self.task = engine.task(self)
-        self.notice, self.progress, self.prompts = Notice(), ProgressView(), PromptPicker()
+        self.state, self.notice = state, Notice()
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether it has something for Esc to stop."""
+        return False
+
+    def stop(self) -> None:
+        raise NotImplementedError
+
+
+class JobPage(Page):
+    """Sets up an experiment on the left, and shows its results on the right."""
+
+    def __init__(self, state: WindowState) -> None:
+        super().__init__(state)
+        self.task, self.progress, self.prompts = Task(self), ProgressView(), PromptPicker()
         self.start_button = button("Start", self._start_or_stop, "primary")
         self.form = QFormLayout(verticalSpacing=8)
-        self.form.addRow("Target", TargetPicker(library, preferences))
+        self.form.addRow("Target", TargetPicker(state))
         self.form.addRow("Prompts", self.prompts)
         self.task.progressed.connect(self.progress.show_progress)
         self.task.failed.connect(self.notice.show_error)
-        engine.busy_changed.connect(self._show_busy)
-        self._show_busy()
+        self.task.busy_changed.connect(self._show_busy)
+
+    @property
+    def is_busy(self) -> bool:
+        return self.task.is_busy
+
+    def stop(self) -> None:
+        self.task.cancel()
 
     def lay_out(self, title: str, purpose: str, below_form: Item, results: QLayout) -> None:
         words = label(title, "figure"), label(purpose, "muted", wrap=True)
@@ -44,7 +60,7 @@ class JobPage(QWidget):
         raise NotImplementedError
 
     def _start_or_stop(self) -> None:
-        now = self._preferences.now
+        now = self.state.preferences.now
         if self.task.is_busy:
             self.task.cancel()
         elif now.target:
@@ -54,7 +70,6 @@ class JobPage(QWidget):
         else:
             self.notice.tell("Choose a target first. The Models page can fetch one.")
 
-    def _show_busy(self) -> None:
-        self.start_button.setText("Stop" if self.task.is_busy else "Start")
-        self.start_button.setEnabled(self.task.is_busy or not self._engine.is_busy)
-        self.progress.setVisible(self.task.is_busy)
+    def _show_busy(self, busy: bool) -> None:
+        self.start_button.setText("Stop" if busy else "Start")
+        self.progress.setVisible(busy)

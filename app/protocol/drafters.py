@@ -1,0 +1,66 @@
+"""The drafters, declared once. A new one is a line here and the file worker/drafters/NAME.py."""
+
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+Cue = Literal["", "solid", "dotted", "dashed", "boxed"]  # a mark that survives greyscale
+Priors = dict[str, tuple[float, ...]]
+
+# The acceptance model's starting weights, by what the other drafters said of the same position.
+# Fitted by tests/benchmarks/replay.py to SmolLM2 135M drafting for 1.7B.
+MODEL_PRIORS: Priors = {
+    "alone": (0.21, 1.36, -0.48, 0.0, 0.33),
+    "agreed": (-0.02, 0.91, 0.19, -0.16, 0.44),
+    "disputed": (-0.29, 0.92, 0.01, -0.24, 0.6),
+}
+LOOKUP_PRIORS: Priors = {
+    "alone": (-1.33, 0.79, 0.91, 0.0, 1.05),
+    "agreed": (0.03, -0.18, 0.43, 1.04, -0.07),
+    "disputed": (-3.18, 0.59, 0.66, -0.7, 0.88),
+}
+
+
+class DrafterKind(NamedTuple):
+    name: str  # in --speculation, and in stored runs
+    label: str
+    meaning: str
+    colour: str  # #rrggbb, or a field of Colours where the themes differ
+    cue: Cue = "solid"
+    priors: Priors = MODEL_PRIORS  # guessed, for any drafter but a draft model
+    uses_file: bool = False  # the one that --draft names
+    reads_states: bool = False  # the target's hidden states
+    spec_type: str = ""  # llama-server's counterpart
+    if_missing: str = "That drafter cannot run with these models. Use auto."
+
+
+DRAFTERS = {kind.name: kind for kind in (
+    DrafterKind(
+        "model", "Draft model", "Guessed by the draft model", "accepted", uses_file=True,
+        spec_type="draft-simple",
+        if_missing="Speculation with a model needs a draft. Choose one (--draft).",
+    ),
+    DrafterKind(
+        "lookup", "Lookup", "Copied from earlier text", "#009e73", "dashed", LOOKUP_PRIORS,
+        spec_type="ngram-simple",
+    ),
+    DrafterKind(
+        "head", "Own head", "Guessed by the target's own head", "#d55e00", "boxed", uses_file=True,
+        reads_states=True, spec_type="draft-mtp",
+        if_missing="This target has no multi-token-prediction head that Draftscope can run. Give "
+        "its mtp- file as the draft (--draft), or use auto, model or lookup.",
+    ),
+)}  # fmt: skip
+
+if TYPE_CHECKING:
+    Speculation = str
+else:
+    Speculation = Literal["auto", *DRAFTERS, "off"]
+
+
+def allowed_drafters(speculation: Speculation) -> list[DrafterKind]:
+    """The cheapest first: those without weights, then heads, then whole models."""
+    kinds = [kind for kind in DRAFTERS.values() if speculation in ("auto", kind.name)]
+    return sorted(kinds, key=lambda kind: (kind.uses_file, not kind.reads_states))
+
+
+def uses_draft_file(speculation: Speculation) -> bool:
+    return any(kind.uses_file for kind in allowed_drafters(speculation))

@@ -1,0 +1,189 @@
+"""Every setting of a run, declared once. The checks, the flags and the window's fields read this.
+
+`Setting` stands in for msgspec.Meta, whose ranges bind decoding too: a stored file must open
+whatever it holds.
+"""
+
+import re
+import secrets
+import sys
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
+
+from msgspec import Struct
+from msgspec.structs import asdict, fields, replace
+
+from .drafters import DRAFTERS, Speculation
+from .errors import InputError
+
+KernelChoice = Literal["auto", "stock"]
+
+STOCK = "stock"  # llama.cpp's own kernels; ours go by their instruction set
+MAX_DRAFT_TOKENS = 64
+MAX_THREADS = 512  # GGML_MAX_N_THREADS
+MAX_RPC_SERVERS = 14  # llama.cpp schedules 16 backends, with the CPU and a GPU
+MAX_CONTEXT = 2**24
+DEFAULT_CONTEXT = 4096
+INT32, INT64 = 2**31 - 1, 2**63 - 1
+
+
+class Setting(NamedTuple):
+    label: str
+    help: str = ""
+    least: float | None = None  # None for anything but a number
+    most: float = sys.float_info.max
+    unset: str = ""  # what None means
+    above_least: bool = False
+    choices: tuple[tuple[str, object], ...] = ()  # with the window's words for them
+    group: str = ""  # where it is not its struct's name
+
+    def problem(self, value: float | None) -> str | None:
+        least, most = self.least, self.most
+        if value is None or least is None:
+            return None
+        if (least < value if self.above_least else least <= value) and value <= most:
+            return None
+        allowed = f"above {least}" if self.above_least else f"from {least} up"
+        if most < sys.float_info.max:
+            allowed = f"from {least} to {most:,}"
+        return f"{self.label} is {value}. Give a number {allowed}. {self.help}".strip()
+
+
+def rpc_servers(typed: Iterable[str]) -> tuple[str, ...]:
+    """llama.cpp's own flag takes a list with commas, so that works here too."""
+    return tuple(" ".join(typed).replace(",", " ").split())
+
+
+def split_address(address: str) -> tuple[str, int]:
+    found = re.fullmatch(r"([A-Za-z0-9._-]+):([0-9]{1,5})", address)
+    if not found or not 0 < int(found[2]) < 2**16:
+        raise InputError(f"{address!r} is no address. Give HOST:PORT, such as 10.0.0.5:50052.")
+    return found[1], int(found[2])
+
+
+class Sampling(Struct, frozen=True, kw_only=True):
+    temperature: Annotated[float, Setting("Temperature", "0 is greedy.", 0)] = 0.8
+    top_k: Annotated[int, Setting("Top-k", "0 is off.", 0, INT32)] = 40
+    top_p: Annotated[float, Setting("Top-p", "1 is off.", 0, 1)] = 0.95
+    min_p: Annotated[float, Setting("Min-p", "0 is off.", 0, 1)] = 0.05
+    repeat_penalty: Annotated[
+        float, Setting("Repeat penalty", "1 is off.", 0, above_least=True)
+    ] = 1.0
+    seed: Annotated[int | None, Setting("Seed", "It is logged.", 0, INT64, "random")] = None
+
+
+_reply, _speculation = partial(Setting, group="Reply"), partial(Setting, group="Speculation")
+_DRAFTERS = (("All", "auto"), *((one.label, one.name) for one in DRAFTERS.values()), ("Off", "off"))
+
+
+class Options(Struct, frozen=True, kw_only=True):
+    """How to generate. These can change from run to run without loading anything."""
+
+    sampling: Sampling = Sampling()
+    max_tokens: Annotated[int | None, _reply("Token limit", "", 1, INT64, "none")] = None
+    stop: Annotated[tuple[str, ...], _reply("Stop strings", "End before this text.")] = ()
+    raw: Annotated[bool, _reply("Raw completion", "Skip the chat template.")] = False
+    speculation: Annotated[
+        Speculation, _speculation("Drafters", "Which drafters may run.", choices=_DRAFTERS)
+    ] = "auto"
+    draft_tokens: Annotated[
+        int | None,
+        _speculation("Draft length", "Guesses in each round.", 0, MAX_DRAFT_TOKENS, "auto"),
+    ] = None
+    exact: Annotated[
+        bool | None,
+        _speculation(
+            "Exact mode",
+            "Guarantee the very tokens that the target writes alone.",
+            unset="where that costs nothing",
+            choices=(("Where free", None), ("Always", True), ("Never", False)),
+        ),
+    ] = None
+
+    def seeded(self, seed: int | None = None) -> "Options":
+        """With its own seed if it has one, or else with `seed`, or else with a random one."""
+        if self.sampling.seed is not None:
+            return self
+        seed = secrets.randbelow(2**31) if seed is None else seed
+        return replace(self, sampling=replace(self.sampling, seed=seed))
+
+    def check(self) -> None:
+        _check_ranges(self.sampling, self)
+        if not all(self.stop):
+            raise InputError("A stop string is empty. Give it some text or leave it out.")
+
+
+_threads = partial(Setting, least=1, most=MAX_THREADS)
+_layers = partial(Setting, help="-1 is all.", least=-1, most=INT32, unset="as many as fit")
+
+
+class Placement(Struct, frozen=True, kw_only=True):
+    """How the models are loaded. None picks a default for this machine."""
+
+    context: Annotated[
+        int | None,
+        Setting(
+            "Context", "Tokens of prompt and reply.", 2, MAX_CONTEXT, f"up to {DEFAULT_CONTEXT}"
+        ),
+    ] = None
+    threads: Annotated[int | None, _threads("Target threads", unset="one for each core")] = None
+    draft_threads: Annotated[int | None, _threads("Draft threads", unset="as the target")] = None
+    gpu_layers: Annotated[int | None, _layers("Target GPU layers")] = None
+    draft_gpu_layers: Annotated[int | None, _layers("Draft GPU layers")] = None
+    rpc: Annotated[
+        tuple[str, ...], Setting("RPC servers", "For the target, on trusted networks only.")
+    ] = ()
+    kernels: Annotated[
+        KernelChoice,
+        Setting(
+            "CPU kernels",
+            "Draftscope's (auto) check a draft faster than llama.cpp's (stock).",
+            choices=(("Draftscope's", "auto"), ("llama.cpp's", STOCK)),
+        ),
+    ] = "auto"
+
+    def check(self) -> None:
+        _check_ranges(self)
+        if len(self.rpc) > MAX_RPC_SERVERS:
+            raise InputError(f"Name at most {MAX_RPC_SERVERS} RPC servers.")
+        if len(set(self.rpc)) < len(self.rpc):
+            raise InputError("An RPC server is named twice. Remove one.")
+        for address in self.rpc:
+            split_address(address)
+
+
+class DeclaredField(NamedTuple):
+    setting: Setting
+    group: str
+    type: Any
+    default: Any
+
+
+SETTINGS = {
+    field.name: DeclaredField(setting, setting.group or struct.__name__, kind, field.default)
+    for struct in (Options, Sampling, Placement)
+    for field in fields(struct)
+    if get_origin(field.type) is Annotated
+    for kind, setting in [get_args(field.type)]
+}
+
+
+def flatten(options: Options, placement: Placement) -> dict[str, Any]:
+    values = asdict(options) | asdict(options.sampling) | asdict(placement)
+    return {name: values[name] for name in SETTINGS}
+
+
+def assemble(values: Mapping[str, Any]) -> tuple[Options, Placement]:
+    """The reverse of `flatten`. What is left out takes its default."""
+
+    def of(struct: type[Struct]) -> dict[str, Any]:
+        return {name: values[name] for name in struct.__struct_fields__ if name in values}
+
+    return Options(sampling=Sampling(**of(Sampling)), **of(Options)), Placement(**of(Placement))
+
+
+def _check_ranges(*structs: Struct) -> None:
+    for name, value in (item for struct in structs for item in asdict(struct).items()):
+        if name in SETTINGS and (problem := SETTINGS[name].setting.problem(value)):
+            raise InputError(problem)
