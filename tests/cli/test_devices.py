@@ -10,6 +10,7 @@ from app.llama.devices import remote_devices
 from app.protocol.errors import InputError
 from app.runs.opening import open_session
 from tests.support import tiny
+from tests.support.counting import SCRIPT, counting_model_with_head
 from tests.support.rpc import free_address, rpc_server
 from tests.support.running import COMMAND, draftscope, draftscope_json
 
@@ -43,12 +44,16 @@ def test_two_servers_give_the_same_tokens_and_the_draft_stays_here(tmp_path, arc
 @needs_rpc
 @pytest.mark.parametrize("kind", ["qwen35", "mimo2 file", "gemma4 file"])
 def test_a_head_drafts_for_a_remote_target(tmp_path, kind):
-    target, head = tiny.model_with_head(tmp_path, kind, quant="Q8_0")
-    job = ("generate", "--target", target, "--prompt", "Hi", "--seed", 1, "--max-tokens", 40)
-    drafting = ("--speculation", "head", "--draft-tokens", 3, *(("--draft", head) if head else ()))
+    target, head = counting_model_with_head(tmp_path, kind)
+    job = ("generate", "--target", target, "--prompt", "Hi", "--temperature", 0, "--max-tokens", 25)
+    job += ("--speculation", "head", "--draft-tokens", 3, *(("--draft", head) if head else ()))
     with rpc_server() as (server, _):
-        there = draftscope(*job, *drafting, "--rpc", server, "--threads", 1).stdout
-    assert there == draftscope(*job, "--speculation", "off", "--threads", 1).stdout
+        there = draftscope(*job, "--rpc", server, "--threads", 1, "--log", tmp_path / "log.json")
+    assert there.stdout.strip() == SCRIPT[1:26]
+    [run] = json.loads((tmp_path / "log.json").read_bytes())["runs"]
+    assert run["engine"]["target"]["devices"][0] == "RPC0"
+    guesses = [(g["drafter"], g["outcome"]) for one in run["rounds"] for g in one["guesses"]]
+    assert guesses == [("head", "accepted")] * 18
 
 
 @needs_rpc

@@ -1,5 +1,7 @@
 """MTP heads of one layer (Qwen3.5), of several (MiMo), and with no cache (Gemma 4)."""
 
+import json
+
 import pytest
 
 from app.llama.runtime import StopFlag
@@ -7,14 +9,38 @@ from app.protocol.errors import InputError
 from app.protocol.pipe import TeacherForce
 from app.protocol.settings import Sampling
 from tests.support import tiny
-from tests.support.running import LONG_PROMPT, generate, ids, stop_at_the_first_draft
+from tests.support.counting import SCRIPT, counting_model_with_head
+from tests.support.running import LONG_PROMPT, generate, ids, origins, stop_at_the_first_draft
 
 KINDS = ["qwen35", "mimo2", "gemma4 file"]
+EVERY_FORM = [*KINDS, "qwen35 file", "mimo2 file"]
 HEAD = {"speculation": "head", "draft_tokens": 5}
 
 
 def drafts_by_position(run):
     return {run.first_token_of(n): tuple(r.drafted) for n, r in enumerate(run.rounds) if r.drafted}
+
+
+@pytest.mark.parametrize("kind", EVERY_FORM)
+def test_a_right_head_gives_exactly_these_origins(load, tmp_path, kind):
+    engine = load(*counting_model_with_head(tmp_path, kind))
+    # Five guesses outnumber mimo2's layers, so its last layer must follow itself.
+    for k, expected in {1: "p" + "ab" * 12, 3: "p" + "aaab" * 6, 5: "p" + "aaaaab" * 4}.items():
+        run = generate(engine, speculation="head", draft_tokens=k, max_tokens=25)
+        assert (ids(run), origins(run)) == (list(SCRIPT[1:26]), expected)
+
+
+@pytest.mark.parametrize("kind", EVERY_FORM)
+def test_the_automatic_controller_takes_a_right_heads_guesses(load, tmp_path, home, kind):
+    files = counting_model_with_head(tmp_path, kind)
+    generate(load(*files), max_tokens=1)
+    # The controller weighs measured times. With this on record, none can rule out a first draft.
+    [path] = home.glob("calibration/*.json")
+    stored = json.loads(path.read_bytes())
+    path.write_text(json.dumps(stored | {"pass_ms": dict.fromkeys(stored["pass_ms"], 1e10)}))
+    run = generate(load(*files), speculation="head", draft_tokens=None)
+    assert (ids(run), origins(run)[:4]) == ([*SCRIPT[1:], tiny.END], "paaa")
+    assert run.stats.accepted == run.stats.drafted
 
 
 @pytest.mark.parametrize("architecture", ["qwen35", "mimo2"])

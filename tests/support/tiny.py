@@ -18,10 +18,11 @@ CHATML = (
 )
 
 
-def random_model(path, *, noise=0.0, seed=0, architecture="llama", width=64, **options):
+def random_model(path, *, noise=0.0, seed=0, architecture="llama", width=64, spread=0.2, **options):
     """The same seed with some noise makes a draft. It never ends a reply by itself.
 
-    For qwen35 and mimo2, `head` is "built in" or "alone", which gives the mtp- file.
+    For qwen35 and mimo2, `head` is "built in" or "alone", which gives the mtp- file. A smaller
+    `spread` of the layers' weights leaves more to the last token, so such a head guesses better.
     """
     random, jitter = np.random.default_rng(seed), np.random.default_rng(seed + 1000)
 
@@ -35,27 +36,27 @@ def random_model(path, *, noise=0.0, seed=0, architecture="llama", width=64, **o
         per_token = name.startswith(("token_embd.", "output."))
         # Drawn a row at a time, so that a wider vocabulary keeps the rows that it shares.
         source = np.random.default_rng([seed, len(name)]) if per_token else random
-        values = source.normal(0, 1 if per_token else 0.2, shape)
+        values = source.normal(0, 1 if per_token else spread, shape)
         values += noise * values.std() * jitter.normal(size=shape)
         if name == "output.weight":
             values *= 0.4
             values[START : BOS + 1] = 0
         return values
 
-    return _write(path, architecture, width, weights, **options)
+    return write_model(path, architecture, width, weights, **options)
 
 
-def model_with_head(folder, kind, **options):
+def model_with_head(folder, kind, make=random_model, **options):
     """A target, and its mtp- file or None. `kind` is an architecture, perhaps with " file"."""
     architecture, _, apart = kind.partition(" ")
     target, file = folder / f"{architecture}.gguf", folder / f"mtp-{architecture}.gguf"
     if architecture == "gemma4":
-        head = random_model(file, architecture="gemma4-assistant", width=HEAD, **options)
-        return random_model(target, architecture=architecture, **options), head
+        head = make(file, architecture="gemma4-assistant", width=HEAD, **options)
+        return make(target, architecture=architecture, **options), head
     options["architecture"] = architecture
     if apart:
-        return random_model(target, **options), random_model(file, head="alone", **options)
-    return random_model(target, head="built in", **options), None
+        return make(target, **options), make(file, head="alone", **options)
+    return make(target, head="built in", **options), None
 
 
 def scripted_model(path, script, *, then=END, **options):
@@ -72,10 +73,10 @@ def scripted_model(path, script, *, then=END, **options):
                 values[successors.get(token, then), token] = 2
         return values
 
-    return _write(path, "llama", 9 * HEAD, weights, **options)
+    return write_model(path, "llama", 9 * HEAD, weights, **options)
 
 
-def _write(
+def write_model(
     path,
     architecture,
     width,

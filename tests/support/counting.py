@@ -1,0 +1,71 @@
+"""A target that recites the alphabet, with a head that is right only if it is driven rightly.
+
+A letter is coded by its place modulo 5 and modulo 6, and the layers pass that code on unchanged.
+The head takes the first digit from its token, and the second by adding one to that of the state
+before it, so it needs both. The target and each layer of the head keep the second digit in a slot
+of their own, and a layer reads only the slot of the one before it.
+"""
+
+import numpy as np
+
+from .architectures import ASSISTED_WIDTH, HEAD_LAYERS, trunk_layers
+from .tiny import END, model_with_head, write_model
+
+SCRIPT = b":abcdefghijklmnopqrstuvwxyz"
+FIRST, SECOND, SLOTS = 5, 6, 4
+
+
+def counting_model_with_head(folder, kind):
+    """A target, and its mtp- file or None. Fed zeros for a state, the head guesses "?"."""
+    return model_with_head(folder, kind, make=_counting_model, quant="Q8_0")
+
+
+def _counting_model(path, *, architecture, width=ASSISTED_WIDTH, **options):
+    is_assistant = architecture == "gemma4-assistant"
+
+    def weights(name, shape):
+        if "norm" in name or name.endswith(("rope_freqs.weight", "output_scale.weight")):
+            return np.ones(shape)
+        if name == "token_embd.weight":  # an assistant's is its output; it reads the target's
+            return _output(shape) if is_assistant else _embedding(shape)
+        if name == "output.weight":
+            return _output(shape)
+        if "eh_proj" in name:
+            layer = int(name.split(".")[1]) - trunk_layers(architecture)
+            return _step(shape, layer, is_last=layer + 1 == HEAD_LAYERS[architecture])
+        if "pre_projection" in name:
+            return _step(shape, 0, is_last=True)
+        if "post_projection" in name:  # scaled to the length of the target's states
+            return np.eye(*shape) * np.sqrt(ASSISTED_WIDTH / width)
+        return np.zeros(shape)
+
+    return write_model(path, architecture, width, weights, **options)
+
+
+def _second_digit(place, slot):
+    return FIRST + slot * SECOND + place % SECOND
+
+
+def _embedding(shape):
+    values = np.zeros(shape)
+    for place, token in enumerate(SCRIPT):
+        values[token, [place % FIRST, _second_digit(place, 0)]] = np.sqrt(0.5)
+    return values
+
+
+def _output(shape):
+    values = np.zeros(shape)
+    for place, successor in enumerate([*SCRIPT[1:], END]):
+        values[successor, [place % FIRST, *(_second_digit(place, n) for n in range(SLOTS))]] = 4
+    values[ord("?"), :FIRST] = 6  # beats one matching digit, but not two
+    return values
+
+
+def _step(shape, layer, is_last):
+    """From a token's code and the state before it, side by side, to the token's own state."""
+    values, state = np.zeros(shape), shape[1] // 2
+    values[:FIRST, :FIRST] = np.eye(FIRST)
+    for slot in (layer, layer + 1) if is_last else (layer,):  # the last layer follows itself too
+        for place in range(SECOND):
+            values[_second_digit(place + 1, layer + 1), state + _second_digit(place, slot)] = 1
+    return values
