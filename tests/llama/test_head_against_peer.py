@@ -1,35 +1,40 @@
-"""Our head's guesses are llama-server's. The model is F32, since quantised noise flips a few."""
+"""Our heads' guesses are llama-server's, as tests/tools/record_head_guesses.py recorded them."""
 
+import json
 import os
-import re
-from contextlib import closing
 
 import pytest
 
-from app.experiments.bench.peer import Peer
-from app.system.progress import Monitor
-from tests.support import tiny
-from tests.support.running import LONG_PROMPT, generate, ids
+from tests.support.head_guesses import FIXTURE, MODELS, OPTIONS, PROMPT, compared_model
+from tests.support.running import generate, ids
+from tests.tools.record_head_guesses import record
 
-GUESS = re.compile(r"draft candidate +0, pos +\d+: +(\d+) ")
+FEWEST_COMPARED = 140
+
+
+def assert_as_recorded(kind, tokens, drafts):
+    """A recorded draft ends before its first near-tie, which another processor may tip."""
+    recorded = json.loads(FIXTURE.read_bytes())[kind]
+    assert tokens == recorded["tokens"], "record the guesses again if the tiny models changed"
+    pairs = {
+        (position, place): pair
+        for position, draft in recorded["drafts"]
+        for place, pair in enumerate(zip(drafts.get(position, ()), draft, strict=False))
+    }
+    assert {where: pair for where, pair in pairs.items() if pair[0] != pair[1]} == {}
+    assert len(pairs) >= FEWEST_COMPARED
+
+
+@pytest.mark.parametrize("kernels", ["auto", "stock"])
+@pytest.mark.parametrize("kind", MODELS)
+def test_every_clear_guess_is_the_peers(load, tmp_path, kind, kernels):
+    run = generate(load(*compared_model(tmp_path, kind), kernels=kernels), PROMPT, **OPTIONS)
+    drafts = {run.first_token_of(n): one.drafted for n, one in enumerate(run.rounds)}
+    assert_as_recorded(kind, ids(run), drafts)
 
 
 @pytest.mark.skipif("LLAMA_SERVER" not in os.environ, reason="LLAMA_SERVER names no peer")
-@pytest.mark.parametrize("kind", ["qwen35", "mimo2", "gemma4 file"])
-def test_every_guess_is_the_peers(load, tmp_path, kind):
-    target, head = tiny.model_with_head(tmp_path, kind)
-    options = {"max_tokens": 120, "speculation": "head", "draft_tokens": 3, "raw": True}
-    run = generate(load(target, head), LONG_PROMPT[:40], **options)
-    log = tmp_path / "peer.log"
-    flags = ["-m", target, *(["-md", head] if head else []), "-t", "1", "-np", "1", "-fa", "on"]
-    flags += ["--spec-type", "draft-mtp", "--spec-draft-n-max", "3", "--spec-draft-p-min", "0"]
-    flags += ["-v", "--log-file", log]
-    with closing(Peer(os.environ["LLAMA_SERVER"], flags)) as peer:
-        peer.wait_until_ready(Monitor())
-        theirs = peer.measure(run.started.prompt_tokens, run.started.request.options, Monitor())
-        peer.wait_until_ready(Monitor())
-    guesses = [int(token) for token in GUESS.findall(log.read_text("utf-8", "replace"))]
-    ours = [token for one in run.rounds for token in one.drafted]
-    assert theirs.token_ids == ids(run)
-    assert guesses[:340] == ours[:340]
-    assert len(ours) > 340
+@pytest.mark.parametrize("kind", MODELS)
+def test_the_peer_still_guesses_as_recorded(tmp_path, kind):
+    live = record(os.environ["LLAMA_SERVER"], tmp_path, kind)
+    assert_as_recorded(kind, live["tokens"], dict(live["drafts"]))
