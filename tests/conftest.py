@@ -6,15 +6,14 @@ import psutil
 import pytest
 from hypothesis import HealthCheck, settings
 
-from app.llama.runtime import Runtime, StopFlag
+from app.llama.runtime import Runtime
 from app.models import conversion, starter
 from app.protocol.requests import Setup
 from app.protocol.settings import Placement
 from app.system.progress import Monitor
-from app.worker.runner import Runner
 from tests.support import tiny
 from tests.support.hub import MockHub
-from tests.support.running import ROOT
+from tests.support.running import ROOT, loaded_runner
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 os.environ.setdefault("GOMP_SPINCOUNT", "1000")  # spinning threads crawl on a busy machine
@@ -61,7 +60,7 @@ def load(runtime):
     def load(target, draft=None, stop=None, **placement):
         placed = Placement(**{"threads": 1, **placement})
         setup = Setup(target=str(target), draft=draft and str(draft), placement=placed)
-        return Runner(runtime, stop or StopFlag(), setup, lambda _: None)
+        return loaded_runner(setup, runtime, stop)
 
     return load
 

@@ -16,6 +16,7 @@ from app.models.downloads import load_queue
 from app.models.library import added_folders
 from app.models.measured import load_measured
 from app.protocol.errors import DraftscopeError, InputError
+from app.protocol.events import ModelId
 from app.protocol.requests import Setup
 from app.protocol.settings import Options, Placement
 from app.runs.export.as_json import schema, to_json
@@ -149,8 +150,9 @@ def test_stored_folders_downloads_and_speed_ups_open(home):
     shutil.copytree(V1, home)
     assert [folder.as_posix() for folder in added_folders()] == ["/models"]
     assert [(one.repository, one.quantisation) for one in load_queue()] == [("maker/model", "Q8_0")]
-    assert load_measured().speed_up("t.gguf", "d.gguf") == pytest.approx(2)
-    assert load_measured().speed_up("t.gguf", "d.gguf", "avx2") is None
+    pair = ModelId("t.gguf", "1a"), ModelId("d.gguf", "2b")
+    assert load_measured().speed_up(*pair) == pytest.approx(2)
+    assert load_measured().speed_up(*pair, "avx2") is None
 
 
 def test_stored_winners_and_trials_open(home):

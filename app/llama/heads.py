@@ -110,7 +110,10 @@ class LayerHead(MtpHead):
         self._ctx.remove_from(start)
         llama_cpp.llama_set_nextn_layer_offset(self._ctx.handle, layer)
         try:
-            self._ctx.process(wanted[start : positions.stop], start, 1, states)
+            # Qwen3.5's graph gives a pass's first state for its last, so the last goes alone.
+            if len(positions) > 1:
+                self._ctx.process(wanted[start : positions[-1]], start, 0, states)
+            self._ctx.process([wanted[positions[-1]]], positions[-1], 1, states[-1:])
         except DraftscopeError:
             self._ctx.remove_from(start)
             self.roll_back(start)

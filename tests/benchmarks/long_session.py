@@ -11,6 +11,7 @@ import tempfile
 import time
 from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
 BEGAN = time.perf_counter()
 RATE = 500
@@ -51,6 +52,7 @@ def stream(source, tokens):
     import msgspec
 
     from app.protocol.events import RunEvent, RunFinished
+    from app.protocol.requests import Request, Setup
 
     window = open_window()
     print(f"The window appeared after {time.perf_counter() - BEGAN:.2f} s")
@@ -59,25 +61,31 @@ def stream(source, tokens):
     frames_until(lambda: time.perf_counter() > settled)
     conversation, decoder = window.conversation, msgspec.json.Decoder(RunEvent)
 
-    def work(monitor, emit):
+    def play(handle):
+        """Stands in for the engine, behind the real client and feed."""
         began, sent = time.perf_counter(), 0
         with open(source, "rb") as lines:
             for event in map(decoder.decode, lines):
-                if monitor.cancel.is_set():
+                if handle.cancelled.is_set():
                     break
-                conversation.journal.append(event)
-                emit(event)
+                yield event
                 sent += len(getattr(event, "tokens", ()))
                 time.sleep(max(0, began + sent / RATE - time.perf_counter()))
-        conversation.journal.append(RunFinished("cancelled"))
-        emit(RunFinished("cancelled"))
+        yield RunFinished("cancelled")
 
-    conversation.task.start(work)
+    def load(handle, _setup):
+        client._process = SimpleNamespace(
+            run=lambda *_: play(handle), is_alive=True, kill=int, close=int
+        )
+
+    client = window.state.client
+    client._load = load
+    conversation.feed.submit(Setup(target=""), Request(messages=()), conversation.journal)
     runs = conversation.session.runs
     frames = frames_until(lambda: runs and len(runs[0].tokens) >= tokens)
     began = time.perf_counter()
     window.stop()
-    frames_until(lambda: not conversation.is_busy)
+    frames_until(lambda: not conversation.feed.is_busy)
     print(
         f"Longest {[round(ms) for ms in frames[-5:]]} ms, {sum(ms > 50 for ms in frames)} of "
         f"{len(frames)} over 50 ms; Stop took {1000 * (time.perf_counter() - began):.0f} ms"

@@ -73,24 +73,27 @@ def ms_per_token(machine, temperature):
     draft = ReadyModel(text, AGREEMENT, lambda _: machine.step_ms, clock)
     draft.tokens = list(prompt)
     model = ModelDrafter(
-        draft, DraftCosts(machine.step_ms, machine.read_ms), clock=lambda: clock[0]
+        draft, DraftCosts(machine.step_ms, machine.token_prefill_ms), clock=lambda: clock[0]
     )
     sizes = range(1, LARGEST_PASS + 1)
     controller = CostAwareController([LookupDrafter(), model], costs, AcceptanceModel(), sizes)
     options = Options(sampling=Sampling(temperature=temperature, seed=1), max_tokens=TOKENS)
     reader = Prefill(target, CacheLayout(), prompt, 512)
     reply, sampler = Reply(prompt, options, target.context, target), Sampler(options.sampling)
-    events = Generation(target, reader, controller, sampler, costs, reply, lambda: clock[0]).run()
-    next(event for event in events if isinstance(event, RoundFinished))
-    target.own_seconds = draft.own_seconds = 0.0
-    began = time.perf_counter()
-    for event in events:
+    began = None
+
+    def emit(event):
+        nonlocal began
         msgspec.json.encode(event)
+        if began is None and isinstance(event, RoundFinished):
+            began, target.own_seconds, draft.own_seconds = time.perf_counter(), 0.0, 0.0
+
+    Generation(target, reader, controller, sampler, costs, reply, lambda: clock[0]).run(emit)
     return 1000 * (time.perf_counter() - began - target.own_seconds - draft.own_seconds) / TOKENS
 
 
 if __name__ == "__main__":
-    for name in ("Q8_0", "GPU (simulated)"):
+    for name in ("Q8_0, VNNI", "GPU (simulated)"):
         for temperature in (0.0, 0.8):
             median = np.median([ms_per_token(MACHINES[name], temperature) for _ in range(3)])
             print(f"{name} costs, temperature {temperature}: {median:.3f} ms per token")

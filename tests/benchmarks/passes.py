@@ -19,12 +19,12 @@ from app.worker.pair import LoadedPair
 
 SIZES = (1, 2, 4, 8, 12, 16, 32)
 
-library = cache(Runtime)
+runtime = cache(Runtime)
 
 
 def load_target(path, **placement):
     setup = Setup(target=path, placement=Placement(**placement))
-    return LoadedPair(library(), StopFlag(), setup, lambda _: None).target
+    return LoadedPair(runtime(), StopFlag(), setup, lambda _: None).target
 
 
 def timed_ms(call, *arguments):
@@ -43,7 +43,7 @@ def main():
     arguments = parser.parse_args()
     contexts = sorted(arguments.context or [256])
     sides = {
-        library().build(choice).kernels_used: load_target(
+        runtime().build(choice).kernels_used: load_target(
             arguments.model, context=contexts[-1] + 256, kernels=choice
         )
         for choice in arguments.kernels or ("auto", "stock")

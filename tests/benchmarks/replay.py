@@ -3,7 +3,7 @@
 python -m tests.benchmarks.replay TRACES.json [--fit]
 
 It prints each policy's speed-up beside that of a controller with hindsight. `--fit` prints the
-priors of the acceptance model and of the outlook, fitted to the traces.
+priors of the acceptance model and of its histogram, fitted to the traces.
 """
 
 import json
@@ -36,7 +36,7 @@ def fit(traces):
         model, lookup, history = AcceptanceModel(), LookupDrafter(), list(trace["prompt"])
         lookup.start(history, None)
         for token, (guess, *signals) in zip(trace["reply"], trace["guesses"], strict=True):
-            found = [p for p in [lookup.propose(history, [])] if p]
+            found = lookup.propose(history, [], 1)
             alone = model.rate(found)
             offers = model.rate([*found, Proposal("model", guess, 0, tuple(signals))])
             for offer in alone + offers:

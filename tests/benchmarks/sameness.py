@@ -12,11 +12,9 @@ from pathlib import Path
 import numpy as np
 
 from app.experiments.prompts import read_prompts
-from app.llama.runtime import Runtime, StopFlag
 from app.protocol.requests import Setup
 from app.protocol.settings import Placement
-from app.worker.runner import Runner
-from tests.support.running import generate, ids
+from tests.support.running import generate, ids, loaded_runner
 
 TOKENS = 12
 
@@ -33,7 +31,7 @@ def excerpts(folder, count, random):
 
 def main(folder, target, draft, count=1000, threads=None):
     setup = Setup(target=target, draft=draft, placement=Placement(threads=threads and int(threads)))
-    engine, random = Runner(Runtime(), StopFlag(), setup, lambda _: None), np.random.default_rng(0)
+    engine, random = loaded_runner(setup), np.random.default_rng(0)
     totals = dict.fromkeys(("replies", "tokens", "accepted", "differing", "other probabilities"), 0)
     for seed, prompt in enumerate(excerpts(Path(folder), int(count), random)):
         for temperature in (0, 0.8):

@@ -29,14 +29,14 @@ def main():
     def watched():
         conversation.show(Session())
         loop, began = QEventLoop(), (time.process_time(), time.perf_counter())
-        conversation.task.succeeded.connect(loop.quit)
         window.chat.messenger.send_text(prompt)
+        conversation.feed.busy_changed.connect(loop.quit)
         loop.exec()
         shares.append((time.process_time() - began[0]) / (time.perf_counter() - began[1]))
         return conversation.session.runs[0]
 
     def unwatched():
-        return window.engine.chat.complete(window.preferences.setup, request, Monitor())
+        return window.state.client.submit(window.preferences.setup, request).finished_run(Monitor())
 
     request = watched().started.request
     for turn in range(PAIRS):
@@ -46,9 +46,7 @@ def main():
         ratios.append(speeds[watched] / speeds[unwatched])
     print(f"Speed with the window: {mean_ratio(ratios)}; it kept a core {max(shares[1:]):.1%} busy")
     profiles = [inspect_local(model.path).profile for model in (TARGET, DRAFT)]
-    own, engine = (
-        psutil.Process(pid).memory_info().rss for pid in (None, window.engine.chat.engine_pid)
-    )
+    own, engine = (psutil.Process(pid).memory_info().rss for pid in (None, window.state.client.pid))
     needed = sum(
         one.size_bytes + cache_bytes(one, 4096, is_target=one is profiles[0]) for one in profiles
     )

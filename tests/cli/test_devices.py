@@ -9,6 +9,7 @@ from app.client import doctor
 from app.llama.devices import remote_devices
 from app.protocol.errors import InputError
 from app.runs.opening import open_session
+from app.system.progress import Monitor
 from tests.support import tiny
 from tests.support.counting import SCRIPT, counting_model_with_head
 from tests.support.rpc import free_address, rpc_server
@@ -88,18 +89,18 @@ def test_a_build_without_rpc_says_how_to_get_one(monkeypatch):
 def test_doctor_says_when_a_gpu_goes_unused(monkeypatch, home):
     assert draftscope_json("doctor")["folders"]["home"] == str(home)
     monkeypatch.setattr(doctor, "gpu_makers", lambda: ["NVIDIA"])
-    found = doctor.diagnose()
-    if doctor.survey().gpu_backends:
+    found = doctor.diagnose(Monitor())
+    if doctor.survey((), Monitor()).gpu_backends:
         pytest.skip("this is a GPU build")
     assert found.summary == "CPU-only build, although an NVIDIA GPU is present"
     assert "--backend cuda" in found.advice
 
 
 def test_doctor_blames_the_driver_when_a_gpu_build_finds_no_device(monkeypatch):
-    found = doctor.survey()
+    found = doctor.survey((), Monitor())
     found = replace(found, build=replace(found.build, gpu_offload=False), gpu_backends=("Vulkan",))
     monkeypatch.setattr(doctor, "survey", lambda *_: found)
     monkeypatch.setattr(doctor, "gpu_makers", lambda: ["AMD"])
-    diagnosis = doctor.diagnose()
+    diagnosis = doctor.diagnose(Monitor())
     assert diagnosis.summary == "Vulkan build with no GPU to use, although an AMD GPU is present"
     assert "driver" in diagnosis.advice

@@ -87,13 +87,13 @@ def test_bytes_that_are_not_text_in_an_argument_are_replaced(pair, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["--temperature", "-1"], "temperature"),
-        (["--top-p", "nan"], "top-p"),
-        (["--max-tokens", "0"], "token limit"),
+        (["--temperature", "-1"], "Temperature is -1"),
+        (["--top-p", "nan"], "Top-p is nan"),
+        (["--max-tokens", "0"], "Token limit is 0"),
         (["--draft-tokens", "many"], "auto or a number"),
         (["--draft-tokens", "65"], "0 to 64"),
         (["--stop", ""], "stop string is empty"),
-        (["--threads", "0"], "threads"),
+        (["--threads", "0"], "threads is 0"),
         (["--draft", "nowhere.gguf"], "nowhere.gguf"),
         (["--speculation", "model"], "needs a draft"),
         (["--context", "8"], "has 21 tokens, and the context holds 8"),

@@ -6,7 +6,10 @@ import pytest
 from app.decoding.control.acceptance import AcceptanceModel
 from app.decoding.control.adaptive import CostAwareController
 from app.decoding.control.costs import PassCosts
+from app.decoding.control.draft import Draft
 from app.decoding.drafters.lookup import LookupDrafter
+from app.decoding.sampling import Sampler
+from app.protocol.settings import Sampling
 from tests.support.simulation import WRONG, Machine, hindsight_speed_up, simulate
 
 SAW_TOOTH = Machine(
@@ -49,7 +52,8 @@ def test_a_draft_stops_before_the_end_of_the_reply():
     lookup.start(history, None)
     costs, sizes = PassCosts(GPU.pass_ms), range(1, 33)
     controller = CostAwareController([lookup], costs, AcceptanceModel(), sizes, (43).__eq__)
-    assert controller.draft(history, 30).tokens == [40, 41, 42]
+    controller.fill(draft := Draft(history, 30, Sampler(Sampling())))
+    assert draft.tokens == [40, 41, 42]
 
 
 def test_it_skips_a_size_that_costs_more_than_the_next():
@@ -79,7 +83,7 @@ def test_a_translated_draft_is_asked_only_where_a_poor_draft_would_pay():
 
 
 def test_a_useless_draft_costs_little_more_than_its_reading():
-    reading_share = SAW_TOOTH.read_ms / SAW_TOOTH.pass_ms[1]
+    reading_share = SAW_TOOTH.token_prefill_ms / SAW_TOOTH.pass_ms[1]
     assert simulate(trace([0.02] * 600), SAW_TOOTH).speed_up > 1 - reading_share - 0.01
 
 
@@ -127,3 +131,13 @@ def test_it_recovers_from_a_calibration_that_made_every_batch_look_useless():
     misled = simulate(text, SAW_TOOTH, believed={1: 100, 24: 2400})
     del misled.rounds[:-300]
     assert misled.speed_up > 0.9 * simulate(text, SAW_TOOTH).speed_up
+
+
+def test_a_block_is_paid_for_once_so_a_slow_block_drafter_gains():
+    slow_draft, text = Machine({1: 100, 32: 160}, 90, 0.1), trace([0.95] * 600)
+    by_token, by_block = (
+        simulate(text | {"block": size}, slow_draft, names=["model"]) for size in (1, 8)
+    )
+    assert (by_token.speed_up < 1.1, by_block.speed_up > 2.5) == (True, True)
+    drafted, _, elapsed_ms = simulate(text | {"block": 8}, slow_draft, ["model"], 8).rounds[0]
+    assert (drafted, elapsed_ms) == (8, pytest.approx(90 + PassCosts(slow_draft.pass_ms).ms(9)))

@@ -6,10 +6,14 @@ from app.decoding.drafters.lookup import MAX_MATCH, LookupDrafter
 TOKENS = st.lists(st.integers(0, 3), max_size=12)
 
 
+def guess(lookup, history, draft=()):
+    return next(iter(lookup.propose(history, draft, 1)), None)
+
+
 def proposal(history, draft=()):
     lookup = LookupDrafter()
     lookup.start([*history, *draft], None)
-    return lookup.propose([*history, *draft], [])
+    return guess(lookup, [*history, *draft])
 
 
 def test_the_longest_match_beats_a_more_recent_one():
@@ -27,9 +31,9 @@ def test_a_remembered_reply_is_copied_up_to_its_end():
         lookup.remember(history, 1)
     lookup.recalls = True
     lookup.start([1, 2, 3, 4], None)
-    assert lookup.propose([1, 2, 3, 4], []).token == 5
+    assert guess(lookup, [1, 2, 3, 4], []).token == 5
     assert lookup.continuation([1, 2, 3, 4], []) == [5, 6]
-    assert lookup.propose([1, 2, 3, 4], [5, 6]) is None
+    assert guess(lookup, [1, 2, 3, 4], [5, 6]) is None
 
 
 def test_a_new_token_has_no_guess():
@@ -41,7 +45,7 @@ def test_a_match_longer_than_the_cap_keeps_matching():
     lookup, history = LookupDrafter(), [*passage, 0]
     lookup.start(history, None)
     for token in passage[1:]:
-        assert lookup.propose(history, []).token == token
+        assert guess(lookup, history, []).token == token
         history.append(token)
 
 
@@ -50,5 +54,5 @@ def test_rejected_guesses_leave_no_trace(history, rounds):
     lookup = LookupDrafter()
     lookup.start(history, None)
     for draft, chosen in rounds:
-        assert lookup.propose(history, draft) == proposal(history, draft)
+        assert guess(lookup, history, draft) == proposal(history, draft)
         history = history + chosen

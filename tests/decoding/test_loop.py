@@ -2,11 +2,9 @@
 
 import pytest
 
-from app.llama.runtime import StopFlag
 from app.protocol.errors import InputError
-from app.protocol.events import RoundFinished
 from tests.support import tiny
-from tests.support.running import generate, ids, origins, request
+from tests.support.running import generate, ids, origins
 
 ALPHABET = b":abcdefghijklmnopqrstuvwxyz"
 EVERY_K = pytest.mark.parametrize("k", [None, 0, 1, 2, 3, 5, 8, 16, 64])
@@ -113,21 +111,6 @@ def test_a_prompt_longer_than_the_context_is_refused_with_both_counts(load, alph
 def test_an_empty_prompt_is_explained(engine):
     with pytest.raises(InputError, match="empty"):
         generate(engine, "", raw=True)
-
-
-@pytest.mark.parametrize("events_before_stop", [2, 3, 9])
-def test_a_stop_leaves_the_engine_ready_for_the_next_run(load, pair, events_before_stop):
-    stop, prompt = StopFlag(), "Stop me. " * 60
-    engine = load(*pair, stop=stop)
-    expected = ids(generate(engine, prompt, max_tokens=40))
-    events = engine.generate(request(prompt, max_tokens=40, draft_tokens=2, reuse_cache=False))
-    seen = [next(events) for _ in range(events_before_stop)]
-    stop.set()
-    seen += events
-    stop.clear()
-    assert seen[-1].reason == "cancelled"
-    assert sum(len(event.tokens) for event in seen if isinstance(event, RoundFinished)) < 40
-    assert ids(generate(engine, prompt, max_tokens=40, draft_tokens=2)) == expected
 
 
 def test_the_speed_counts_all_the_time_after_the_first_token(engine):

@@ -1,11 +1,13 @@
 import os
 import shlex
+import shutil
 import threading
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from app.client.service import EngineClient
 from app.experiments.bench.peer import Peer
 from app.experiments.configuration import BASELINE, Configuration
 from app.experiments.prompts import workload_prompts
@@ -29,8 +31,8 @@ def test_stopping_early_gives_the_best_so_far(pair):
     cancel, seen = threading.Event(), []
     setup, options = Setup(target=str(pair[0])), Options(max_tokens=24)
     tuning = Tuning(setup, options, workload_prompts("chat"), 600, [str(pair[1])])
-    with closing(Chat()) as chat:
-        for findings in Search(tuning, chat, Monitor(cancel=cancel)).run():
+    with closing(EngineClient()) as client:
+        for findings in Search(tuning, client, Monitor(cancel=cancel)).run():
             seen.append(findings)
             if findings.ranking[0].trials:
                 cancel.set()
@@ -77,8 +79,7 @@ def test_the_verdict_does_not_mistake_noise_for_gain(first, second, sentence, wi
 
 def lines_for(target, setting, lookup=False):
     info = open_session(recording_path("code")).runs[0].started.engine.target
-    model, head = (FixedSetting(), setting) if setting.is_head else (setting, FixedSetting())
-    return commands(Setup(target=str(target)), info, model, head, lookup=lookup)
+    return commands(Setup(target=str(target)), info, [setting], lookup=lookup)
 
 
 def test_commands_are_quoted():
@@ -98,8 +99,29 @@ def test_the_llama_server_line_starts_and_drafts(tmp_path, kind):
     heads = {"head file": "qwen35 file", "assistant": "gemma4 file"}
     target, head = tiny.model_with_head(tmp_path, heads.get(kind, "qwen35"), quant="Q8_0")
     draft = target if "model" in kind else head
-    setting = FixedSetting(2, 3, draft and str(draft), "model" not in kind)
+    setting = FixedSetting(2, 3, draft and str(draft), "model" if "model" in kind else "head")
     line = lines_for(target, setting, "lookup" in kind)
     with closing(Peer(os.environ["LLAMA_SERVER"], shlex.split(line.llama_server)[1:])) as peer:
         peer.wait_until_ready(Monitor())
         assert peer.measure([72, 105], Options(max_tokens=20), Monitor()).drafted > 0
+
+
+@pytest.mark.parametrize("moment", ["Trying", "Racing"])
+def test_a_draft_that_the_engine_refuses_costs_only_its_own_place(pair, tmp_path, moment):
+    bad, cancel = Path(shutil.copy(pair[1], tmp_path / "bad.gguf")), threading.Event()
+
+    def damage(progress):
+        if progress.stage.startswith(moment):
+            (tmp_path / "new").write_bytes(pair[1].read_bytes().replace(b"llama", b"alpac"))
+            (tmp_path / "new").replace(bad)
+
+    setup, drafts = Setup(target=str(pair[0])), [str(bad), str(pair[1])]
+    tuning = Tuning(setup, Options(max_tokens=24), workload_prompts("chat"), 600, drafts)
+    with closing(EngineClient()) as client:
+        for findings in Search(tuning, client, Monitor(damage, cancel)).run():
+            if findings.ranking[0].trials == 2:
+                cancel.set()
+    names = {row.name.partition(",")[0] for row in findings.ranking if row.trials == 2}
+    assert names == {"draft", "lookup alone", "target alone"}
+    assert any(note.startswith("bad.gguf was left out") for note in findings.notes)
+    assert "bad.gguf" not in findings.commands.llama_server

@@ -1,8 +1,11 @@
+from contextlib import closing
+
 import llama_cpp
 import psutil
 import pytest
 from msgspec.structs import replace
 
+from app.client.service import EngineClient
 from app.gguf.memory import (
     RESERVE_BYTES,
     FreeMemory,
@@ -64,19 +67,9 @@ def test_the_memory_estimate_is_within_15_percent(real_pair, context):
     setup = Setup(
         target=str(real_pair[0]), draft=str(real_pair[1]), placement=Placement(context=context)
     )
-    chat = Chat()
-    try:
-        list(
-            chat.generate(
-                setup,
-                request("Hello. " * 80, max_tokens=12, draft_tokens=3),
-                None,
-                Monitor().cancel,
-            )
-        )
-        measured = psutil.Process(chat.engine_pid).memory_info().rss
-    finally:
-        chat.close()
+    with closing(EngineClient()) as client:
+        client.submit(setup, request("Hello. " * 80, max_tokens=12, draft_tokens=3)).wait(Monitor())
+        measured = psutil.Process(client.pid).memory_info().rss
     profiles = [inspect_local(path).profile for path in real_pair]
     assert estimate_bytes(*profiles, context) == pytest.approx(measured, rel=0.15)
 

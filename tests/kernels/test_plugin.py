@@ -54,7 +54,7 @@ def test_any_other_llama_cpp_is_refused(release, commit, cause):
         Kernels().install(release, SimpleNamespace(ggml_commit=lambda: commit))
 
 
-def test_a_packed_weight_that_a_stock_operation_reads_is_restored(library):
+def test_a_packed_weight_that_a_stock_operation_reads_is_restored(runtime):
     def call(name, *arguments):
         function = llama_cpp.llama_cpp._lib[f"ggml_{name}"]
         function.restype = ctypes.c_void_p
@@ -73,7 +73,7 @@ def test_a_packed_weight_that_a_stock_operation_reads_is_restored(library):
         call("graph_compute_with_ctx", scratch, graph, 2)
         return memory(node, shape)
 
-    library.use_kernels("auto", 1)
+    runtime.use_kernels("auto", 1)
     values, size = np.arange(37 * 16, dtype=np.float32).reshape(37, 16), ctypes.c_size_t
     held, scratch = (call("init", Parameters(2**22, None, empty)) for empty in (True, False))
     name = b"ggml_backend_dev_get_extra_bufts"

@@ -57,6 +57,8 @@ def test_the_charts_add_up():
     [by_position] = charts.position_chart(run).series
     assert by_position.ys == pytest.approx([75, 100 / 3, 100], abs=3)
     [times] = charts.time_chart(run).series
-    assert 1000 * sum(times.ys[1:]) == pytest.approx(run.stats.generation_ms)
+    rounds = len(run.rounds) - 1  # the first belongs to the prompt
+    expected_ms = [50 + 5 + 160, 30 * rounds, 160 * rounds, rounds]
+    assert [1000 * seconds for seconds in times.ys] == pytest.approx(expected_ms)
     long = made_up_run("word " * 5000)
     assert len(charts.speed_chart(long).series[0].xs) <= charts.MOST_POINTS

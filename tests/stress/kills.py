@@ -20,12 +20,12 @@ from tests.support.running import COMMAND, ROOT, draftscope, has_ended, wait_unt
 
 SAVE_FOR_EVER = """
 import itertools, pathlib, sys
-from app.services.settings import Settings, save_settings
-from app.sessions.exporting import export_session
-from app.sessions.opening import open_session
+from app.runs.export.formats import export_session
+from app.runs.opening import open_session
+from app.ui.state.preferences import Preferences, save_preferences
 session = open_session(pathlib.Path("tests/fixtures/v1/session.jsonl"))
 for n in itertools.count():
-    save_settings(Settings(theme="dark", geometry=bytes(50_000 + n)))
+    save_preferences(Preferences(theme="dark", geometry=bytes(50_000 + n)))
     export_session(session, "json", pathlib.Path(sys.argv[1]))
 """
 

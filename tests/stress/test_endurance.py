@@ -7,6 +7,7 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
+from app.client.service import EngineClient
 from app.protocol.errors import InputError
 from app.protocol.requests import Message, Setup
 from app.protocol.settings import Placement
@@ -26,19 +27,18 @@ def test_nothing_is_lost_to_a_kill(tmp_path, hub):
 
 def test_200_generations_and_20_swaps_leave_everything_flat(pair):
     def gauges():
-        both = psutil.Process(), psutil.Process(chat.engine_pid)
+        both = psutil.Process(), psutil.Process(client.pid)
         counts = threading.active_count(), both[1].num_threads(), [one.num_fds() for one in both]
         return counts, [one.memory_info().rss / 1e6 for one in both]
 
     readings = []
-    with closing(Chat()) as chat:
+    with closing(EngineClient()) as client:
         for turn in range(220):
             swap = turn // 10  # the first ten change the target, and the rest only the draft
             target, draft = pair[swap % 2 if swap < 10 else 1], pair[swap % 2]
             setup = Setup(target=str(target), draft=str(draft), placement=Placement(threads=1))
-            chat.complete(
-                setup, request(f"Prompt {turn}", max_tokens=30, draft_tokens=2), Monitor()
-            )
+            job = request(f"Prompt {turn}", max_tokens=30, draft_tokens=2)
+            client.submit(setup, job).finished_run(Monitor())
             if turn in (19, 119, 219):
                 readings.append(gauges())
     (first, start), (second, middle), (last, end) = readings

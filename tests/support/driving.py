@@ -4,14 +4,20 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QKeySequence
 from PySide6.QtWidgets import QApplication
 
+from app.ui.state.engine import RunFeed
+from app.ui.state.task import Task
+
 LEFT = Qt.MouseButton.LeftButton
 PATIENCE_MS = 120_000
 
 
 def set_fields(window, **values):
     for name, value in values.items():
-        field = window.chat.drawer.fields[name]
-        field.setValue(value) if hasattr(field, "setValue") else field.setText(str(value))
+        window.chat.drawer.editors[name].widget.setText(str(value))
+
+
+def field(window, name):
+    return window.chat.drawer.editors[name].widget
 
 
 def press(qtbot, window, keys):
@@ -20,8 +26,7 @@ def press(qtbot, window, keys):
 
 def wait_until_idle(qtbot, window):
     def idle():
-        tasks = (window.opening, window.exporting, window.chat.history.task, window.library.task)
-        busy = window.engine.is_busy or any(task.is_busy for task in tasks)
+        busy = any(part.is_busy for kind in (Task, RunFeed) for part in window.findChildren(kind))
         return not busy and not window.chat.transcript.is_writing
 
     qtbot.waitUntil(idle, timeout=PATIENCE_MS)

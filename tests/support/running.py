@@ -31,19 +31,33 @@ def request(prompt="Hi", *, messages=None, **options):
     )
 
 
-def generate(engine, *arguments, **options):
+def loaded_runner(setup, runtime=None, stop=None):
+    from app.llama.runtime import Runtime, StopFlag  # smoke.py runs where llama.cpp is not
+    from app.worker.runner import Runner
+
+    runner = Runner(runtime or Runtime(), stop or StopFlag(), setup, lambda _: None)
+    runner.adapt(setup)
+    return runner
+
+
+def generate(engine, *arguments, watch=lambda _: None, constraint=None, **options):
     session = Session()
-    for event in engine.generate(request(*arguments, **options)):
+
+    def emit(event):
+        watch(event)
         if not isinstance(event, Progress):
             session.apply(event)
+
+    engine.generate(request(*arguments, **options), emit, constraint)
     return session.runs[0]
 
 
 def stop_at_the_first_draft(engine, stop, *arguments, **options):
-    for event in engine.generate(request(*arguments, **options)):
+    def watch(event):
         if isinstance(event, RoundFinished) and event.round.drafted:
             stop.set()
-    assert event.reason == "cancelled"
+
+    assert generate(engine, *arguments, watch=watch, **options).finished.reason == "cancelled"
     stop.clear()
 
 

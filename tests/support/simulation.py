@@ -1,15 +1,23 @@
-"""The real controllers and lookup on recorded guesses, with time taken from a table."""
+"""The real loop, controllers and lookup on a recorded reply, with time taken from a table."""
 
 import math
 from dataclasses import dataclass, field
+
+import numpy as np
 
 from app.decoding.control.acceptance import AcceptanceModel
 from app.decoding.control.adaptive import LONGEST_DRAFT, CostAwareController
 from app.decoding.control.costs import PassCosts
 from app.decoding.control.draft import FixedLengthController
-from app.decoding.drafters.base import Proposal
+from app.decoding.drafters.base import PricedDrafter, Proposal
 from app.decoding.drafters.lookup import LookupDrafter
 from app.decoding.interfaces import LARGEST_PASS, common_prefix
+from app.decoding.loop import Generation
+from app.decoding.prefill import CacheLayout, Prefill
+from app.decoding.reply import Reply
+from app.decoding.sampling import Sampler
+from app.protocol.events import RoundFinished
+from app.protocol.settings import Options, Sampling
 
 WRONG = 10**6
 
@@ -31,69 +39,99 @@ class Outcome:
         return self.plain_ms * sum(r[1] for r in self.rounds) / sum(r[2] for r in self.rounds)
 
 
-class RecordedDrafter:
+class RecordedTarget:
+    """Writes the trace's reply. Its clock is the simulation's."""
+
+    context = 10**9
+
+    def __init__(self, trace, machine, slowdown):
+        self.tokens, self.now_ms = [], 0.0
+        self._text = [*trace["prompt"], *trace["reply"]]
+        self._costs, self._slowdown, self._passes = PassCosts(machine.pass_ms), slowdown, 0
+        self._rows = np.zeros((LARGEST_PASS, max(self._text) + 1), np.float32)
+
+    def evaluate(self, tokens, rows):
+        self.tokens += tokens
+        if rows:
+            self.now_ms += self._costs.ms(rows) * self._slowdown(self._passes)
+            self._passes += 1
+        logits, end = self._rows[:rows], len(self.tokens) + 1
+        logits[:] = -np.arange(logits.shape[1], dtype=np.float32)
+        logits[range(rows), self._text[end - rows : end]] = 9
+        return logits
+
+    def roll_back(self, length):
+        del self.tokens[length:]
+
+    def piece(self, token):
+        return b""
+
+    def label(self, token):
+        return ""
+
+    def is_end(self, token):
+        return False
+
+
+class RecordedDrafter(PricedDrafter):
     """After a wrong guess it stays as confident as it was on the true text, and is wrong."""
 
     name = "model"
 
-    def __init__(self, trace, machine):
-        self._trace, self._machine = trace, machine
+    def __init__(self, trace, machine, target):
+        self._trace, self._machine, self._target = trace, machine, target
         self.is_translated = trace.get("translated", False)
-        self._cached, self.spent_ms = [], 0.0
+        self._block, self._cached = trace.get("block", 1), []
 
     def start(self, prompt, sampler):
         pass
 
-    def step_ms(self):
-        return self._machine.step_ms
+    def cost_ms(self, count):
+        return math.ceil(count / self._block) * self._machine.step_ms
 
     def token_prefill_ms(self):
         return self._machine.token_prefill_ms
 
     def prefill_ms(self, history):
-        return max(0, self._unseen(history, []) - 1) * self._machine.token_prefill_ms
+        written = history[len(self._trace["prompt"]) :]
+        unseen = len(written) - common_prefix(self._cached, written)
+        return max(0, unseen - 1) * self._machine.token_prefill_ms
+
+    def prefill_chunk(self, history):
+        return False
 
     def rest(self):
         pass
 
-    def propose(self, history, draft):
-        self.spent_ms += (
-            self.step_ms()
-            + max(0, self._unseen(history, draft) - 1) * self._machine.token_prefill_ms
-        )
-        written = self._cached = [*history[len(self._trace["prompt"]) :], *draft]
-        token, *signals = self._trace["guesses"][min(len(written), len(self._trace["guesses"]) - 1)]
-        on_course = written == self._trace["reply"][: len(written)]
-        return Proposal(self.name, token if on_course else WRONG, 0.0, tuple(signals))
-
-    def _unseen(self, history, draft):
-        written = [*history[len(self._trace["prompt"]) :], *draft]
-        return len(written) - common_prefix(self._cached, written)
+    def propose(self, history, draft, limit):
+        self._target.now_ms += self.cost_ms(1) + self.prefill_ms([*history, *draft])
+        written, block = [*history[len(self._trace["prompt"]) :], *draft], []
+        for token, *signals in self._trace["guesses"][len(written) :][: min(self._block, limit)]:
+            on_course = written == self._trace["reply"][: len(written)]
+            block.append(Proposal(self.name, token if on_course else WRONG, 0.0, tuple(signals)))
+            self._cached, written = written, [*written, block[-1].token]
+        return block
 
 
-def simulate(trace, machine, names=("lookup", "model"), length=None, believed=None, slowdown=None):
-    """`believed` is a wrong calibration to start from; `slowdown` scales each round's time."""
-    truth, costs = PassCosts(machine.pass_ms), PassCosts(believed or machine.pass_ms)
-    model, sizes = RecordedDrafter(trace, machine), range(1, LARGEST_PASS + 1)
-    drafters = [drafter for drafter in (LookupDrafter(), model) if drafter.name in names]
+def simulate(
+    trace, machine, names=("lookup", "model"), length=None, believed=None, slowdown=lambda _: 1
+):
+    """`believed` is a wrong calibration to start from; `slowdown` scales the nth pass's time."""
+    target, costs = RecordedTarget(trace, machine, slowdown), PassCosts(believed or machine.pass_ms)
+    every = LookupDrafter(), RecordedDrafter(trace, machine, target)
+    drafters, sizes = [one for one in every if one.name in names], range(1, LARGEST_PASS + 1)
     controller = CostAwareController(drafters, costs, AcceptanceModel(), sizes)
     if length is not None:
         controller = FixedLengthController(drafters, length, AcceptanceModel(), sizes)
-    history, remaining = [*trace["prompt"], trace["reply"][0]], trace["reply"][1:]
-    for drafter in drafters:
-        drafter.start(trace["prompt"], None)
-    outcome = Outcome(truth.single_ms)
-    while remaining:
-        model.spent_ms = 0.0
-        draft = controller.draft(history, len(remaining) - 1)
-        chosen = remaining[: common_prefix(draft.tokens, remaining) + 1]
-        size = len(draft.tokens) + 1
-        verify_ms = truth.ms(size) * (slowdown(len(outcome.rounds)) if slowdown else 1)
-        costs.observe(size, verify_ms)
-        controller.learn(draft, chosen, model.spent_ms)
-        outcome.rounds.append((size - 1, len(chosen), verify_ms + model.spent_ms))
-        history, remaining = history + chosen, remaining[len(chosen) :]
-    return outcome
+    prompt, options = trace["prompt"], Options(max_tokens=len(trace["reply"]))
+    reply, events = Reply(prompt, options, target.context, target), []
+    prefill, sampler = Prefill(target, CacheLayout(), prompt, 512), Sampler(Sampling(temperature=0))
+    parts = target, prefill, controller, sampler, costs, reply
+    Generation(*parts, clock=lambda: target.now_ms / 1000).run(events.append)
+    assert reply.history == [*prompt, *trace["reply"]]
+    _first, *rounds = (event.round for event in events if isinstance(event, RoundFinished))
+    timed = [(len(r.drafted), r.accepted + 1, r.draft_ms + r.verify_ms) for r in rounds]
+    return Outcome(machine.pass_ms[1], timed)
 
 
 def hindsight_speed_up(trace, machine):
@@ -101,8 +139,7 @@ def hindsight_speed_up(trace, machine):
     lookup, history, hit_ms = LookupDrafter(), list(trace["prompt"]), []
     lookup.start(history, None)
     for token, (guess, *_) in zip(trace["reply"], trace["guesses"], strict=True):
-        found = lookup.propose(history, [])
-        free = found and found.token == token
+        free = any(found.token == token for found in lookup.propose(history, [], 1))
         hit_ms.append(0.0 if free else machine.step_ms if guess == token else math.inf)
         history.append(token)
     costs, count = PassCosts(machine.pass_ms), len(hit_ms)

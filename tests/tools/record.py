@@ -8,11 +8,8 @@ import sys
 from pathlib import Path
 
 from app.decoding.sampling import Sampler
-from app.llama.runtime import Runtime, StopFlag
-from app.protocol.requests import Message, Request, Setup
-from app.protocol.settings import Options, Sampling
-from app.runs.session import Session
-from app.worker.runner import Runner
+from app.protocol.requests import Setup
+from tests.support.running import generate, loaded_runner
 from tests.support.simulation import WRONG
 
 TOKENS = 96
@@ -22,25 +19,22 @@ def guesses(drafter, prompt, reply, sampling):
     drafter.start(prompt, Sampler(sampling))
     history, found = list(prompt), []
     for token in reply:
-        proposal = drafter.propose(history, [])
-        found.append([proposal.token, *proposal.signals] if proposal else [WRONG, -5.0, 0.0])
+        block = drafter.propose(history, [], 1)
+        found.append([block[0].token, *block[0].signals] if block else [WRONG, -5.0, 0.0])
         history.append(token)
     return found
 
 
 def main(target, draft, prompts, output):
-    engine = Runner(Runtime(), StopFlag(), Setup(target=target, draft=draft), lambda _: None)
+    engine = loaded_runner(Setup(target=target, draft=draft))
     traces = []
     for line in Path(prompts).read_text().splitlines():
         row = json.loads(line)
         for temperature in (0.0, 0.8):
-            sampling, session = Sampling(temperature=temperature, seed=1), Session()
-            options = Options(sampling=sampling, max_tokens=TOKENS)
-            request = Request(messages=(Message("user", row["prompt"]),), options=options)
-            for event in engine.generate(request):
-                if type(event).__name__ != "Progress":
-                    session.apply(event)
-            run = session.runs[0]
+            run = generate(
+                engine, row["prompt"], temperature=temperature, seed=1, max_tokens=TOKENS
+            )
+            sampling = run.started.request.options.sampling
             prompt, reply = run.started.prompt_tokens, [token.id for token in run.tokens]
             trace = {"category": row["category"], "temperature": temperature}
             trace |= {"prompt": prompt, "reply": reply}

@@ -175,7 +175,7 @@ def test_looks_are_legible_and_differ_without_colour(colours, looks):
 
     for look in filter(lambda look: look.colour, looks.values()):
         for ink in (colours.text, colours.keyword, colours.literal):
-            back = colours.tint(getattr(colours, look.colour), max(TINTS))
+            back = colours.tint(getattr(colours, look.colour, look.colour), max(TINTS))
             dark, light = sorted(map(luminance, (back, ink)))
             assert light / dark >= 4.5
     assert len({look.cue for look in looks.values()}) == len(looks)

@@ -5,13 +5,15 @@ import threading
 
 import psutil
 import pytest
+from PySide6.QtGui import QAction, QKeySequence
 from PySide6.QtWidgets import QFileDialog
 
 from app.runs import charts
 from app.runs.colours import DARK
 from app.runs.opening import open_session
-from tests.support.driving import PATIENCE_MS, press, send, set_fields, wait_until_idle
-from tests.support.running import COMMAND, has_ended, wait_until
+from app.ui.widgets.actions import ACTIONS
+from tests.support.driving import PATIENCE_MS, field, press, send, set_fields, wait_until_idle
+from tests.support.running import COMMAND, ROOT, has_ended, wait_until
 
 
 @pytest.mark.real
@@ -50,7 +52,7 @@ def test_other_kernels_reload_the_models_and_show_in_the_status_bar(open_window,
     window = open_window(*pair)
     set_fields(window, max_tokens=4)
     for choice in ("Draftscope's", "llama.cpp's"):
-        window.chat.drawer.fields["kernels"].setCurrentText(choice)
+        field(window, "kernels").setCurrentText(choice)
         send(qtbot, window, "Hi")
         assert ("stock kernels" in window.status.placement.text()) == (choice == "llama.cpp's")
 
@@ -77,8 +79,8 @@ def test_a_workers_garbage_is_collected_on_the_windows_thread(qtbot):
 def test_settings_are_remembered(open_window, pair):
     window = open_window(*pair)
     set_fields(window, top_k=7, draft_threads=1)
-    window.chat.drawer.fields["theme"].setCurrentText("Dark")
-    window.chat.drawer.fields["stop"].setPlainText("a\\nb\n\nEND")
+    field(window, "theme").setCurrentText("Dark")
+    field(window, "stop").setPlainText("a\\nb\n\nEND")
     window.preferences.update_view(layout="tokens")
     window.resize(700, 500)
     window.close()
@@ -90,7 +92,7 @@ def test_settings_are_remembered(open_window, pair):
         ("a\nb", "END"),
     )
     assert (now.view.layout, again.height()) == ("tokens", window.height())
-    assert (now.placement.draft_threads, again.theme.colours) == (1, DARK)
+    assert (now.placement.draft_threads, again.state.theme.colours) == (1, DARK)
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
@@ -107,8 +109,8 @@ def test_no_process_outlives_the_window(pair, home, ending):
 
 def test_closing_during_a_load_leaves_nothing(qtbot, open_window, pair):
     window = open_window(*pair, prompt="Hi")
-    qtbot.waitUntil(lambda: window.engine.chat.engine_pid is not None)
-    engine = window.engine.chat.engine_pid
+    qtbot.waitUntil(lambda: window.state.client.pid is not None)
+    engine = window.state.client.pid
     window.close()
     assert has_ended(engine)
 
@@ -128,3 +130,13 @@ def test_an_export_mid_run_is_whole_and_a_failed_one_is_shown(
     [exported] = open_session(tmp_path / "log.json").runs
     assert exported.tokens == run.tokens[: len(exported.tokens)]
     assert (exported.finish_reason, exported.stats.acceptance) == ("cancelled", None)
+
+
+def test_every_action_is_in_the_window_and_the_manual_under_its_own_key(open_window):
+    keys = [key for action in ACTIONS.values() for key in action.keys.split()]
+    bound = {k for action in open_window().findChildren(QAction) for k in action.shortcuts()}
+    assert len(set(keys)) == len(keys)
+    assert {QKeySequence(key) for key in keys} <= bound
+    manual = (ROOT / "docs/using.md").read_text("utf-8")
+    first_keys = (action.keys.split()[0] for action in ACTIONS.values())
+    assert [key for key in first_keys if f"`{key}`" not in manual] == []

@@ -6,8 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from app.llama.model import Model
 from app.llama.runtime import quantise
 from app.protocol.pipe import Quantise
+from app.worker import calibrator
 from tests.decoding.test_sampling import chi_squared_is_plausible
 from tests.support import tiny
 from tests.support.running import LONG_PROMPT, generate, ids, origins
@@ -116,3 +118,20 @@ def test_drafted_tokens_follow_the_targets_distribution(load, pair, tmp_path):
     expected = {one.id: one.probability / sum(c.probability for c in top) for one in top}
     assert {token.origin for token in seconds} == {"accepted", "corrected"}
     assert chi_squared_is_plausible(Counter(token.id for token in seconds), expected, len(seconds))
+
+
+def test_exact_mode_does_not_trust_a_shallow_probe(load, pair, home, monkeypatch):
+    """Here passes of four round otherwise once the cache is deep, as a GPU's may."""
+    evaluate = Model.evaluate
+
+    def uneven(model, tokens, rows):
+        logits = evaluate(model, tokens, rows)
+        return logits + 1e-3 if rows == 4 and len(model.tokens) > 500 else logits
+
+    monkeypatch.setattr(Model, "evaluate", uneven)
+    monkeypatch.setattr(calibrator, "CHEAP_DEPTH_MS", 0)  # as for a large model
+    job = {"speculation": "model", "draft_tokens": 3, "max_tokens": 9}
+    assert len(generate(load(*pair), **job).rounds[1].drafted) == 3
+    run = generate(load(*pair), exact=True, **job)
+    assert len(run.rounds[1].drafted) == 2
+    assert "drafts 2 instead of 3" in run.started.notices[0]

@@ -44,18 +44,6 @@ HISTOGRAM_RATE = 0.04  # guessed: the weight of the latest answer
 FORGETTING_RATE, PATIENCE_ROUNDS = 0.008, 60  # guessed: see AcceptanceHistogram.forget
 
 
-PRIOR_WEIGHTS |= {
-    f"head {relation}": PRIOR_WEIGHTS[f"model {relation}"]
-    for relation in ("alone", "agreed", "disputed")
-}
-LEARNING_RATE = 0.005
-RECENT_RATE = 0.12
-# Misses beyond those predicted pile up as doubt, which acts only once chance cannot explain it.
-DOUBT_ALLOWANCE = 0.1
-DOUBT_THRESHOLD = 3.0
-DOUBT_WEIGHT = 1.5
-
-
 @dataclass(slots=True)
 class Offer:
     """A proposal, with its chance of being accepted."""

@@ -1,4 +1,4 @@
-"""Draws one of core.charts with pyqtgraph."""
+"""Draws one of runs/charts.py with pyqtgraph."""
 
 from html import escape
 from typing import Any

@@ -17,7 +17,7 @@ LineKind = Literal["text", "code", "tokens", "heading", "quote", "toggle"]
 class Piece(NamedTuple):
     text: str
     source: int = NOWHERE  # its offset in the reply; decoration has none, and is never copied
-    style: str = ""  # words from styles.py
+    style: str = ""  # words that document.Styles knows
     token: int | None = None  # the token that a decoration belongs to
 
 

@@ -9,7 +9,7 @@ from app.runs import charts
 from app.runs.opening import open_session
 from app.runs.session import Session
 from tests.support import tiny
-from tests.support.driving import LEFT, PATIENCE_MS, press, send, set_fields, wait_until_idle
+from tests.support.driving import LEFT, PATIENCE_MS, field, press, send, set_fields, wait_until_idle
 from tests.support.made_up import made_up_run
 from tests.support.running import ROOT
 
@@ -50,7 +50,7 @@ def test_a_full_context_offers_a_choice(qtbot, open_window, tmp_path, way):
     _, run = window.conversation.session.turns
     expected = (3, 120) if way.startswith("Double") else (1, 60)
     assert (len(run.started.request.messages), run.started.engine.target.context) == expected
-    assert window.chat.drawer.fields["context"].value() == expected[1]
+    assert field(window, "context").value() == expected[1]
     assert window.chat.composer.text() == ""
 
 
@@ -64,18 +64,18 @@ def test_history_searches_renames_continues_and_deletes(
     press(qtbot, window, "Ctrl+N")
     send(qtbot, window, "About pears")
     qtbot.keyClicks(history.search, "apples")
-    assert history.list.count() == 1
+    assert history.rows.rowCount() == 1
     qtbot.mouseClick(
         history.list.viewport(),
         LEFT,
-        pos=history.list.visualItemRect(history.list.item(0)).center(),
+        pos=history.list.visualRect(history.rows.index(0, 0)).center(),
     )
     wait_until_idle(qtbot, window)
 
     monkeypatch.setattr(QInputDialog, "getText", lambda *_, **__: ("<b>Fruit", True))
-    qtbot.mouseClick(history.rename_button, LEFT)
+    history.keyed["rename"].trigger()
     send(qtbot, window, "More")
-    assert history.list.item(0).text() == "<b>Fruit"
+    assert history.rows.index(0, 0).data() == "<b>Fruit"
     stored = open_session(window.conversation.journal.path)
     assert (stored.title, len(stored.turns), len(list(home.glob("sessions/*")))) == (
         "<b>Fruit",
@@ -83,7 +83,7 @@ def test_history_searches_renames_continues_and_deletes(
         2,
     )
 
-    qtbot.mouseClick(history.delete_button, LEFT)
+    history.keyed["delete"].trigger()
     history.findChild(QMessageBox).button(QMessageBox.StandardButton.Yes).click()
     assert (len(list(home.glob("sessions/*"))), window.conversation.session.runs) == (1, [])
 
@@ -96,7 +96,7 @@ def test_a_preset_sets_the_sampling_and_keeps_the_seed(open_window):
     drawer.presets.setCurrentText("Greedy")
     drawer.presets.activated.emit(drawer.presets.currentIndex())
     sampling = window.preferences.now.options.sampling
-    assert (sampling.temperature, sampling.seed, drawer.fields["top_k"].value()) == (0, 7, 40)
+    assert (sampling.temperature, sampling.seed, field(window, "top_k").value()) == (0, 7, 40)
 
 
 def test_a_session_replays_with_no_model(qtbot, open_window):
@@ -105,7 +105,7 @@ def test_a_session_replays_with_no_model(qtbot, open_window):
     assert window.chat.transcript.toPlainText().count("word") == 1
     qtbot.waitUntil(lambda: not window.chat.player.is_playing)
     assert window.chat.transcript.toPlainText().count("word") == 12
-    assert window.engine.chat.engine_pid is None
+    assert window.state.client.pid is None
 
 
 def test_a_head_file_is_offered_for_its_own_target(qtbot, open_window, home, pair):
@@ -148,7 +148,7 @@ def test_the_transcript_survives_the_engine_and_a_reload_is_offered(
     window = open_window(*pair)
     set_fields(window, context=60_000, max_tokens="" if mid_run else 9)
     run = send(qtbot, window, "Go", wait=not mid_run)
-    psutil.Process(window.conversation.chat.engine_pid).send_signal(signal.SIGSEGV)
+    psutil.Process(window.state.client.pid).send_signal(signal.SIGSEGV)
     notice = window.chat.notice
     qtbot.waitUntil(lambda: bool(notice.buttons), timeout=PATIENCE_MS)
     assert "SIGSEGV" in notice.message.text()
@@ -178,7 +178,7 @@ def test_a_bad_pair_is_explained_as_it_is_picked(qtbot, open_window, pair, tmp_p
     monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_: (str(broken), ""))
     qtbot.keyClick(bar.draft, Qt.Key.Key_End)
     qtbot.waitUntil(lambda: "web page" in window.chat.notice.message.text())
-    assert window.conversation.chat.engine_pid is None
+    assert window.state.client.pid is None
     qtbot.keyClick(bar.draft, Qt.Key.Key_Home)
     qtbot.waitUntil(window.chat.notice.isHidden)
 
@@ -189,3 +189,54 @@ def test_no_speed_up_is_claimed_without_a_baseline(open_window):
     panel = open_window(session=session).chat.panel
     assert panel.verdict.headline.text().endswith("tokens/s")
     assert not panel.views[charts.speed_chart].chart.series[1].ys
+
+
+def test_a_way_on_does_not_outlive_its_chat(qtbot, open_window, tmp_path):
+    window = open_window(tiny.scripted_model(tmp_path / "m.gguf", b":ok"))
+    set_fields(window, context=60)
+    send(qtbot, window, "A first message")
+    send(qtbot, window, "And a second one")
+    stale = window.chat.notice.buttons["Double the context"]
+    press(qtbot, window, "Ctrl+N")
+    assert window.chat.notice.isHidden()
+    stale.click()
+    wait_until_idle(qtbot, window)
+    assert (window.conversation.session.runs, window.chat.composer.isReadOnly()) == ([], False)
+    window.chat.composer.clear()
+    assert send(qtbot, window, "Afresh").text == "ok"
+
+
+def test_a_new_chat_stops_the_reply_and_the_history_keeps_it(qtbot, open_window, pair):
+    window = open_window(*pair)
+    set_fields(window, context=60_000)
+    run, journal = send(qtbot, window, "Go", wait=False), window.conversation.journal
+    press(qtbot, window, "Ctrl+N")
+    set_fields(window, max_tokens=3)
+    assert [send(qtbot, window, "Next")] == window.conversation.session.runs
+    [stored] = open_session(journal.path).runs
+    assert (stored.finished.reason, stored.tokens[: len(run.tokens)]) == ("cancelled", run.tokens)
+
+
+def test_the_target_alone_reruns_as_the_reply_was_placed(qtbot, open_window, pair):
+    window = open_window(*pair)
+    set_fields(window, threads=1, max_tokens=9)
+    first = send(qtbot, window, "One")
+    set_fields(window, threads=2)
+    assert send(qtbot, window, "Two").started.engine.target.threads == 2
+    press(qtbot, window, "Alt+Up")
+    press(qtbot, window, "Ctrl+B")
+    wait_until_idle(qtbot, window)
+    assert (first.rerun.started.engine.target.threads, first.baseline.source) == (1, "rerun")
+
+
+def test_a_number_out_of_range_is_marked_and_not_used(qtbot, open_window):
+    window = open_window()
+    top_p = field(window, "top_p")
+    for typed, value, tone in (("0,5", 0.5, ""), ("7", 0.5, "warning"), ("x", 0.5, "warning")):
+        set_fields(window, top_p=typed)
+        assert (window.preferences.now.options.sampling.top_p, top_p.property("tone")) == (
+            value,
+            tone,
+        )
+    qtbot.keyClick(top_p, Qt.Key.Key_Up)
+    assert (top_p.text(), window.preferences.now.options.sampling.top_p) == ("0.55", 0.55)

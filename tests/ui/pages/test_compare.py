@@ -1,6 +1,6 @@
 from PySide6.QtWidgets import QFileDialog
 
-from tests.support.driving import LEFT, PATIENCE_MS, press, set_fields, wait_until_idle
+from tests.support.driving import LEFT, PATIENCE_MS, press, send, set_fields, wait_until_idle
 from tests.support.made_up import made_up_run
 
 
@@ -38,3 +38,25 @@ def test_compare_runs_each_lane_with_its_own_settings(
     press(qtbot, window, "Ctrl+E")
     wait_until_idle(qtbot, window)
     assert "## Reply 3" in (tmp_path / "a.md").read_text("utf-8")
+
+
+def test_a_comparison_waits_for_the_chat_and_escape_stops_the_page_in_view(
+    qtbot, open_window, pair
+):
+    window = open_window(*pair)
+    set_fields(window, context=60_000)
+    run, page = send(qtbot, window, "Go", wait=False), window.compare
+    set_fields(window, max_tokens=5)
+    press(qtbot, window, "Ctrl+2")
+    qtbot.mouseClick(page.run_button, LEFT)
+    qtbot.waitUntil(lambda: page.progress.stage.text().startswith("Waiting"))
+    press(qtbot, window, "Esc")
+    qtbot.waitUntil(lambda: not page.is_busy)
+    assert window.chat.is_busy
+    qtbot.mouseClick(page.run_button, LEFT)
+    window.chat.stop()
+    wait_until_idle(qtbot, window)
+    assert (run.finish_reason, [len(lane.run.tokens) for lane in page.lanes]) == (
+        "cancelled",
+        [5, 5],
+    )

@@ -7,6 +7,7 @@ from PySide6.QtWidgets import QMessageBox
 from app.gguf.memory import FreeMemory
 from app.models.catalogue import load_catalogue
 from tests.support import tiny
+from tests.support.driving import wait_until_idle
 
 LEFT = Qt.MouseButton.LeftButton
 PATIENCE_MS = 60_000
@@ -17,7 +18,7 @@ def wait(qtbot, condition):
 
 
 def names(table):
-    return [table.view.topLevelItem(row).text(0) for row in range(len(table.objects))]
+    return [table.rows.index(row, 0).data() for row in range(table.rows.rowCount())]
 
 
 def open_models(qtbot, open_window):
@@ -56,14 +57,14 @@ def test_a_dropped_folder_gives_a_pair_without_the_network(qtbot, open_window, h
     assert hub.requests == []
 
     qtbot.mouseClick(library.forget_button, LEFT)
-    wait(qtbot, lambda: not library.table.objects)
+    wait(qtbot, lambda: not library.table.rows.objects)
     assert target.exists()
 
 
 def test_deleting_asks_first(qtbot, open_window, home):
     path = tiny.random_model(home / "models" / "ours.gguf")
     _, page = open_models(qtbot, open_window)
-    wait(qtbot, lambda: page.library_tab.table.objects)
+    wait(qtbot, lambda: page.library_tab.table.rows.objects)
     page.library_tab.table.choose(0)
     for answer, remains in (
         (QMessageBox.StandardButton.Cancel, True),
@@ -85,7 +86,7 @@ def test_from_a_search_to_a_downloaded_pair(qtbot, open_window, hub, tmp_path, m
     hub.add("maker/llama-big", files, gguf={"total": 2_500_000})
     small = tiny.random_model(tmp_path / "x.gguf").read_bytes()
     hub.add("maker/llama-small", {"small-Q8_0.gguf": small}, gguf={"total": 90_000})
-    monkeypatch.setattr("app.models.shortlist.free_memory", lambda: FreeMemory(10**10))
+    monkeypatch.setattr("app.models.shortlist.free_memory", lambda _: FreeMemory(10**10))
     window, page = open_models(qtbot, open_window)
     page.tabs.setCurrentWidget(page.search)
     qtbot.keyClicks(page.search.words, "big\r")
@@ -140,8 +141,20 @@ def test_downloads_pause_survive_a_restart_and_cancel(qtbot, open_window, hub, p
     assert (draft.state, target.state, hub.requests) == ("paused", "paused", [])
     qtbot.mouseClick(page.downloads.rows[target].cancel_button, LEFT)
     qtbot.mouseClick(page.downloads.rows[draft].pause_button, LEFT)
-    wait(qtbot, lambda: page.library_tab.table.objects)
+    wait(qtbot, lambda: page.library_tab.table.rows.objects)
     assert draft.path.read_bytes() == pair[1].read_bytes()
     assert hub.storage_requests[-1]["Range"] == "bytes=50000-"
     assert not list(home.rglob("*.part"))
     assert page.downloads.isHidden()
+
+
+def test_choosing_rows_starts_no_engine(qtbot, open_window, home, monkeypatch):
+    for number in range(4):
+        tiny.random_model(home / f"models/{number}.gguf")
+    window, page = open_models(qtbot, open_window)
+    wait_until_idle(qtbot, window)
+    monkeypatch.setattr("app.client.doctor.EngineProcess", None)
+    for row in range(4):
+        page.library_tab.table.choose(row)
+        wait_until_idle(qtbot, window)
+        assert len(names(page.advisor.drafts)) == 4

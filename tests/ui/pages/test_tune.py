@@ -2,7 +2,7 @@ from PySide6.QtWidgets import QApplication
 
 from app.experiments.configuration import Configuration
 from app.experiments.tune import applied
-from tests.support.driving import LEFT, press, set_fields, wait_until_idle
+from tests.support.driving import LEFT, field, press, set_fields, wait_until_idle
 
 
 def test_a_winner_follows_its_target(open_window, pair):
@@ -28,9 +28,7 @@ def test_tune_applies_its_winner_and_copies_a_command(qtbot, open_window, pair):
     wait_until_idle(qtbot, window)
     assert page.verdict.text() == page.findings.verdict
     qtbot.mouseClick(page.apply_button, LEFT)
-    assert (
-        window.chat.drawer.fields["speculation"].currentData() == page.findings.winner.speculation
-    )
+    assert field(window, "speculation").currentData() == page.findings.winner.speculation
     page.tools.setCurrentText("koboldcpp")
     qtbot.mouseClick(page.copy_button, LEFT)
     assert QApplication.clipboard().text().startswith(f"koboldcpp --model {pair[0]}")

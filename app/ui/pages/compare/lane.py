@@ -1,9 +1,12 @@
 """One column of the comparison: what to run, and how it went."""
 
+from pathlib import Path
+
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QFrame, QPlainTextEdit
 
 from ....experiments.configuration import Configuration
+from ....gguf.model_file import model_name
 from ....protocol.requests import well_formed
 from ....protocol.settings import SETTINGS
 from ....runs.analysis import explain
@@ -65,7 +68,8 @@ class Lane(QFrame):
             widget.setVisible(recording is None)
         self.recorded.setVisible(recording is not None)
         if recording:
-            self.recorded.setText(f"A recording of {recording.started.engine.target.file[:-5]}")
+            file = recording.started.engine.target.file
+            self.recorded.setText(f"A recording of {model_name(Path(file))}")
             facts = (f"{name}: {value}" for name, value in provenance(recording).items())
             self.recorded.setToolTip(plain_tip("\n".join(facts)))
 

@@ -34,7 +34,7 @@ def _cells(draft: Advice | str) -> list[str]:
 
 
 class Advisor(QFrame):
-    pair_wanted = Signal(object, object)  # each a path or a Wanted; the draft may be None
+    pair_wanted = Signal(object, object)  # each a path or a DownloadRequest; the draft may be None
 
     def __init__(self, state: WindowState) -> None:
         super().__init__(objectName="card")

@@ -1,0 +1,119 @@
+"""The one owner of the engine, with a real engine behind it."""
+
+import threading
+from contextlib import closing
+from itertools import groupby
+
+import pytest
+from msgspec.structs import replace
+
+from app.client.service import Ended, EngineClient
+from app.protocol.errors import CancelledError, InputError
+from app.protocol.events import Progress, RoundFinished
+from app.protocol.requests import Setup
+from app.protocol.settings import Placement
+from app.system.progress import Monitor
+from tests.support.running import LONG_PROMPT, request, wait_until
+
+WAITING = Progress("Waiting for the models, which are in use")
+
+
+@pytest.fixture
+def client():
+    with closing(EngineClient()) as client:
+        yield client
+
+
+@pytest.fixture
+def setup(pair):
+    return Setup(target=str(pair[0]), placement=Placement(threads=1, context=60_000))
+
+
+def endless(client, setup, prompt="Go"):
+    handle = client.submit(setup, request(prompt))
+    wait_until(lambda: isinstance(handle.take(1), RoundFinished))
+    return handle
+
+
+def complete(client, setup, prompt="Hi"):
+    return client.submit(setup, request(prompt, max_tokens=5)).finished_run(Monitor())
+
+
+def test_jobs_run_in_order_and_subscribers_hear_each_under_its_id(client, setup):
+    heard = []
+    client.subscribe(lambda *_: 1 / 0)  # a faulty one costs the others nothing
+    unsubscribe = client.subscribe(lambda job, event: heard.append((job, event)))
+    handles = [client.submit(setup, request(text, max_tokens=9)) for text in "abc"]
+    runs = [handle.finished_run(Monitor()) for handle in reversed(handles)][::-1]
+    assert [run.started.request.prompt for run in runs] == list("abc")
+    order = [job for job, _ in groupby(job for job, event in heard if event != WAITING)]
+    assert order == [handle.id for handle in handles] == sorted(set(order))
+    for handle, run in zip(handles, runs, strict=True):
+        own = [e for job, e in heard if job == handle.id and not isinstance(e, Progress)]
+        assert own[-1 - len(list(run.events())) :] == [*run.events(), Ended()]
+    unsubscribe()
+    heard.clear()
+    complete(client, setup)
+    assert heard == []
+
+
+def test_a_waiting_job_says_so_and_can_leave_the_queue(client, setup):
+    running = endless(client, setup)
+    waiting = client.submit(setup, request())
+    assert waiting.take() == WAITING
+    waiting.cancel()
+    with pytest.raises(CancelledError):
+        waiting.wait(Monitor())
+    assert (waiting.run, running.cancelled.is_set()) == (None, False)
+
+
+def test_a_cancel_keeps_the_model_and_its_cache(client, setup):
+    handle = endless(client, setup, LONG_PROMPT)
+    engine = client.pid
+    handle.cancel()
+    handle.wait(Monitor())
+    again = complete(client, setup, LONG_PROMPT)
+    assert (handle.run.finished.reason, client.pid) == ("cancelled", engine)
+    assert again.prompt_read.cached_tokens == len(again.started.prompt_tokens) - 1
+
+
+@pytest.mark.parametrize("mishap", ["cancelled", "refused"])
+def test_a_draft_that_does_not_load_leaves_the_target_and_its_cache(
+    client, setup, pair, tmp_path, mishap
+):
+    complete(client, setup, LONG_PROMPT)
+    engine, draft, content = client.pid, tmp_path / "draft.gguf", pair[1].read_bytes()
+    draft.write_bytes(content.replace(b"llama", b"alpac") if mishap == "refused" else content)
+    handle = client.submit(replace(setup, draft=str(draft)), request())
+    if mishap == "cancelled":
+        assert wait_until(lambda: handle.take(1)).stage == "Loading the draft"
+        handle.cancel()
+    with pytest.raises(CancelledError if mishap == "cancelled" else InputError):
+        handle.finished_run(Monitor())
+    again = complete(client, setup, LONG_PROMPT)
+    assert (client.pid, again.started.engine.draft) == (engine, None)
+    assert again.prompt_read.cached_tokens > 0
+
+
+def test_an_experiment_has_the_engine_to_itself(client, setup):
+    ended, others = [], []
+    client.subscribe(lambda job, event: isinstance(event, Ended) and ended.append(job))
+    with client.exclusive(Monitor()):
+        job = request(max_tokens=5)
+        other = threading.Thread(target=lambda: others.append(client.submit(setup, job)))
+        other.start()
+        other.join()
+        own = client.submit(setup, job)
+        own.wait(Monitor())
+    others[0].wait(Monitor())
+    assert others[0].id < own.id
+    assert ended[-2:] == [own.id, others[0].id]
+
+
+def test_closing_ends_every_job(client, setup):
+    handles = [endless(client, setup), client.submit(setup, request())]
+    client.close()
+    for handle in (*handles, client.submit(setup, request())):
+        with pytest.raises(CancelledError):
+            handle.finished_run(Monitor())
+    assert client.pid is None
