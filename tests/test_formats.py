@@ -12,9 +12,9 @@ from app.decoding.calibration import load_calibration
 from app.experiments.bench.measurement import Benchmark
 from app.experiments.bench.results import LedgerLine, fingerprint
 from app.experiments.tune.applied import tuned_for
-from app.models.downloads import load_queue
+from app.models.downloads import StoredQueue
 from app.models.library import added_folders
-from app.models.measured import load_measured
+from app.models.measured import Measured
 from app.protocol.errors import DraftscopeError, InputError
 from app.protocol.events import ModelId
 from app.protocol.requests import Setup
@@ -24,7 +24,7 @@ from app.runs.export.formats import FORMATS, export_session
 from app.runs.journal import Journal
 from app.runs.opening import open_session
 from app.system.files import replacing
-from app.ui.state.preferences import Preferences, load_preferences
+from app.ui.state.preferences import Preferences
 from tests.support.running import ROOT
 
 V1 = ROOT / "tests/fixtures/v1"
@@ -125,7 +125,7 @@ def test_a_failed_write_leaves_the_earlier_file_whole(tmp_path):
 
 def test_stored_settings_and_calibration_open(home):
     shutil.copytree(V1, home)
-    settings = load_preferences()
+    settings = Preferences.load()
     assert (settings.theme, settings.options.stop, settings.placement.context) == (
         "dark",
         ("END",),
@@ -149,10 +149,12 @@ def test_stored_settings_and_calibration_open(home):
 def test_stored_folders_downloads_and_speed_ups_open(home):
     shutil.copytree(V1, home)
     assert [folder.as_posix() for folder in added_folders()] == ["/models"]
-    assert [(one.repository, one.quantisation) for one in load_queue()] == [("maker/model", "Q8_0")]
+    assert [(one.repository, one.quantisation) for one in StoredQueue.load().wanted] == [
+        ("maker/model", "Q8_0")
+    ]
     pair = ModelId("t.gguf", "1a"), ModelId("d.gguf", "2b")
-    assert load_measured().speed_up(*pair) == pytest.approx(2)
-    assert load_measured().speed_up(*pair, "avx2") is None
+    assert Measured.load().speed_up(*pair) == pytest.approx(2)
+    assert Measured.load().speed_up(*pair, "avx2") is None
 
 
 def test_stored_winners_and_trials_open(home):
@@ -174,8 +176,8 @@ def test_a_ledger_that_names_no_kernels_resumes_on_stock_alone():
 def test_damaged_settings_are_set_aside_and_newer_ones_refused(home):
     home.mkdir()
     (home / "settings.json").write_text('{"format_version": 1, "the')
-    assert load_preferences() == Preferences()
+    assert Preferences.load() == Preferences()
     assert [path.read_text() for path in home.glob("*.damaged-*")] == ['{"format_version": 1, "the']
     (home / "settings.json").write_text('{"format_version": 99}')
     with pytest.raises(InputError, match=r"settings\.json was written by a newer"):
-        load_preferences()
+        Preferences.load()

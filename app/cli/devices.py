@@ -1,12 +1,11 @@
 """`draftscope doctor` and `draftscope rpc-server`."""
 
-from contextlib import closing
 from typing import Annotated
 
 from typer import Argument, Option
 
 from ..client.doctor import diagnose
-from ..client.process import EngineProcess
+from ..client.process import run_apart
 from ..protocol.pipe import Serve
 from ..protocol.settings import MAX_THREADS, Placement, rpc_servers, split_address
 from ..system.machine import usable_cores
@@ -53,7 +52,6 @@ def rpc_server(
         f"Starting llama.cpp's RPC server on {address}. It has no authentication or encryption, "
         "and whoever reaches it can take over this machine: keep it to a trusted network."
     )
-    with monitored() as (monitor, _), closing(EngineProcess()) as process:
-        job = Serve(address, threads or usable_cores(), kernels)
-        for _report in process.run(job, monitor.cancel, patience_seconds=0):
+    with monitored() as (monitor, _):
+        for _report in run_apart(Serve(address, threads or usable_cores(), kernels), monitor):
             pass

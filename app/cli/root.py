@@ -11,12 +11,11 @@ from .. import __version__
 from ..protocol.errors import CancelledError, DraftscopeError, EngineDiedError
 from .bench import bench
 from .devices import doctor, rpc_server
-from .export import export
 from .generate import generate
 from .models import check, models
+from .sessions import export, window
 from .terminal import say
 from .tune import tune
-from .window import window
 
 root = Typer(
     help="Speculative decoding on llama.cpp, made visible. With no command, opens the window.",

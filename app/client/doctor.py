@@ -1,6 +1,6 @@
 """What this installation can use: its build, its devices and their free memory."""
 
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import psutil
 from msgspec import Struct
@@ -14,7 +14,7 @@ from ..system.gpus import BACKENDS, gpu_makers
 from ..system.machine import hardware
 from ..system.progress import Monitor
 from ..system.units import format_bytes
-from .process import EngineProcess
+from .process import run_apart
 
 _free_vram: list[int] = []  # in bytes, at the last survey: the window's is before it loads a model
 
@@ -74,10 +74,7 @@ def diagnose(monitor: Monitor, rpc: tuple[str, ...] = ()) -> Diagnosis:
 
 
 def survey(rpc: tuple[str, ...], monitor: Monitor) -> Surveyed:
-    """In an engine of its own, which loads no model and so need not wait its turn."""
-    with closing(EngineProcess()) as process:
-        reports = list(process.run(Survey(rpc), monitor.cancel, patience_seconds=0))
-    found = next(report for report in reports if isinstance(report, Surveyed))
+    found = next(one for one in run_apart(Survey(rpc), monitor) if isinstance(one, Surveyed))
     _free_vram[:] = [sum(device.free_bytes for device in found.devices if device.kind == "gpu")]
     return found
 

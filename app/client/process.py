@@ -9,16 +9,16 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import msgspec
 
 from ..protocol.errors import CROSS_THE_PIPE, CancelledError, EngineDiedError
 from ..protocol.pipe import ENGINE_FLAG, Command, Done, EngineJob, Report, Stop
-from ..system.progress import POLL_SECONDS
+from ..system.progress import POLL_SECONDS, Monitor
 
-STOP_DEADLINE_SECONDS = 8.0  # guessed: a pass on a GPU or over RPC cannot be aborted
+STOP_SECONDS = 8.0  # guessed: a pass on a GPU or over RPC cannot be aborted
 LOG_TAIL_BYTES = 4000
 TUNING = {
     "OPENBLAS_NUM_THREADS": "1",  # idle BLAS threads spin, and take time from llama.cpp's
@@ -59,11 +59,7 @@ class EngineProcess:
         return self._process.poll() is None
 
     def run(
-        self,
-        job: EngineJob,
-        cancel: threading.Event,
-        *,
-        patience_seconds: float = STOP_DEADLINE_SECONDS,
+        self, job: EngineJob, cancel: threading.Event, patience_seconds: float = STOP_SECONDS
     ) -> Iterator[Report | None]:
         """Yields the job's reports, and None now and then while it is silent.
 
@@ -147,3 +143,9 @@ def _command_line() -> list[str]:
     root = str(Path(__file__).parents[2])
     start = "import sys; sys.path.insert(0, sys.argv.pop(1)); from app.__main__ import main; main()"
     return [sys.executable, "-P", "-c", start, root, ENGINE_FLAG]
+
+
+def run_apart(job: EngineJob, monitor: Monitor) -> Iterator[Report | None]:
+    """In an engine of its own, which holds no model for others and so need not wait its turn."""
+    with closing(EngineProcess()) as process:
+        yield from process.run(job, monitor.cancel, patience_seconds=0)

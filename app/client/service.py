@@ -226,7 +226,7 @@ class EngineClient:
         assert self._started_for
         gains_head = setup.head and not self._started_for.head
         return setup.needs_reload_from(self._started_for) or (
-            gains_head and open_model(Path(setup.target)).has_head
+            gains_head and open_model(Path(setup.target)).profile.has_head
         )
 
     def _ask(self, handle: Handle, job: Setup | Question) -> None:

@@ -1,22 +1,18 @@
 """What has been measured and learnt about one target on one machine, kept between runs."""
 
 import hashlib
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
-from ..protocol.errors import DraftscopeError
 from ..protocol.events import ModelId
 from ..protocol.settings import STOCK
-from ..system import paths, store
+from ..system import paths
+from ..system.store import Stored
 from .interfaces import LARGEST_PASS
 
-FORMAT_VERSION = 1
 
-
-class Calibration(msgspec.Struct, kw_only=True):
-    format_version: int = FORMAT_VERSION
+class Calibration(Stored, kw_only=True):
     target_file: str
     pass_ms: dict[int, float]
     idle_rounds: dict[int, int] = {}
@@ -38,11 +34,6 @@ class Calibration(msgspec.Struct, kw_only=True):
     def exactness_is_free(self) -> bool:
         return self.batch_invariant or (len(self.identical) > 1 and all(self.identical.values()))
 
-    def save(self, path: Path) -> None:
-        """A read-only or full disk costs only a repeat of the probe."""
-        with suppress(DraftscopeError):
-            store.save(path, self)
-
 
 def _folder() -> Path:
     return paths.home() / "calibration"
@@ -63,6 +54,6 @@ def latest_calibration(target: ModelId, kernels: str = STOCK) -> Calibration | N
 
 
 def load_calibration(path: Path) -> Calibration | None:
-    found = store.load(path, Calibration, FORMAT_VERSION)
+    found = Calibration.load_from(path)
     usable = found and 1 in found.pass_ms and all(ms > 0 for ms in found.pass_ms.values())
     return found if usable else None

@@ -1,6 +1,6 @@
 """One way of running a target: the thing that Compare, Evaluate and Tune vary."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import cast
@@ -20,6 +20,7 @@ from ..system.progress import Monitor
 from ..system.units import counted
 
 ALONE = "target alone"
+DEFAULT_TOKENS = 128  # in Compare and Evaluate
 LOOKUP_FLAGS = ["--spec-ngram-simple-size-n", "4", "--spec-ngram-simple-size-m", "7"]  # the peer's
 
 
@@ -109,3 +110,14 @@ class Testbed:
         except DraftscopeError:
             self.setup = replace(self.setup, draft=None)
             raise
+
+
+def lane_jobs(
+    lanes: Iterable[tuple[str, Configuration]], setup: Setup, options: Options
+) -> Iterator[tuple[Setup, Request]]:
+    """Compare's lanes, each a prompt and its configuration, with one seed and one limit."""
+    options = replace(options.seeded(), max_tokens=options.max_tokens or DEFAULT_TOKENS)
+    for prompt, configuration in lanes:
+        its_setup, its_options = configuration.applied_to(replace(setup, head=True), options)
+        messages = messages_for(prompt, "")
+        yield its_setup, Request(messages=messages, options=its_options, time_baseline=True)

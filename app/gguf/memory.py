@@ -89,16 +89,16 @@ def _model_bytes(model: Profile, context: int, *, is_target: bool) -> int:
 
 def layers_that_fit(file: ModelFile, context: int, free_bytes: int, *, is_target: bool) -> int:
     """llama.cpp counts the output as a layer, and offloads from the last one down."""
-    profile = Profile.of(file.header, file.size_bytes)
+    profile = file.profile
     free = free_bytes - RESERVE_BYTES - profile.width * SCRATCH_BYTES_PER_WIDTH
-    share = free / (file.size_bytes + cache_bytes(profile, context, is_target=is_target))
-    if file.is_head:  # it counts its target's layers, but has only the last
+    share = free / (profile.size_bytes + cache_bytes(profile, context, is_target=is_target))
+    if file.profile.head_of:  # it counts its target's layers, but has only the last
         return file.layers + 1 if share >= 1 else 0
     return max(0, min(int(share * (file.layers + 1)), file.layers + 1))
 
 
 def set_aside_for_draft(draft: ModelFile, context: int, free_bytes: int) -> int:
     """A draft runs several times a round, so its layers gain more than as many of the target's."""
-    profile = Profile.of(draft.header, draft.size_bytes)
-    needed = draft.size_bytes + cache_bytes(profile, context, is_target=False)
+    profile = draft.profile
+    needed = profile.size_bytes + cache_bytes(profile, context, is_target=False)
     return needed + RESERVE_BYTES // 2 if needed <= LARGEST_DRAFT_SHARE * free_bytes else 0

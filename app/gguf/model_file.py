@@ -5,15 +5,17 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from gguf.constants import GGML_QUANT_SIZES, LlamaFileType
+from gguf.constants import GGML_QUANT_SIZES
 
 from ..protocol.errors import InputError
 from ..protocol.events import ModelId
 from ..system.units import format_bytes
 from .header import Header, HeaderCutShortError, HeaderError, read_header
-from .kinds import has_head, is_head, outline, wrong_kind
+from .kinds import is_head, wrong_kind
+from .profile import Profile
 
 SHARD_NAME = re.compile(
     r"(?P<stem>.+)-(?P<index>\d{5})-of-(?P<count>\d{5})(?P<suffix>\.gguf)", re.I
@@ -21,7 +23,6 @@ SHARD_NAME = re.compile(
 FINGERPRINT_SAMPLES, SAMPLE_BYTES = 64, 4096
 DOWNLOAD_AGAIN = "Download it again."
 _BLOCK_SIZES = {int(kind): sizes for kind, sizes in GGML_QUANT_SIZES.items()}
-_FILE_TYPES = {int(kind): kind.name.partition("_")[2] for kind in LlamaFileType}
 
 
 class UnusableModelError(InputError):
@@ -36,39 +37,18 @@ class ModelFile:
 
     shards: tuple[Path, ...]
     header: Header
-    size_bytes: int
 
     @property
     def path(self) -> Path:
         return self.shards[0]
 
     @property
-    def parameters(self) -> int:
-        return sum(tensor.elements for tensor in self.header.tensors)
-
-    @property
-    def quantisation(self) -> str:
-        return quantisation_of(self.header)
-
-    @property
     def layers(self) -> int:
         return self.header.own("block_count")
 
-    @property
-    def has_head(self) -> bool:
-        return has_head(self.header)
-
-    @property
-    def is_head(self) -> bool:
-        return is_head(self.header)
-
-    @property
-    def trained_context(self) -> int:
-        return self.header.own("context_length")
-
-
-def quantisation_of(header: Header) -> str:
-    return _FILE_TYPES.get(header.number("general.file_type", -1)) or "unknown"
+    @cached_property
+    def profile(self) -> Profile:
+        return Profile.of(self.header, sum(shard.stat().st_size for shard in self.shards))
 
 
 def shard_names(name: str) -> list[str]:
@@ -97,7 +77,7 @@ def require_model(header: Header, file: Path | str, *, or_head: bool) -> None:
 def open_draft(path: Path, target: ModelFile) -> ModelFile:
     """A model, or the target's own multi-token-prediction head."""
     draft = open_model(path, or_head=True)
-    if draft.is_head and outline(draft.header) != outline(target.header):
+    if draft.profile.head_of and not draft.profile.is_head_of(target.profile):
         problem = f"It is the MTP head of another model than {target.path.name}. Choose its own."
         raise UnusableModelError(path, problem)
     return draft
@@ -124,7 +104,7 @@ def _open(path: Path) -> ModelFile:
             f"It is one of {header.number('split.count')} shards, which are found by name. "
             "Give them back their names, which end like -00001-of-00002.gguf.",
         )
-    return ModelFile(shards, header, sum(shard.stat().st_size for shard in shards))
+    return ModelFile(shards, header)
 
 
 def _read_whole(path: Path, subject: str) -> Header:

@@ -158,6 +158,6 @@ def check_setup(setup: Setup) -> Verdict | None:
     if setup.draft is None:
         return None
     draft = open_draft(Path(setup.draft), target)
-    if draft.is_head:
+    if draft.profile.head_of:
         return OWN_HEAD
     return judge(Vocabulary.of(target.header), Vocabulary.of(draft.header))

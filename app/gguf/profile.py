@@ -3,14 +3,15 @@
 import hashlib
 import re
 
+from gguf.constants import LlamaFileType
 from msgspec import Struct
 
 from .header import Header
 from .kinds import ASSISTANT, has_head, head_layers, is_head, outline
-from .model_file import quantisation_of
 
 CACHE_VALUE_BYTES = 2  # F16
 STATE_VALUE_BYTES = 4  # F32
+FILE_TYPES = {int(kind): kind.name.partition("_")[2] for kind in LlamaFileType}
 RECURRENT_TENSOR = re.compile(r"blk\.(\d+)\.(?:ssm_|shortconv\.|time_mix_)")
 
 
@@ -52,7 +53,7 @@ class Profile(Struct, frozen=True, kw_only=True):
             family=header.text("general.basename") or header.architecture,
             parameters=parameters,
             active_parameters=parameters - in_experts * idle_experts // experts,
-            quantisation=quantisation_of(header),
+            quantisation=FILE_TYPES.get(header.number("general.file_type", -1)) or "unknown",
             size_bytes=size_bytes,
             context=header.own("context_length"),
             cache_bytes_per_token=cache_bytes_per_token(header),

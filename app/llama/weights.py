@@ -11,7 +11,6 @@ import psutil
 
 from ..gguf.memory import FreeMemory, estimate_bytes
 from ..gguf.model_file import ModelFile, identify
-from ..gguf.profile import Profile
 from ..protocol.errors import InputError
 from ..protocol.events import ModelInfo
 from ..protocol.settings import KernelChoice
@@ -82,23 +81,23 @@ def _describe(file: ModelFile, loading: LoadParameters) -> ModelInfo:
     return ModelInfo(
         **identify(file.path)._asdict(),
         architecture=file.header.architecture,
-        quantisation=file.quantisation,
-        parameters=file.parameters,
-        size_bytes=file.size_bytes,
+        quantisation=file.profile.quantisation,
+        parameters=file.profile.parameters,
+        size_bytes=file.profile.size_bytes,
         layers=file.layers,
         context=loading.context,
         threads=loading.threads,
         gpu_layers=loading.gpu_layers,
-        devices=tuple(device.label for device in map(DeviceHandle.describe, loading.devices))
-        if loading.gpu_layers
-        else (),
+        devices=tuple(device.describe().label for device in loading.devices if loading.gpu_layers),
     )
 
 
 def _fits(file: ModelFile, context: int) -> bool:
-    needed_bytes = estimate_bytes(Profile.of(file.header, file.size_bytes), None, context)
+    needed_bytes = estimate_bytes(file.profile, None, context)
     return FreeMemory(psutil.virtual_memory().available).fit(needed_bytes) == "fits"
 
 
 def _fits_easily(file: ModelFile) -> bool:
-    return file.size_bytes <= min(LARGEST_COPIED_BYTES, psutil.virtual_memory().available // 2)
+    return file.profile.size_bytes <= min(
+        LARGEST_COPIED_BYTES, psutil.virtual_memory().available // 2
+    )

@@ -23,7 +23,7 @@ from ..system.progress import Monitor
 from .catalogue import load_catalogue
 from .inspection import InspectedModel, inspect_local, inspect_remote
 from .library import LibraryEntry
-from .measured import load_measured
+from .measured import Measured
 
 DRAFT_QUANTISATIONS = ("Q8_0", "Q4_0", "Q4_K_M")
 SEARCHED_DRAFTS = 4
@@ -69,7 +69,7 @@ def rank(
 ) -> list[Advice]:
     """Those that will work, best first; those that do not fit come last."""
     kernels = STOCK if free.vram_bytes else expected_kernels(choice)
-    measured, pass_cost = load_measured(), _measured_pass_cost(target, kernels)
+    measured, pass_cost = Measured.load(), _measured_pass_cost(target, kernels)
     ranked: list[tuple[ModelId, Advice]] = []
     for draft in drafts:
         verdict = OWN_HEAD if draft.profile.head_of else judge(target.vocabulary, draft.vocabulary)
@@ -80,10 +80,8 @@ def rank(
         if is_copy or not verdict.shares_tokenizer:  # one that is here hides its original
             continue
         known = measured.speed_up(target.id, draft.id, kernels)
-        on_gpu, needed = (
-            bool(free.vram_bytes),
-            estimate_bytes(target.profile, draft.profile, context),
-        )
+        on_gpu = bool(free.vram_bytes)
+        needed = estimate_bytes(target.profile, draft.profile, context)
         guessed = expected_speed_up(
             target.profile,
             draft.profile,

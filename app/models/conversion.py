@@ -1,10 +1,9 @@
 """Makes a GGUF at a chosen quantisation from a repository, a checkpoint folder or a GGUF."""
 
 import tempfile
-from contextlib import closing
 from pathlib import Path
 
-from ..client.process import EngineProcess
+from ..client.process import run_apart
 from ..gguf.model_file import open_model
 from ..protocol.errors import InputError
 from ..protocol.events import Progress
@@ -78,12 +77,9 @@ def _convert_local(source: Path, name: str, quant: str, output: Path, monitor: M
 
 def _quantise(source: Path, quant: str, result: Path, stage: str, monitor: Monitor) -> None:
     model = open_model(source)
-    expected_bytes = int(model.parameters * QUANTISATIONS[quant] / 8)
+    expected_bytes = int(model.profile.parameters * QUANTISATIONS[quant] / 8)
     require_free_space(result.parent, expected_bytes)
     job = Quantise(source=str(model.path.absolute()), output=str(result.absolute()), quant=quant)
-    with closing(EngineProcess()) as process:
-        for _ in process.run(job, monitor.cancel, patience_seconds=0):
-            written_bytes = result.stat().st_size if result.exists() else 0
-            monitor.report(
-                Progress(stage, min(written_bytes, expected_bytes), expected_bytes, "bytes")
-            )
+    for _ in run_apart(job, monitor):
+        written_bytes = min(result.stat().st_size if result.exists() else 0, expected_bytes)
+        monitor.report(Progress(stage, written_bytes, expected_bytes, "bytes"))

@@ -6,13 +6,12 @@ from pathlib import Path
 from msgspec import Struct
 
 from ..gguf.model_file import shard_names
-from ..system import paths, store
+from ..system import paths
 from ..system.progress import Monitor
+from ..system.store import Stored
 from .hub.reference import Reference
 from .inspection import resolve
 from .library import delete_model
-
-FORMAT_VERSION = 1
 
 
 class DownloadRequest(Struct, kw_only=True):
@@ -28,19 +27,9 @@ class DownloadRequest(Struct, kw_only=True):
         return paths.models_folder() / self.repository
 
 
-class StoredQueue(Struct):
-    format_version: int = FORMAT_VERSION
+class StoredQueue(Stored):
+    FILE = "downloads.json"
     wanted: list[DownloadRequest] = []
-
-
-def load_queue() -> list[DownloadRequest]:
-    return (
-        store.load(paths.home() / "downloads.json", StoredQueue, FORMAT_VERSION) or StoredQueue()
-    ).wanted
-
-
-def save_queue(wanted: list[DownloadRequest]) -> None:
-    store.save(paths.home() / "downloads.json", StoredQueue(wanted=wanted))
 
 
 def download_model(wanted: DownloadRequest, monitor: Monitor) -> Path:

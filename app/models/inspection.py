@@ -32,14 +32,8 @@ class InspectedModel:
 
 def inspect_local(path: Path, name: str | None = None, *, or_head: bool = False) -> InspectedModel:
     model = open_model(path, or_head=or_head)
-    profile = Profile.of(model.header, model.size_bytes)
-    return InspectedModel(
-        name or model_name(path),
-        profile,
-        Vocabulary.of(model.header),
-        str(model.path),
-        identify(path),
-    )
+    facts = model.profile, Vocabulary.of(model.header)
+    return InspectedModel(name or model_name(path), *facts, str(model.path), identify(path))
 
 
 def inspect_remote(
@@ -47,16 +41,10 @@ def inspect_remote(
 ) -> InspectedModel:
     from .hub.headers import fetch_header  # the Hub's client is slow to import
 
-    header, name = fetch_header(model, monitor, or_head=or_head), model_name(Path(model.name))
-    profile = Profile.of(header, model.size_bytes)
-    return InspectedModel(
-        name,
-        profile,
-        Vocabulary.of(header),
-        model.name,
-        ModelId(Path(model.name).name),
-        model.shards[0].repository,
-    )
+    header, path = fetch_header(model, monitor, or_head=or_head), Path(model.name)
+    facts = Profile.of(header, model.size_bytes), Vocabulary.of(header)
+    place = model.name, ModelId(path.name), model.shards[0].repository
+    return InspectedModel(model_name(path), *facts, *place)
 
 
 def resolve(repository: "Repository", reference: Reference) -> "RemoteModel":
@@ -77,9 +65,8 @@ def inspect_named(text: str, monitor: Monitor) -> InspectedModel:
             raise
         from .hub.repository import fetch_repository
 
-        return inspect_remote(
-            resolve(fetch_repository(reference.repository, monitor), reference), monitor
-        )
+        repository = fetch_repository(reference.repository, monitor)
+        return inspect_remote(resolve(repository, reference), monitor)
     return inspect_local(path)
 
 

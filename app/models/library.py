@@ -16,12 +16,12 @@ from ..gguf.pairing import Vocabulary, judge, may_share_tokenizer
 from ..gguf.profile import Profile
 from ..protocol.errors import DraftscopeError, InputError
 from ..protocol.requests import well_formed
-from ..system import paths, store
+from ..system import paths
 from ..system.files import explaining_write_errors
+from ..system.store import Stored
 from ..system.units import format_bytes, format_parameters
 from .discovery import FoundModel, distinct, in_folder, in_other_apps
 
-FORMAT_VERSION = 1
 OURS, ADDED = "Draftscope", "Added folder"
 
 
@@ -44,8 +44,8 @@ class LibraryEntry(Struct, kw_only=True):
         return [self.name, *facts, self.source]
 
 
-class Folders(Struct):
-    format_version: int = FORMAT_VERSION
+class Folders(Stored):
+    FILE = "library.json"
     folders: list[str] = []
 
 
@@ -55,23 +55,22 @@ class Examined(Struct):
     profile: Profile | None
 
 
-class HeaderCache(Struct):
+class HeaderCache(Stored):
     """Only ever a saving of time: another release starts it afresh."""
 
-    format_version: int = FORMAT_VERSION
+    FILE = "library-cache.json"
     release: str = __version__
     files: dict[str, Examined] = {}
     shares_tokenizer: dict[str, bool] = {}
 
 
 def added_folders() -> list[Path]:
-    stored = store.load(paths.home() / "library.json", Folders, FORMAT_VERSION) or Folders()
-    return [Path(folder) for folder in stored.folders]
+    return [Path(folder) for folder in Folders.load().folders]
 
 
 def set_added_folders(folders: Sequence[Path]) -> None:
     unique = dict.fromkeys(str(folder.absolute()) for folder in folders)
-    store.save(paths.home() / "library.json", Folders(folders=list(unique)))
+    Folders(folders=list(unique)).save()
 
 
 def find_models(only: Sequence[Path] = ()) -> list[FoundModel]:
@@ -83,8 +82,7 @@ def find_models(only: Sequence[Path] = ()) -> list[FoundModel]:
 
 
 def list_models(only: Sequence[Path] = ()) -> list[LibraryEntry]:
-    path = paths.home() / "library-cache.json"
-    cache = store.load(path, HeaderCache, FORMAT_VERSION) or HeaderCache()
+    cache = HeaderCache.load()
     cache = cache if cache.release == __version__ else HeaderCache()
     before = msgspec.json.encode(cache)
     entries = [_entry(found, cache) for found in find_models(only)]
@@ -92,7 +90,7 @@ def list_models(only: Sequence[Path] = ()) -> list[LibraryEntry]:
     cache.files = {file: known for file, known in cache.files.items() if os.path.exists(file)}
     if msgspec.json.encode(cache) != before:
         with suppress(DraftscopeError):
-            store.save(path, cache)
+            cache.save()
     return sorted(entries, key=lambda entry: (not entry.usable, entry.name.lower()))
 
 
@@ -118,8 +116,7 @@ def _entry(found: FoundModel, cache: HeaderCache) -> LibraryEntry:
     elif key not in cache.files or cache.files[key].stamp != stamp:
         try:
             model = open_model(found.path, or_head=True)
-            profile = Profile.of(model.header, model.size_bytes)
-            cache.files[key] = Examined(stamp, wrong_kind(model.header), profile)
+            cache.files[key] = Examined(stamp, wrong_kind(model.header), model.profile)
         except UnusableModelError as error:
             cache.files[key] = Examined(stamp, error.problem, None)
     known = cache.files[key]

@@ -3,25 +3,21 @@
 import statistics
 from contextlib import suppress
 from itertools import product
-from pathlib import Path
-
-from msgspec import Struct
 
 from ..protocol.errors import DraftscopeError
 from ..protocol.events import ModelId
 from ..protocol.settings import STOCK
 from ..runs.run import Run
-from ..system import paths, store
+from ..system.store import Stored
 
-FORMAT_VERSION = 1
 REMEMBERED_RUNS = 20
 FEWEST_TOKENS = 32  # guessed: a shorter reply is too noisy to time
 
 SpeedUps = dict[str, dict[str, list[float]]]  # by a key of the target's ModelId, then the draft's
 
 
-class Measured(Struct):
-    format_version: int = FORMAT_VERSION
+class Measured(Stored):
+    FILE = "measured.json"
     speed_ups: SpeedUps = {}  # on the stock kernels
     by_kernels: dict[str, SpeedUps] = {}  # on ours
 
@@ -36,26 +32,15 @@ class Measured(Struct):
         return None
 
 
-def _path() -> Path:
-    return paths.home() / "measured.json"
-
-
-def load_measured() -> Measured:
-    return store.load(_path(), Measured, FORMAT_VERSION) or Measured()
-
-
 def remember(run: Run) -> None:
     """Keeps the default speculation's speed-up over a whole rerun: a few passes are too rough."""
     options, engine, stats = run.started.request.options, run.started.engine, run.stats
     by_default = options.speculation == "auto" and options.draft_tokens is None
-    is_measured = (
-        stats.baseline and stats.baseline.source == "rerun" and stats.tokens >= FEWEST_TOKENS
-    )
-    if by_default and is_measured and stats.speed_up and engine.draft and engine.draft.fingerprint:
+    by_rerun = stats.baseline and stats.baseline.source == "rerun" and stats.tokens >= FEWEST_TOKENS
+    if by_default and by_rerun and stats.speed_up and engine.draft and engine.draft.fingerprint:
         with suppress(DraftscopeError):
-            measured, key = load_measured(), engine.draft.id.fingerprint
-            drafts = measured.on(engine.build.kernels_used).setdefault(
-                engine.target.id.fingerprint, {}
-            )
+            measured, key = Measured.load(), engine.draft.id.fingerprint
+            speed_ups = measured.on(engine.build.kernels_used)
+            drafts = speed_ups.setdefault(engine.target.id.fingerprint, {})
             drafts[key] = [*drafts.get(key, []), stats.speed_up][-REMEMBERED_RUNS:]
-            store.save(_path(), measured)
+            measured.save()

@@ -1,6 +1,8 @@
 """Failures that are shown to people. Each message gives the cause, then a remedy."""
 
 import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 
 class DraftscopeError(Exception):
@@ -40,3 +42,11 @@ def unexpected(error: Exception) -> DraftscopeError:
 
 
 CROSS_THE_PIPE = (CancelledError, PromptTooLongError, InputError, DraftscopeError)
+
+
+@contextmanager
+def reported_to(report: Callable[[DraftscopeError], object]) -> Iterator[None]:
+    try:
+        yield
+    except DraftscopeError as error:
+        report(error)

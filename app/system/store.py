@@ -3,14 +3,13 @@
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import ClassVar, Self
 
 import msgspec
 
 from ..protocol.errors import InputError
+from . import paths
 from .files import write_bytes
-
-Stored = TypeVar("Stored", bound=msgspec.Struct)
 
 
 class Versioned(msgspec.Struct):
@@ -25,22 +24,31 @@ def require_known_version(path: Path, version: int, newest: int) -> None:
         )
 
 
-def load(path: Path, kind: type[Stored], newest: int) -> Stored | None:
-    """None where there is no usable file. A damaged one is set aside, never overwritten."""
-    try:
-        content = path.read_bytes()
-    except OSError:
-        return None
-    try:
-        text = content.decode("utf-8-sig")
-        version = msgspec.json.decode(text, type=Versioned).format_version
-        require_known_version(path, version, newest)
-        return msgspec.json.decode(text, type=kind)
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        with suppress(OSError):
-            path.rename(path.with_name(f"{path.name}.damaged-{time.time_ns()}"))
+class Stored(msgspec.Struct):
+    """A format that changes gives `format_version` its own default, the newest that it reads."""
+
+    FILE: ClassVar[str]  # in the home folder
+    format_version: int = 1
+
+    @classmethod
+    def load(cls) -> Self:
+        return cls.load_from(paths.home() / cls.FILE) or cls()
+
+    @classmethod
+    def load_from(cls, path: Path) -> Self | None:
+        """None where there is no usable file. A damaged one is set aside, never overwritten."""
+        try:
+            text = path.read_text("utf-8-sig")
+            version = msgspec.json.decode(text, type=Versioned).format_version
+            require_known_version(path, version, msgspec.structs.fields(cls)[0].default)
+            return msgspec.json.decode(text, type=cls)
+        except ValueError:
+            with suppress(OSError):
+                path.rename(path.with_name(f"{path.name}.damaged-{time.time_ns()}"))
+        except OSError:
+            pass
         return None
 
-
-def save(path: Path, value: msgspec.Struct) -> None:
-    write_bytes(path, msgspec.json.format(msgspec.json.encode(value), indent=1))
+    def save(self, path: Path | None = None) -> None:
+        content = msgspec.json.format(msgspec.json.encode(self), indent=1)
+        write_bytes(path or paths.home() / self.FILE, content)

@@ -1,6 +1,7 @@
 """Probes a target as far as a request needs, once, and remembers the result."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from ..decoding.calibration import Calibration, load_calibration
 from ..decoding.interfaces import LARGEST_PASS
 from ..decoding.probe import DEEP, SHALLOW, SIZES, Probe
 from ..llama.model import Model
+from ..protocol.errors import DraftscopeError
 from ..protocol.events import Progress
 from ..protocol.settings import STOCK, Options
 
@@ -70,7 +72,8 @@ class Calibrator:
 
     def save(self) -> None:
         self.calibration.target_fingerprint = self._target.info.id.fingerprint
-        self.calibration.save(self._path)
+        with suppress(DraftscopeError):  # a read-only or full disk costs only another probe
+            self.calibration.save(self._path)
 
     def _deepen(self) -> Iterator[Progress]:
         """Probes deep in the context each size that has passed only the shallow probe."""

@@ -40,8 +40,8 @@ class Loader:
 
     def target(self, file: ModelFile, setup: Setup) -> tuple[Model, MtpHead | None]:
         """With its built-in head, and leaving room for the draft."""
-        place, with_head = setup.placement, setup.head and file.has_head
-        context = context_for(file.trained_context, place.context)
+        place, with_head = setup.placement, setup.head and file.profile.has_head
+        context = context_for(file.profile.context, place.context)
         devices = [*self.remote, *self._gpus]
         free_bytes = _free_bytes(devices)
         if self._gpus and setup.draft and place.draft_gpu_layers != 0:
@@ -61,13 +61,13 @@ class Loader:
         self, file: ModelFile, target: Model, threads: int, gpu_layers: int | None
     ) -> Model | MtpHead:
         """Never remote: a guess must cost no trip."""
-        context = target.context
-        context = context if file.is_head else min(context, file.trained_context or context)
+        context, is_head = target.context, bool(file.profile.head_of)
+        context = context if is_head else min(context, file.profile.context or context)
         layers = _layers(file, context, gpu_layers, _free_bytes(self._gpus), is_target=False)
-        loading = LoadParameters(context, threads, layers, self._gpus, file.is_head, self._kernels)
+        loading = LoadParameters(context, threads, layers, self._gpus, is_head, self._kernels)
 
         def build(weights: Weights, undo: ExitStack) -> Model | MtpHead:
-            if not file.is_head:
+            if not is_head:
                 return self._warm_model(weights, undo, is_target=False)
             kind = AssistantHead if file.header.architecture == ASSISTANT else LayerHead
             return kind(weights, target)
@@ -100,7 +100,7 @@ class Loader:
             except DraftscopeError as error:
                 if not (error.ran_out_of_memory and may_retry and loading.gpu_layers):
                     raise
-            fewer = 0 if file.is_head else int(RETRY_SHARE * loading.gpu_layers)
+            fewer = 0 if file.profile.head_of else int(RETRY_SHARE * loading.gpu_layers)
             loading = replace(loading, gpu_layers=fewer)
 
     def _warm_model(self, weights: Weights, undo: ExitStack, *, is_target: bool) -> Model:

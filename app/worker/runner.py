@@ -166,7 +166,7 @@ class Runner:
         return drafters
 
     def _notices(self) -> Iterator[str]:
-        if 0 < (trained := self._pair.file.trained_context) < self._target.context:
+        if 0 < (trained := self._pair.file.profile.context) < self._target.context:
             yield f"The target was trained on {trained:,} tokens of context, and degrades beyond."
         if self._wants_gpu and not self._target.info.gpu_layers:
             yield "No GPU can be used, so the CPU runs the target. See `draftscope doctor`."

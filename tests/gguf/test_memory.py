@@ -110,7 +110,7 @@ def test_layers_go_to_a_device_as_its_room_grows(tmp_path):
     rooms = range(RESERVE_BYTES, RESERVE_BYTES + 3_000_000, 20_000)
     assert [layers(0), *dict.fromkeys(map(layers, rooms))] == [0, 0, 1, 2, 3]
     enough_for_a_draft = next(room for room in rooms if layers(room, is_target=False) == 3)
-    assert enough_for_a_draft > RESERVE_BYTES + file.size_bytes + cache_bytes(
+    assert enough_for_a_draft > RESERVE_BYTES + profile.size_bytes + cache_bytes(
         profile, 1024, is_target=False
     )
     assert layers(enough_for_a_draft) == 2  # a target's snapshots need more

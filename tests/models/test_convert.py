@@ -43,7 +43,7 @@ def test_real_weights_match_the_reference_within_quantisation(load, real_pair):
 def test_each_quantisation_runs(load, tmp_path, quant):
     folder, output = write_checkpoint(tmp_path / "checkpoint", "qwen2"), tmp_path / "né w.gguf"
     draftscope("models", "convert", folder, "--quant", quant, "--output", output)
-    assert open_model(output).quantisation == quant.upper()
+    assert open_model(output).profile.quantisation == quant.upper()
     assert (
         generate(load(output), max_tokens=3).started.rendered_prompt == "<|im_start|>Hi<|im_end|>"
     )
@@ -54,7 +54,7 @@ def test_a_gguf_can_be_requantised_in_place(pair, tmp_path):
     path = tmp_path / "model.gguf"
     path.write_bytes(pair[0].read_bytes())
     convert(str(path), "Q4_0", path, Monitor())
-    assert open_model(path).quantisation == "Q4_0"
+    assert open_model(path).profile.quantisation == "Q4_0"
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from app.gguf.model_file import identify
-from app.models.measured import load_measured, remember
+from app.models.measured import Measured, remember
 from tests.support import tiny
 from tests.support.running import generate
 
@@ -17,7 +17,7 @@ def jan(tmp_path):
 
 def stored(run, target, draft):
     kernels = run.started.engine.build.kernels_used
-    return load_measured().speed_up(identify(target), identify(draft), kernels)
+    return Measured.load().speed_up(identify(target), identify(draft), kernels)
 
 
 def test_a_speed_up_belongs_to_the_models_whatever_their_names(load, jan, tmp_path):

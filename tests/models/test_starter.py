@@ -19,7 +19,7 @@ def test_a_ready_file_is_taken_and_a_missing_one_converted(hub, pair, tmp_path, 
     paths = draftscope_json("models", "starter")
 
     assert Path(paths["target"]).read_bytes() == pair[0].read_bytes()
-    assert open_model(Path(paths["draft"])).quantisation == "Q8_0"
+    assert open_model(Path(paths["draft"])).profile.quantisation == "Q8_0"
     assert not list(home.rglob("*.safetensors"))
     hub.requests.clear()
     assert draftscope_json("models", "starter") == paths

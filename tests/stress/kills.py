@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from app.runs.opening import open_session
-from app.ui.state.preferences import Preferences, load_preferences, save_preferences
+from app.ui.state.preferences import Preferences
 from tests.support import tiny
 from tests.support.hub import MockHub
 from tests.support.running import COMMAND, ROOT, draftscope, has_ended, wait_until
@@ -22,10 +22,10 @@ SAVE_FOR_EVER = """
 import itertools, pathlib, sys
 from app.runs.export.formats import export_session
 from app.runs.opening import open_session
-from app.ui.state.preferences import Preferences, save_preferences
+from app.ui.state.preferences import Preferences
 session = open_session(pathlib.Path("tests/fixtures/v1/session.jsonl"))
 for n in itertools.count():
-    save_preferences(Preferences(theme="dark", geometry=bytes(50_000 + n)))
+    Preferences(theme="dark", geometry=bytes(50_000 + n)).save()
     export_session(session, "json", pathlib.Path(sys.argv[1]))
 """
 
@@ -92,10 +92,10 @@ def saving(folder, chance, hub):
 def kill_at_random(count, folder, hub):
     """DRAFTSCOPE_HOME must be `folder`/home, and HF_ENDPOINT the mock's."""
     chance, done = random.Random(0), Counter()
-    save_preferences(Preferences(theme="dark"))
+    Preferences(theme="dark").save()
     for turn in range(count):
         done[(generating, saving, generating, downloading)[turn % 4](folder, chance, hub)] += 1
-        assert load_preferences().theme == "dark"
+        assert Preferences.load().theme == "dark"
     return done
 
 

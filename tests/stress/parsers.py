@@ -5,7 +5,6 @@ from contextlib import suppress
 from app.experiments.prompts import read_prompts
 from app.gguf.model_file import open_model
 from app.gguf.pairing import Vocabulary, judge
-from app.gguf.profile import Profile
 from app.protocol.errors import InputError
 from app.runs import charts, wording
 from app.runs.analysis import explain
@@ -24,7 +23,7 @@ def header(data, folder):
         file.truncate(10**6)  # room for the weights
     with suppress(InputError):
         model = open_model(folder / "a.gguf")
-        Profile.of(model.header, model.size_bytes)
+        assert model.profile.size_bytes
         judge(Vocabulary.of(model.header), Vocabulary.of(model.header))
 
 

@@ -33,7 +33,7 @@ def peer_flags(setup: Setup, loaded: Loaded, extra: list[str]) -> dict[str, list
     if setup.draft and loaded.draft:
         base = [*base, "-md", setup.draft, "-ngld", str(loaded.draft.gpu_layers)]
         # It has one draft context, so a draft model takes the place of a built-in head.
-        if not open_model(Path(setup.draft), or_head=True).is_head:
+        if not open_model(Path(setup.draft), or_head=True).profile.head_of:
             kinds = [DRAFTERS["model"].spec_type]
     if kinds:
         flags["llama-server, default draft"] = [*base, "--spec-type", *kinds]

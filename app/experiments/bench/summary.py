@@ -137,10 +137,8 @@ def _contenders(trials: Sequence[Trial]) -> ReportTable:
     for name in trials[0].readings:
         readings = [trial.readings[name] for trial in trials]
         speeds = [reading.tokens_per_second for reading in readings if reading.tokens_per_second]
-        drafted, accepted = (
-            sum(one.drafted for one in readings),
-            sum(one.accepted for one in readings),
-        )
+        drafted = sum(one.drafted for one in readings)
+        accepted = sum(one.accepted for one in readings)
         same = sum(trial.matches_plain(name, plain_of(name)) for trial in trials)
         rows.append(
             [

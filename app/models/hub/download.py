@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import BinaryIO
 
 import filelock
-import httpx2
 
 from ...protocol.events import Progress
 from ...system.files import explaining_write_errors, require_free_space
@@ -112,7 +111,8 @@ def _fetch(file: RemoteFile, path: Path, monitor: Monitor, report: Callable[[int
         while (start := part.seek(0, os.SEEK_END)) < file.size_bytes:
             report(start)
             try:
-                for offset, block in monitor.follow(lambda: _blocks(file, start)):
+                # In a thread of its own, so that hashing overlaps with the network.
+                for offset, block in monitor.follow(lambda: file.blocks(start)):
                     if offset == 0:  # also where a server ignores Range
                         part.truncate(0)
                         digest = hashlib.sha256()
@@ -133,16 +133,3 @@ def _fetch(file: RemoteFile, path: Path, monitor: Monitor, report: Callable[[int
             "It was discarded; try again."
         )
     _fetch(file, path, monitor, report)  # the damage may have been in the old part
-
-
-def _blocks(file: RemoteFile, start: int) -> Iterator[tuple[int, bytes]]:
-    """Offsets and bytes. This runs in its own thread, so hashing overlaps with the network."""
-    with file.open(start) as response:
-        offset = start if response.status_code == httpx2.codes.PARTIAL_CONTENT else 0
-        for block in response.iter_bytes():
-            yield offset, block
-            offset += len(block)
-            if offset > file.size_bytes:
-                return
-        if offset < file.size_bytes:
-            raise httpx2.ReadError("the body ended early")

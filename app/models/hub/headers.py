@@ -1,6 +1,6 @@
 """Reads a GGUF's header from the Hub, without the weights behind it."""
 
-import httpx2
+from functools import partial
 
 from ...gguf.header import Header, HeaderCutShortError, HeaderError, parse_header
 from ...gguf.model_file import UnusableModelError, require_model
@@ -25,25 +25,14 @@ def fetch_header(model: RemoteModel, monitor: Monitor, *, or_head: bool = False)
 
 def _header_of(file: RemoteFile, monitor: Monitor) -> Header:
     """The parser's own limit ends the growth."""
-    data, wanted = b"", FIRST_READ_BYTES
+    data, wanted = bytearray(), FIRST_READ_BYTES
     while True:
-        data = monitor.wait_for(lambda: _extended(file, data, min(wanted, file.size_bytes)))  # noqa: B023
+        if len(data) < (end := min(wanted, file.size_bytes)):
+            for offset, block in monitor.follow(partial(file.blocks, len(data), end)):
+                data[offset:] = block
         try:
-            return parse_header(data)
+            return parse_header(bytes(data[:end]))
         except HeaderCutShortError:
-            if len(data) < wanted:
+            if end < wanted:
                 raise
         wanted *= GROWTH
-
-
-def _extended(file: RemoteFile, start: bytes, length: int) -> bytes:
-    if length <= len(start):
-        return start
-    with file.open(len(start), length) as response:
-        # A server that ignores Range sends everything, so stop listening once there is enough.
-        data = bytearray(start if response.status_code == httpx2.codes.PARTIAL_CONTENT else b"")
-        for block in response.iter_bytes():
-            data += block
-            if len(data) >= length:
-                break
-    return bytes(data[:length])

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -32,9 +31,8 @@ class RemoteFile:
     size_bytes: int
     sha256: str | None
 
-    @contextmanager
-    def open(self, start: int = 0, end: int | None = None) -> Iterator[httpx2.Response]:
-        """The client drops the token when the Hub redirects to its storage."""
+    def blocks(self, start: int, end: int | None = None) -> Iterator[tuple[int, bytes]]:
+        """Offsets and bytes. The client drops the token when the Hub redirects to its storage."""
         hub_api()
         headers = build_hf_headers() | {"Accept-Encoding": "identity"}
         if start or end:
@@ -43,7 +41,15 @@ class RemoteFile:
             url = hf_hub_url(self.repository, self.name, revision=self.commit)
             with get_session().stream("GET", url, headers=headers) as response:
                 hf_raise_for_status(response)
-                yield response
+                # A server that ignores Range sends everything, so stop once there is enough.
+                offset = start if response.status_code == httpx2.codes.PARTIAL_CONTENT else 0
+                for block in response.iter_bytes():
+                    yield offset, block
+                    offset += len(block)
+                    if offset > (end or self.size_bytes):
+                        return
+                if offset < (end or self.size_bytes):
+                    raise httpx2.ReadError("the body ended early")
 
 
 @dataclass(frozen=True)
@@ -159,10 +165,8 @@ def _described(repository: str, commit: str, file: RepoSibling) -> RemoteFile:
     if size is None:
         url = hf_hub_url(repository, file.rfilename, revision=commit)
         metadata = get_hf_file_metadata(url, timeout=STALL_SECONDS)
-        size, sha256 = (
-            metadata.size,
-            metadata.etag if SHA256.fullmatch(metadata.etag or "") else None,
-        )
+        size = metadata.size
+        sha256 = metadata.etag if SHA256.fullmatch(metadata.etag or "") else None
     if size is None:
         raise NotOnHubError(f"The Hub gives no size for {file.rfilename}. Check HF_ENDPOINT.")
     return RemoteFile(repository, commit, file.rfilename, size, sha256)

@@ -12,12 +12,11 @@ from ...runs.wording import MARKS, VISIBLE
 from ..state.theme import Theme
 from ..transcript.lines import STAND_INS
 from ..transcript.looks import LOOKS, mark
-from ..widgets.basics import fixed_family
+from ..widgets.basics import CENTRE, fixed_family
 
 NAME_WIDTH, RANKING_WIDTH, SPACING, LONGEST_LABEL = 50, 116, 5, 14
 LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
 RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
-CENTRE = Qt.AlignmentFlag.AlignCenter
 
 
 class RoundStrip(QWidget):
@@ -26,10 +25,8 @@ class RoundStrip(QWidget):
     def __init__(self, theme: Theme) -> None:
         super().__init__()
         self._theme = theme
-        self._small, self._fixed = (
-            QFont(self.font()),
-            QFont(fixed_family(), self.font().pointSize()),
-        )
+        self._small = QFont(self.font())
+        self._fixed = QFont(fixed_family(), self.font().pointSize())
         self._small.setPointSize(self.font().pointSize() - 1)
         self._line = QFontMetrics(self._small).height()
         self.setFixedHeight(6 * self._line + 2)
@@ -41,10 +38,8 @@ class RoundStrip(QWidget):
     def show_token(self, run: Run, index: int) -> None:
         number = run.tokens[index].round
         self._first_token = first = run.first_token_of(number)
-        guesses, tokens = (
-            run.rounds[number].guesses,
-            run.tokens[first : run.first_token_of(number + 1)],
-        )
+        guesses = run.rounds[number].guesses
+        tokens = run.tokens[first : run.first_token_of(number + 1)]
         self.columns = [
             (guesses[at] if at < len(guesses) else None, tokens[at] if at < len(tokens) else None)
             for at in range(max(len(guesses), len(tokens)))

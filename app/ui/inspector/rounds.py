@@ -1,13 +1,13 @@
 """Steps through a run round by round."""
 
-from PySide6.QtCore import Qt, QTimer
+from PySide6.QtCore import QSignalBlocker, Qt, QTimer
 from PySide6.QtWidgets import QFrame, QSlider
 
 from ...runs.wording import round_line, why_it_stopped
 from ..state.selection import Selection
 from ..state.theme import Theme
 from ..widgets.actions import action_button, add_actions
-from ..widgets.basics import column, label, row
+from ..widgets.basics import Actions, column, label, row
 from .round_strip import RoundStrip
 
 PLAY_INTERVAL_MS = 800
@@ -18,31 +18,25 @@ class Inspector(QFrame):
         super().__init__(objectName="card", accessibleName="Round inspector")
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         self._selection = selection
-        self.title, self.reason = label(role="section"), label(role="muted")
-        self.reason.setMinimumWidth(1)
+        self.title, self.reason = label(role="section"), label(role="muted", minimumWidth=1)
         self.strip = RoundStrip(theme)
         self.slider = QSlider(Qt.Orientation.Horizontal, accessibleName="Round")
         self.slider.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        self._player = QTimer(self, interval=PLAY_INTERVAL_MS)
-        self.keyed = add_actions(
-            self,
-            {
-                "earlier round": lambda: self.step(-1),
-                "play": self.toggle_play,
-                "later round": lambda: self.step(1),
-                "rejection": self.next_rejection,
-                "earlier token": lambda: self._step_token(-1),
-                "later token": lambda: self._step_token(1),
-                "first round": lambda: self.show_round(0),
-                "last round": lambda: self.show_round(self.slider.maximum()),
-            },
-        )
+        self._player = QTimer(self, interval=PLAY_INTERVAL_MS, timeout=self._play_on)
+        slots: Actions = {
+            "earlier round": lambda: self.step(-1),
+            "play": self.toggle_play,
+            "later round": lambda: self.step(1),
+            "rejection": self.next_rejection,
+            "earlier token": lambda: selection.choose(selection.run, self._token - 1),
+            "later token": lambda: selection.choose(selection.run, self._token + 1),
+            "first round": lambda: self.show_round(0),
+            "last round": lambda: self.show_round(self.slider.maximum()),
+        }
+        self.keyed = add_actions(self, slots)
         controls = [action_button(action, "small") for action in list(self.keyed.values())[:4]]
         top = row(self.title, (self.slider, 1), *controls, spacing=6)
-        layout = column(top, self.strip, self.reason, spacing=3)
-        layout.setContentsMargins(14, 6, 10, 6)
-        self.setLayout(layout)
-        self._player.timeout.connect(self._play_on)
+        self.setLayout(column(top, self.strip, self.reason, spacing=3, margin=(14, 6, 10, 6)))
         self.slider.valueChanged.connect(self.show_round)
         self.strip.token_chosen.connect(lambda token: selection.choose(selection.run, token))
         selection.changed.connect(self._redraw)
@@ -57,10 +51,8 @@ class Inspector(QFrame):
         self.show_round(self.slider.value() + rounds)
 
     def next_rejection(self) -> None:
-        rounds, after = (
-            self._selection.run.rounds if self._selection.run else [],
-            self.slider.value(),
-        )
+        rounds = self._selection.run.rounds if self._selection.run else []
+        after = self.slider.value()
         order = (*range(after + 1, len(rounds)), *range(min(after + 1, len(rounds))))
         if (found := next((n for n in order if rounds[n].rejected), None)) is not None:
             self.show_round(found)
@@ -79,9 +71,6 @@ class Inspector(QFrame):
         if self.slider.value() == self.slider.maximum():
             self.toggle_play()
 
-    def _step_token(self, tokens: int) -> None:
-        self._selection.choose(self._selection.run, self._token + tokens)
-
     @property
     def _token(self) -> int:
         run, token = self._selection.run, self._selection.token
@@ -96,10 +85,9 @@ class Inspector(QFrame):
             self.reason.clear()
             return
         number = run.tokens[self._token].round
-        self.slider.blockSignals(True)
-        self.slider.setMaximum(run.tokens[-1].round)
-        self.slider.setValue(number)
-        self.slider.blockSignals(False)
+        with QSignalBlocker(self.slider):
+            self.slider.setMaximum(run.tokens[-1].round)
+            self.slider.setValue(number)
         self.title.setText(f"Round {number + 1:,} of {len(run.rounds):,}")
         self.strip.show_token(run, self._token)
         self.reason.setText(why_it_stopped(run.rounds[number]))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QTimer
 from PySide6.QtGui import QAction, QShowEvent
-from PySide6.QtWidgets import QFrame, QTabWidget, QWidget
+from PySide6.QtWidgets import QFrame, QWidget
 
 from ...runs import charts
 from ...runs.analysis import explain
@@ -15,7 +15,7 @@ from ...system.units import format_speed_up
 from ..state.selection import Selection
 from ..state.theme import Theme
 from ..widgets.actions import action_button
-from ..widgets.basics import column, framed, label, row, set_tone
+from ..widgets.basics import column, framed, label, row, set_tone, show_text, tabbed
 
 if TYPE_CHECKING:
     from .chart_view import ChartView
@@ -34,7 +34,7 @@ class SpeedSummary(QWidget):
     def __init__(self, idle_text: str) -> None:
         super().__init__()
         self._idle_text = idle_text
-        self.headline, self.against = label(role="headline"), label(role="muted", wrap=True)
+        self.headline, self.against = label(role="headline"), label(role="muted", wordWrap=True)
         names = ("tokens/s", "accepted", "per pass")
         self.figures = {name: label(role="figure") for name in names}
         tiles = [
@@ -69,27 +69,20 @@ class SpeedSummary(QWidget):
             return speed, "With no baseline, no speed-up is claimed.", ""
         tone = "good" if stats.speed_up > 1.02 else "warning" if stats.speed_up < 0.98 else ""
         alone, source = stats.baseline.tokens_per_second, SOURCES[stats.baseline.source]
-        return (
-            format_speed_up(stats.speed_up),
-            f"Target alone: {alone:.1f} tokens/s, {source}.",
-            tone,
-        )
+        detail = f"Target alone: {alone:.1f} tokens/s, {source}."
+        return format_speed_up(stats.speed_up), detail, tone
 
 
 class SpeedPanel(QFrame):
     def __init__(self, selection: Selection, theme: Theme, baseline: QAction) -> None:
-        super().__init__(objectName="card")
-        self.setMinimumWidth(340)
+        super().__init__(objectName="card", minimumWidth=340)
         self._selection, self._theme = selection, theme
         self._is_up = False
         self.verdict = SpeedSummary("Send a prompt to see it against the target alone.")
-        self.tabs = QTabWidget(documentMode=True)
-        self.tabs.tabBar().setDrawBase(False)
         self.views: dict[Callable[[Run | None], charts.Chart], ChartView] = {}
-        self._layouts = [column(spacing=0) for _ in TABS]
-        for name, layout in zip(TABS, self._layouts, strict=True):
-            self.tabs.addTab(framed(layout, "bare"), name)
-        self.explanation, self.sameness = label(wrap=True), label(role="muted", wrap=True)
+        self._layouts = {name: column(spacing=0) for name in TABS}
+        self.tabs = tabbed({name: framed(layout, "bare") for name, layout in self._layouts.items()})
+        self.explanation, self.sameness = label(wordWrap=True), label(role="muted", wordWrap=True)
         self.compare_button = action_button(baseline)
         parts = (self.verdict, (self.tabs, 1), self.explanation, self.sameness, self.compare_button)
         self.setLayout(column(*parts, spacing=6, margin=12))
@@ -101,29 +94,27 @@ class SpeedPanel(QFrame):
         self._is_up = True
         QTimer.singleShot(FIRST_PAINT_MS, self, self._redraw)
 
-    def _view_of(self, make: Callable[[Run | None], charts.Chart]) -> "ChartView":
+    def _view_of(self, tab: str, make: Callable[[Run | None], charts.Chart]) -> "ChartView":
         """Made when first needed, since pyqtgraph is slow to start."""
         from .chart_view import ChartView
 
         if make not in self.views:
             view = self.views[make] = ChartView(self._theme, make(None))
-            self._layouts[self.tabs.currentIndex()].addWidget(view, 1)
-            if make in TABS["Speed"]:
+            self._layouts[tab].addWidget(view, 1)
+            if tab == "Speed":
                 view.clicked.connect(
                     lambda token: self._selection.choose(self._selection.run, token)
                 )
         return self.views[make]
 
     def _redraw(self) -> None:
-        run = self._selection.run
+        run, tab = self._selection.run, list(TABS)[self.tabs.currentIndex()]
         self.verdict.show_run(run)
-        for make in list(TABS.values())[self.tabs.currentIndex()] if run or self._is_up else ():
-            marked = self._selection.token if make in TABS["Speed"] else None
-            self._view_of(make).show_chart(make(run), marked)
-        explanation = explain(run) if run and run.finished else ""
-        for line, text in ((self.explanation, explanation), (self.sameness, _sameness(run))):
-            line.setText(text)
-            line.setVisible(bool(text))
+        for make in TABS[tab] if run or self._is_up else ():
+            marked = self._selection.token if tab == "Speed" else None
+            self._view_of(tab, make).show_chart(make(run), marked)
+        show_text(self.explanation, explain(run) if run and run.finished else "")
+        show_text(self.sameness, _sameness(run))
 
 
 def _sameness(run: Run | None) -> str:

@@ -26,8 +26,7 @@ def collect_on_this_thread(parent: QObject | None) -> QTimer:
             gc.collect(due[-1])
 
     gc.disable()
-    timer = QTimer(parent, interval=COLLECT_INTERVAL_MS)
-    timer.timeout.connect(collect)
+    timer = QTimer(parent, interval=COLLECT_INTERVAL_MS, timeout=collect)
     timer.start()
     return timer
 

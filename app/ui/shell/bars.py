@@ -29,9 +29,9 @@ class TopBar(QFrame):
         for page in PAGES:
             self.tabs.setTabToolTip(self.tabs.addTab(page), actions[page].toolTip())
         buttons = [action_button(actions[name], "flat") for name in BUTTONS]
-        layout = row(logo, name, self.tabs, STRETCH, *buttons, spacing=4)
-        layout.setContentsMargins(14, 5, 10, 5)
-        self.setLayout(layout)
+        self.setLayout(
+            row(logo, name, self.tabs, STRETCH, *buttons, spacing=4, margin=(14, 5, 10, 5))
+        )
 
 
 class Status(QStatusBar):

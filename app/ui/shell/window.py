@@ -5,7 +5,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from PySide6.QtCore import QByteArray, QTimer
+from PySide6.QtCore import QByteArray, Qt, QTimer
 from PySide6.QtGui import QAction, QCloseEvent, QDragEnterEvent, QDropEvent, QIcon
 from PySide6.QtWidgets import QFileDialog, QMainWindow, QStackedWidget
 
@@ -36,6 +36,7 @@ MESSAGE_MS = 6000
 CLOSE_WAIT_SECONDS = 2.0
 SMALLEST_ZOOM, LARGEST_ZOOM = -2, 16  # points
 EXPORT_WAIT_SECONDS = 60.0
+FULL_SCREEN = Qt.WindowState.WindowFullScreen
 
 SomePage = TypeVar("SomePage", bound=Page)
 
@@ -57,7 +58,8 @@ class Window(QMainWindow):
         self._choose_models(launch)
         self.pages, self.status = QStackedWidget(), Status()
         self.welcome, self.chat = self._added(WelcomePage(state)), self._added(ChatPage(state))
-        self.opening, self.exporting, self._doctor = Task(self), Task(self), Task(self)
+        self.opening = Task(self, succeeded=self._show_session, failed=self._tell)
+        self.exporting = Task(self, succeeded=self._note_export, failed=self._tell)
         self.keyed = self._add_actions()
         self._lay_out()
         self._connect()
@@ -69,7 +71,7 @@ class Window(QMainWindow):
             QTimer.singleShot(0, self, lambda: self.chat.messenger.send_text(prompt))
         self._update_actions()
         self.state.library.refresh()
-        self._doctor.start(diagnose)
+        Task(self, succeeded=self.status.show_diagnosis).start(diagnose)
 
     # These pages are imported and built when first shown, so that the window appears sooner.
     @cached_property
@@ -127,9 +129,7 @@ class Window(QMainWindow):
             "stop": self.stop,
             "zoom in": partial(self._zoom, 1),
             "zoom out": partial(self._zoom, -1),
-            "full screen": lambda: (
-                self.showNormal() if self.isFullScreen() else self.showFullScreen()
-            ),
+            "full screen": lambda: self.setWindowState(self.windowState() ^ FULL_SCREEN),
             "quit": self.close,
         }
         actions = add_actions(self, slots)
@@ -159,13 +159,6 @@ class Window(QMainWindow):
         feed.run_changed.connect(self.status.show_run)
         for signal in (self.conversation.replaced, feed.run_started, feed.busy_changed):
             signal.connect(self._update_actions)
-        self.opening.succeeded.connect(self._show_session)
-        self.exporting.succeeded.connect(
-            lambda path: self.status.showMessage(f"Exported to {path}", MESSAGE_MS)
-        )
-        for task in (self.opening, self.exporting):
-            task.failed.connect(self._tell)
-        self._doctor.succeeded.connect(self.status.show_diagnosis)
 
     def show_page(self, name: str) -> None:
         self.header.tabs.setCurrentIndex(PAGES.index(name))
@@ -265,6 +258,9 @@ class Window(QMainWindow):
         self.keyed["replay"].setEnabled(bool(turns) and not self.conversation.feed.is_busy)
         self.keyed["export"].setEnabled(bool(turns) or self._is_comparing)
         self.status.show_run(turns[-1] if turns else None)
+
+    def _note_export(self, path: Path) -> None:
+        self.status.showMessage(f"Exported to {path}", MESSAGE_MS)
 
     def _tell(self, error: DraftscopeError) -> None:
         if isinstance(page := self.pages.currentWidget(), Page):

@@ -6,8 +6,8 @@ from typing import Literal
 
 from PySide6.QtCore import QObject, Signal
 
-from ...models.downloads import DownloadRequest, discard, download_model, load_queue, save_queue
-from ...protocol.errors import CancelledError, DraftscopeError
+from ...models.downloads import DownloadRequest, StoredQueue, discard, download_model
+from ...protocol.errors import CancelledError, DraftscopeError, reported_to
 from ...protocol.events import Progress
 from .task import Task
 
@@ -30,12 +30,11 @@ class DownloadQueue(QObject):
 
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
-        self.downloads = [Download(wanted, "paused") for wanted in load_queue()]
+        self.downloads = [Download(wanted, "paused") for wanted in StoredQueue.load().wanted]
         self._active: Download | None = None
-        self._task = Task(self)
-        self._task.progressed.connect(self._note_progress)
-        self._task.succeeded.connect(self._end)
-        self._task.failed.connect(self._end)
+        self._task = Task(
+            self, progressed=self._note_progress, succeeded=self._end, failed=self._end
+        )
 
     def add(self, wanted: DownloadRequest) -> Download:
         download = next((one for one in self.downloads if _same(one.wanted, wanted)), None)
@@ -55,7 +54,8 @@ class DownloadQueue(QObject):
     def cancel(self, download: Download) -> None:
         self.downloads.remove(download)
         if download is not self._active:  # the active one is cleared away once it has stopped
-            self._discard(download)
+            with reported_to(self.failed.emit):
+                discard(download.wanted)
         self._set(download, "cancelled")
 
     def _set(self, download: Download, state: State) -> None:
@@ -83,7 +83,8 @@ class DownloadQueue(QObject):
         download, self._active = self._active, None
         assert download
         if download.state == "cancelled":
-            self._discard(download)
+            with reported_to(self.failed.emit):
+                discard(download.wanted)
         elif isinstance(outcome, Path):
             download.state, download.path = "done", outcome
             self.downloads.remove(download)
@@ -92,17 +93,9 @@ class DownloadQueue(QObject):
             download.state, download.problem = "failed", str(outcome)
         self._advance()
 
-    def _discard(self, download: Download) -> None:
-        try:
-            discard(download.wanted)
-        except DraftscopeError as error:
-            self.failed.emit(error)
-
     def _save(self) -> None:
-        try:
-            save_queue([download.wanted for download in self.downloads])
-        except DraftscopeError as error:
-            self.failed.emit(error)
+        with reported_to(self.failed.emit):
+            StoredQueue(wanted=[download.wanted for download in self.downloads]).save()
 
 
 def _same(one: DownloadRequest, other: DownloadRequest) -> bool:

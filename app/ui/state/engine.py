@@ -28,8 +28,7 @@ class RunFeed(QObject):
         super().__init__(parent)
         self._client = client
         self._handles: list[Handle] = []
-        self._timer = QTimer(self, interval=DRAIN_INTERVAL_MS)
-        self._timer.timeout.connect(self._drain)
+        self._timer = QTimer(self, interval=DRAIN_INTERVAL_MS, timeout=self._drain)
 
     @property
     def is_busy(self) -> bool:
@@ -85,8 +84,7 @@ class EngineStatus(QObject):
         super().__init__(parent)
         self._client, self._deaths = client, deque[Ended]()
         client.subscribe(self._note)
-        timer = QTimer(self, interval=STATUS_INTERVAL_MS)
-        timer.timeout.connect(self._poll)
+        timer = QTimer(self, interval=STATUS_INTERVAL_MS, timeout=self._poll)
         timer.start()
 
     def _note(self, job: int, event: Event) -> None:

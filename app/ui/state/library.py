@@ -12,7 +12,7 @@ from ...models.library import (
     list_models,
     set_added_folders,
 )
-from ...protocol.errors import DraftscopeError
+from ...protocol.errors import reported_to
 from .task import Task
 
 
@@ -24,9 +24,7 @@ class LiveLibrary(QObject):
         super().__init__(parent)
         self.entries: list[LibraryEntry] = []
         self.folders: list[Path] = []
-        self.task = Task(self)
-        self.task.succeeded.connect(self._take)
-        self.task.failed.connect(self.failed)
+        self.task = Task(self, succeeded=self._take, failed=self.failed)
 
     @property
     def names(self) -> dict[str, str]:
@@ -37,6 +35,11 @@ class LiveLibrary(QObject):
         """The target's heads, then every model."""
         heads = [one for one in self.entries if not one.usable and target in one.pairs_with]
         return {head.path: head.name for head in heads} | self.names
+
+    def smaller_partners(self, target: str | None) -> list[str]:
+        sizes = {one.path: one.profile.parameters for one in self.entries if one.profile}
+        partners = (one.path for one in self.entries if target in one.pairs_with)
+        return [path for path in partners if sizes[path] < sizes[target or ""]]
 
     def refresh(self) -> None:
         self.task.start(lambda _: (list_models(), added_folders()))
@@ -51,10 +54,8 @@ class LiveLibrary(QObject):
         self._change(lambda: delete_model(Path(entry.path)))
 
     def _change(self, action: Callable[[], None]) -> None:
-        try:
+        with reported_to(self.failed.emit):
             action()
-        except DraftscopeError as error:
-            self.failed.emit(error)
         self.refresh()
 
     def _take(self, found: tuple[list[LibraryEntry], list[Path]]) -> None:

@@ -18,8 +18,7 @@ class Player(QObject):
 
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
-        self._timer = QTimer(self, interval=TICK_MS)
-        self._timer.timeout.connect(self._tick)
+        self._timer = QTimer(self, interval=TICK_MS, timeout=self._tick)
         self._heats: list[Sequence[Run]] = []
         self._replays: list[Replay] = []
         self._began = 0.0

@@ -1,6 +1,5 @@
 """What the window remembers: as it is stored, and live, shared by all its parts."""
 
-from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
@@ -13,9 +12,8 @@ from ...protocol.drafters import uses_draft_file
 from ...protocol.errors import DraftscopeError
 from ...protocol.requests import Setup
 from ...protocol.settings import Options, Placement, assemble, flatten
-from ...system import paths, store
+from ...system.store import Stored
 
-FORMAT_VERSION = 1
 ThemeName = Literal["system", "light", "dark"]
 Colouring = Literal["origin", "drafter", "confidence"]
 SAVE_DELAY_MS = 500
@@ -30,8 +28,8 @@ class View(msgspec.Struct, frozen=True, kw_only=True):
     zoom: int = 0  # points
 
 
-class Preferences(msgspec.Struct, kw_only=True):
-    format_version: int = FORMAT_VERSION
+class Preferences(Stored, kw_only=True):
+    FILE = "settings.json"
     target: str | None = None
     draft: str | None = None
     placement: Placement = Placement()
@@ -42,27 +40,14 @@ class Preferences(msgspec.Struct, kw_only=True):
     geometry: bytes = b""
 
 
-def _path() -> Path:
-    return paths.home() / "settings.json"
-
-
-def load_preferences() -> Preferences:
-    return store.load(_path(), Preferences, FORMAT_VERSION) or Preferences()
-
-
-def save_preferences(preferences: Preferences) -> None:
-    store.save(_path(), preferences)
-
-
 class LivePreferences(QObject):
     changed = Signal()
     save_failed = Signal(str)
 
-    def __init__(self, preferences: Preferences, parent: QObject) -> None:
+    def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
-        self.now = preferences
-        self._save_timer = QTimer(self, singleShot=True, interval=SAVE_DELAY_MS)
-        self._save_timer.timeout.connect(self.save)
+        self.now = Preferences.load()
+        self._save_timer = QTimer(self, singleShot=True, interval=SAVE_DELAY_MS, timeout=self.save)
 
     @property
     def setup(self) -> Setup | None:
@@ -108,6 +93,6 @@ class LivePreferences(QObject):
     def save(self) -> None:
         self._save_timer.stop()
         try:
-            save_preferences(self.now)
+            self.now.save()
         except DraftscopeError as error:
             self.save_failed.emit(f"The settings were not saved. {error}")

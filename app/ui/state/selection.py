@@ -16,8 +16,9 @@ class Selection(QObject):
         self.run: Run | None = None
         self.token: int | None = None  # None follows the newest round
         self._stale = False
-        self._pause = QTimer(self, singleShot=True, interval=LIVE_INTERVAL_MS)
-        self._pause.timeout.connect(self._catch_up)
+        self._pause = QTimer(
+            self, singleShot=True, interval=LIVE_INTERVAL_MS, timeout=self._catch_up
+        )
 
     def choose(self, run: Run | None, token: int | None = None) -> None:
         self.run, self.token = run, None

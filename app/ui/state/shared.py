@@ -6,14 +6,14 @@ from ...client.service import EngineClient
 from .conversation import Conversation
 from .engine import EngineStatus
 from .library import LiveLibrary
-from .preferences import LivePreferences, load_preferences
+from .preferences import LivePreferences
 from .theme import Theme
 
 
 class WindowState(QObject):
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
-        self.preferences = LivePreferences(load_preferences(), self)
+        self.preferences = LivePreferences(self)
         self.theme, self.library = Theme(self.preferences.now.theme, self), LiveLibrary(self)
         self.client = EngineClient()
         self.engine = EngineStatus(self.client, self)

@@ -32,10 +32,10 @@ class Task(QObject):
     failed = Signal(object)  # a DraftscopeError
     busy_changed = Signal(bool)
 
-    def __init__(self, parent: QObject) -> None:
-        super().__init__(parent)
-        self._timer = QTimer(self, interval=DRAIN_INTERVAL_MS)
-        self._timer.timeout.connect(self._drain)
+    def __init__(self, parent: QObject, **slots: Callable[..., object]) -> None:
+        """`slots` are connected to the signals of those names."""
+        super().__init__(parent, **slots)
+        self._timer = QTimer(self, interval=DRAIN_INTERVAL_MS, timeout=self._drain)
         self._items: queue.SimpleQueue[object] = queue.SimpleQueue()
         self._monitor = Monitor()
         self._thread: threading.Thread | None = None

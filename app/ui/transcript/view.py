@@ -82,8 +82,7 @@ class Transcript(QTextEdit):
         self._selected: tuple[Run, int] | None = None
         self._hovered: tuple[Run, int] | None = None
         self._following = True
-        self._backlog = QTimer(self, singleShot=True, interval=1)
-        self._backlog.timeout.connect(self.refresh)
+        self._backlog = QTimer(self, singleShot=True, interval=1, timeout=self.refresh)
         self.verticalScrollBar().rangeChanged.connect(self._follow)
         self.verticalScrollBar().valueChanged.connect(self._note_scroll)
         theme.changed.connect(self._rewrite)

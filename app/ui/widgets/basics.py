@@ -1,7 +1,7 @@
 """Small parts that every page uses. Labels are plain text, since Qt would otherwise guess HTML."""
 
 import html
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from PySide6.QtCore import Qt
@@ -17,6 +17,7 @@ from PySide6.QtWidgets import (
     QProgressBar,
     QPushButton,
     QScrollArea,
+    QTabWidget,
     QVBoxLayout,
     QWidget,
 )
@@ -26,16 +27,27 @@ from ...protocol.events import Progress
 from ...system.progress import Pace
 
 STRETCH = None
+CENTRE = Qt.AlignmentFlag.AlignCenter
+NO_BAR = Qt.ScrollBarPolicy.ScrollBarAlwaysOff
+SHRINKS = QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon
+
+Margin = int | tuple[int, int, int, int]  # left, top, right, bottom
 Actions = dict[str, Callable[[], object]]
 Item = QWidget | QLayout | tuple[QWidget | QLayout, int] | None
 
 
-def label(text: str = "", role: str = "", *, wrap: bool = False, centred: bool = False) -> QLabel:
-    made = QLabel(text, textFormat=Qt.TextFormat.PlainText, wordWrap=wrap)
+def label(text: str = "", role: str = "", tone: str = "", **properties: object) -> QLabel:
+    """With a minimumWidth of 1, a long text is clipped and does not widen the window."""
+    made = QLabel(text, textFormat=Qt.TextFormat.PlainText, **properties)
     made.setProperty("role", role)
-    if centred:
-        made.setAlignment(Qt.AlignmentFlag.AlignCenter)
+    made.setProperty("tone", tone)
     return made
+
+
+def show_text(line: QLabel, text: str) -> None:
+    """An empty line takes no room."""
+    line.setText(text)
+    line.setVisible(bool(text))
 
 
 def button(text: str, action: Callable[[], object], role: str = "", tip: str = "") -> QPushButton:
@@ -46,7 +58,7 @@ def button(text: str, action: Callable[[], object], role: str = "", tip: str = "
     return made
 
 
-def choice(name: str, options: dict[str, object]) -> QComboBox:
+def choice(name: str, options: Mapping[str, object]) -> QComboBox:
     made = QComboBox(accessibleName=name)
     for text, value in options.items():
         made.addItem(text, value)
@@ -79,17 +91,19 @@ def confirm(parent: QWidget, question: str, action: Callable[[], object]) -> Non
     box.open()
 
 
-def row(*items: Item, spacing: int = 8, margin: int = 0) -> QBoxLayout:
+def row(*items: Item, spacing: int = 8, margin: Margin = 0) -> QBoxLayout:
     return _filled(QHBoxLayout(), items, spacing, margin)
 
 
-def column(*items: Item, spacing: int = 8, margin: int = 0) -> QBoxLayout:
+def column(*items: Item, spacing: int = 8, margin: Margin = 0) -> QBoxLayout:
     return _filled(QVBoxLayout(), items, spacing, margin)
 
 
-def _filled(layout: QBoxLayout, items: tuple[Item, ...], spacing: int, margin: int) -> QBoxLayout:
+def _filled(
+    layout: QBoxLayout, items: tuple[Item, ...], spacing: int, margin: Margin
+) -> QBoxLayout:
     layout.setSpacing(spacing)
-    layout.setContentsMargins(margin, margin, margin, margin)
+    layout.setContentsMargins(*(margin,) * 4 if isinstance(margin, int) else margin)
     for item in items:
         part, stretch = item if isinstance(item, tuple) else (item, 0)
         if part is None:
@@ -107,9 +121,16 @@ def framed(layout: QLayout, style: str = "card") -> QFrame:
     return frame
 
 
+def tabbed(pages: Mapping[str, QWidget]) -> QTabWidget:
+    tabs = QTabWidget(documentMode=True)
+    tabs.tabBar().setDrawBase(False)
+    for name, page in pages.items():
+        tabs.addTab(page, name)
+    return tabs
+
+
 def scrolling(layout: QLayout) -> QScrollArea:
-    area, content = QScrollArea(widgetResizable=True), QWidget()
-    area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+    area, content = QScrollArea(widgetResizable=True, horizontalScrollBarPolicy=NO_BAR), QWidget()
     area.setFocusPolicy(Qt.FocusPolicy.NoFocus)
     content.setLayout(layout)
     area.setWidget(content)
@@ -119,8 +140,7 @@ def scrolling(layout: QLayout) -> QScrollArea:
 class ProgressView(QWidget):
     def __init__(self) -> None:
         super().__init__()
-        self.stage, self._detail, self._pace = label(), label(role="muted"), Pace()
-        self.stage.setMinimumWidth(1)
+        self.stage, self._detail, self._pace = label(minimumWidth=1), label(role="muted"), Pace()
         self._bar = QProgressBar(maximum=1000, textVisible=False)
         self.setLayout(column(row((self.stage, 1), self._detail), self._bar, spacing=4))
         self.hide()
@@ -139,13 +159,18 @@ class Notice(QFrame):
 
     def __init__(self) -> None:
         super().__init__(objectName="notice")
-        self.message = label(wrap=True)
+        self.message = label(wordWrap=True)
         self.message.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.buttons: dict[str, QPushButton] = {}
         self._choices = row()
-        layout = row((self.message, 1), self._choices, button("Dismiss", self.hide, "flat"))
-        layout.setContentsMargins(12, 6, 6, 6)
-        self.setLayout(layout)
+        self.setLayout(
+            row(
+                (self.message, 1),
+                self._choices,
+                button("Dismiss", self.hide, "flat"),
+                margin=(12, 6, 6, 6),
+            )
+        )
         self.hide()
 
     def tell(self, message: str, actions: Actions | None = None, details: str = "") -> None:

@@ -48,7 +48,7 @@ class JobPage(Page):
         self.task.cancel()
 
     def lay_out(self, title: str, purpose: str, below_form: Item, results: QLayout) -> None:
-        words = label(title, "figure"), label(purpose, "muted", wrap=True)
+        words = label(title, "figure"), label(purpose, "muted", wordWrap=True)
         left = framed(
             column(*words, self.form, below_form, self.start_button, spacing=12, margin=14)
         )

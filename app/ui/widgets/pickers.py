@@ -1,35 +1,25 @@
 """Pickers that several pages use: of a model, of a prompt set, and of how replies are shown."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import get_args
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QComboBox, QFileDialog, QWidget
 
 from ...experiments.prompts import CATEGORIES, Prompt, read_prompts, workload_prompts
 from ...gguf.model_file import model_name
-from ..state.preferences import LivePreferences
+from ..state.preferences import Colouring, LivePreferences
 from ..state.shared import WindowState
 from .actions import add_actions
-from .basics import choice, plain_tip, row, select
+from .basics import SHRINKS, choice, plain_tip, row, select
 
 BROWSE = "\0browse"
 FILTERS = "Prompts (*.txt *.csv *.tsv *.json *.jsonl);;All files (*)"
-LAYOUTS: dict[str, object] = {
-    "Formatted": "formatted",
-    "Tokens": "tokens",
-    "Tokens and rejections": "rejected",
-}
-COLOURINGS: dict[str, object] = {
-    "Colour by origin": "origin",
-    "Colour by drafter": "drafter",
-    "Colour by confidence": "confidence",
-}
-
-
-def ask_for_model(parent: QWidget, role: str) -> str:
-    filters = "GGUF models (*.gguf *.GGUF);;All files (*)"
-    return QFileDialog.getOpenFileName(parent, f"Choose the {role} model", "", filters)[0]
+MODEL_FILTERS = "GGUF models (*.gguf *.GGUF);;All files (*)"
+LAYOUTS = {"Formatted": "formatted", "Tokens": "tokens", "Tokens and rejections": "rejected"}
+COLOURINGS = {f"Colour by {name}": name for name in get_args(Colouring)}
 
 
 class ModelPicker(QComboBox):
@@ -37,7 +27,7 @@ class ModelPicker(QComboBox):
 
     def __init__(self, role: str, none_text: str) -> None:
         super().__init__(accessibleName=f"{role.title()} model", minimumContentsLength=12)
-        self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        self.setSizeAdjustPolicy(SHRINKS)
         self._role, self._none_text = role, none_text
         self._chosen: str | None = None
         self.activated.connect(self._pick)
@@ -57,7 +47,8 @@ class ModelPicker(QComboBox):
         path = self.currentData()
         if path == BROWSE:
             select(self, self._chosen)
-            path = ask_for_model(self, self._role) or self._chosen
+            title = f"Choose the {self._role} model"
+            path = QFileDialog.getOpenFileName(self, title, "", MODEL_FILTERS)[0] or self._chosen
         self.picked.emit(path)
 
 
@@ -66,10 +57,10 @@ class TargetPicker(ModelPicker):
 
     def __init__(self, state: WindowState) -> None:
         super().__init__("target", "No target chosen")
-        self._library, self._preferences = library, preferences = state.library, state.preferences
-        self.picked.connect(preferences.choose_target)
-        library.changed.connect(self._follow)
-        preferences.changed.connect(self._follow)
+        self._library, self._preferences = state.library, state.preferences
+        self.picked.connect(state.preferences.choose_target)
+        for signal in (state.library.changed, state.preferences.changed):
+            signal.connect(self._follow)
         self._follow()
 
     def _follow(self) -> None:
@@ -79,7 +70,7 @@ class TargetPicker(ModelPicker):
 class PromptPicker(QComboBox):
     def __init__(self) -> None:
         super().__init__(accessibleName="Prompts", minimumContentsLength=12)
-        self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        self.setSizeAdjustPolicy(SHRINKS)
         for workload in CATEGORIES:
             self.addItem(workload.title(), workload)
         self.addItem("My own prompts…")
@@ -104,18 +95,16 @@ class ViewBar(QWidget):
         super().__init__()
         self._preferences = preferences
         self.layouts, self.colourings = choice("View", LAYOUTS), choice("Colouring", COLOURINGS)
-        self.layouts.setToolTip(
-            add_actions(self, {"layout": self._next_layout})["layout"].toolTip()
-        )
+        keyed = add_actions(self, {"layout": self._next_layout})
+        self.layouts.setToolTip(keyed["layout"].toolTip())
         self.setLayout(row(self.layouts, self.colourings))
         self._follow()
         preferences.changed.connect(self._follow)
-        self.layouts.currentIndexChanged.connect(
-            lambda: preferences.update_view(layout=self.layouts.currentData())
-        )
-        self.colourings.currentIndexChanged.connect(
-            lambda: preferences.update_view(colouring=self.colourings.currentData())
-        )
+        for name, box in (("layout", self.layouts), ("colouring", self.colourings)):
+            box.currentIndexChanged.connect(partial(self._store, name, box))
+
+    def _store(self, name: str, box: QComboBox, _index: int) -> None:
+        self._preferences.update_view(**{name: box.currentData()})
 
     def _next_layout(self) -> None:
         self.layouts.setCurrentIndex((self.layouts.currentIndex() + 1) % self.layouts.count())

@@ -13,7 +13,7 @@ from PySide6.QtCore import (
 )
 from PySide6.QtWidgets import QHeaderView, QStackedWidget, QTreeView
 
-from .basics import label, plain_tip
+from .basics import CENTRE, label, plain_tip
 
 Cells = Callable[[Any], Sequence[str]]
 AnyIndex = QModelIndex | QPersistentModelIndex
@@ -70,8 +70,7 @@ class ObjectTable(QStackedWidget):
     def __init__(self, name: str, columns: Sequence[str], cells: Cells) -> None:
         super().__init__()
         self.rows = Rows(columns, cells, self)
-        self.message = label(role="muted", wrap=True, centred=True)
-        self.message.setMargin(16)
+        self.message = label(role="muted", wordWrap=True, alignment=CENTRE, margin=16)
         self.view = QTreeView(rootIsDecorated=False, uniformRowHeights=True, accessibleName=name)
         self.view.setModel(self.rows)
         self.view.setTextElideMode(Qt.TextElideMode.ElideMiddle)

@@ -153,7 +153,7 @@ def test_choosing_rows_starts_no_engine(qtbot, open_window, home, monkeypatch):
         tiny.random_model(home / f"models/{number}.gguf")
     window, page = open_models(qtbot, open_window)
     wait_until_idle(qtbot, window)
-    monkeypatch.setattr("app.client.doctor.EngineProcess", None)
+    monkeypatch.setattr("app.client.doctor.run_apart", None)
     for row in range(4):
         page.library_tab.table.choose(row)
         wait_until_idle(qtbot, window)

@@ -2,20 +2,9 @@
 
 from msgspec.structs import asdict, replace
 from PySide6.QtCore import QSignalBlocker
-from PySide6.QtWidgets import (
-    QCheckBox,
-    QFormLayout,
-    QFrame,
-    QPlainTextEdit,
-)
+from PySide6.QtWidgets import QCheckBox, QFormLayout, QFrame, QPlainTextEdit
 
-from ....protocol.settings import (
-    SETTINGS,
-    DeclaredField,
-    Sampling,
-    Setting,
-    flatten,
-)
+from ....protocol.settings import SETTINGS, DeclaredField, Sampling, Setting, flatten
 from ...state.preferences import LivePreferences
 from ...widgets.basics import choice, column, label, scrolling, select
 from ...widgets.fields import Editor, editor_for, servers_editor
@@ -28,13 +17,7 @@ PRESETS = {
 }
 
 
-SECTIONS = {
-    "Speculation": "Speculation",
-    "Sampling": "Sampling",
-    "Reply": "Reply",
-    "Placement": "Placement (reloads the models)",
-    "Appearance": "Appearance",
-}
+SECTIONS = ("Speculation", "Sampling", "Reply", "Placement", "Appearance")
 THEMES = (("As the system", "system"), ("Light", "light"), ("Dark", "dark"))
 # The window's own preferences, beside the settings that it shares with the commands.
 PREFERENCES = {
@@ -52,7 +35,8 @@ class SettingsDrawer(QFrame):
         form.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
         self.editors: dict[str, Editor] = {}
         self.presets = choice("Preset", {"Custom": None, **PRESETS})
-        for group, title in SECTIONS.items():
+        for group in SECTIONS:
+            title = f"{group} (reloads the models)" if group == "Placement" else group
             form.addRow(heading := label(title, "section"))
             heading.setContentsMargins(0, 10, 0, 0)
             if group == "Sampling":

@@ -2,15 +2,10 @@
 
 from pathlib import Path
 
-from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import (
-    QFrame,
-    QInputDialog,
-    QLineEdit,
-    QListView,
-)
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QFrame, QInputDialog, QLineEdit, QListView
 
-from ....protocol.errors import DraftscopeError
+from ....protocol.errors import reported_to
 from ....protocol.requests import well_formed
 from ....runs.history import History, StoredSession, delete_stored
 from ....runs.journal import rename_stored
@@ -19,7 +14,7 @@ from ....runs.session import Session
 from ...state.conversation import Conversation
 from ...state.task import Task
 from ...widgets.actions import action_button, add_actions
-from ...widgets.basics import column, confirm, row
+from ...widgets.basics import NO_BAR, column, confirm, row
 from ...widgets.table import Rows
 
 WIDTH = 190
@@ -47,13 +42,12 @@ class HistoryPanel(QFrame):
         self.rows = Rows(["Chat"], _cells, self)
         self.list = QListView(accessibleName="Chats", uniformItemSizes=True)
         self.list.setModel(self.rows)
-        self.list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.list.setHorizontalScrollBarPolicy(NO_BAR)
         self.keyed = add_actions(self.list, {"rename": self._rename, "delete": self._ask_to_delete})
         actions = row(*(action_button(one, "small") for one in self.keyed.values()), spacing=0)
         self.setLayout(column(self.search, (self.list, 1), actions, spacing=6, margin=8))
 
-        self.task = Task(self)
-        self.task.succeeded.connect(self._take)
+        self.task = Task(self, succeeded=self._take)
         self.search.textChanged.connect(self._fill)
         self.list.selectionModel().currentChanged.connect(self._update_actions)
         for signal in (self.list.clicked, self.list.activated):
@@ -76,11 +70,7 @@ class HistoryPanel(QFrame):
 
     def _fill(self) -> None:
         query, open_path = self.search.text().strip(), self._conversation.journal.path
-        shown = (
-            [one for one in self._stored if one.matches(query)]
-            if query
-            else self._stored + RECORDED
-        )
+        shown = [one for one in self._stored if one.matches(query)] + ([] if query else RECORDED)
         self.rows.replace(shown)
         place = next((at for at, one in enumerate(shown) if one.path == open_path), -1)
         self.list.setCurrentIndex(self.rows.index(place, 0))
@@ -101,13 +91,11 @@ class HistoryPanel(QFrame):
             return
         title, agreed = QInputDialog.getText(self, "Rename", "Title", text=stored.title)
         journal, title = self._conversation.journal, well_formed(title.strip())
-        try:
+        with reported_to(self.failed.emit):
             if agreed and stored.path == journal.path:
                 journal.rename(title)
             elif agreed:
                 rename_stored(stored.path, title)
-        except DraftscopeError as error:
-            self.failed.emit(error)
         self.refresh()
 
     def _ask_to_delete(self) -> None:
@@ -116,10 +104,8 @@ class HistoryPanel(QFrame):
             confirm(self, question, lambda: self._delete(stored.path))
 
     def _delete(self, path: Path) -> None:
-        try:
+        with reported_to(self.failed.emit):
             delete_stored(path)
             if path == self._conversation.journal.path:
                 self._conversation.show(Session())
-        except DraftscopeError as error:
-            self.failed.emit(error)
         self.refresh()

@@ -17,6 +17,7 @@ from ...state.shared import WindowState
 from ...transcript.view import Transcript
 from ...widgets.actions import add_actions
 from ...widgets.basics import (
+    CENTRE,
     STRETCH,
     Actions,
     ProgressView,
@@ -49,12 +50,12 @@ class Examples(QWidget):
             )
             for example in load_examples()
         }
-        title = label("What should the target write?", "figure", centred=True)
+        title = label("What should the target write?", "figure", alignment=CENTRE)
         hint = label(
             "Edits and code are easy to guess, so they speed up most.\n"
             "A story is hard to guess. Try both and compare the colours.",
             "muted",
-            centred=True,
+            alignment=CENTRE,
         )
         offers = row(STRETCH, column(*self.buttons.values(), spacing=6), STRETCH)
         self.setLayout(column(STRETCH, title, hint, offers, STRETCH, spacing=12, margin=12))
@@ -63,11 +64,9 @@ class Examples(QWidget):
 class ChatPage(Page):
     def __init__(self, state: WindowState) -> None:
         super().__init__(state)
-        self._conversation, self._preferences, theme = (
-            state.conversation,
-            state.preferences,
-            state.theme,
-        )
+        self._conversation = state.conversation
+        self._preferences = state.preferences
+        theme = state.theme
         self.selection, self.player = Selection(self), Player(self)
         self.pair_bar, self.view_bar = PairBar(state), ViewBar(state.preferences)
         self.progress, self.history = ProgressView(), HistoryPanel(state.conversation)

@@ -32,9 +32,7 @@ class PairBar(QWidget):
             (self.draft, 2),
         )
         self.setLayout(row(*pickers, self.verdict, spacing=10))
-        self.task = Task(self)
-        self.task.succeeded.connect(self._accept)
-        self.task.failed.connect(self._refuse)
+        self.task = Task(self, succeeded=self._accept, failed=self._refuse)
         library.changed.connect(self._offer_drafts)
         preferences.changed.connect(self._follow)
         self._follow()

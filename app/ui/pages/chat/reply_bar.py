@@ -33,9 +33,7 @@ class ReplyBar(QWidget):
             self.version_button,
             *(action_button(self.keyed[name], "small") for name in list(slots)[:3]),
         ]
-        layout = row((self.legend, 1), *actions, spacing=0)
-        layout.setContentsMargins(14, 2, 6, 4)
-        self.setLayout(layout)
+        self.setLayout(row((self.legend, 1), *actions, spacing=0, margin=(14, 2, 6, 4)))
         for signal in (
             selection.changed,
             state.preferences.changed,

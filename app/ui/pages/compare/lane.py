@@ -31,22 +31,16 @@ class Lane(QFrame):
         self.prompt = QPlainTextEdit(prompt, placeholderText="Prompt", tabChangesFocus=True)
         self.prompt.setAccessibleName("Prompt")
         self.prompt.setFixedHeight(2 * self.fontMetrics().lineSpacing() + 24)
-        self.draft, self.drafters = (
-            ModelPicker("draft", "No draft model"),
-            choice("Drafters", dict(SETTINGS["speculation"].setting.choices)),
-        )
+        self.draft = ModelPicker("draft", "No draft model")
+        self.drafters = choice("Drafters", dict(SETTINGS["speculation"].setting.choices))
         select(self.drafters, configuration.speculation)
         self.length = NumberField(SETTINGS["draft_tokens"].setting, configuration.draft_tokens)
         self.length.setPlaceholderText("K: auto")
         self.length.setFixedWidth(66)
-        self.recorded = label(role="muted")
-        self.recorded.setMinimumWidth(1)
-        self.recorded.hide()
-        self.verdict, self.transcript = (
-            SpeedSummary("Not run yet."),
-            Transcript(theme, framed=False),
-        )
-        self.explanation = label(role="muted", wrap=True)
+        self.recorded = label(role="muted", minimumWidth=1, visible=False)
+        self.verdict = SpeedSummary("Not run yet.")
+        self.transcript = Transcript(theme, framed=False)
+        self.explanation = label(role="muted", wordWrap=True)
         remove = button("✕", self.removed.emit, "small", "Remove this lane")
         settings = row((self.draft, 1), self.drafters, self.length, (self.recorded, 1), spacing=6)
         parts = (row((self.prompt, 1), remove, spacing=2), settings, self.verdict)

@@ -5,8 +5,7 @@ from functools import partial
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QMenu
 
-from ....experiments.compare import lane_jobs
-from ....experiments.configuration import BASELINE, Configuration
+from ....experiments.configuration import BASELINE, Configuration, lane_jobs
 from ....experiments.prompts import load_examples
 from ....protocol.events import Progress
 from ....runs.journal import Journal
@@ -165,10 +164,8 @@ class ComparePage(Page):
         self.feed.cancel()
 
     def _run_or_stop(self) -> None:
-        setup, lanes = (
-            self._preferences.setup,
-            [(one.text, one.configuration) for one in self.lanes],
-        )
+        setup = self._preferences.setup
+        lanes = [(one.text, one.configuration) for one in self.lanes]
         if self.is_busy:
             self.stop()
         elif setup is None or not all(prompt.strip() for prompt, _ in lanes):

@@ -9,21 +9,19 @@ from PySide6.QtWidgets import (
     QListWidgetItem,
     QTableWidget,
     QTableWidgetItem,
-    QTabWidget,
 )
 
 from ....experiments.bench.measurement import MAX_REPEATS, Benchmark, Trial
 from ....experiments.bench.results import Results
 from ....experiments.bench.runner import Evaluation, evaluate
 from ....experiments.bench.summary import EVERYTHING, ReportTable, configurations_in
-from ....experiments.compare import DEFAULT_TOKENS
-from ....experiments.configuration import ALONE, Configuration
+from ....experiments.configuration import ALONE, DEFAULT_TOKENS, Configuration
 from ....protocol.requests import Setup
 from ....protocol.settings import SETTINGS, Setting
 from ...state.shared import WindowState
 from ...state.task import Work
 from ...state.theme import Theme
-from ...widgets.basics import button, column, label, row
+from ...widgets.basics import NO_BAR, button, column, label, row, show_text, tabbed
 from ...widgets.fields import NumberField
 from ...widgets.page import JobPage
 from ...widgets.table import ObjectTable
@@ -32,6 +30,7 @@ DEFAULT_REPEATS, MOST_ROWS = 2, 1000
 CONFIGURATION = Qt.ItemDataRole.UserRole
 RUN_COLUMNS = ("Prompt", "Configuration", "Repeat", "Speed-up", "Per pass", "Text")
 DETAIL_COLUMNS = ("Category", "Configuration", "Per pass", "Agreement", "By position", "Same text")
+RUNS_TAB = "Runs (Enter opens a replay)"
 PURPOSE = (
     "Runs each prompt on every ticked configuration and on the target alone. Results are saved as "
     "they arrive; start again with the same choices to resume."
@@ -93,14 +92,11 @@ class EvaluatePage(JobPage):
         self.form.addRow("Repeats", self.repeats)
         self.form.addRow("Token limit", self.tokens)
         self.configurations = QListWidget(accessibleName="Configurations", spacing=2)
-        self.configurations.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self.heat_map, self.skipped = HeatMap(state.theme), label(role="muted", wrap=True)
+        self.configurations.setHorizontalScrollBarPolicy(NO_BAR)
+        self.heat_map, self.skipped = HeatMap(state.theme), label(role="muted", wordWrap=True)
         self.runs = ObjectTable("Runs", RUN_COLUMNS, lambda run: self._run_cells(*run))
         self.details = ObjectTable("Details", DETAIL_COLUMNS, list)
-        tabs = QTabWidget(documentMode=True)
-        tabs.tabBar().setDrawBase(False)
-        tabs.addTab(self.runs, "Runs (Enter opens a replay)")
-        tabs.addTab(self.details, "Acceptance and sameness")
+        tabs = tabbed({RUNS_TAB: self.runs, "Acceptance and sameness": self.details})
         self.folder_button = button("Open the report and CSV files", self._open_folder)
         top = row((label("Speed-up over the target alone", "title"), 1), self.folder_button)
         choices = column(label("Configurations", "section"), (self.configurations, 1), spacing=4)
@@ -137,14 +133,8 @@ class EvaluatePage(JobPage):
 
     def _offer(self) -> None:
         now, before = self.state.preferences.now, self._offered()
-        sizes = {e.path: e.profile.parameters for e in self.state.library.entries if e.profile}
-        partners = [
-            p for e in self.state.library.entries if e.path == now.target for p in e.pairs_with
-        ]
-        smaller = [path for path in partners if sizes[path] < sizes[now.target or ""]]
-        drafts = [
-            Configuration(draft=path) for path in dict.fromkeys([now.draft, *smaller]) if path
-        ]
+        paths = dict.fromkeys([now.draft, *self.state.library.smaller_partners(now.target)])
+        drafts = [Configuration(draft=path) for path in paths if path]
         offers = dict.fromkeys([*drafts, Configuration(speculation="lookup")], True)
         offers |= {replace(one, speculation="model", draft_tokens=3): False for one in drafts}
         if offers.keys() != before.keys():
@@ -166,8 +156,9 @@ class EvaluatePage(JobPage):
         self._trials += new_trials
         self.runs.rows.append(self._chosen_runs(new_trials), MOST_ROWS)
         self.folder_button.setEnabled(bool(self._trials))
-        self.skipped.setText(" ".join(f"Prompt {n + 1} was skipped. {why}" for n, why in skipped))
-        self.skipped.setVisible(bool(skipped))
+        show_text(
+            self.skipped, " ".join(f"Prompt {n + 1} was skipped. {why}" for n, why in skipped)
+        )
 
     def _chosen_runs(self, trials: list[Trial]) -> list[tuple[Trial, str]]:
         category, chosen = self.heat_map.chosen

@@ -16,9 +16,10 @@ from ....protocol.errors import DraftscopeError
 from ....system.units import counted, format_bytes, format_parameters
 from ...state.shared import WindowState
 from ...state.task import Task, Work
-from ...widgets.basics import button, column, framed, label, row, set_tone
+from ...widgets.basics import SHRINKS, button, column, framed, label, row, set_tone, show_text
 from ...widgets.table import ObjectTable
 
+COLUMNS = ("Drafts, best first", "Speed-up", "Download")
 NO_DRAFT = "No draft model"
 LOOKUP_ONLY = "Lookup alone copies guesses from the conversation. It helps with edits, and is free."
 
@@ -26,11 +27,8 @@ LOOKUP_ONLY = "Lookup alone copies guesses from the conversation. It helps with 
 def _cells(draft: Advice | str) -> list[str]:
     if isinstance(draft, str):
         return [draft, "", ""]
-    return [
-        draft.name,
-        draft.speed_up_text,
-        "here" if draft.path else format_bytes(draft.size_bytes),
-    ]
+    download = "here" if draft.path else format_bytes(draft.size_bytes)
+    return [draft.name, draft.speed_up_text, download]
 
 
 class Advisor(QFrame):
@@ -41,27 +39,22 @@ class Advisor(QFrame):
         self.setFixedWidth(450)
         self._library, self._preferences = state.library, state.preferences
         self._shortlist: Shortlist | None = None
-        self.title, self.facts = label(role="title", wrap=True), label(role="muted", wrap=True)
-        self.files = QComboBox(accessibleName="Quantisation")
-        self.files.setSizeAdjustPolicy(
-            QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon
+        self.title, self.facts = (
+            label(role="title", wordWrap=True),
+            label(role="muted", wordWrap=True),
         )
-        self.drafts = ObjectTable(
-            "Drafts, best first", ("Drafts, best first", "Speed-up", "Download"), _cells
-        )
-        self.reason, self.warnings, self.memory = (label(wrap=True) for _ in range(3))
-        set_tone(self.warnings, "warning")
+        self.files = QComboBox(accessibleName="Quantisation", sizeAdjustPolicy=SHRINKS)
+        self.drafts = ObjectTable(COLUMNS[0], COLUMNS, _cells)
+        self.reason, self.memory = label(wordWrap=True), label(wordWrap=True)
+        self.warnings = label(tone="warning", wordWrap=True)
         self.hub_button = button("Find drafts on the Hub", self._ask_hub)
         self.pair_button = button("", self._take_pair, "primary")
         actions = row(self.hub_button, (self.pair_button, 1))
         self._details = framed(column(self.reason, self.warnings, self.memory, actions), "bare")
         parts = (self.title, self.facts, self.files, (self.drafts, 1), self._details)
         self.setLayout(column(*parts, margin=14))
-        self.task, self._ranking = Task(self), Task(self)
-        self.task.succeeded.connect(self._show_shortlist)
-        self._ranking.succeeded.connect(self._show_ranking)
-        for task in (self.task, self._ranking):
-            task.failed.connect(self._show_failure)
+        self.task = Task(self, succeeded=self._show_shortlist, failed=self._show_failure)
+        self._ranking = Task(self, succeeded=self._show_ranking, failed=self._show_failure)
         self.files.activated.connect(self._rank)
         self.drafts.chosen.connect(self._show_pair)
         self.consider(None)
@@ -78,10 +71,7 @@ class Advisor(QFrame):
                 "Choose a target", "Its drafts appear here, ranked for this machine."
             )
         elif isinstance(choice, Reference):
-            self._start(
-                choice.repository,
-                lambda monitor: shortlist_remote(choice, entries, context, monitor),
-            )
+            self._start(choice.repository, partial(shortlist_remote, choice, entries, context))
         elif choice.problem:
             self._show_message(choice.name, choice.problem)
         else:
@@ -149,14 +139,12 @@ class Advisor(QFrame):
         needed = estimate_bytes(target.profile, None, self._context)
         missing_bytes = target.profile.size_bytes if target.repository else 0
         if isinstance(draft, Advice):
-            reason = draft.reason + (
-                "" if draft.llama_cpp_accepts else " llama.cpp itself would refuse it."
-            )
+            refusal = "" if draft.llama_cpp_accepts else " llama.cpp itself would refuse it."
+            reason = draft.reason + refusal
             warnings, needed = draft.warnings, draft.memory_bytes
             missing_bytes += 0 if draft.path else draft.size_bytes
         self.reason.setText(reason)
-        self.warnings.setText("\n".join([*warnings, *self._shortlist.problems[:1]]))
-        self.warnings.setVisible(bool(self.warnings.text()))
+        show_text(self.warnings, "\n".join([*warnings, *self._shortlist.problems[:1]]))
         context = context_for(target.profile.context, self._context)
         self.memory.setText(f"{free.describe(needed)} Context: {context:,} tokens.")
         set_tone(self.memory, "" if free.fit(needed) == "fits" else "warning")

@@ -1,49 +1,40 @@
 """A row for each unfinished download."""
 
+from functools import partial
+
 from PySide6.QtWidgets import QFrame, QWidget
 
 from ....protocol.events import Progress
 from ...state.downloads import Download, DownloadQueue
-from ...widgets.basics import ProgressView, button, column, label, row, scrolling, set_tone
+from ...widgets.basics import ProgressView, button, column, label, row, scrolling, show_text
 
 TALLEST = 150
-STATES = {"waiting": "waiting", "running": "starting", "paused": "paused", "failed": "failed"}
+CANCEL_TIP = "Deletes what has arrived."
+WAYS_ON = {"paused": "Resume", "failed": "Retry"}
 
 
 class DownloadRow(QWidget):
     def __init__(self, queue: DownloadQueue, download: Download) -> None:
         super().__init__()
         self._queue, self._download = queue, download
-        self.progress, self.problem = ProgressView(), label(wrap=True)
-        set_tone(self.problem, "warning")
+        self.progress, self.problem = ProgressView(), label(tone="warning", wordWrap=True)
         self.pause_button = button("", self._pause_or_resume)
         self.pause_button.setMinimumWidth(84)
-        self.cancel_button = button(
-            "Cancel", lambda: queue.cancel(download), tip="Deletes what has arrived."
-        )
-        self.setLayout(
-            row(
-                (column(self.progress, self.problem, spacing=2), 1),
-                self.pause_button,
-                self.cancel_button,
-            )
-        )
+        self.cancel_button = button("Cancel", partial(queue.cancel, download), tip=CANCEL_TIP)
+        status = column(self.progress, self.problem, spacing=2)
+        self.setLayout(row((status, 1), self.pause_button, self.cancel_button))
 
     def refresh(self) -> None:
-        download = self._download
-        self.progress.show_progress(
-            download.progress or Progress(""), moving=download.state == "running"
-        )
-        if download.state != "running" or not download.progress:
-            self.progress.stage.setText(f"{download.wanted.name}: {STATES[download.state]}")
-        self.problem.setText(download.problem)
-        self.problem.setVisible(download.state == "failed")
-        self.pause_button.setText(
-            {"paused": "Resume", "failed": "Retry"}.get(download.state, "Pause")
-        )
+        download, state = self._download, self._download.state
+        self.progress.show_progress(download.progress or Progress(""), moving=state == "running")
+        if state != "running" or not download.progress:
+            shown = "starting" if state == "running" else state
+            self.progress.stage.setText(f"{download.wanted.name}: {shown}")
+        show_text(self.problem, download.problem if state == "failed" else "")
+        self.pause_button.setText(WAYS_ON.get(state, "Pause"))
 
     def _pause_or_resume(self) -> None:
-        stopped = self._download.state in ("paused", "failed")
+        stopped = self._download.state in WAYS_ON
         (self._queue.resume if stopped else self._queue.pause)(self._download)
 
 

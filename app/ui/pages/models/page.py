@@ -1,16 +1,17 @@
 """Three ways to a target on the left, its drafts on the right, and downloads below."""
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QTabWidget
 
 from ....models.downloads import DownloadRequest
 from ...state.downloads import Download, DownloadQueue
 from ...state.shared import WindowState
-from ...widgets.basics import column, framed, row
+from ...widgets.basics import column, framed, row, tabbed
 from ...widgets.page import Page
 from .advisor import Advisor
 from .downloads_view import DownloadsView
 from .tabs import CatalogueTab, LibraryTab, SearchTab
+
+TAB_NAMES = ("On this computer", "Suggested pairs", "Search the Hub")
 
 
 class ModelsPage(Page):
@@ -18,47 +19,36 @@ class ModelsPage(Page):
 
     def __init__(self, state: WindowState) -> None:
         super().__init__(state)
-        self._library, self._preferences = library, _ = state.library, state.preferences
+        self._library, self._preferences = state.library, state.preferences
         self._awaited: tuple[Download | str, Download | str | None] | None = None
         self.queue = DownloadQueue(self)
-        self.library_tab, self.catalogue, self.search = (
-            LibraryTab(library),
-            CatalogueTab(),
-            SearchTab(),
-        )
+        self.library_tab = LibraryTab(state.library)
+        self.catalogue = CatalogueTab()
+        self.search = SearchTab()
         self.advisor, self.downloads = Advisor(state), DownloadsView(self.queue)
-        self.tabs = QTabWidget(documentMode=True)
-        self.tabs.tabBar().setDrawBase(False)
-        names = {
-            "On this computer": self.library_tab,
-            "Suggested pairs": self.catalogue,
-            "Search the Hub": self.search,
-        }
-        for name, tab in names.items():
+        self._tabs = self.library_tab, self.catalogue, self.search
+        self.tabs = tabbed(dict(zip(TAB_NAMES, self._tabs, strict=True)))
+        for tab in self._tabs:
             tab.setContentsMargins(0, 10, 0, 0)
-            self.tabs.addTab(tab, name)
-        for chosen in (self.library_tab.chosen, self.catalogue.chosen, self.search.chosen):
-            chosen.connect(self.advisor.consider)
+            tab.chosen.connect(self.advisor.consider)
         body = row((framed(column(self.tabs, margin=12)), 1), self.advisor, spacing=10)
         self.setLayout(column(self.notice, (body, 1), self.downloads, spacing=10, margin=12))
         self.tabs.currentChanged.connect(self._clear_choice)
         self.advisor.pair_wanted.connect(self._get_pair)
         self.catalogue.pair_wanted.connect(self._get_pair)
         self.queue.finished.connect(self._note_arrival)
-        for failed in (library.failed, self.queue.failed):
-            failed.connect(lambda error: self.notice.tell(str(error)))
+        for failed in (state.library.failed, self.queue.failed):
+            failed.connect(self.notice.show_error)
 
     def _clear_choice(self) -> None:
-        for tab in (self.library_tab, self.catalogue, self.search):
+        for tab in self._tabs:
             tab.table.view.clearSelection()
 
     def _get_pair(self, target: DownloadRequest | str, draft: DownloadRequest | str | None) -> None:
         # The draft goes first: it is small, so a refusal shows before gigabytes are spent.
         second = self.queue.add(draft) if isinstance(draft, DownloadRequest) else draft
-        self._awaited = (
-            self.queue.add(target) if isinstance(target, DownloadRequest) else target,
-            second,
-        )
+        first = self.queue.add(target) if isinstance(target, DownloadRequest) else target
+        self._awaited = first, second
         self._use_pair_if_here()
 
     def _note_arrival(self) -> None:

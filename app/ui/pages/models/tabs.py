@@ -30,7 +30,7 @@ class LibraryTab(QWidget):
         super().__init__()
         self._library = library
         self.table = ObjectTable("Models on this computer", COLUMNS, LibraryEntry.cells)
-        self.partners = label(role="muted", wrap=True)
+        self.partners = label(role="muted", wordWrap=True)
         self.delete_button = button("Delete…", self._ask_to_delete)
         self.forget_button = button(
             "Forget its folder", self._forget, tip="The files stay where they are."
@@ -92,7 +92,7 @@ class CatalogueTab(QWidget):
             "Suggested pairs", ("Target", "Draft", "Quant", "Download", "Suits"), _cells
         )
         self.table.fill(load_catalogue(), "")
-        self._note = label(role="muted", wrap=True)
+        self._note = label(role="muted", wordWrap=True)
         self.check_button = button(
             "Check fit and drafts", self._look_up, tip="Reads headers from the Hub."
         )
@@ -148,8 +148,7 @@ class SearchTab(QWidget):
             column(row((self.words, 1), button("Search", self._search)), (self.table, 1))
         )
         self._pasted: Reference | None = None
-        self.task = Task(self)
-        self.task.succeeded.connect(self._show_hits)
+        self.task = Task(self, succeeded=self._show_hits)
         self.task.failed.connect(lambda error: self.table.fill([], str(error)))
         self.words.returnPressed.connect(self._search)
         self.table.chosen.connect(

@@ -9,25 +9,18 @@ from ....experiments.prompts import dealt
 from ....experiments.tune import applied
 from ....experiments.tune.ranking import HEADER, Findings, RankedEntrant
 from ....experiments.tune.search import Search, Tuning
-from ....protocol.errors import DraftscopeError
+from ....protocol.errors import reported_to
 from ....protocol.requests import Setup
+from ....system.units import counted
 from ...state.shared import WindowState
 from ...state.task import Work
 from ...widgets.basics import STRETCH, button, choice, column, fixed_family, label, row, select
 from ...widgets.page import JobPage
 from ...widgets.table import ObjectTable
 
-BUDGETS: dict[str, object] = {
-    "1 minute": 60,
-    "3 minutes": 180,
-    "10 minutes": 600,
-    "30 minutes": 1800,
-}
-TOOLS: dict[str, object] = {
-    "llama-server": "llama_server",
-    "koboldcpp": "koboldcpp",
-    "LM Studio": "lm_studio",
-}
+BUDGETS = {counted(minutes, "minute"): 60 * minutes for minutes in (1, 3, 10, 30)}
+TOOLS = {"llama-server": "llama_server", "koboldcpp": "koboldcpp", "LM Studio": "lm_studio"}
+CAVEAT = "The best fixed setting, as predicted: it cannot run our controller."
 PURPOSE = (
     "Tries each draft in your library that suits the target, lookup alone and no speculation, "
     "then races the best. Close other programs first. Stopping early gives the best so far."
@@ -41,7 +34,10 @@ class TunePage(JobPage):
         self.budget, self.tools = choice("Time", BUDGETS), choice("Tool", TOOLS)
         select(self.budget, 180)
         self.form.addRow("Time", self.budget)
-        self.verdict, self.notes = label(role="title", wrap=True), label(role="muted", wrap=True)
+        self.verdict, self.notes = (
+            label(role="title", wordWrap=True),
+            label(role="muted", wordWrap=True),
+        )
         self.table = ObjectTable(
             "Set-ups", [name.capitalize() for name in HEADER], RankedEntrant.cells
         )
@@ -50,10 +46,7 @@ class TunePage(JobPage):
         self.command.setStyleSheet(f"font-family: '{fixed_family()}';")
         self.command.setFixedHeight(7 * self.fontMetrics().lineSpacing() + 24)
         self.copy_button = button("Copy", lambda: QApplication.clipboard().setText(self._line))
-        caveat = label(
-            "The best fixed setting, as predicted: it cannot run our controller.", "muted"
-        )
-        caveat.setMinimumWidth(1)
+        caveat = label(CAVEAT, "muted", minimumWidth=1)
         copying = row(label("Copy for", "section"), self.tools, (caveat, 1), self.copy_button)
         top = row((self.verdict, 1), self.apply_button)
         results = column(top, (self.table, 1), self.notes, copying, self.command)
@@ -66,11 +59,9 @@ class TunePage(JobPage):
         self._show(None)
 
     def work_for(self, setup: Setup) -> Work:
-        now, read, seconds = (
-            self.state.preferences.now,
-            self.prompts.reader(),
-            self.budget.currentData(),
-        )
+        now = self.state.preferences.now
+        read = self.prompts.reader()
+        seconds = self.budget.currentData()
         unset = replace(setup, placement=replace(setup.placement, threads=None, draft_threads=None))
         planned = partial(Tuning, unset, now.options, seconds=seconds, system=now.system_prompt)
         client = self.state.client
@@ -95,9 +86,7 @@ class TunePage(JobPage):
 
     def _apply(self) -> None:
         if self.findings and self.findings.winner:
-            try:
+            with reported_to(self.notice.show_error):
                 applied.apply(self.findings.target, self.findings.winner)
                 self.state.preferences.choose_target(self.findings.target)
                 self.apply_button.setText("✓ Applied")
-            except DraftscopeError as error:
-                self.notice.show_error(error)

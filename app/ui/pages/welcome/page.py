@@ -12,7 +12,7 @@ from ....system.units import counted, format_bytes
 from ...state.shared import WindowState
 from ...state.task import Task
 from ...transcript.looks import Legend
-from ...widgets.basics import STRETCH, ProgressView, button, column, framed, label, row
+from ...widgets.basics import CENTRE, STRETCH, ProgressView, button, column, framed, label, row
 from ...widgets.page import Page
 
 CONTENT_WIDTH = 900
@@ -27,7 +27,7 @@ class WelcomePage(Page):
         super().__init__(state)
         self.task, self.progress = Task(self), ProgressView()
         self.starter_button = button("", self._fetch_or_cancel, "primary")
-        self.found = label(role="muted", wrap=True)
+        self.found = label(role="muted", wordWrap=True)
         self.own_button = button("Choose models", self.own_models_wanted.emit)
         self.recording_button = button("Watch", self.recording_wanted.emit)
         missing = starter.absent_models() or [starter.TARGET, starter.DRAFT]
@@ -40,11 +40,7 @@ class WelcomePage(Page):
                 f"{converted} is fetched and converted. A pair this small gains most on code.",
                 self.starter_button,
             ),
-            _card(
-                "Use my models",
-                self.found,
-                self.own_button,
-            ),
+            _card("Use my models", self.found, self.own_button),
             _card(
                 "Watch a recording",
                 "See a real run race the target alone, then step through its guesses. It needs "
@@ -53,12 +49,12 @@ class WelcomePage(Page):
             ),
             spacing=14,
         )
-        title = label("Watch a small model speed up a large one", "headline", centred=True)
+        title = label("Watch a small model speed up a large one", "headline", alignment=CENTRE)
         idea = label(
             "A draft model guesses the next few tokens; the target checks them in one pass.\n"
             "The text is the target's own, and each token shows where it came from.",
             "muted",
-            centred=True,
+            alignment=CENTRE,
         )
         key = row(STRETCH, Legend(state.theme), STRETCH)
         content = framed(
@@ -114,7 +110,7 @@ class WelcomePage(Page):
 def _card(title: str, text: QLabel | str, action: QPushButton) -> tuple[QFrame, int]:
     parts = (
         label(title, "title"),
-        label(text, "muted", wrap=True) if isinstance(text, str) else text,
+        label(text, "muted", wordWrap=True) if isinstance(text, str) else text,
         STRETCH,
         action,
     )
