@@ -100,10 +100,8 @@ def _show(event: Report) -> None:
             say(f"Note: {notice}")
     elif isinstance(event, RoundFinished | RunFinished):
         if sys.stdout.isatty():
-            text = "".join(
-                f"\x1b[{ANSI[t.origin]}m{printable(t.text)}\x1b[0m" for t in event.tokens
-            )
-            print(text, end="\n" if isinstance(event, RunFinished) else "")
+            marked = (f"\x1b[{ANSI[t.origin]}m{printable(t.text)}\x1b[0m" for t in event.tokens)
+            print("".join(marked), end="\n" if isinstance(event, RunFinished) else "")
         else:
             sys.stdout.buffer.write("".join(token.text for token in event.tokens).encode())
         sys.stdout.flush()
@@ -126,7 +124,5 @@ def _comparison(run: Run, alone: Run) -> str:
     speed_up, sameness = run.stats.speed_up, compare(run, alone).sentence()
     if speed_up is None:
         return f"Too short to time. {sameness}"
-    alone_speed = alone.stats.tokens_per_second
-    return (
-        f"{format_speed_up(speed_up)}: the target alone made {alone_speed:.1f} tokens/s. {sameness}"
-    )
+    speed = alone.stats.tokens_per_second
+    return f"{format_speed_up(speed_up)}: the target alone made {speed:.1f} tokens/s. {sameness}"

@@ -65,18 +65,10 @@ def list_(
     elif not entries:
         say("No models were found. `draftscope models starter` fetches a pair.")
     else:
-        header = (
-            "name",
-            "architecture",
-            "parameters",
-            "quant",
-            "size",
-            "context",
-            "source",
-            "pairs with",
-        )
+        header = ["name", "architecture", "parameters", "quant", "size", "context", "source"]
         names = {entry.path: entry.name for entry in entries}
-        print_table(header, [_library_row(entry, names) for entry in entries if entry.profile])
+        rows = [_library_row(entry, names) for entry in entries if entry.profile]
+        print_table([*header, "pairs with"], rows)
         for entry in entries:
             if not entry.profile:
                 print(printable(f"Cannot run {entry.path}: {entry.problem}"))
@@ -133,23 +125,9 @@ def drafts(
     elif not ranked:
         say(f"No draft was found for {inspected.name}. Lookup needs none: give --target alone.")
     else:
-        rows = [
-            [
-                *(
-                    one.name,
-                    one.speed_up_text,
-                    one.verdict,
-                    format_bytes(one.memory_bytes),
-                    one.fit,
-                ),
-                one.path or f"{one.repository} {one.file}",
-            ]
-            for one in ranked
-        ]
+        rows = [one.cells() for one in ranked]
         print_table(("draft", "speed-up", "verdict", "pair's memory", "fit", "where"), rows)
-        for warning in dict.fromkeys(
-            f"{one.name}: {text}" for one in ranked for text in one.warnings
-        ):
+        for warning in dict.fromkeys(f"{d.name}: {text}" for d in ranked for text in d.warnings):
             say(warning)
 
 

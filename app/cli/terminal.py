@@ -58,12 +58,10 @@ class ProgressLine:
         from rich.progress import Progress as Bars
 
         if self._bars is None:
-            stage, detail = (
-                TextColumn(f"{{task.{t}}}", markup=False) for t in ("description", "fields[detail]")
-            )
-            self._bars = Bars(
-                stage, BarColumn(), detail, console=Console(stderr=True), transient=True
-            )
+            stage = TextColumn("{task.description}", markup=False)
+            detail = TextColumn("{task.fields[detail]}", markup=False)
+            console = Console(stderr=True)
+            self._bars = Bars(stage, BarColumn(), detail, console=console, transient=True)
             self._bars.add_task("", detail="")
             self._bars.start()
         self._bars.update(

@@ -51,10 +51,7 @@ def tune(
         print_table(HEADER, [row.cells() for row in findings.ranking])
         parts = [findings.verdict, *findings.notes]
         if lines := findings.commands:
-            parts += [
-                "\nThe best fixed setting for other tools (a prediction):",
-                lines.llama_server,
-            ]
-            parts += [lines.koboldcpp, f"\nLM Studio\n{lines.lm_studio}"]
+            parts.append("\nThe best fixed setting for other tools (a prediction):")
+            parts += [lines.llama_server, lines.koboldcpp, f"\nLM Studio\n{lines.lm_studio}"]
         print(printable("\n".join(["", *parts])))
     monitor.check()

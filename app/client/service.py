@@ -14,15 +14,7 @@ from typing import NamedTuple
 from ..gguf.model_file import open_model
 from ..gguf.pairing import check_setup
 from ..protocol.errors import CancelledError, DraftscopeError, unexpected
-from ..protocol.events import (
-    Loaded,
-    Progress,
-    PromptRead,
-    RoundFinished,
-    RunEvent,
-    RunFinished,
-    RunStarted,
-)
+from ..protocol.events import Loaded, Progress, RunEvent, RunFinished, RunStarted
 from ..protocol.pipe import Report, TeacherForce, TimeThreads
 from ..protocol.requests import Request, Setup
 from ..runs.journal import Journal
@@ -72,7 +64,7 @@ class Handle:
             return None
         if isinstance(event, RunStarted):
             self.run = Run(event)
-        elif self.run and isinstance(event, PromptRead | RoundFinished | RunFinished):
+        elif self.run and isinstance(event, RunEvent):
             self.run.apply(event)
         return event
 

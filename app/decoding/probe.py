@@ -22,9 +22,7 @@ class Probe:
     """Leaves the cache holding probe text."""
 
     def __init__(self, target: LanguageModel, text: Sequence[int], *, offloaded: bool) -> None:
-        self._offloaded = offloaded
-        self._target = target
-        self._text = text
+        self._target, self._text, self._offloaded = target, text, offloaded
         self._depth = 0
         self._reference: list[Logits] = []
         self._single_ms: list[float] = []

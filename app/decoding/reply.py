@@ -3,17 +3,7 @@
 import codecs
 from collections.abc import Sequence
 
-from ..protocol.events import (
-    Candidate,
-    FinishReason,
-    Guess,
-    GuessOutcome,
-    Origin,
-    Round,
-    RoundFinished,
-    RunFinished,
-    Token,
-)
+from ..protocol import events
 from ..protocol.settings import Options
 from .control.acceptance import Offer
 from .control.draft import Draft
@@ -28,7 +18,7 @@ class Reply:
         self, prompt: Sequence[int], options: Options, context: int, vocabulary: Detokenizer
     ) -> None:
         self.history = list(prompt)
-        self.finish_reason: FinishReason | None = None
+        self.finish_reason: events.FinishReason | None = None
         self._vocabulary = vocabulary
         self._text = TextAssembler(options.stop)
         self._prompt_length = len(prompt)
@@ -47,12 +37,12 @@ class Reply:
         return self._end - len(self.history)
 
     def _add(self, pick: Pick, guess: int | None, *, drafted: bool) -> None:
-        origin: Origin = "bonus" if drafted else "plain"
+        origin: events.Origin = "bonus" if drafted else "plain"
         if guess is not None:
             origin = "accepted" if guess == pick.token else "corrected"
         self._accepted += origin == "accepted"
         self.history.append(pick.token)
-        token = Token(
+        token = events.Token(
             id=pick.token,
             text="",
             origin=origin,
@@ -72,7 +62,7 @@ class Reply:
 
     def add_round(
         self, draft: Draft, picks: Sequence[Pick], draft_ms: float, verify_ms: float, now_ms: float
-    ) -> RoundFinished:
+    ) -> events.RoundFinished:
         """Tokens enter the reply only with their round. Picks past its end are dropped."""
         guessed = draft.tokens
         for count, (pick, guess) in enumerate(zip(picks, [*guessed, None], strict=False), 1):
@@ -83,7 +73,7 @@ class Reply:
         if self._first_ms is None:
             self._first_ms = now_ms
         agreed = draft.agreements([pick.token for pick in picks])
-        finished = Round(
+        finished = events.Round(
             drafted=guessed,
             accepted=self._accepted,
             draft_ms=round(draft_ms, 3),
@@ -99,18 +89,18 @@ class Reply:
             agreed=sum(agreed),
         )
         self._round, self._accepted = self._round + 1, 0
-        return RoundFinished(finished, self._text.release())
+        return events.RoundFinished(finished, self._text.release())
 
-    def finish(self, error: str | None = None) -> RunFinished:
+    def finish(self, error: str | None = None) -> events.RunFinished:
         reason = "error" if error else self.finish_reason or "cancelled"
-        return RunFinished(reason, self._text.finish(), error)
+        return events.RunFinished(reason, self._text.finish(), error)
 
-    def _guess(self, rated: Offer, pick: Pick | None) -> Guess:
+    def _guess(self, rated: Offer, pick: Pick | None) -> events.Guess:
         proposal = rated.proposal
-        outcome: GuessOutcome = "unchecked"
+        outcome: events.GuessOutcome = "unchecked"
         if pick:
             outcome = "accepted" if pick.token == proposal.token else "rejected"
-        return Guess(
+        return events.Guess(
             id=proposal.token,
             label=self._vocabulary.label(proposal.token),
             drafter=proposal.drafter,
@@ -121,10 +111,12 @@ class Reply:
             top=self._top(proposal.pick) if proposal.pick else (),
         )
 
-    def _top(self, pick: Pick) -> tuple[Candidate, ...]:
+    def _top(self, pick: Pick) -> tuple[events.Candidate, ...]:
         label = self._vocabulary.label
         top = zip(pick.ids[:TOP_RECORDED], pick.probabilities, strict=False)
-        return tuple([Candidate(token, label(token), _rounded(share)) for token, share in top])
+        return tuple(
+            [events.Candidate(token, label(token), _rounded(share)) for token, share in top]
+        )
 
 
 def _rounded(probability: float) -> float:
@@ -138,9 +130,9 @@ class TextAssembler:
     def __init__(self, stops: Sequence[str]) -> None:
         self._stops = stops
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._held: list[Token] = []
+        self._held: list[events.Token] = []
 
-    def add(self, token: Token, piece: bytes) -> bool:
+    def add(self, token: events.Token, piece: bytes) -> bool:
         """Sets the token's text. True if it completes a stop string, which is then cut off."""
         token.text = self._decoder.decode(piece)
         self._held.append(token)
@@ -152,7 +144,7 @@ class TextAssembler:
             self._cut(min(starts))
         return bool(starts)
 
-    def release(self) -> list[Token]:
+    def release(self) -> list[events.Token]:
         """The tokens whose text is certain."""
         text = self._held_text()
         safe_length = len(text) - max((_overlap(text, stop) for stop in self._stops), default=0)
@@ -167,7 +159,7 @@ class TextAssembler:
         released, self._held = self._held[:count], self._held[count:]
         return released
 
-    def finish(self) -> list[Token]:
+    def finish(self) -> list[events.Token]:
         if self._held:
             self._held[-1].text += self._decoder.decode(b"", final=True)
         released, self._held = self._held, []

@@ -41,9 +41,8 @@ class Configuration(Struct, frozen=True, kw_only=True):
 
     @property
     def name(self) -> str:
-        name = {"off": ALONE, "auto": "no draft model"}.get(
-            self.speculation, f"{self.speculation} alone"
-        )
+        names = {"off": ALONE, "auto": "no draft model"}
+        name = names.get(self.speculation, f"{self.speculation} alone")
         if self.draft and self.uses_draft:
             name = model_name(Path(self.draft)) + ("" if self.speculation == "auto" else " alone")
         details = {
@@ -60,12 +59,8 @@ class Configuration(Struct, frozen=True, kw_only=True):
         chosen = {name: value for name, value in asdict(self).items() if value is not None}
         placed = {name: chosen[name] for name in chosen.keys() & asdict(setup.placement).keys()}
         draft = self.draft if uses_draft_file(self.speculation) else setup.draft
-        options = replace(
-            options,
-            speculation=self.speculation,
-            draft_tokens=self.draft_tokens,
-            exact=chosen.get("exact", options.exact),
-        )
+        options = replace(options, speculation=self.speculation, draft_tokens=self.draft_tokens)
+        options = replace(options, exact=chosen.get("exact", options.exact))
         return replace(setup, draft=draft, placement=replace(setup.placement, **placed)), options
 
 
@@ -81,9 +76,8 @@ class Testbed:
 
     def load(self, configuration: Configuration, options: Options, monitor: Monitor) -> Options:
         """Returns the options as the configuration has them."""
-        self.setup, options = configuration.applied_to(
-            replace(self._base, draft=self.setup.draft), options
-        )
+        base = replace(self._base, draft=self.setup.draft)
+        self.setup, options = configuration.applied_to(base, options)
         with self._dropping_a_failed_draft():
             self.client.submit(self.setup).wait(monitor)
         return options

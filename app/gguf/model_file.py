@@ -84,9 +84,7 @@ def open_draft(path: Path, target: ModelFile) -> ModelFile:
 
 
 def _open(path: Path) -> ModelFile:
-    shards = (
-        tuple(path.with_name(name) for name in shard_names(path.name)) if path.name else (path,)
-    )
+    shards = tuple(map(path.with_name, shard_names(path.name))) if path.name else (path,)
     missing = [shard.name for shard in shards if not shard.exists()]
     if missing and len(shards) > 1:
         others = f" and {len(missing) - 3} more" if len(missing) > 3 else ""

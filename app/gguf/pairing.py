@@ -124,11 +124,9 @@ def _same_tokenizer(target: Vocabulary, draft: Vocabulary) -> bool:
 
 
 def _first_difference(target: Vocabulary, draft: Vocabulary) -> str:
-    for token, (ours, theirs) in enumerate(zip(target.tokens, draft.tokens, strict=False)):
-        if ours != theirs:
-            return (
-                f"token {token} is {_shown(ours)} in the target and {_shown(theirs)} in the draft"
-            )
+    for token, (ours, other) in enumerate(zip(target.tokens, draft.tokens, strict=False)):
+        if ours != other:
+            return f"token {token} is {_shown(ours)} in the target and {_shown(other)} in the draft"
     shared = min(len(target.tokens), len(draft.tokens))
     name, longer = ("target", target) if len(target.tokens) > shared else ("draft", draft)
     if len(longer.tokens) == shared:

@@ -81,9 +81,8 @@ def remote_devices(addresses: Sequence[str]) -> list[DeviceHandle]:
     for address in addresses:
         _require_rpc()
         _require_listener(address)
-        server = POINTER(
-            _call("ggml-rpc", "ggml_backend_rpc_add_server", POINTER, address.encode())
-        )
+        added = _call("ggml-rpc", "ggml_backend_rpc_add_server", POINTER, address.encode())
+        server = POINTER(added)
         if not server:
             raise DraftscopeError(
                 f"{address} does not answer as an RPC server of this llama.cpp version. Start "

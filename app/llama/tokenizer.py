@@ -3,7 +3,7 @@
 import ctypes
 import re
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import llama_cpp
@@ -44,10 +44,7 @@ class Tokenizer:
     @cached_property
     def controls(self) -> dict[str, int]:
         """The control tokens, by their text."""
-        attributes = llama_cpp.llama_vocab_get_attr
-        tokens = (
-            t for t in range(self.size) if attributes(self._vocab, t) & _PARSED_ONLY_ON_REQUEST
-        )
+        tokens = (t for t in range(self.size) if self._has(t, _PARSED_ONLY_ON_REQUEST))
         return {self.label(token): token for token in tokens if self.label(token)}
 
     @cached_property
@@ -60,14 +57,8 @@ class Tokenizer:
     def encode(self, text: str) -> list[int]:
         """Plain text: anything that looks like a control token stays text."""
         data = text.encode("utf-8")
-        tokens = self._filled(
-            llama_cpp.llama_token,
-            len(data) + 8,
-            lambda buffer: llama_cpp.llama_tokenize(
-                self._vocab, data, len(data), buffer, len(buffer), False, False
-            ),
-        )
-        return list(tokens)
+        fill = partial(llama_cpp.llama_tokenize, self._vocab, data, len(data))
+        return list(_filled(llama_cpp.llama_token, len(data) + 8, fill, False, False))
 
     def encode_continuation(self, text: str) -> list[int]:
         """Text from the middle of other text, so with no space added in front."""
@@ -106,19 +97,12 @@ class Tokenizer:
     def _to_bytes(self, token: int, *, special: bool) -> bytes:
         if not 0 <= token < self.size:  # llama.cpp would abort
             return b""
-        return bytes(
-            self._filled(
-                ctypes.c_char,
-                64,
-                lambda buffer: llama_cpp.llama_token_to_piece(
-                    self._vocab, token, buffer, len(buffer), 0, special
-                ),
-            )
-        )
+        fill = partial(llama_cpp.llama_token_to_piece, self._vocab, token)
+        return bytes(_filled(ctypes.c_char, 64, fill, 0, special))
 
-    @staticmethod
-    def _filled(element: Any, size: int, fill: Callable[[Any], int]) -> Any:
-        """llama.cpp answers a buffer that is too small with minus the size that it needs."""
-        while (count := fill(buffer := (element * size)())) < 0:
-            size = -count
-        return buffer[:count]
+
+def _filled(element: Any, size: int, fill: Callable[..., int], *options: int) -> Any:
+    """llama.cpp answers a buffer that is too small with minus the size that it needs."""
+    while (count := fill(buffer := (element * size)(), size, *options)) < 0:
+        size = -count
+    return buffer[:count]

@@ -98,6 +98,5 @@ def _fits(file: ModelFile, context: int) -> bool:
 
 
 def _fits_easily(file: ModelFile) -> bool:
-    return file.profile.size_bytes <= min(
-        LARGEST_COPIED_BYTES, psutil.virtual_memory().available // 2
-    )
+    half_of_free = psutil.virtual_memory().available // 2
+    return file.profile.size_bytes <= min(LARGEST_COPIED_BYTES, half_of_free)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
@@ -20,6 +21,7 @@ from ..protocol.events import LONGEST_FORECAST, ModelId
 from ..protocol.settings import STOCK, KernelChoice
 from ..runs.analysis import PassCost, speed_up
 from ..system.progress import Monitor
+from ..system.units import format_bytes
 from .catalogue import load_catalogue
 from .inspection import InspectedModel, inspect_local, inspect_remote
 from .library import LibraryEntry
@@ -59,6 +61,12 @@ class Advice(Struct, frozen=True, kw_only=True):
             return f"{self.speed_up:.2f}× measured"
         return f"{self.speed_up:.1f}× estimate" if self.speed_up >= 1.05 else "no gain, estimate"
 
+    def cells(self) -> list[str]:
+        """Name, speed-up, verdict, memory, fit and place."""
+        memory = format_bytes(self.memory_bytes)
+        place = self.path or f"{self.repository} {self.file}"
+        return [self.name, self.speed_up_text, self.verdict, memory, self.fit, place]
+
 
 def rank(
     target: InspectedModel,
@@ -70,25 +78,18 @@ def rank(
     """Those that will work, best first; those that do not fit come last."""
     kernels = STOCK if free.vram_bytes else expected_kernels(choice)
     measured, pass_cost = Measured.load(), _measured_pass_cost(target, kernels)
+    on_gpu, ours = bool(free.vram_bytes), kernels != STOCK
+    expected = partial(expected_speed_up, on_gpu=on_gpu, measured=pass_cost, own_kernels=ours)
     ranked: list[tuple[ModelId, Advice]] = []
     for draft in drafts:
         verdict = OWN_HEAD if draft.profile.head_of else judge(target.vocabulary, draft.vocabulary)
-        is_copy = any(
-            draft.id.matches(other) and draft.profile.size_bytes == one.size_bytes
-            for other, one in ranked
-        )
+        size_bytes = draft.profile.size_bytes
+        is_copy = any(draft.id.matches(id_) and size_bytes == one.size_bytes for id_, one in ranked)
         if is_copy or not verdict.shares_tokenizer:  # one that is here hides its original
             continue
         known = measured.speed_up(target.id, draft.id, kernels)
-        on_gpu = bool(free.vram_bytes)
         needed = estimate_bytes(target.profile, draft.profile, context)
-        guessed = expected_speed_up(
-            target.profile,
-            draft.profile,
-            on_gpu=on_gpu,
-            measured=pass_cost,
-            own_kernels=kernels != STOCK,
-        )
+        guessed = expected(target.profile, draft.profile)
         advice = Advice(
             name=draft.name,
             path=None if draft.repository else draft.file,
@@ -99,25 +100,22 @@ def rank(
             llama_cpp_accepts=verdict.llama_cpp_accepts,
             speed_up=round(known or guessed, 3),
             speed_up_is="measured" if known else "estimate",
-            size_bytes=draft.profile.size_bytes,
+            size_bytes=size_bytes,
             memory_bytes=needed,
             fit=free.fit(needed),
             warnings=pair_warnings(target.profile, draft.profile),
         )
         ranked.append((draft.id, advice))
-    return sorted(
-        (advice for _, advice in ranked),
-        key=lambda one: (one.fit == "too large", -one.speed_up, one.size_bytes),
-    )
+    found = (advice for _, advice in ranked)
+    return sorted(found, key=lambda one: (one.fit == "too large", -one.speed_up, one.size_bytes))
 
 
 def local_drafts(
     target: InspectedModel, entries: Sequence[LibraryEntry]
 ) -> Iterator[InspectedModel]:
+    itself = None if target.repository else Path(target.file).resolve()
     for entry in entries:
-        is_itself = (
-            not target.repository and Path(entry.path).resolve() == Path(target.file).resolve()
-        )
+        is_itself = Path(entry.path).resolve() == itself
         if entry.profile and not is_itself and _could_draft(entry.profile, target.profile):
             with suppress(UnusableModelError):
                 yield inspect_local(Path(entry.path), entry.name, or_head=True)
@@ -139,9 +137,8 @@ def hub_drafts(target: InspectedModel, monitor: Monitor) -> tuple[list[Inspected
         hits = search(profile.family.replace("/", " "), monitor)
     except DraftscopeError as error:
         hits, problems = [], [str(error)]
-    small = [
-        hit.id for hit in hits if 0 < (hit.parameters or 0) <= SEARCHED_SHARE * profile.parameters
-    ]
+    largest = SEARCHED_SHARE * profile.parameters
+    small = [hit.id for hit in hits if 0 < (hit.parameters or 0) <= largest]
     candidates = [*wanted, *small[:SEARCHED_DRAFTS]]
 
     def fetch(name: str) -> InspectedModel | None:
@@ -194,9 +191,8 @@ def expected_speed_up(
     cpu_extra = OWN_KERNELS_EXTRA if own_kernels else CPU_EXTRA
     extra = (GPU_EXTRA if on_gpu else cpu_extra) + EXPERT_EXTRA * _is_mixture(target)
     pass_cost = measured or (lambda size: 1 + extra * (size - 1))
-    return max(
-        speed_up(acceptance, k, step_cost, pass_cost) for k in range(1, LONGEST_FORECAST + 1)
-    )
+    lengths = range(1, LONGEST_FORECAST + 1)
+    return max(speed_up(acceptance, k, step_cost, pass_cost) for k in lengths)
 
 
 def pair_warnings(target: Profile, draft: Profile) -> list[str]:

@@ -25,6 +25,5 @@ class CataloguePair(msgspec.Struct, frozen=True):
 
 
 def load_catalogue() -> list[CataloguePair]:
-    return msgspec.json.decode(
-        paths.resource("catalogue.json").read_bytes(), type=list[CataloguePair]
-    )
+    content = paths.resource("catalogue.json").read_bytes()
+    return msgspec.json.decode(content, type=list[CataloguePair])

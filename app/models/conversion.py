@@ -62,13 +62,8 @@ def _convert_local(source: Path, name: str, quant: str, output: Path, monitor: M
         tempfile.TemporaryDirectory(prefix=".converting-", dir=output.parent) as scratch,
     ):
         if source.is_dir():
-            stage, unquantised = f"Converting {name}", Path(scratch, "unquantised.tmp")
-            write_gguf(
-                source,
-                name,
-                unquantised,
-                lambda done, total: monitor.update(Progress(stage, done, total, "bytes")),
-            )
+            unquantised = Path(scratch, "unquantised.tmp")
+            write_gguf(source, name, unquantised, monitor)
             source = unquantised
         result = Path(scratch, "quantised.tmp")
         _quantise(source, quant, result, f"Quantising {name} to {quant}", monitor)

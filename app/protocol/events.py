@@ -154,14 +154,10 @@ class Loaded(Struct, frozen=True, kw_only=True, tag="loaded"):
 
     def is_timed_like(self, other: "Loaded") -> bool:
         """Whether the target alone is as fast in both, so that one can be the other's baseline."""
-        speed = attrgetter(
-            "target.threads",
-            "target.gpu_layers",
-            "target.devices",
-            "build.kernels_used",
-            "hardware.processor",
-        )
-        return self.target.id.matches(other.target.id) and speed(self) == speed(other)
+        placed = attrgetter("target.threads", "target.gpu_layers", "target.devices")
+        built = attrgetter("build.kernels_used", "hardware.processor")
+        alike = placed(self) == placed(other) and built(self) == built(other)
+        return alike and self.target.id.matches(other.target.id)
 
 
 class RunStarted(Struct, frozen=True, kw_only=True, tag="run_started"):

@@ -62,14 +62,15 @@ def split_address(address: str) -> tuple[str, int]:
     return found[1], int(found[2])
 
 
+_positive = partial(Setting, least=0, above_least=True)
+
+
 class Sampling(Struct, frozen=True, kw_only=True):
     temperature: Annotated[float, Setting("Temperature", "0 is greedy.", 0)] = 0.8
     top_k: Annotated[int, Setting("Top-k", "0 is off.", 0, INT32)] = 40
     top_p: Annotated[float, Setting("Top-p", "1 is off.", 0, 1)] = 0.95
     min_p: Annotated[float, Setting("Min-p", "0 is off.", 0, 1)] = 0.05
-    repeat_penalty: Annotated[
-        float, Setting("Repeat penalty", "1 is off.", 0, above_least=True)
-    ] = 1.0
+    repeat_penalty: Annotated[float, _positive("Repeat penalty", "1 is off.")] = 1.0
     seed: Annotated[int | None, Setting("Seed", "It is logged.", 0, INT64, "random")] = None
 
 
@@ -114,6 +115,7 @@ class Options(Struct, frozen=True, kw_only=True):
             raise InputError("A stop string is empty. Give it some text or leave it out.")
 
 
+_context = partial(Setting, least=2, most=MAX_CONTEXT, unset=f"up to {DEFAULT_CONTEXT}")
 _threads = partial(Setting, least=1, most=MAX_THREADS)
 _layers = partial(Setting, help="-1 is all.", least=-1, most=INT32, unset="as many as fit")
 
@@ -121,12 +123,7 @@ _layers = partial(Setting, help="-1 is all.", least=-1, most=INT32, unset="as ma
 class Placement(Struct, frozen=True, kw_only=True):
     """How the models are loaded. None picks a default for this machine."""
 
-    context: Annotated[
-        int | None,
-        Setting(
-            "Context", "Tokens of prompt and reply.", 2, MAX_CONTEXT, f"up to {DEFAULT_CONTEXT}"
-        ),
-    ] = None
+    context: Annotated[int | None, _context("Context", "Tokens of prompt and reply.")] = None
     threads: Annotated[int | None, _threads("Target threads", unset="one for each core")] = None
     draft_threads: Annotated[int | None, _threads("Draft threads", unset="as the target")] = None
     gpu_layers: Annotated[int | None, _layers("Target GPU layers")] = None

@@ -1,6 +1,6 @@
 """What each chart of a run shows. The window and the exports draw the same data."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
@@ -55,9 +55,8 @@ def passes_chart(run: Run | None) -> Chart:
     if run and (bounds := _groups(run)):
         edges = [run.first_token_of(index) for index in bounds]
         for start, end in pairwise(bounds):
-            checked.append(
-                1 + (run.drafted_before(end) - run.drafted_before(start)) / (end - start)
-            )
+            drafted = run.drafted_before(end) - run.drafted_before(start)
+            checked.append(1 + drafted / (end - start))
             kept.append((run.first_token_of(end) - run.first_token_of(start)) / (end - start))
     series = [
         Series("discarded", "steps", "corrected", edges, checked),
@@ -96,10 +95,4 @@ def length_chart(run: Run | None) -> Chart:
     return Chart("Predicted speed-up by draft length", "draft length", series, names)
 
 
-CHARTS: tuple[Callable[[Run | None], Chart], ...] = (
-    speed_chart,
-    passes_chart,
-    time_chart,
-    position_chart,
-    length_chart,
-)
+CHARTS = (speed_chart, passes_chart, time_chart, position_chart, length_chart)

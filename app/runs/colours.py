@@ -27,9 +27,8 @@ class Colours:
     def tint(self, colour: str, strength: float) -> str:
         """`colour` thinned with the surface, so that text on it keeps its contrast."""
         channels = zip(bytes.fromhex(self.surface[1:]), bytes.fromhex(colour[1:]), strict=True)
-        return (
-            "#" + bytes(round(back + strength * (front - back)) for back, front in channels).hex()
-        )
+        mixed = bytes(round(back + strength * (front - back)) for back, front in channels)
+        return f"#{mixed.hex()}"
 
 
 LIGHT = Colours(

@@ -40,9 +40,7 @@ def open_session(path: Path) -> Session:
             f"{path} is not a Draftscope session, or is damaged ({error}). Give a .jsonl file "
             "from the sessions folder or a JSON export."
         ) from error
-    whole = (
-        data.startswith(b"{") and data.endswith(b"}\n") and all(r.finished for r in session.runs)
-    )
+    whole = data[:1] == b"{" and data.endswith(b"}\n") and all(r.finished for r in session.runs)
     if whole and path.suffix == ".jsonl" and path.parent.resolve() == stored.parent.resolve():
         session.source = stored, len(data)
     return session

@@ -4,7 +4,7 @@ import statistics
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -91,14 +91,8 @@ class Run:
         lost = [token for token in tokens if token.round == len(self.rounds)]
         kept = [token.id for token in lost if token.origin == "accepted"]
         end_ms = self.stats.generation_ms * (1 + len(lost) / max(1, self._generated - 1))
-        return Round(
-            drafted=kept,
-            accepted=len(kept),
-            draft_ms=0.0,
-            verify_ms=0.0,
-            end_ms=round(end_ms, 3),
-            draft_end="limit",
-        )
+        times: dict[str, Any] = {"draft_ms": 0.0, "verify_ms": 0.0, "end_ms": round(end_ms, 3)}
+        return Round(drafted=kept, accepted=len(kept), draft_end="limit", **times)
 
     def _add_round(self, finished: Round) -> None:
         if self.rounds:  # the first round belongs to prompt time

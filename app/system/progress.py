@@ -15,8 +15,7 @@ from .units import format_bytes, format_duration
 
 Item = TypeVar("Item")
 POLL_SECONDS = 0.05
-WINDOW_SECONDS = 5.0
-SAMPLE_SECONDS = 0.25
+PACE_SAMPLES, SAMPLE_SECONDS = 20, 0.25
 
 
 @dataclass(frozen=True)
@@ -73,16 +72,13 @@ class Monitor:
 class Pace:
     def __init__(self) -> None:
         self._stage = ""
-        self._samples: deque[tuple[float, float]] = deque(
-            maxlen=int(WINDOW_SECONDS / SAMPLE_SECONDS)
-        )
+        self._samples: deque[tuple[float, float]] = deque(maxlen=PACE_SAMPLES)
 
     def describe(self, progress: Progress) -> str:
         """Such as "310 MB of 1.8 GB · 42 MB/s · 35 s left"."""
         now = time.monotonic()
-        if progress.stage != self._stage or (
-            self._samples and progress.done < self._samples[-1][1]
-        ):
+        went_back = self._samples and progress.done < self._samples[-1][1]
+        if progress.stage != self._stage or went_back:
             self._stage = progress.stage
             self._samples.clear()
         if not self._samples or now - self._samples[-1][0] >= SAMPLE_SECONDS:

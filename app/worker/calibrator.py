@@ -26,9 +26,7 @@ def probe_text(model: Model) -> list[int]:
 
 class Calibrator:
     def __init__(self, target: Model, path: Path, kernels: str) -> None:
-        self._kernels = kernels
-        self._target = target
-        self._path = path
+        self._target, self._path, self._kernels = target, path, kernels
         self._calibration = load_calibration(path)
 
     @property

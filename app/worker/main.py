@@ -15,21 +15,9 @@ import msgspec
 
 from ..llama.devices import gpu_backends, local_devices, remote_devices, serve
 from ..llama.runtime import Runtime, StopFlag, quantise
+from ..protocol import pipe
 from ..protocol.errors import CROSS_THE_PIPE, DraftscopeError
 from ..protocol.events import Progress
-from ..protocol.pipe import (
-    Command,
-    Done,
-    EngineJob,
-    Quantise,
-    Report,
-    Serve,
-    Stop,
-    Survey,
-    Surveyed,
-    TeacherForce,
-    TimeThreads,
-)
 from ..protocol.requests import Request, Setup
 from .runner import Runner
 
@@ -39,7 +27,7 @@ PROGRESS_INTERVAL_SECONDS = 0.1
 class Worker:
     def __init__(self, reports: BinaryIO) -> None:
         self._reports = reports
-        self._jobs: queue.SimpleQueue[EngineJob] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[pipe.EngineJob] = queue.SimpleQueue()
         self._stop = StopFlag()
         self._runtime = Runtime()
         self._runner: Runner | None = None
@@ -52,16 +40,16 @@ class Worker:
             try:
                 self._do(job)
             except DraftscopeError as error:
-                self._send(Done(str(error), _public_kind(error)))
+                self._send(pipe.Done(str(error), _public_kind(error)))
             else:
-                self._send(Done())
+                self._send(pipe.Done())
 
     def _listen(self) -> None:
-        decoder = msgspec.json.Decoder(Command)
+        decoder = msgspec.json.Decoder(pipe.Command)
         try:
             for line in sys.stdin.buffer:
                 command = decoder.decode(line)
-                if isinstance(command, Stop):
+                if isinstance(command, pipe.Stop):
                     self._stop.set()
                 else:
                     self._stop.clear()
@@ -69,7 +57,7 @@ class Worker:
         finally:
             os._exit(0)  # the pipe closes however the parent ends, so nothing outlives it
 
-    def _do(self, job: EngineJob) -> None:
+    def _do(self, job: pipe.EngineJob) -> None:
         match job:
             case Setup():
                 self._runner = self._runner or Runner(self._runtime, self._stop, job, self._send)
@@ -79,24 +67,24 @@ class Worker:
                     self._send(self._runner.loaded)
             case Request() if self._runner:
                 self._runner.generate(job, self._send)
-            case TeacherForce() if self._runner:
+            case pipe.TeacherForce() if self._runner:
                 self._send(self._runner.teacher_force(job))
-            case TimeThreads() if self._runner:
+            case pipe.TimeThreads() if self._runner:
                 self._send(self._runner.time_threads(job))
-            case Quantise():
+            case pipe.Quantise():
                 quantise(self._runtime, job)
-            case Survey():
+            case pipe.Survey():
                 devices = [*local_devices(), *remote_devices(job.rpc)]
                 described = [one.describe() for one in devices]
                 build, problem = self._runtime.build(), self._runtime.kernels_problem
-                self._send(Surveyed(build, described, gpu_backends(), problem))
-            case Serve():
+                self._send(pipe.Surveyed(build, described, gpu_backends(), problem))
+            case pipe.Serve():
                 self._runtime.use_kernels(job.kernels, job.threads)
                 serve(job.address, job.threads)
             case _:
                 raise AssertionError("the client loads before it asks")
 
-    def _send(self, report: Report) -> None:
+    def _send(self, report: pipe.Report) -> None:
         if isinstance(report, Progress):
             stage, sent = self._last_progress
             if stage == report.stage and time.monotonic() - sent < PROGRESS_INTERVAL_SECONDS:

@@ -46,9 +46,8 @@ class LoadedPair:
         if setup.draft:
             file = open_draft(Path(setup.draft), self.file)
             self.draft = self._loader.draft(file, self.target, *choice[1:])
-        modules = (
-            import_module(f".drafters.{one.name}", __package__) for one in allowed_drafters("auto")
-        )
+        kinds = allowed_drafters("auto")
+        modules = (import_module(f".drafters.{kind.name}", __package__) for kind in kinds)
         self.drafters = [drafter for module in modules if (drafter := module.build(self))]
         self._draft_choice = choice
 

@@ -53,9 +53,8 @@ class Runner:
         self._target = self._pair.target
         self._kernels = runtime.kernels_for(self._target.weights.kernels)
         self._kernels_problem = ""
-        if setup.placement.kernels == "auto" and not (
-            self._kernels or self._target.info.gpu_layers
-        ):
+        wants_ours = setup.placement.kernels == "auto" and not self._target.info.gpu_layers
+        if wants_ours and not self._kernels:
             self._kernels_problem = runtime.kernels_problem or TOO_LARGE_TO_PACK
         template = self._pair.file.header.text("tokenizer.chat_template")
         self._prompts = PromptBuilder(self._target.tokenizer, template, self._target.context)

@@ -48,7 +48,7 @@ def test_the_page_holds_text_and_charts_and_nothing_live(exported):
     assert "".join(texts).count(NASTY) == 3
     assert {("class", "accepted"), ("class", "corrected")} <= attributes
     assert any(
-        "Guess of the draft model" in value for name, value in attributes if name == "data-tip"
+        "Guessed by the draft model" in value for name, value in attributes if name == "data-tip"
     )
 
 

@@ -137,9 +137,7 @@ class AcceptanceHistogram:
         """Drifts to the prior, ever more slowly since each new try costs a prefill. By how much."""
         self._idle_rounds += 1
         share = FORGETTING_RATE * PATIENCE_ROUNDS / (PATIENCE_ROUNDS + self._idle_rounds)
-        for shares, prior, acceptances in zip(
-            self._shares, self._prior, self._acceptances, strict=True
-        ):
-            drift(shares, prior, share)
-            drift(acceptances, PRIOR_ACCEPTANCES, share)
+        for band, prior in enumerate(self._prior):
+            drift(self._shares[band], prior, share)
+            drift(self._acceptances[band], PRIOR_ACCEPTANCES, share)
         return share

@@ -47,12 +47,10 @@ class PassCosts:
             earlier, earlier_ms = self._previous
             gap = math.log(elapsed_ms / earlier_ms * self._shape[earlier] / self._shape[size])
             if earlier != size:
-                trusted = max(-LARGEST_GAP, min(gap, LARGEST_GAP)) / (
-                    1 + (self._jitter / CALM) ** 2
-                )
-                self._shape[size] *= math.exp(
-                    trusted * min(0.7, SHAPE_RATE + 2 * self._staleness(size))
-                )
+                trusted = max(-LARGEST_GAP, min(gap, LARGEST_GAP))
+                trusted /= 1 + (self._jitter / CALM) ** 2
+                rate = min(0.7, SHAPE_RATE + 2 * self._staleness(size))
+                self._shape[size] *= math.exp(trusted * rate)
                 self._shape[earlier] *= math.exp(-trusted * SHAPE_RATE)
             self._jitter += LEVEL_RATE * (abs(gap) - self._jitter)
         self._level_ms *= min(elapsed_ms / self.ms(size), LARGEST_RISE) ** LEVEL_RATE

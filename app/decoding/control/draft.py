@@ -31,9 +31,8 @@ class Draft:
     def ask(self, drafter: Drafter) -> Proposal | None:
         """Its guess for the next position, unless the constraint forbids that token."""
         history, tokens = self.history, self.tokens
-        block = self._blocks.pop(drafter.name, None) or drafter.propose(
-            history, tokens, self.limit - len(tokens)
-        )
+        block = self._blocks.pop(drafter.name, None)
+        block = block or drafter.propose(history, tokens, self.limit - len(tokens))
         if not block or not self._sampler.allows(block[0].token, history, tokens):
             return None
         self._blocks[drafter.name] = block

@@ -50,9 +50,7 @@ class ModelDrafter(PricedDrafter):
         self._foresee = foresee
         self._rows: list[Logits] = []  # after each of the cache's last tokens
         self.name = name
-        self._model = model
-        self._costs = costs
-        self._clock = clock
+        self._model, self._costs, self._clock = model, costs, clock
         self._step_ms = costs.step_ms
         self._draft_ids = None if draft_ids is None else np.array(draft_ids)
         self._gap = range(0)

@@ -87,9 +87,8 @@ class TranslatedDrafter(PricedDrafter):
         if source is None or not (tokens or self._has_ended):
             return []
         token = tokens[0] if tokens else self._target.eos
-        return (
-            [Proposal(self.name, token, source.probability, source.signals)] if token >= 0 else []
-        )
+        proposal = Proposal(self.name, token, source.probability, source.signals)
+        return [proposal] if token >= 0 else []
 
     def _tokens_from(self, used: int) -> list[int]:
         """The first is certain only once the text has gone on into another of the target's."""

@@ -37,14 +37,8 @@ def peer_flags(setup: Setup, loaded: Loaded, extra: list[str]) -> dict[str, list
             kinds = [DRAFTERS["model"].spec_type]
     if kinds:
         flags["llama-server, default draft"] = [*base, "--spec-type", *kinds]
-    tuned = [
-        *base,
-        "--spec-type",
-        ",".join([*kinds, DRAFTERS["lookup"].spec_type]),
-        *LOOKUP_FLAGS,
-        *extra,
-    ]
-    return flags | {"llama-server, tuned": tuned}
+    types = ",".join([*kinds, DRAFTERS["lookup"].spec_type])
+    return flags | {"llama-server, tuned": [*base, "--spec-type", types, *LOOKUP_FLAGS, *extra]}
 
 
 class Peer:

@@ -114,9 +114,8 @@ class Results:
             facts = self._provenance
             if len(names := self.benchmark.contenders) > 2:
                 facts = facts | {"draft": "; ".join(name for name in names if name != ALONE)}
-            page = render_page(
-                "report.html", tables=summarise(trials), facts=facts, skipped=self.skipped
-            )
+            tables = summarise(trials)
+            page = render_page("report.html", tables=tables, facts=facts, skipped=self.skipped)
             write_bytes(self.folder / REPORT, page)
 
     def close(self) -> None:
@@ -185,10 +184,8 @@ def rows_of(trial: Trial, runs: Runs) -> dict[str, list[Sequence[object]]]:
         if run is None:
             continue
         for index, one in enumerate(run.rounds):
-            times = one.draft_ms, one.verify_ms, one.end_ms
-            rows["rounds.csv"].append(
-                (*key, index, len(one.drafted), one.accepted, *times, one.draft_end)
-            )
+            times = one.draft_ms, one.verify_ms, one.end_ms, one.draft_end
+            rows["rounds.csv"].append((*key, index, len(one.drafted), one.accepted, *times))
         for index, token in enumerate(run.tokens):
             guess = run.guess_for(index)
             facts = token.id, token.text, token.origin, token.round, token.probability

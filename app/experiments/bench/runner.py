@@ -61,11 +61,10 @@ def run_benchmark(
             monitor.update(Progress("Running the prompts", done, total))
             if contenders is None or index in results.skipped:
                 continue
+            category = benchmark.prompts[index].category
             try:
                 readings, runs = contenders.measure(index, repeat)
-                outcome: Trial | Skipped = Trial(
-                    index, benchmark.prompts[index].category, repeat, readings
-                )
+                outcome: Trial | Skipped = Trial(index, category, repeat, readings)
             except InputError as error:
                 outcome, runs = Skipped(index, str(error)), {}
             results.add(outcome, runs)

@@ -84,9 +84,8 @@ class DetailSums:
                 self._sums.setdefault(category, defaultdict(float))[name, figure] += value
         rows = [self._row(*key) for key in product(_everything_last(self._sums), self._names)]
         header = ["category", "configuration", "tokens a pass", "agreement"]
-        return ReportTable(
-            "Behind the speed-up", [*header, "accepted by position", "same text"], rows
-        )
+        header += ["accepted by position", "same text"]
+        return ReportTable("Behind the speed-up", header, rows)
 
     def _row(self, category: str, name: str) -> list[str]:
         sums = self._sums[category]

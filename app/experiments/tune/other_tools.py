@@ -38,9 +38,7 @@ def commands(
         server += ["--rpc", ",".join(setup.placement.rpc)]
     server += ["-ngl", layers]
     best = max(fixed, key=lambda setting: setting.speed_up, default=FixedSetting())
-    drafters = [
-        name for name, wanted in ((best.drafter, best.length), ("lookup", lookup)) if wanted
-    ]
+    drafters = ([best.drafter] if best.length else []) + (["lookup"] if lookup else [])
     if drafters:
         server += ["--spec-type", ",".join(DRAFTERS[name].spec_type for name in drafters)]
     server += ["-md", best.draft, "-ngld", draft_layers] if best.draft else []
@@ -51,10 +49,8 @@ def commands(
     kobold = ["koboldcpp", "--model", setup.target, "--contextsize", context]
     kobold += ["--threads", threads, "--gpulayers", layers]
     studio = {"Model": Path(setup.target).name, "Context length": context, "CPU threads": threads}
-    studio |= {
-        "GPU offload": layers,
-        "Draft model": Path(model.draft).name if model.draft else "none",
-    }
+    draft_name = Path(model.draft).name if model.draft else "none"
+    studio |= {"GPU offload": layers, "Draft model": draft_name}
     if model.draft:
         kobold += ["--draftmodel", model.draft, "--draftamount", str(model.length)]
         kobold += ["--draftgpulayers", draft_layers]

@@ -77,37 +77,25 @@ def row_of(one: Entrant, baseline: Entrant) -> RankedEntrant:
 
 
 def verdict(order: list[Entrant], baseline: Entrant) -> tuple[str, Configuration | None]:
-    best, *rest = order
-    name, gain = best.configuration.name, best.against(baseline)
+    gain = order[0].against(baseline)
     if gain is None and len(order) == 1:
         return "Nothing could be measured in the time. Give it longer.", None
-    if gain is None:
-        return (
-            f"There was no time to confirm anything. The prediction favours {name}, at "
-            f"{best.predicted:.2f}×.",
-            best.configuration,
-        )
-    if gain.low is None:
-        return (
-            f"Too few trials to be sure; so far {name} leads, at {gain.mean:.2f}×.",
-            best.configuration,
-        )
-    if gain.mean < WORTHWHILE:
+    if gain and gain.low is not None and gain.mean < WORTHWHILE:
         alone = baseline.configuration
         return "No draft helps here: nothing was clearly faster than the target alone.", alone
+    return _lead(order, gain), order[0].configuration
+
+
+def _lead(order: list[Entrant], gain: Ratio | None) -> str:
+    best, name = order[0], order[0].configuration.name
+    if gain is None:
+        predicted = f"The prediction favours {name}, at {best.predicted:.2f}×."
+        return f"There was no time to confirm anything. {predicted}"
+    if gain.low is None:
+        return f"Too few trials to be sure; so far {name} leads, at {gain.mean:.2f}×."
     if not gain.is_surely_above_one:
-        return (
-            f"Too close to call: {name} leads at {gain}, which chance could explain.",
-            best.configuration,
-        )
-    lead = best.against(rest[0])
-    if lead and not lead.is_surely_above_one:
-        return (
-            f"Too close to call between {name} and {rest[0].configuration.name}; the first runs at "
-            f"{gain.mean:.2f}× the speed of the target alone.",
-            best.configuration,
-        )
-    return (
-        f"Fastest: {name}, at {gain.mean:.2f}× the speed of the target alone.",
-        best.configuration,
-    )
+        return f"Too close to call: {name} leads at {gain}, which chance could explain."
+    speed, second = f"{gain.mean:.2f}× the speed of the target alone", order[1].configuration.name
+    if (lead := best.against(order[1])) and not lead.is_surely_above_one:
+        return f"Too close to call between {name} and {second}; the first runs at {speed}."
+    return f"Fastest: {name}, at {speed}."

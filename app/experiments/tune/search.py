@@ -142,12 +142,10 @@ class Search:
         predicted = adaptive(forced, drafters, pass_ms)
         self._entrants.append(Entrant(configuration, predicted))
         if configuration.draft and started.engine.build.gpu_offload:
-            self._entrants.append(
-                Entrant(replace(configuration, draft_gpu_layers=0), 0.99 * predicted)
-            )
-        fixed = FixedSetting(
-            *best_fixed(forced, last, pass_ms, rereads=True), configuration.draft, last
-        )
+            on_cpu = replace(configuration, draft_gpu_layers=0)
+            self._entrants.append(Entrant(on_cpu, 0.99 * predicted))
+        speed_up, length = best_fixed(forced, last, pass_ms, rereads=True)
+        fixed = FixedSetting(speed_up, length, configuration.draft, last)
         judged, rival = check_setup(self._testbed.setup), self._fixed.get(last, FixedSetting())
         is_portable = DRAFTERS[last].spec_type and (not judged or judged.llama_cpp_accepts)
         if is_portable and fixed.speed_up > max(WORTHWHILE, rival.speed_up):
@@ -169,17 +167,14 @@ class Search:
     def _trials(self, racing: list[Entrant], *, once: bool = False) -> Iterator[list[Run]]:
         """Each prompt in turn, on all who are still racing, in an order that rotates."""
         prompts = self._tuning.prompts
-        for turn, prompt in enumerate(
-            prompts if once else islice(cycle(prompts), MOST_TRIALS + len(prompts))
-        ):
+        turns = prompts if once else islice(cycle(prompts), MOST_TRIALS + len(prompts))
+        for turn, prompt in enumerate(turns):
             self._say("Recording the target alone" if once else "Racing the finalists")
-            shift, runs = turn % len(racing), {}
+            shift, runs, options = turn % len(racing), {}, self._options.seeded(turn)
             with suppress(PromptTooLongError):
                 for one in racing[shift:] + racing[:shift]:
                     with self._leaving_out(one, racing):
-                        runs[one] = self._generate(
-                            one.configuration, prompt.text, self._options.seeded(turn)
-                        )
+                        runs[one] = self._generate(one.configuration, prompt.text, options)
                 if all(run.stats.tokens_per_second for run in runs.values()):
                     yield [runs[one] for one in racing]
 
@@ -240,13 +235,8 @@ class Search:
 def library_drafts(setup: Setup, free: FreeMemory) -> tuple[list[str], list[str]]:
     """The paths of those that fit, likeliest first, and notes on heads that were passed over."""
     target, entries = inspect_local(Path(setup.target)), list_models()
-    advice = rank(
-        target,
-        local_drafts(target, entries),
-        free,
-        setup.placement.context,
-        setup.placement.kernels,
-    )
+    drafts, place = local_drafts(target, entries), setup.placement
+    advice = rank(target, drafts, free, place.context, place.kernels)
     heads = [entry for entry in entries if HEAD in (entry.problem or "") and not entry.profile]
     notes = [f"{entry.name} was not measured. {entry.problem}" for entry in heads]
     return [one.path for one in advice if one.path and one.fit != "too large"], notes

@@ -1,6 +1,6 @@
 """Writes a checkpoint folder as one unquantised GGUF, a tensor at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -8,7 +8,9 @@ import gguf
 import numpy as np
 
 from ...protocol.errors import InputError
+from ...protocol.events import Progress
 from ...system.files import require_free_space
+from ...system.progress import Monitor
 from .config import llama3_rope_divisors, read_config, write_config
 from .tensors import Tensor, list_tensors
 from .vocabulary import write_vocabulary
@@ -29,8 +31,7 @@ def explaining_damage(folder: Path) -> Iterator[None]:
         ) from error
 
 
-def write_gguf(folder: Path, name: str, output: Path, report: Callable[[int, int], None]) -> None:
-    """`report` gets bytes written and bytes in all, and may raise to cancel."""
+def write_gguf(folder: Path, name: str, output: Path, monitor: Monitor) -> None:
     with explaining_damage(folder):
         config = read_config(folder)
         writer = gguf.GGUFWriter(output, config.model_type)
@@ -56,7 +57,7 @@ def write_gguf(folder: Path, name: str, output: Path, report: Callable[[int, int
             writer.write_tensor_data(values)
         done_bytes = 0
         for tensor in tensors:
-            report(done_bytes, total_bytes)
+            monitor.update(Progress(f"Converting {name}", done_bytes, total_bytes, "bytes"))
             writer.write_tensor_data(tensor.read())
             done_bytes += tensor.stored_bytes
 

@@ -47,9 +47,8 @@ def checkpoint_folder(repository: str, monitor: Monitor) -> Iterator[Path]:
     folder = paths.home() / "checkpoints" / repository.replace("/", "--")
     stage = f"Downloading {repository.rpartition('/')[2]}"
     with sole_access(folder, monitor):
-        download(
-            [files[name] for name in DESCRIPTIONS + EXTRAS if name in files], folder, stage, monitor
-        )
+        small = [files[name] for name in DESCRIPTIONS + EXTRAS if name in files]
+        download(small, folder, stage, monitor)
         with explaining_damage(folder):
             read_config(folder)  # refuses an unknown architecture before gigabytes are fetched
         download(weights, folder, stage, monitor)

@@ -29,7 +29,7 @@ def _header_of(file: RemoteFile, monitor: Monitor) -> Header:
     while True:
         if len(data) < (end := min(wanted, file.size_bytes)):
             for offset, block in monitor.follow(partial(file.blocks, len(data), end)):
-                data[offset:] = block
+                data[offset:] = block[: end - offset]
         try:
             return parse_header(bytes(data[:end]))
         except HeaderCutShortError:

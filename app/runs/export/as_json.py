@@ -8,17 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from ...protocol.events import (
-    FinishReason,
-    Loaded,
-    Ms,
-    PromptRead,
-    Round,
-    RoundFinished,
-    RunFinished,
-    RunStarted,
-    Token,
-)
+from ...protocol import events
 from ...protocol.requests import Request
 from ...system.store import Versioned, require_known_version
 from ..baseline import Sameness, compare
@@ -31,22 +21,22 @@ class ExportedRun(Struct, kw_only=True):
 
     started_at: str
     request: Request
-    engine: Loaded
+    engine: events.Loaded
     exact: bool
-    pass_ms: dict[int, Ms]
-    guess_ms: dict[str, Ms]
+    pass_ms: dict[int, events.Ms]
+    guess_ms: dict[str, events.Ms]
     idle: list[str]
     notices: list[str]
     rendered_prompt: str
     prompt_tokens: list[int]
-    prompt_read: PromptRead | None
+    prompt_read: events.PromptRead | None
     text: str
-    finish_reason: FinishReason
+    finish_reason: events.FinishReason
     error: str | None
     stats: Stats
     sameness: Sameness | None
-    tokens: list[Token]
-    rounds: list[Round]
+    tokens: list[events.Token]
+    rounds: list[events.Round]
 
 
 class Export(Struct, kw_only=True):
@@ -76,22 +66,24 @@ def from_json(path: Path, content: str) -> Session:
     session = Session(export.created_at, export.title)
     for run in export.runs:
         session.apply(
-            RunStarted(**{name: getattr(run, name) for name in RunStarted.__struct_fields__})
+            events.RunStarted(
+                **{name: getattr(run, name) for name in events.RunStarted.__struct_fields__}
+            )
         )
         if run.prompt_read:
             session.apply(run.prompt_read)
         ends = list(accumulate(finished.accepted + 1 for finished in run.rounds))
         for finished, start, end in zip(run.rounds, [0, *ends], ends, strict=False):
-            session.apply(RoundFinished(finished, run.tokens[start:end]))
+            session.apply(events.RoundFinished(finished, run.tokens[start:end]))
         rest = run.tokens[len(session.runs[-1].tokens) :]
-        session.apply(RunFinished(run.finish_reason, rest, run.error))
+        session.apply(events.RunFinished(run.finish_reason, rest, run.error))
     return session
 
 
 def _exported(run: Run) -> ExportedRun:
     if not run.finished:  # as it would stand had it been stopped here
         run = copy.copy(run)
-        run.finished = RunFinished(run.finish_reason)
+        run.finished = events.RunFinished(run.finish_reason)
     return ExportedRun(
         **msgspec.structs.asdict(run.started),
         prompt_read=run.prompt_read,

@@ -61,11 +61,8 @@ class RoundStrip(QWidget):
         right = self.width() - 2 * RANKING_WIDTH - 4 * SPACING
         with QPainter(self) as painter:
             self._paint_columns(painter, right)
-            drafted = (
-                guess.top or [Candidate(guess.id, guess.label, guess.draft_probability)]
-                if guess
-                else ()
-            )
+            own = [Candidate(guess.id, guess.label, guess.draft_probability)] if guess else []
+            drafted = guess.top if guess and guess.top else own
             self._paint_ranking(painter, right + 2 * SPACING, "Draft's top", drafted, guess)
             left = self.width() - RANKING_WIDTH
             self._paint_ranking(painter, left, "Target's top", token.top if token else (), token)
@@ -76,10 +73,8 @@ class RoundStrip(QWidget):
         for name, box in zip(("Draft", "Target"), rows, strict=True):
             self._text(painter, box, name, LEFT, self._small, colours.muted)
         widths = [self._width_of(*column) for column in self.columns]
-        first = 0
-        while (
-            first < self._focus and NAME_WIDTH + sum(widths[first : self._focus + 1]) > right - 24
-        ):
+        first, room = 0, right - 24 - NAME_WIDTH
+        while first < self._focus and sum(widths[first : self._focus + 1]) > room:
             first += 1
         left, self._boxes = NAME_WIDTH, {}
         for at in range(first, len(widths)):
@@ -94,15 +89,12 @@ class RoundStrip(QWidget):
             if guess:
                 self._paint_guess(painter, upper, guess)
             if token:
-                shown = (
-                    f"{_label(token.label)} {MARKS[token.origin] * (token.origin != 'accepted')}"
-                )
+                sign = "" if token.origin == "accepted" else MARKS[token.origin]
+                shown = f"{_label(token.label)} {sign}"
                 self._text(painter, lower, shown.strip(), CENTRE, self._fixed, colours.text)
                 mark(painter, self._theme.colours, [lower.toRect()], LOOKS["origin"][token.origin])
-                below = QRectF(left, lower.bottom(), width, line)
-                self._text(
-                    painter, below, f"{token.probability:.0%}", CENTRE, self._small, colours.muted
-                )
+                below, share = QRectF(left, lower.bottom(), width, line), f"{token.probability:.0%}"
+                self._text(painter, below, share, CENTRE, self._small, colours.muted)
             if at == self._focus:
                 painter.setPen(QPen(QColor(colours.text), 1))
                 painter.drawRoundedRect(self._boxes[at], 4, 4)
@@ -137,9 +129,8 @@ class RoundStrip(QWidget):
             painter.fillRect(bar, QColor(colours.selection))
             font = QFont(self._small)
             font.setBold(chosen is not None and one.id == chosen.id)
-            text = QFontMetrics(font).elidedText(
-                _label(one.label), Qt.TextElideMode.ElideRight, RANKING_WIDTH - 40
-            )
+            cut = Qt.TextElideMode.ElideRight
+            text = QFontMetrics(font).elidedText(_label(one.label), cut, RANKING_WIDTH - 40)
             self._text(painter, box.adjusted(2, 0, 0, 0), text, LEFT, font, colours.text)
             self._text(painter, box, f"{one.probability:.0%}", RIGHT, font, colours.text)
 
@@ -147,10 +138,8 @@ class RoundStrip(QWidget):
         fixed, small = QFontMetrics(self._fixed), QFontMetrics(self._small)
         widths = [fixed.horizontalAdvance(f"{_label(token.label)} +") if token else 0, 34]
         if guess:
-            widths += [
-                fixed.horizontalAdvance(_label(guess.label)),
-                small.horizontalAdvance(_caption(guess)),
-            ]
+            widths.append(fixed.horizontalAdvance(_label(guess.label)))
+            widths.append(small.horizontalAdvance(_caption(guess)))
         return max(widths) + 6 + SPACING
 
     @staticmethod

@@ -102,9 +102,7 @@ class SpeedPanel(QFrame):
             view = self.views[make] = ChartView(self._theme, make(None))
             self._layouts[tab].addWidget(view, 1)
             if tab == "Speed":
-                view.clicked.connect(
-                    lambda token: self._selection.choose(self._selection.run, token)
-                )
+                view.clicked.connect(lambda at: self._selection.choose(self._selection.run, at))
         return self.views[make]
 
     def _redraw(self) -> None:

@@ -29,9 +29,8 @@ class TopBar(QFrame):
         for page in PAGES:
             self.tabs.setTabToolTip(self.tabs.addTab(page), actions[page].toolTip())
         buttons = [action_button(actions[name], "flat") for name in BUTTONS]
-        self.setLayout(
-            row(logo, name, self.tabs, STRETCH, *buttons, spacing=4, margin=(14, 5, 10, 5))
-        )
+        parts = logo, name, self.tabs, STRETCH, *buttons
+        self.setLayout(row(*parts, spacing=4, margin=(14, 5, 10, 5)))
 
 
 class Status(QStatusBar):

@@ -155,7 +155,8 @@ class Window(QMainWindow):
         self.welcome.recording_wanted.connect(self._watch_recording)
         self.chat.history.open_wanted.connect(self.open_path)
         self.state.engine.polled.connect(self.status.show_engine)
-        feed.run_started.connect(lambda run: self.status.show_engine(run.started.engine))
+        for signal in (feed.run_started, feed.busy_changed):
+            signal.connect(lambda: self.status.show_engine(self.state.client.loaded))
         feed.run_changed.connect(self.status.show_run)
         for signal in (self.conversation.replaced, feed.run_started, feed.busy_changed):
             signal.connect(self._update_actions)

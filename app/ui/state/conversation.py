@@ -80,17 +80,12 @@ class Conversation(QObject):
         """Reruns it with the target alone, placed as it was then, whatever is chosen now."""
         if self._can_follow(run):
             setup, loaded, then = self._client.setup, self._client.loaded, run.started.engine
-            if not (
-                setup
-                and loaded
-                and loaded.is_timed_like(then)
-                and loaded.target.context >= then.target.context
-            ):
+            alike = loaded and loaded.is_timed_like(then)
+            if not (setup and loaded and alike and loaded.target.context >= then.target.context):
                 setup = baseline_setup(run, chosen)
             self.last_turn = None
-            self.feed.submit(
-                setup, baseline_request(run, self.session.runs.index(run)), self.journal
-            )
+            request = baseline_request(run, self.session.runs.index(run))
+            self.feed.submit(setup, request, self.journal)
 
     def _can_follow(self, run: Run | None) -> bool:
         return not self.feed.is_busy and (run is None or run in self.session.runs)

@@ -32,9 +32,8 @@ class DownloadQueue(QObject):
         super().__init__(parent)
         self.downloads = [Download(wanted, "paused") for wanted in StoredQueue.load().wanted]
         self._active: Download | None = None
-        self._task = Task(
-            self, progressed=self._note_progress, succeeded=self._end, failed=self._end
-        )
+        self._task = Task(self, succeeded=self._end, failed=self._end)
+        self._task.progressed.connect(self._note_progress)
 
     def add(self, wanted: DownloadRequest) -> Download:
         download = next((one for one in self.downloads if _same(one.wanted, wanted)), None)

@@ -72,9 +72,8 @@ class LivePreferences(QObject):
         if winner or was_tuned:
             winner = winner or Configuration(draft=self.now.draft)
             untuned = replace(self.now.placement, threads=None, draft_threads=None)
-            setup, options = winner.applied_to(
-                Setup(target="", placement=untuned), self.now.options
-            )
+            blank = Setup(target="", placement=untuned)
+            setup, options = winner.applied_to(blank, self.now.options)
             self.update(draft=winner.draft, placement=setup.placement, options=options)
 
     def choose_draft(self, draft: str | None) -> None:

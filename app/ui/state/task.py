@@ -3,7 +3,7 @@
 import queue
 import threading
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
@@ -32,7 +32,7 @@ class Task(QObject):
     failed = Signal(object)  # a DraftscopeError
     busy_changed = Signal(bool)
 
-    def __init__(self, parent: QObject, **slots: Callable[..., object]) -> None:
+    def __init__(self, parent: QObject, **slots: Any) -> None:
         """`slots` are connected to the signals of those names."""
         super().__init__(parent, **slots)
         self._timer = QTimer(self, interval=DRAIN_INTERVAL_MS, timeout=self._drain)

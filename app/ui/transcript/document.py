@@ -31,6 +31,7 @@ GAP, INDENT = 7, 18
 SLICE_SECONDS = 0.012
 SAME_WIDTH = re.compile(r"[^\U00010000-\U0010ffff]+|.", re.DOTALL)
 UNMARKED_SPACE = "\u2004"  # the token view draws a dot for an ordinary one
+QUIET_STYLES = ("comment", "quote", "quiet", "label", "rejected")
 LONGEST_PROMPT = 2 * WINDOW
 
 
@@ -102,11 +103,8 @@ class Spans(list[Span]):
 class Styles:
     def __init__(self, colours: Colours) -> None:
         self.colours = colours
-        self._inks = {
-            "keyword": colours.keyword,
-            "literal": colours.literal,
-            "faint": colours.faint,
-        } | dict.fromkeys(("comment", "quote", "quiet", "label", "rejected"), colours.muted)
+        self._inks = {name: getattr(colours, name) for name in ("keyword", "literal", "faint")}
+        self._inks |= dict.fromkeys(QUIET_STYLES, colours.muted)
         self._characters: dict[str, QTextCharFormat] = {}
 
     def characters(self, style: str) -> QTextCharFormat:
@@ -129,9 +127,8 @@ class Styles:
     def block(self, line: Line) -> QTextBlockFormat:
         made = QTextBlockFormat()
         made.setTopMargin(GAP * line.gap)
-        made.setLeftMargin(
-            INDENT * max(line.indent, line.kind == "quote") + 8 * (line.kind == "code")
-        )
+        indent = INDENT * max(line.indent, line.kind == "quote")
+        made.setLeftMargin(indent + 8 * (line.kind == "code"))
         kind = QTextBlockFormat.LineHeightTypes.ProportionalHeight.value
         made.setLineHeight(LINE_HEIGHT_PERCENT, kind)
         return made

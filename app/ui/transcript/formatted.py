@@ -179,9 +179,8 @@ class FormattedSource:
             return made if part else []
 
         has_more = full or end >= 0
-        return Batch(
-            lines(text[:cut], start), lines("" if has_more else text[cut:], start + cut), has_more
-        )
+        unsettled = "" if has_more else text[cut:]
+        return Batch(lines(text[:cut], start), lines(unsettled, start + cut), has_more)
 
     def _markdown(self, text: str) -> Batch:
         full, fence = len(text) == WINDOW, self._fence

@@ -69,9 +69,8 @@ def mark(
     colour, modes = getattr(colours, look.colour, look.colour), QPainter.CompositionMode
     is_dark = QColor(colours.surface).lightness() < QColor(colours.text).lightness()
     painter.save()
-    painter.setCompositionMode(
-        modes.CompositionMode_Lighten if is_dark else modes.CompositionMode_Darken
-    )
+    mode = modes.CompositionMode_Lighten if is_dark else modes.CompositionMode_Darken
+    painter.setCompositionMode(mode)
     painter.setPen(Qt.PenStyle.NoPen)
     painter.setBrush(QColor(colours.tint(colour, TINTS[shade])))
     painter.drawRects(boxes)

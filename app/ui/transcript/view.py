@@ -4,15 +4,7 @@ from collections.abc import Iterator, Sequence
 from html import escape
 
 from PySide6.QtCore import QMimeData, QPoint, QPointF, QRect, Qt, QTimer, Signal
-from PySide6.QtGui import (
-    QColor,
-    QMouseEvent,
-    QPainter,
-    QPaintEvent,
-    QPen,
-    QTextDocument,
-    QTextOption,
-)
+from PySide6.QtGui import QMouseEvent, QPainter, QPaintEvent, QPen, QTextDocument, QTextOption
 from PySide6.QtWidgets import QTextEdit, QToolTip
 
 from ...protocol.events import Candidate
@@ -173,7 +165,7 @@ class Transcript(QTextEdit):
         with QPainter(self.viewport()) as painter:
             for (look, shade), boxes in groups.items():
                 mark(painter, self._theme.colours, boxes, look, shade)
-            painter.setPen(QPen(QColor(self._theme.colours.text), 2))
+            painter.setPen(QPen(self.palette().text(), 2))
             for box in chosen:
                 painter.drawRect(box.adjusted(0, -1, -1, 0))
 
@@ -199,9 +191,8 @@ class Transcript(QTextEdit):
         colours, option = self._theme.colours, self.document().defaultTextOption()
         marks = QTextOption.Flag.ShowTabsAndSpaces
         option.setFlags(QTextOption.Flag(0) if self._view.layout == "formatted" else marks)
-        self._writer = Writer(
-            self.document(), Styles(colours), self._source_for, framed=self._framed
-        )
+        styles = Styles(colours)
+        self._writer = Writer(self.document(), styles, self._source_for, framed=self._framed)
         self.document().setDefaultTextOption(option)
         self.refresh()
         self.verticalScrollBar().setValue(scrolled)

@@ -163,14 +163,8 @@ class Notice(QFrame):
         self.message.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.buttons: dict[str, QPushButton] = {}
         self._choices = row()
-        self.setLayout(
-            row(
-                (self.message, 1),
-                self._choices,
-                button("Dismiss", self.hide, "flat"),
-                margin=(12, 6, 6, 6),
-            )
-        )
+        dismiss = button("Dismiss", self.hide, "flat")
+        self.setLayout(row((self.message, 1), self._choices, dismiss, margin=(12, 6, 6, 6)))
         self.hide()
 
     def tell(self, message: str, actions: Actions | None = None, details: str = "") -> None:
@@ -179,10 +173,8 @@ class Notice(QFrame):
         for old in self.buttons.values():
             old.hide()
             old.deleteLater()
-        self.buttons = {
-            text: button(text, partial(self._act, action))
-            for text, action in (actions or {}).items()
-        }
+        ways = (actions or {}).items()
+        self.buttons = {text: button(text, partial(self._act, action)) for text, action in ways}
         for new in self.buttons.values():
             self._choices.addWidget(new)
         self.show()

@@ -69,24 +69,20 @@ def editor_for(setting: Setting, kind: Any) -> Editor:
     if setting.least is not None:
         number = NumberField(setting, kind=float if kind is float else int)
         return Editor(number, number.textChanged, number.value, number.set_value)
-    text = QPlainTextEdit(
-        placeholderText=setting.label, accessibleName=setting.label, tabChangesFocus=True
-    )
+    text = QPlainTextEdit(accessibleName=setting.label, tabChangesFocus=True)
     text.setFixedHeight(58)
+
+    def typed() -> str:
+        return well_formed(text.toPlainText())
+
+    editor = Editor(text, text.textChanged, typed, text.setPlainText)
+    text.setPlaceholderText(setting.label)
     if kind is str:
-        return Editor(
-            text, text.textChanged, lambda: well_formed(text.toPlainText()), text.setPlainText
-        )
+        return editor
     text.setPlaceholderText(f"{setting.label}, one to a line; \\n is a break")
-    return Editor(
-        text,
-        text.textChanged,
-        lambda: tuple(
-            line.replace("\\n", "\n")
-            for line in well_formed(text.toPlainText()).split("\n")
-            if line
-        ),
-        lambda lines: text.setPlainText("\n".join(line.replace("\n", "\\n") for line in lines)),
+    return editor._replace(
+        read=lambda: tuple(one.replace("\\n", "\n") for one in typed().split("\n") if one),
+        show=lambda lines: text.setPlainText("\n".join(one.replace("\n", "\\n") for one in lines)),
     )
 
 

@@ -49,9 +49,8 @@ class JobPage(Page):
 
     def lay_out(self, title: str, purpose: str, below_form: Item, results: QLayout) -> None:
         words = label(title, "figure"), label(purpose, "muted", wordWrap=True)
-        left = framed(
-            column(*words, self.form, below_form, self.start_button, spacing=12, margin=14)
-        )
+        parts = *words, self.form, below_form, self.start_button
+        left = framed(column(*parts, spacing=12, margin=14))
         left.setFixedWidth(FORM_WIDTH)
         right = framed(column((results, 1), self.progress, spacing=10, margin=14))
         self.setLayout(column(self.notice, (row(left, (right, 1)), 1), margin=10))

@@ -79,9 +79,7 @@ class PromptPicker(QComboBox):
     def reader(self) -> Callable[[], list[Prompt]]:
         """For a background thread, since a file may be long or bad."""
         chosen = self.currentData()
-        return lambda: (
-            read_prompts(chosen) if isinstance(chosen, Path) else workload_prompts(chosen)
-        )
+        return partial(read_prompts if isinstance(chosen, Path) else workload_prompts, chosen)
 
     def _browse(self, index: int) -> None:
         if self.itemData(index) is None:

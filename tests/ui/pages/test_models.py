@@ -150,7 +150,7 @@ def test_downloads_pause_survive_a_restart_and_cancel(qtbot, open_window, hub, p
 
 def test_choosing_rows_starts_no_engine(qtbot, open_window, home, monkeypatch):
     for number in range(4):
-        tiny.random_model(home / f"models/{number}.gguf")
+        tiny.random_model(home / f"models/{number}.gguf", noise=0.01 * number)
     window, page = open_models(qtbot, open_window)
     wait_until_idle(qtbot, window)
     monkeypatch.setattr("app.client.doctor.run_apart", None)

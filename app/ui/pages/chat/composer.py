@@ -67,11 +67,10 @@ class Messenger(QObject):
     def send(self) -> None:
         """The text stays in the composer until the engine takes it, so a refusal loses nothing."""
         text, conversation = self._composer.text(), self._conversation
-        if text.strip():
-            edited = self._edited
-            self._send(
-                conversation.in_place_of(edited, text) if edited else conversation.next_turn(text)
-            )
+        if text.strip() and self._edited:
+            self._send(conversation.in_place_of(self._edited, text))
+        elif text.strip():
+            self._send(conversation.next_turn(text))
 
     def send_text(self, text: str) -> None:
         if not self._conversation.feed.is_busy:
@@ -132,9 +131,8 @@ class Messenger(QObject):
         if run.finished and run.finished.error:
             self._notice.tell(run.finished.error)
         elif run.finished and run.finish_reason == "context":
-            self._notice.tell(
-                "The context is full, so the reply was cut short.", self._ways_to_room()
-            )
+            ways = self._ways_to_room()
+            self._notice.tell("The context is full, so the reply was cut short.", ways)
 
     def _show_error(self, error: DraftscopeError) -> None:
         setup = self._preferences.setup

@@ -64,8 +64,7 @@ class Examples(QWidget):
 class ChatPage(Page):
     def __init__(self, state: WindowState) -> None:
         super().__init__(state)
-        self._conversation = state.conversation
-        self._preferences = state.preferences
+        self._conversation, self._preferences = state.conversation, state.preferences
         theme = state.theme
         self.selection, self.player = Selection(self), Player(self)
         self.pair_bar, self.view_bar = PairBar(state), ViewBar(state.preferences)
@@ -91,9 +90,8 @@ class ChatPage(Page):
         reading = framed(column((self._views, 1), self.reply_bar, spacing=0, margin=2))
         writing = row((self.composer, 1), column(STRETCH, self.send_button))
         splitter = QSplitter(childrenCollapsible=False, handleWidth=8)
-        splitter.addWidget(
-            framed(column((reading, 1), self.inspector, self.progress, writing), "bare")
-        )
+        left = column((reading, 1), self.inspector, self.progress, writing)
+        splitter.addWidget(framed(left, "bare"))
         self._side.addWidget(self.panel)
         self._side.addWidget(self.drawer)
         splitter.addWidget(self._side)
@@ -196,9 +194,8 @@ class ChatPage(Page):
         repeated = run.started.request.baseline_for
         if run.rounds:
             self.progress.hide()
-        self.selection.note_growth(
-            run if repeated is None else self._conversation.session.runs[repeated]
-        )
+        runs = self._conversation.session.runs
+        self.selection.note_growth(run if repeated is None else runs[repeated])
 
     def _show_busy(self, busy: bool) -> None:
         self.player.stop()

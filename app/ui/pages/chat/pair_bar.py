@@ -25,13 +25,9 @@ class PairBar(QWidget):
         self.draft = ModelPicker("draft", "No draft model (lookup only)")
         self.verdict = label()
         self.draft.picked.connect(preferences.choose_draft)
-        pickers = (
-            label("Target", "section"),
-            (self.target, 2),
-            label("Draft", "section"),
-            (self.draft, 2),
-        )
-        self.setLayout(row(*pickers, self.verdict, spacing=10))
+        target = label("Target", "section"), (self.target, 2)
+        draft = label("Draft", "section"), (self.draft, 2)
+        self.setLayout(row(*target, *draft, self.verdict, spacing=10))
         self.task = Task(self, succeeded=self._accept, failed=self._refuse)
         library.changed.connect(self._offer_drafts)
         preferences.changed.connect(self._follow)
@@ -53,11 +49,8 @@ class PairBar(QWidget):
 
     def _accept(self, verdict: Verdict | bool | None) -> None:
         if isinstance(verdict, Verdict):
-            self._say(
-                "✓ Its own head" if verdict == OWN_HEAD else VERDICTS[verdict.verdict],
-                "good" if verdict.shares_tokenizer else "warning",
-                verdict.reason,
-            )
+            text = "✓ Its own head" if verdict == OWN_HEAD else VERDICTS[verdict.verdict]
+            self._say(text, "good" if verdict.shares_tokenizer else "warning", verdict.reason)
         elif verdict is None:
             self._say("Lookup only", "", "Guesses are copied from earlier in the conversation.")
         self.judged.emit(None)

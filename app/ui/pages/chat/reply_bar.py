@@ -26,19 +26,12 @@ class ReplyBar(QWidget):
             "regenerate": messenger.regenerate,
             "baseline": messenger.compare,  # its button is in the speed panel, which can be hidden
         }
-        self.keyed = add_actions(
-            self, {name: partial(self._act, slot) for name, slot in slots.items()}
-        )
-        actions = [
-            self.version_button,
-            *(action_button(self.keyed[name], "small") for name in list(slots)[:3]),
-        ]
-        self.setLayout(row((self.legend, 1), *actions, spacing=0, margin=(14, 2, 6, 4)))
-        for signal in (
-            selection.changed,
-            state.preferences.changed,
-            state.conversation.feed.busy_changed,
-        ):
+        self.keyed = add_actions(self, {name: partial(self._act, slots[name]) for name in slots})
+        buttons = (action_button(self.keyed[name], "small") for name in list(slots)[:3])
+        parts = (self.legend, 1), self.version_button, *buttons
+        self.setLayout(row(*parts, spacing=0, margin=(14, 2, 6, 4)))
+        feed = state.conversation.feed
+        for signal in (selection.changed, state.preferences.changed, feed.busy_changed):
             signal.connect(self._redraw)
         self._redraw()
 

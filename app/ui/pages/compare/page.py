@@ -86,10 +86,8 @@ class ComparePage(Page):
     def race(self, runs: list[Run]) -> None:
         self._clear()
         for run in runs:
-            drafting = bool(run.started.guess_ms)
-            self._add(
-                run.started.request.prompt, self._usual if drafting else BASELINE
-            ).show_source(run)
+            configuration = self._usual if run.started.guess_ms else BASELINE
+            self._add(run.started.request.prompt, configuration).show_source(run)
         self._originals = runs
         self._replay()
 
@@ -123,9 +121,8 @@ class ComparePage(Page):
             lane.offer_drafts(drafts)
 
     def _inspect(self, run: Run, token: int) -> None:
-        if not self.is_busy and not any(
-            lane.transcript.textCursor().hasSelection() for lane in self.lanes
-        ):
+        selecting = any(lane.transcript.textCursor().hasSelection() for lane in self.lanes)
+        if not self.is_busy and not selecting:
             self.notice.tell(
                 "The chat page can step through this reply, round by round.",
                 {"Inspect it": partial(self.inspect_wanted.emit, run, token)},

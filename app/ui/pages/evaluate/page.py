@@ -3,13 +3,7 @@
 from msgspec.structs import replace
 from PySide6.QtCore import Qt, QUrl, Signal
 from PySide6.QtGui import QColor, QDesktopServices
-from PySide6.QtWidgets import (
-    QHeaderView,
-    QListWidget,
-    QListWidgetItem,
-    QTableWidget,
-    QTableWidgetItem,
-)
+from PySide6.QtWidgets import QHeaderView, QListWidget, QTableWidget, QTableWidgetItem
 
 from ....experiments.bench.measurement import MAX_REPEATS, Benchmark, Trial
 from ....experiments.bench.results import Results
@@ -86,9 +80,8 @@ class EvaluatePage(JobPage):
         self.results: Results | None = None
         self._trials: list[Trial] = []
         self.repeats = NumberField(Setting("Repeats", "", 1, MAX_REPEATS, str(DEFAULT_REPEATS)))
-        self.tokens = NumberField(
-            SETTINGS["max_tokens"].setting._replace(least=2, unset=str(DEFAULT_TOKENS))
-        )
+        limit = SETTINGS["max_tokens"].setting._replace(least=2, unset=str(DEFAULT_TOKENS))
+        self.tokens = NumberField(limit)
         self.form.addRow("Repeats", self.repeats)
         self.form.addRow("Token limit", self.tokens)
         self.configurations = QListWidget(accessibleName="Configurations", spacing=2)
@@ -140,7 +133,8 @@ class EvaluatePage(JobPage):
         if offers.keys() != before.keys():
             self.configurations.clear()
             for one, ticked in offers.items():
-                item = QListWidgetItem(one.name, self.configurations)
+                self.configurations.addItem(one.name)
+                item = self.configurations.item(self.configurations.count() - 1)
                 item.setData(CONFIGURATION, one)
                 states = Qt.CheckState
                 item.setCheckState(states.Checked if before.get(one, ticked) else states.Unchecked)
@@ -156,9 +150,8 @@ class EvaluatePage(JobPage):
         self._trials += new_trials
         self.runs.rows.append(self._chosen_runs(new_trials), MOST_ROWS)
         self.folder_button.setEnabled(bool(self._trials))
-        show_text(
-            self.skipped, " ".join(f"Prompt {n + 1} was skipped. {why}" for n, why in skipped)
-        )
+        reasons = (f"Prompt {index + 1} was skipped. {why}" for index, why in skipped)
+        show_text(self.skipped, " ".join(reasons))
 
     def _chosen_runs(self, trials: list[Trial]) -> list[tuple[Trial, str]]:
         category, chosen = self.heat_map.chosen

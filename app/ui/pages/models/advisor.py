@@ -39,10 +39,8 @@ class Advisor(QFrame):
         self.setFixedWidth(450)
         self._library, self._preferences = state.library, state.preferences
         self._shortlist: Shortlist | None = None
-        self.title, self.facts = (
-            label(role="title", wordWrap=True),
-            label(role="muted", wordWrap=True),
-        )
+        self.title = label(role="title", wordWrap=True)
+        self.facts = label(role="muted", wordWrap=True)
         self.files = QComboBox(accessibleName="Quantisation", sizeAdjustPolicy=SHRINKS)
         self.drafts = ObjectTable(COLUMNS[0], COLUMNS, _cells)
         self.reason, self.memory = label(wordWrap=True), label(wordWrap=True)
@@ -67,9 +65,8 @@ class Advisor(QFrame):
         entries, context = self._library.entries, self._context
         self.task.abandon()
         if choice is None:
-            self._show_message(
-                "Choose a target", "Its drafts appear here, ranked for this machine."
-            )
+            hint = "Its drafts appear here, ranked for this machine."
+            self._show_message("Choose a target", hint)
         elif isinstance(choice, Reference):
             self._start(choice.repository, partial(shortlist_remote, choice, entries, context))
         elif choice.problem:

@@ -32,13 +32,9 @@ class LibraryTab(QWidget):
         self.table = ObjectTable("Models on this computer", COLUMNS, LibraryEntry.cells)
         self.partners = label(role="muted", wordWrap=True)
         self.delete_button = button("Delete…", self._ask_to_delete)
-        self.forget_button = button(
-            "Forget its folder", self._forget, tip="The files stay where they are."
-        )
-        actions = (
-            button("Add a folder…", self._ask_for_folder),
-            button("Refresh", library.refresh),
-        )
+        tip = "The files stay where they are."
+        self.forget_button = button("Forget its folder", self._forget, tip=tip)
+        actions = button("Add a folder…", self._ask_for_folder), button("Refresh", library.refresh)
         footer = row(*actions, STRETCH, self.forget_button, self.delete_button)
         self.setLayout(column((self.table, 1), self.partners, footer))
         self.table.fill([], "Looking for models…")
@@ -57,11 +53,8 @@ class LibraryTab(QWidget):
     def _show_choice(self, entry: LibraryEntry | None) -> None:
         self.delete_button.setEnabled(entry is not None and is_ours(Path(entry.path)))
         self.forget_button.setVisible(entry is not None and entry.source == ADDED)
-        names = [
-            other.name
-            for other in self._library.entries
-            if entry and other.path in entry.pairs_with
-        ]
+        partners = entry.pairs_with if entry else []
+        names = [other.name for other in self._library.entries if other.path in partners]
         more = f" and {counted(len(names) - 4, 'other')}" if len(names) > 4 else ""
         self.partners.setText(f"Pairs with {', '.join(names[:4])}{more}." if names else "")
         self.chosen.emit(entry)
@@ -88,20 +81,15 @@ class CatalogueTab(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.table = ObjectTable(
-            "Suggested pairs", ("Target", "Draft", "Quant", "Download", "Suits"), _cells
-        )
+        columns = "Target", "Draft", "Quant", "Download", "Suits"
+        self.table = ObjectTable("Suggested pairs", columns, _cells)
         self.table.fill(load_catalogue(), "")
         self._note = label(role="muted", wordWrap=True)
-        self.check_button = button(
-            "Check fit and drafts", self._look_up, tip="Reads headers from the Hub."
-        )
+        tip = "Reads headers from the Hub."
+        self.check_button = button("Check fit and drafts", self._look_up, tip=tip)
         self.download_button = button("Download this pair", self._download, "primary")
-        self.setLayout(
-            column(
-                (self.table, 1), self._note, row(STRETCH, self.check_button, self.download_button)
-            )
-        )
+        footer = row(STRETCH, self.check_button, self.download_button)
+        self.setLayout(column((self.table, 1), self._note, footer))
         self.table.chosen.connect(self._show_choice)
         self._show_choice(None)
 
@@ -116,14 +104,11 @@ class CatalogueTab(QWidget):
 
     def _download(self) -> None:
         pair: CataloguePair = self.table.current
-        self.pair_wanted.emit(
-            *(
-                DownloadRequest(
-                    name=model.name, repository=model.repository, quantisation=model.quantisation
-                )
-                for model in (pair.target, pair.draft)
-            )
+        wanted = (
+            DownloadRequest(name=one.name, repository=one.repository, quantisation=one.quantisation)
+            for one in (pair.target, pair.draft)
         )
+        self.pair_wanted.emit(*wanted)
 
 
 def _cells(pair: CataloguePair) -> list[str]:
@@ -138,15 +123,11 @@ class SearchTab(QWidget):
         super().__init__()
         self.words = QLineEdit(placeholderText="A model's name, a repository id or a Hub address")
         self.words.setAccessibleName("Search the Hub")
-        self.table = ObjectTable(
-            "Search results",
-            ("Repository", "Params", "Downloads", "Licence", "Access"),
-            lambda hit: hit.cells(),
-        )
+        columns = "Repository", "Params", "Downloads", "Licence", "Access"
+        self.table = ObjectTable("Search results", columns, lambda hit: hit.cells())
         self.table.fill([], "Nothing is sent to huggingface.co until you search.")
-        self.setLayout(
-            column(row((self.words, 1), button("Search", self._search)), (self.table, 1))
-        )
+        top = row((self.words, 1), button("Search", self._search))
+        self.setLayout(column(top, (self.table, 1)))
         self._pasted: Reference | None = None
         self.task = Task(self, succeeded=self._show_hits)
         self.task.failed.connect(lambda error: self.table.fill([], str(error)))

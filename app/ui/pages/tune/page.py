@@ -34,13 +34,9 @@ class TunePage(JobPage):
         self.budget, self.tools = choice("Time", BUDGETS), choice("Tool", TOOLS)
         select(self.budget, 180)
         self.form.addRow("Time", self.budget)
-        self.verdict, self.notes = (
-            label(role="title", wordWrap=True),
-            label(role="muted", wordWrap=True),
-        )
-        self.table = ObjectTable(
-            "Set-ups", [name.capitalize() for name in HEADER], RankedEntrant.cells
-        )
+        self.verdict = label(role="title", wordWrap=True)
+        self.notes = label(role="muted", wordWrap=True)
+        self.table = ObjectTable("Set-ups", list(map(str.capitalize, HEADER)), RankedEntrant.cells)
         self.apply_button = button("Apply the winner", self._apply, tip="Stores it for this target")
         self.command = QPlainTextEdit(readOnly=True, accessibleName="Setting for another tool")
         self.command.setStyleSheet(f"font-family: '{fixed_family()}';")
@@ -52,9 +48,7 @@ class TunePage(JobPage):
         results = column(top, (self.table, 1), self.notes, copying, self.command)
         self.lay_out("What is fastest here?", PURPOSE, STRETCH, results)
         self.task.produced.connect(lambda findings: self._show(findings[-1]))
-        self.task.busy_changed.connect(
-            lambda: self._show(None if self.task.is_busy else self.findings)
-        )
+        self.task.busy_changed.connect(lambda busy: self._show(None if busy else self.findings))
         self.tools.currentIndexChanged.connect(lambda: self.command.setPlainText(self._line))
         self._show(None)
 
@@ -76,9 +70,8 @@ class TunePage(JobPage):
         self.findings, running = findings, self.task.is_busy
         self.verdict.setText("Measuring…" if running else findings.verdict if findings else "")
         self.notes.setText(" ".join(findings.notes) if findings else "")
-        self.table.fill(
-            findings.ranking if findings else [], "The set-ups appear here, fastest first."
-        )
+        hint = "The set-ups appear here, fastest first."
+        self.table.fill(findings.ranking if findings else [], hint)
         self.apply_button.setEnabled(bool(findings and findings.winner) and not running)
         self.apply_button.setText("Apply the winner")
         self.command.setPlainText(self._line)

@@ -57,9 +57,8 @@ class WelcomePage(Page):
             alignment=CENTRE,
         )
         key = row(STRETCH, Legend(state.theme), STRETCH)
-        content = framed(
-            column(title, idea, key, cards, self.progress, self.notice, spacing=18), "bare"
-        )
+        parts = title, idea, key, cards, self.progress, self.notice
+        content = framed(column(*parts, spacing=18), "bare")
         content.setMaximumWidth(CONTENT_WIDTH)
         self.setLayout(column(STRETCH, row(STRETCH, (content, 100), STRETCH), STRETCH, margin=24))
         self.task.progressed.connect(self.progress.show_progress)
@@ -74,14 +73,9 @@ class WelcomePage(Page):
         entries = self.state.library.entries
         pairs = sum(len(entry.pairs_with) for entry in entries) // 2
         models = counted(sum(entry.usable for entry in entries), "model")
-        found = (
-            f"{models} and {counted(pairs, 'pair')} were found on this computer. "
-            if entries
-            else ""
-        )
-        self.found.setText(
-            f"{found}Pick any GGUF as the target, and see which drafts work with it."
-        )
+        found = f"{models} and {counted(pairs, 'pair')} were found on this computer. "
+        hint = "Pick any GGUF as the target, and see which drafts work with it."
+        self.found.setText(found + hint if entries else hint)
 
     def _fetch_or_cancel(self) -> None:
         if self.task.is_busy:
@@ -101,17 +95,10 @@ class WelcomePage(Page):
         self.pair_ready.emit()
 
     def _show_failure(self, error: DraftscopeError) -> None:
-        cancelled = isinstance(error, CancelledError)
-        self.notice.tell(
-            "Cancelled. The download will resume where it stopped." if cancelled else str(error)
-        )
+        resumes = "Cancelled. The download will resume where it stopped."
+        self.notice.tell(resumes if isinstance(error, CancelledError) else str(error))
 
 
 def _card(title: str, text: QLabel | str, action: QPushButton) -> tuple[QFrame, int]:
-    parts = (
-        label(title, "title"),
-        label(text, "muted", wordWrap=True) if isinstance(text, str) else text,
-        STRETCH,
-        action,
-    )
-    return framed(column(*parts, spacing=10, margin=18)), 1
+    words = label(text, "muted", wordWrap=True) if isinstance(text, str) else text
+    return framed(column(label(title, "title"), words, STRETCH, action, spacing=10, margin=18)), 1
