@@ -43,8 +43,8 @@ def inspect_remote(
 
     header, path = fetch_header(model, monitor, or_head=or_head), Path(model.name)
     facts = Profile.of(header, model.size_bytes), Vocabulary.of(header)
-    place = model.name, ModelId(path.name), model.shards[0].repository
-    return InspectedModel(model_name(path), *facts, *place)
+    name, repository = model_name(path), model.shards[0].repository
+    return InspectedModel(name, *facts, model.name, ModelId(path.name), repository)
 
 
 def resolve(repository: "Repository", reference: Reference) -> "RemoteModel":

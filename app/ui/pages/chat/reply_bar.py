@@ -28,8 +28,8 @@ class ReplyBar(QWidget):
         }
         self.keyed = add_actions(self, {name: partial(self._act, slots[name]) for name in slots})
         buttons = (action_button(self.keyed[name], "small") for name in list(slots)[:3])
-        parts = (self.legend, 1), self.version_button, *buttons
-        self.setLayout(row(*parts, spacing=0, margin=(14, 2, 6, 4)))
+        actions = row(self.version_button, *buttons, spacing=0)
+        self.setLayout(row((self.legend, 1), actions, spacing=0, margin=(14, 2, 6, 4)))
         feed = state.conversation.feed
         for signal in (selection.changed, state.preferences.changed, feed.busy_changed):
             signal.connect(self._redraw)
