@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import suppress
 
 import msgspec
 import pytest
@@ -9,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from app.decoding.calibration import load_calibration
+from app.experiments.bench.ledger import LedgerLine, fingerprint
 from app.experiments.bench.measurement import Benchmark
-from app.experiments.bench.results import LedgerLine, fingerprint
 from app.experiments.tune.applied import tuned_for
 from app.models.downloads import StoredQueue
 from app.models.library import added_folders
@@ -23,9 +24,8 @@ from app.runs.export.as_json import schema, to_json
 from app.runs.export.formats import FORMATS, export_session
 from app.runs.journal import Journal
 from app.runs.opening import open_session
-from app.system.files import replacing
 from app.ui.state.preferences import Preferences
-from tests.support.running import ROOT
+from tests.support.running import ROOT, files_limited_to
 
 V1 = ROOT / "tests/fixtures/v1"
 JOURNAL, EXPORT = (V1 / "session.jsonl").read_bytes(), (V1 / "export.json").read_bytes()
@@ -110,17 +110,25 @@ def test_a_journal_catches_up_after_the_disk_refused_it(home):
     assert journal.path.read_bytes() == JOURNAL
 
 
-def test_a_failed_write_leaves_the_earlier_file_whole(tmp_path):
-    (tmp_path / "file").write_text("earlier")
+def test_a_full_disk_leaves_a_journal_whole_and_it_catches_up(home):
+    session = open_session(V1 / "session.jsonl")
+    events, session.runs = [event for run in session.runs for event in run.events()], []
+    journal = Journal(session)
+    with files_limited_to(len(JOURNAL) // 4):
+        for event in events[: events.index(next(e for e in events if hasattr(e, "reason"))) + 1]:
+            with suppress(DraftscopeError):
+                journal.append(event)
+    short = journal.path.read_bytes()
+    assert short.endswith(b"}\n")
+    journal.catch_up()
+    assert JOURNAL.startswith(journal.path.read_bytes())
+    assert b"run_finished" in journal.path.read_bytes().removeprefix(short)
 
-    def fill_the_disk():
-        with replacing(tmp_path / "file") as scratch:
-            scratch.write_text("half")
-            raise OSError(28, "No space left on device")
 
-    with pytest.raises(DraftscopeError, match="disk is full"):
-        fill_the_disk()
-    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("file", "earlier")]
+def test_a_journal_that_is_torn_inside_a_character_keeps_its_text(tmp_path):
+    renamed = JOURNAL.replace(b'"title":""', '"title":"café"'.encode())
+    (tmp_path / "torn.jsonl").write_bytes(renamed + '{"text":"é'.encode()[:-1])
+    assert open_session(tmp_path / "torn.jsonl").title == "café"
 
 
 def test_stored_settings_and_calibration_open(home):

@@ -22,7 +22,7 @@ from ..protocol.requests import Setup, well_formed
 from ..protocol.settings import Options
 from ..system.units import counted
 from .flags import CommonFlags, with_common_flags
-from .terminal import monitored, print_json, print_table, say
+from .terminal import monitored, print_json, print_table, say, show
 
 CONFIG_HELP = "One more configuration, such as speculation=lookup or draft=D,draft-tokens=3."
 
@@ -55,7 +55,7 @@ def bench(
     from ..experiments.bench.runner import run_benchmark
     from ..experiments.bench.summary import summarise
 
-    with monitored() as (monitor, _), closing(EngineClient()) as client:
+    with monitored() as (monitor, line), closing(EngineClient()) as client:
         setup = choose_setup(flags.target, None, placement, monitor)
         benchmark = Benchmark(
             setup=replace(setup, draft=None),
@@ -67,19 +67,23 @@ def bench(
             peer=well_formed(str(peer)) if peer else None,
             peer_flags=extra_flags,
         )
-        with closing(Results(out, benchmark)) as results:
-            if results.set_aside:
-                say(f"{out} held other results. They are now in {results.set_aside}.")
+        with closing(Results(out, benchmark, [prompts])) as results:
             if results.trials:
                 say(f"Resuming: {counted(len(results.trials), 'trial')} done already.")
-            for outcome in run_benchmark(results, client, monitor):
-                if isinstance(outcome, Skipped):
-                    say(f"Skipped prompt {outcome.prompt + 1}: {outcome.reason}")
+            try:
+                for outcome in run_benchmark(results, client, monitor):
+                    if isinstance(outcome, Skipped):
+                        say(f"Skipped prompt {outcome.prompt + 1}: {outcome.reason}")
+            finally:
+                line.clear()
+                for table in summarise(results.trials) if results.trials else ():
+                    show("", table.title)
+                    print_table(table.header, table.rows)
+                if results.trials and (left := len(results.pending())):
+                    done = counted(len(results.trials), "trial")
+                    say(f"{done} saved, and {left:,} left. Run the same command again to resume.")
     if not results.trials:
         raise InputError(f"No prompt could run. {next(iter(results.skipped.values()))}")
-    for table in summarise(results.trials):
-        print(f"\n{table.title}")
-        print_table(table.header, table.rows)
 
 
 def _configurations(

@@ -11,7 +11,7 @@ from ..protocol.settings import MAX_THREADS, Placement, rpc_servers, split_addre
 from ..system.machine import usable_cores
 from ..system.units import counted, format_bytes
 from .flags import JsonFlag, KernelsFlag, RpcFlag
-from .terminal import monitored, print_json, printable, say
+from .terminal import monitored, print_json, say, show
 
 
 def doctor(rpc: RpcFlag = None, as_json: JsonFlag = False) -> None:
@@ -36,7 +36,7 @@ def doctor(rpc: RpcFlag = None, as_json: JsonFlag = False) -> None:
         "Folders:",
         *(f"  {name}: {path}" for name, path in found.folders.items()),
     ]
-    print(printable("\n".join(lines)))
+    show(*lines)
 
 
 def rpc_server(

@@ -10,6 +10,7 @@ from typer import Option
 from ..client.service import EngineClient
 from ..experiments.configuration import Configuration
 from ..experiments.tune.applied import tuned_for
+from ..gguf.model_file import model_paths
 from ..gguf.pairing import check_setup
 from ..models.measured import remember
 from ..models.starter import choose_setup
@@ -22,10 +23,11 @@ from ..runs.export.as_json import to_json
 from ..runs.journal import Journal
 from ..runs.run import Run
 from ..runs.session import Session
-from ..system.files import check_output_file, read_text, write_bytes
+from ..system.reading import read_text
 from ..system.units import counted, format_speed_up
+from ..system.writing import check_output, write_output
 from .flags import CommonFlags, with_common_flags
-from .terminal import monitored, printable, say
+from .terminal import monitored, printable, say, write
 
 ANSI: dict[Origin, str] = {"accepted": "4;94", "corrected": "1;33", "bonus": "3;95", "plain": "0"}
 
@@ -34,7 +36,9 @@ ANSI: dict[Origin, str] = {"accepted": "4;94", "corrected": "1;33", "bonus": "3;
 def generate(
     flags: CommonFlags,
     prompt: Annotated[str | None, Option(help="What to answer.")] = None,
-    prompt_file: Annotated[Path | None, Option(help="A text file that holds the prompt.")] = None,
+    prompt_file: Annotated[
+        Path | None, Option(help="A text file, or - for standard input.")
+    ] = None,
     log: Annotated[Path | None, Option(help="Also write the session's JSON export here.")] = None,
     compare: Annotated[
         bool, Option("--compare", help="Rerun with the target alone; report speed-up and sameness.")
@@ -44,15 +48,20 @@ def generate(
     """Generate one reply."""
     messages = messages_for(_prompt(prompt, prompt_file), flags.system or "")
     options, placement = flags.settings()
+    inputs = [prompt_file] if prompt_file else []
     if log:
-        check_output_file(log)
+        check_output(log, inputs)
     session = Session()
     journal, handles = Journal(session), []
 
     with monitored() as (monitor, line), closing(EngineClient()) as client:
         setup = choose_setup(flags.target, flags.one_draft(), placement, monitor)
+        inputs += model_paths(setup.target, setup.draft)
         if tuned:
             setup, options = _tuned(setup.target).applied_to(setup, options)
+            inputs += model_paths(setup.draft)
+        if log:
+            check_output(log, inputs)
         check_setup(setup)
         setup = setup.trimmed_for(options.speculation)
 
@@ -64,6 +73,8 @@ def generate(
                     session.add(handle.run)
                 if request.baseline_for is None:
                     _show(event)
+            for sentence in session.runs[-1].dropped:
+                say(f"Warning: {sentence}")
             session.runs[-1].require_success()
             return session.runs[-1]
 
@@ -77,7 +88,7 @@ def generate(
             if handles and handles[-1].journal_problem:
                 say(f"Warning: {handles[-1].journal_problem}")
             if log and session.runs:
-                write_bytes(log, to_json(session))
+                write_output(log, to_json(session), inputs)
 
 
 def _tuned(target: str) -> Configuration:
@@ -99,12 +110,11 @@ def _show(event: Report) -> None:
         for notice in event.notices:
             say(f"Note: {notice}")
     elif isinstance(event, RoundFinished | RunFinished):
+        text = "".join(token.text for token in event.tokens)
         if sys.stdout.isatty():
             marked = (f"\x1b[{ANSI[t.origin]}m{printable(t.text)}\x1b[0m" for t in event.tokens)
-            print("".join(marked), end="\n" if isinstance(event, RunFinished) else "")
-        else:
-            sys.stdout.buffer.write("".join(token.text for token in event.tokens).encode())
-        sys.stdout.flush()
+            text = "".join(marked) + ("\n" if isinstance(event, RunFinished) else "")
+        write(text.encode())
 
 
 def _summary(run: Run) -> str:

@@ -16,8 +16,9 @@ from ..models.inspection import check_pair, inspect_named
 from ..models.library import LibraryEntry, list_models
 from ..protocol.errors import InputError
 from ..system.units import format_bytes
+from ..system.writing import descriptor_of
 from .flags import ContextFlag, JsonFlag
-from .terminal import monitored, print_json, print_table, printable, say
+from .terminal import monitored, print_json, print_table, say, show, show_path
 
 ModelArgument = Annotated[str, Argument(help="A path, a library name, or a Hub id or address.")]
 models = Typer(help="Find, fetch and convert models.", no_args_is_help=True)
@@ -45,7 +46,7 @@ def check(
         *([free_memory(monitor).describe(needed)] if needed else []),
         *warnings,
     ]
-    print(printable("\n".join(lines)))
+    show(*lines)
 
 
 @models.command("list")
@@ -71,7 +72,7 @@ def list_(
         print_table([*header, "pairs with"], rows)
         for entry in entries:
             if not entry.profile:
-                print(printable(f"Cannot run {entry.path}: {entry.problem}"))
+                show(f"Cannot run {entry.path}: {entry.problem}")
 
 
 def _library_row(entry: LibraryEntry, names: dict[str, str]) -> list[str]:
@@ -150,7 +151,7 @@ def download(
         wanted.file, wanted.quantisation = None, choice.upper()
     with monitored() as (monitor, _):
         path = download_model(wanted, monitor)
-    print(path)
+    show_path(path)
 
 
 @models.command()
@@ -165,7 +166,7 @@ def starter(as_json: JsonFlag = False) -> None:
     if as_json:
         print_json({"target": str(target), "draft": str(draft)})
     else:
-        print(f"target: {target}\ndraft:  {draft}")
+        show(f"target: {target}", f"draft:  {draft}")
 
 
 @models.command()
@@ -179,4 +180,5 @@ def convert(
 
     with monitored() as (monitor, _):
         conversion.convert(source, quant, output, monitor)
-    print(output)
+    if descriptor_of(output) != 1:  # where the model itself has gone
+        show_path(output)

@@ -1,6 +1,7 @@
 """The command tree, and how failures become exit codes."""
 
-import io
+import logging
+import os
 import sys
 from pathlib import Path
 
@@ -8,13 +9,14 @@ from typer import Typer
 from typer.main import get_command
 
 from .. import __version__
-from ..protocol.errors import CancelledError, DraftscopeError, EngineDiedError
+from ..protocol.errors import CancelledError, EngineDiedError, listen_for_warnings
+from ..system.failures import explained
 from .bench import bench
 from .devices import doctor, rpc_server
 from .generate import generate
 from .models import check, models
 from .sessions import export, window
-from .terminal import say
+from .terminal import close_streams, open_streams, say, show
 from .tune import tune
 
 root = Typer(
@@ -29,25 +31,28 @@ root.add_typer(models, name="models")
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding="utf-8", errors="replace")
-    arguments = sys.argv[1:]
-    if arguments == ["--version"]:
-        print(f"draftscope {__version__}")
-        return
+    open_streams()
+    # The libraries' own logs would repeat what we say better. PYTHONDEVMODE=1 shows them all.
+    if sys.flags.dev_mode:
+        logging.basicConfig(level=logging.DEBUG)
+    else:
+        logging.getLogger().addHandler(logging.NullHandler())
+    listen_for_warnings(lambda message: say(f"Warning: {message}"))
     try:
-        root(_with_command(arguments), prog_name="draftscope")
+        if sys.argv[1:] == ["--version"]:
+            show(f"draftscope {__version__}")
+        else:
+            root(_with_command(sys.argv[1:]), prog_name="draftscope")
     except KeyboardInterrupt:
         sys.exit(CancelledError.exit_code)
-    except DraftscopeError as error:
+    except Exception as failure:
+        error = explained(failure)
         say(str(error) if isinstance(error, CancelledError) else f"Error: {error}")
         if isinstance(error, EngineDiedError) and error.log_tail:
             say(f"Its last words: {error.log_tail.splitlines()[-1]}")
         sys.exit(error.exit_code)
-    except OSError as error:
-        say(f"Error: {error}. Check the path, its permissions and the free disk space.")
-        sys.exit(DraftscopeError.exit_code)
+    finally:
+        close_streams()
 
 
 def _with_command(arguments: list[str]) -> list[str]:
@@ -55,5 +60,5 @@ def _with_command(arguments: list[str]) -> list[str]:
     first = arguments[0] if arguments else "--"
     if first in ("-h", "--help") or first in getattr(get_command(root), "commands", ()):
         return arguments
-    for_window = first.startswith("-") or Path(first).suffix or Path(first).exists()
+    for_window = first.startswith("-") or Path(first).suffix or os.path.exists(first)
     return ["window", *arguments] if for_window else arguments

@@ -8,11 +8,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ..models.library import find_model
-from ..protocol.errors import DraftscopeError, InputError
+from ..protocol.errors import DraftscopeError
 from ..protocol.requests import well_formed
 from ..runs.export.formats import Format, export_session, format_of
 from ..runs.opening import open_session
-from ..system.files import check_output_file
+from ..system.writing import check_output
 
 
 def window(
@@ -49,8 +49,5 @@ def export(
     ] = None,
 ) -> None:
     """Export a session."""
-    check_output_file(output)
-    opened = open_session(session)
-    if output.exists() and session.exists() and output.samefile(session):
-        raise InputError(f"{output} is the session itself. Choose another name for the export.")
-    export_session(opened, file_format or format_of(output) or "json", output)
+    check_output(output, [])
+    export_session(open_session(session), file_format or format_of(output) or "json", output)

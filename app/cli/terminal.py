@@ -1,16 +1,21 @@
 """Results on stdout; progress, warnings and errors on stderr."""
 
+import atexit
+import io
+import os
 import re
 import signal
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from ..protocol.events import Progress
 from ..system.progress import Monitor, Pace
+from ..system.writing import explaining_write_errors
 
 if TYPE_CHECKING:
     from rich.progress import Progress as Bars
@@ -23,20 +28,60 @@ def printable(text: str) -> str:
     return CONTROL_CHARACTERS.sub("\ufffd", text.replace("\r\n", "\n"))
 
 
+def open_streams() -> None:
+    """A closed one gets a stand-in that fails alike, or the next file would take its number."""
+    for name, access in (("stdin", os.O_WRONLY), ("stdout", os.O_RDONLY), ("stderr", os.O_WRONLY)):
+        if getattr(sys, name) is None:
+            mode = "r" if name == "stdin" else "w"
+            setattr(sys, name, os.fdopen(os.open(os.devnull, access), mode))
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="replace")
+
+
+def close_streams() -> None:
+    """Drops what cannot be written. Python would complain of it at exit, and change the code."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def say(message: str) -> None:
-    print(printable(message), file=sys.stderr)
+    with suppress(OSError):  # with nobody to tell, the work still counts
+        print(printable(message), file=sys.stderr)
+
+
+def write(data: bytes) -> None:
+    """A reader that has had enough, such as `head`, ends the command quietly."""
+    with explaining_write_errors("to standard output"):
+        try:
+            sys.stdout.buffer.write(data)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            sys.exit(1)
+
+
+def show(*lines: str) -> None:
+    write("".join(f"{printable(line)}\n" for line in lines).encode("utf-8", "replace"))
+
+
+def show_path(path: Path) -> None:
+    """Exact for a script, which will open it."""
+    show(str(path)) if sys.stdout.isatty() else write(os.fsencode(path) + b"\n")
 
 
 def print_json(value: object) -> None:
-    print(msgspec.json.format(msgspec.json.encode(value).decode(), indent=2))
+    text = msgspec.json.format(msgspec.json.encode(value).decode(), indent=2)
+    show(CONTROL_CHARACTERS.sub(lambda found: f"\\u{ord(found[0]):04x}", text))
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     """Never wraps or cuts a cell, so that names can be copied and lines searched."""
     lines = [[" ".join(printable(cell).split()) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
+    show(*("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
 
 
 class ProgressLine:
@@ -80,17 +125,23 @@ class ProgressLine:
 
 @contextmanager
 def monitored() -> Iterator[tuple[Monitor, ProgressLine]]:
-    """The first Ctrl-C cancels in good order, and a second at once."""
+    """The first Ctrl-C or SIGTERM cancels in good order, and a second at once."""
     line = ProgressLine()
     monitor = Monitor(line.show)
 
-    def interrupt(_signal: int, _frame: object) -> None:
+    def interrupt(number: int, _frame: object) -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)
         monitor.cancel.set()
+        if number == signal.SIGTERM:  # whoever sent it must see that it ended us
+            signal.signal(number, signal.SIG_DFL)
+            atexit.register(signal.raise_signal, number)
 
-    previous = signal.signal(signal.SIGINT, interrupt)
+    previous = {
+        number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)
+    }
     try:
         yield monitor, line
     finally:
-        signal.signal(signal.SIGINT, previous)
+        for number, handler in previous.items():
+            signal.signal(number, handler)
         line.clear()

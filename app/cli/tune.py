@@ -1,6 +1,7 @@
 """`draftscope tune`."""
 
 import math
+from collections import deque
 from contextlib import closing
 from pathlib import Path
 from typing import Annotated
@@ -10,12 +11,13 @@ from typer import Option
 from ..client.service import EngineClient
 from ..experiments.prompts import Workload, dealt, read_prompts, workload_prompts
 from ..experiments.tune import applied
+from ..experiments.tune.ranking import HEADER, Findings
 from ..models.library import find_model
 from ..models.starter import choose_setup
-from ..protocol.errors import InputError
+from ..protocol.errors import DraftscopeError, InputError
 from ..protocol.requests import well_formed
 from .flags import CommonFlags, JsonFlag, with_common_flags
-from .terminal import monitored, print_json, print_table, printable, say
+from .terminal import monitored, print_json, print_table, say, show
 
 
 @with_common_flags
@@ -34,24 +36,35 @@ def tune(
     options, placement = flags.settings()
     drafts = list(dict.fromkeys(str(find_model(draft)) for draft in flags.draft or ()))
 
-    from ..experiments.tune.ranking import HEADER  # these bring NumPy and an HTTP client
-    from ..experiments.tune.search import Search, Tuning
+    from ..experiments.tune.search import Search  # these bring NumPy and an HTTP client
+    from ..experiments.tune.state import Tuning
 
-    with monitored() as (monitor, _), closing(EngineClient()) as client:
-        setup = choose_setup(flags.target, None, placement, monitor)
-        system = well_formed(flags.system or "")
-        tuning = Tuning(setup, options, prompt_set, 60 * minutes, drafts or None, system)
-        *_earlier, findings = Search(tuning, client, monitor).run()
-    if apply and findings.winner:
-        applied.apply(setup.target, findings.winner)
+    found: deque[Findings] = deque(maxlen=1)
+    try:
+        with monitored() as (monitor, _), closing(EngineClient()) as client:
+            setup = choose_setup(flags.target, None, placement, monitor)
+            system = well_formed(flags.system or "")
+            tuning = Tuning(setup, options, prompt_set, 60 * minutes, drafts or None, system)
+            search = Search(tuning, client, monitor)
+            found.extend(search.run())
+    finally:  # first of all, whatever else goes wrong
+        for findings in found:
+            print_json(findings) if as_json else _print(findings)
+    if apply and (winner := found[0].winner):
+        applied.apply(setup.target, winner)
         say("Stored. The window uses it for this target, and so does `generate --tuned`.")
-    if as_json:
-        print_json(findings)
-    else:
-        print_table(HEADER, [row.cells() for row in findings.ranking])
-        parts = [findings.verdict, *findings.notes]
-        if lines := findings.commands:
-            parts.append("\nThe best fixed setting for other tools (a prediction):")
-            parts += [lines.llama_server, lines.koboldcpp, f"\nLM Studio\n{lines.lm_studio}"]
-        print(printable("\n".join(["", *parts])))
     monitor.check()
+    if apply and not found[0].winner:
+        raise DraftscopeError("There is no winner to store. Raise --minutes.")
+    if failed := [Path(draft).name for draft in drafts if draft in search.left_out]:
+        raise DraftscopeError(
+            f"The ranking lacks {', '.join(failed)}; see its notes for the cause."
+        )
+
+
+def _print(findings: Findings) -> None:
+    print_table(HEADER, [row.cells() for row in findings.ranking])
+    show("", findings.verdict, *findings.notes)
+    if lines := findings.commands:
+        show("", "The best fixed setting for other tools (a prediction):")
+        show(lines.llama_server, lines.koboldcpp, "", "LM Studio", lines.lm_studio)

@@ -9,9 +9,10 @@ from ..gguf.memory import FreeMemory
 from ..protocol.errors import DraftscopeError
 from ..protocol.events import Build, Device, Hardware
 from ..protocol.pipe import Survey, Surveyed
+from ..protocol.requests import well_formed
 from ..system import paths
 from ..system.gpus import BACKENDS, gpu_makers
-from ..system.machine import hardware
+from ..system.machine import available_bytes, hardware
 from ..system.progress import Monitor
 from ..system.units import format_bytes
 from .process import run_apart
@@ -59,7 +60,7 @@ def diagnose(monitor: Monitor, rpc: tuple[str, ...] = ()) -> Diagnosis:
     found = survey(rpc, monitor)
     unused = [] if found.build.gpu_offload else gpu_makers()
     summary, advice = _findings(found, unused)
-    folders = paths.home(), paths.models_folder(), paths.sessions_folder()
+    folders = map(str, (paths.home(), paths.models_folder(), paths.sessions_folder()))
     return Diagnosis(
         summary=summary,
         advice=advice,
@@ -69,7 +70,7 @@ def diagnose(monitor: Monitor, rpc: tuple[str, ...] = ()) -> Diagnosis:
         hardware=hardware(),
         devices=found.devices,
         unused_gpus=unused,
-        folders=dict(zip(("home", "models", "sessions"), map(str, folders), strict=True)),
+        folders=dict(zip(("home", "models", "sessions"), map(well_formed, folders), strict=True)),
     )
 
 
@@ -81,7 +82,7 @@ def survey(rpc: tuple[str, ...], monitor: Monitor) -> Surveyed:
 
 def free_memory(monitor: Monitor) -> FreeMemory:
     """Counts what our own engine holds as free, since a new pair replaces it."""
-    ram_bytes = psutil.virtual_memory().available
+    ram_bytes = available_bytes()
     for child in psutil.Process().children():
         with suppress(psutil.Error):
             ram_bytes += child.memory_info().rss

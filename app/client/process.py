@@ -5,23 +5,24 @@ import queue
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
 from ..protocol.errors import CROSS_THE_PIPE, CancelledError, EngineDiedError
 from ..protocol.pipe import ENGINE_FLAG, Command, Done, EngineJob, Report, Stop
+from ..system.limits import memory_limit, process_limit
 from ..system.progress import POLL_SECONDS, Monitor
 
 STOP_SECONDS = 8.0  # guessed: a pass on a GPU or over RPC cannot be aborted
-LOG_TAIL_BYTES = 4000
+LOG_TAIL_LINES, LOG_TAIL_BYTES = 100, 4000
 TUNING = {
-    "OPENBLAS_NUM_THREADS": "1",  # idle BLAS threads spin, and take time from llama.cpp's
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # weights in huge pages stream faster
     "GGML_NO_BACKTRACE": "1",  # or a failed assertion starts a debugger
 }
@@ -35,20 +36,24 @@ REMEDIES = {
 
 class EngineProcess:
     def __init__(self) -> None:
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the process)
         self._process = subprocess.Popen(
             _command_line(),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=self._log,
+            stderr=subprocess.PIPE,
             env=TUNING | dict(os.environ),
             # Ctrl-C belongs to the parent, which stops the run in good order.
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
         )
         self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        self._reader = threading.Thread(target=self._read, name="engine reader", daemon=True)
-        self._reader.start()
+        self._log: deque[bytes] = deque(maxlen=LOG_TAIL_LINES)  # in memory: the disk may be full
+        self._readers = [
+            threading.Thread(target=read, name="engine reader", daemon=True)
+            for read in (self._read, partial(self._log.extend, self._process.stderr or ()))
+        ]
+        for reader in self._readers:
+            reader.start()
 
     @property
     def pid(self) -> int:
@@ -96,27 +101,33 @@ class EngineProcess:
 
     def close(self) -> None:
         self.kill()
-        self._process.wait()
-        self._reader.join()
-        for stream in (self._process.stdin, self._process.stdout, self._log):
+        self._wait()
+        for stream in (self._process.stdin, self._process.stdout, self._process.stderr):
             with suppress(OSError):
                 if stream:
                     stream.close()
 
     def death(self) -> EngineDiedError:
-        code = self._process.wait()
-        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - LOG_TAIL_BYTES))
-        log_tail = self._log.read().decode("utf-8", "replace").strip()
+        code = self._wait()
+        log_tail = b"".join(self._log)[-LOG_TAIL_BYTES:].decode("utf-8", "replace").strip()
         how = f"with exit code {code}"
         remedy = "Load the models again; if it recurs, try another file or fewer GPU layers."
+        remedy = str(process_limit() or remedy)
         if code < 0:
             how = f"on {signal.Signals(-code).name}"
             if -code == getattr(signal, "SIGKILL", None):
                 remedy = "Memory may have run out: try a smaller model or context."
+                remedy += f" {limit}" if (limit := memory_limit()) else ""
             elif -code == signal.SIGILL:
                 remedy = "llama.cpp was built for another processor: reinstall it on this one."
         remedy = next((said for sign, said in REMEDIES.items() if sign in log_tail.lower()), remedy)
         return EngineDiedError(f"The engine stopped unexpectedly, {how}. {remedy}", log_tail)
+
+    def _wait(self) -> int:
+        code = self._process.wait()
+        for reader in self._readers:
+            reader.join()
+        return code
 
     def _send(self, command: Command) -> None:
         assert self._process.stdin

@@ -11,14 +11,18 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from ..gguf.model_file import open_model
 from ..gguf.pairing import check_setup
-from ..protocol.errors import CancelledError, DraftscopeError, unexpected
-from ..protocol.events import Loaded, Progress, RunEvent, RunFinished, RunStarted
+from ..protocol.drafters import DRAFTERS, dropped_sentence
+from ..protocol.errors import CancelledError, DraftscopeError, warn
+from ..protocol.events import Loaded, Progress, RoundFinished, RunEvent, RunFinished, RunStarted
 from ..protocol.pipe import Report, TeacherForce, TimeThreads
 from ..protocol.requests import Request, Setup
 from ..runs.journal import Journal
 from ..runs.run import Run
+from ..system.failures import explained
 from ..system.progress import POLL_SECONDS, Monitor
 from .process import EngineProcess
 
@@ -51,6 +55,7 @@ class Handle:
     inbox: queue.SimpleQueue[Event] = field(default_factory=queue.SimpleQueue)
     run: Run | None = None
     journal_problem: str | None = None
+    dropped: tuple[str, ...] = ()  # of a draft that failed to load, for the run's first round
 
     def cancel(self) -> None:
         """A job that waits leaves the queue. One that runs stops, and the models stay loaded."""
@@ -196,7 +201,7 @@ class EngineClient:
             return error
         except Exception as error:  # the queue must go on
             self._unload()
-            return unexpected(error)
+            return explained(error)
         return None
 
     def _load(self, handle: Handle, setup: Setup) -> None:
@@ -211,8 +216,28 @@ class EngineClient:
                     raise CancelledError
                 self._process, self._started_for = EngineProcess(), setup
         self.setup = None
-        self._ask(handle, setup)
-        self.setup = setup
+        try:
+            self._ask(handle, setup)
+            self.setup = setup
+        except DraftscopeError as error:
+            is_drafts = setup.draft and self.loaded and not handle.cancelled.is_set()
+            if not (is_drafts and isinstance(handle.question, Request)):
+                raise
+            self._go_on_without_draft(handle, setup, handle.question, error)
+
+    def _go_on_without_draft(
+        self, handle: Handle, setup: Setup, request: Request, error: DraftscopeError
+    ) -> None:
+        """Even if the draft took the engine down with it."""
+        handle.dropped = (dropped_sentence(Path(setup.draft or "").name, str(error)),)
+        self._load(handle, replace(setup, draft=None))
+        kind = DRAFTERS.get(request.options.speculation)
+        if (
+            kind
+            and kind.uses_file
+            and not (kind.reads_states and self.loaded and self.loaded.has_head)
+        ):
+            handle.question = replace(request, options=replace(request.options, speculation="off"))
 
     def _needs_new_process(self, setup: Setup) -> bool:
         assert self._started_for
@@ -227,6 +252,9 @@ class EngineClient:
         running = False
         try:
             for report in filter(None, self._process.run(job, handle.cancelled)):
+                if handle.dropped and isinstance(report, RoundFinished):
+                    dropped, handle.dropped = (*handle.dropped, *(report.round.dropped or ())), ()
+                    report = replace(report, round=replace(report.round, dropped=dropped))
                 if isinstance(report, Loaded):
                     self.loaded = report
                 elif isinstance(report, RunEvent):
@@ -247,7 +275,7 @@ class EngineClient:
                 try:
                     subscriber(handle.id if handle else NO_JOB, event)
                 except Exception as error:  # one subscriber's fault must not cost the run
-                    unexpected(error)
+                    warn(str(explained(error)))
             if handle:
                 handle.inbox.put(event)
 

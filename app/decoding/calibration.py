@@ -1,6 +1,7 @@
 """What has been measured and learnt about one target on one machine, kept between runs."""
 
 import hashlib
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -13,6 +14,7 @@ from .interfaces import LARGEST_PASS
 
 
 class Calibration(Stored, kw_only=True):
+    IS_CACHE = True
     target_file: str
     pass_ms: dict[int, float]
     idle_rounds: dict[int, int] = {}
@@ -46,7 +48,7 @@ def calibration_path(*identity: object) -> Path:
 
 def latest_calibration(target: ModelId, kernels: str = STOCK) -> Calibration | None:
     """The most recently used, among those for different threads or placements."""
-    stored = sorted(_folder().glob("*.json"), key=lambda path: -path.stat().st_mtime)
+    stored = sorted(_folder().glob("*.json"), key=_changed, reverse=True)
     for one in filter(None, map(load_calibration, stored)):
         if one.kernels == kernels and (one.target_fingerprint or one.target_file) in target.keys:
             return one
@@ -57,3 +59,9 @@ def load_calibration(path: Path) -> Calibration | None:
     found = Calibration.load_from(path)
     usable = found and 1 in found.pass_ms and all(ms > 0 for ms in found.pass_ms.values())
     return found if usable else None
+
+
+def _changed(path: Path) -> float:
+    with suppress(OSError):  # another instance may have set it aside
+        return path.stat().st_mtime
+    return 0.0

@@ -1,17 +1,19 @@
 """Draft, verify, keep the matching prefix."""
 
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
+from ..protocol.drafters import dropped_sentence
 from ..protocol.errors import CancelledError, DraftscopeError
 from ..protocol.events import Emit, Progress, PromptRead, RoundFinished
 from .control.costs import PassCosts
 from .control.draft import Controller, Draft
+from .drafters.base import Drafter, DrafterError, PricedDrafter
 from .interfaces import LanguageModel
 from .prefill import Prefill
 from .reply import Reply
-from .sampling import Pick, Sampler
+from .sampling import NotANumberError, Pick, Sampler
 
 BASELINE_PASSES, BASELINE_BUDGET_MS = 7, 500  # guessed: enough for a median, and hardly noticed
 
@@ -25,6 +27,7 @@ class Generation:
     costs: PassCosts
     reply: Reply
     clock: Callable[[], float] = time.perf_counter
+    files: Mapping[str, str] = field(default_factory=dict)  # the target's, and each drafter's
 
     def run(self, emit: Emit, *, time_baseline: bool = False) -> None:
         """Stop arrives as an error from any pass, of the target or of a drafter."""
@@ -35,15 +38,16 @@ class Generation:
                 emit(self._round())
                 # A recurrent model's rollback runs passes and can be stopped, so it comes second.
                 self._roll_back(len(self.reply.history) - 1)
+        except NotANumberError as failure:
+            error = f"The target {self.files.get('target', 'model')} failed. {failure}"
         except DraftscopeError as failure:
             error = None if isinstance(failure, CancelledError) else str(failure)
         emit(self.reply.finish(error))
 
     def _round(self) -> RoundFinished:
         history, began_ms = self.reply.history, self._now_ms()
-        draft, first = Draft(history, self.reply.remaining - 1, self.sampler), self.reply.is_empty
-        if not first:  # the first token comes alone, so that every later one is timed
-            self.controller.fill(draft)
+        first = self.reply.is_empty  # the first token comes alone, so that every later one is timed
+        draft = Draft(history, 0, self.sampler) if first else self._draft()
         guessed, drafted_ms = draft.tokens, self._now_ms()
 
         rows = self.target.evaluate([history[-1], *guessed], len(guessed) + 1)
@@ -62,6 +66,36 @@ class Generation:
             self.controller.learn(draft, history[length:], draft_ms)
         return finished
 
+    def _draft(self) -> Draft:
+        while True:
+            draft = Draft(self.reply.history, self.reply.remaining - 1, self.sampler)
+            try:
+                self.controller.fill(draft)
+            except DrafterError as error:
+                self._drop(error)
+            else:
+                return draft
+
+    def _drop(self, error: DrafterError) -> None:
+        """The text does not depend on who drafts, so it goes on unchanged."""
+        name = error.drafter.name
+        self.controller.drop(error.drafter)
+        self.reply.dropped.append(dropped_sentence(self.files.get(name, name), str(error)))
+
+    def _start(self, drafter: Drafter) -> None:
+        prompt = self.reply.history
+        try:
+            drafter.start(prompt, self.sampler)
+            if isinstance(drafter, PricedDrafter) and drafter.prefill_ms(prompt):
+                draft = Draft(prompt, self.reply.remaining, self.sampler)
+                wanted = self.controller.wants_prefill(drafter, draft)
+                while wanted and drafter.prefill_chunk(prompt):
+                    pass
+        except CancelledError:
+            raise
+        except Exception as error:
+            self._drop(DrafterError(drafter, error))
+
     def _roll_back(self, length: int) -> None:
         if length < len(self.target.tokens):
             began_ms = self._now_ms()
@@ -69,18 +103,13 @@ class Generation:
             self.costs.observe_rollback(self._now_ms() - began_ms)
 
     def _read_prompt(self, emit: Emit, time_baseline: bool) -> None:
-        prompt, controller, began_ms = self.reply.history, self.controller, self._now_ms()
+        prompt, began_ms = self.reply.history, self._now_ms()
         cached = self.prefill.keep_cached()
         for done in self.prefill.read():
             emit(Progress("Reading the prompt", done - cached, len(prompt) - cached, "tokens"))
         read_ms = self._now_ms()
-        for drafter in controller.drafters:
-            drafter.start(prompt, self.sampler)
-        draft = Draft(prompt, self.reply.remaining, self.sampler)
-        for priced in controller.priced:
-            if priced.prefill_ms(prompt) and controller.wants_prefill(priced, draft):
-                while priced.prefill_chunk(prompt):
-                    pass
+        for drafter in self.controller.drafters:
+            self._start(drafter)
         read = PromptRead(
             cached_tokens=cached,
             target_ms=round(read_ms - began_ms, 3),

@@ -3,6 +3,8 @@
 import codecs
 from collections.abc import Sequence
 
+from msgspec import UNSET
+
 from ..protocol import events
 from ..protocol.settings import Options
 from .control.acceptance import Offer
@@ -19,6 +21,7 @@ class Reply:
     ) -> None:
         self.history = list(prompt)
         self.finish_reason: events.FinishReason | None = None
+        self.dropped: list[str] = []  # why, for the next round's record
         self._vocabulary = vocabulary
         self._text = TextAssembler(options.stop)
         self._prompt_length = len(prompt)
@@ -87,8 +90,9 @@ class Reply:
             left_out=_rounded(draft.left_out.acceptance) if draft.left_out else None,
             offered=len(agreed),
             agreed=sum(agreed),
+            dropped=tuple(self.dropped) or UNSET,
         )
-        self._round, self._accepted = self._round + 1, 0
+        self._round, self._accepted, self.dropped = self._round + 1, 0, []
         return events.RoundFinished(finished, self._text.release())
 
     def finish(self, error: str | None = None) -> events.RunFinished:

@@ -28,6 +28,14 @@ Ids = NDArray[np.intp]
 Floats = NDArray[np.float64]
 
 
+class NotANumberError(DraftscopeError):
+    def __init__(self) -> None:
+        super().__init__(
+            "Its output is not a number (NaN), so its file is probably damaged. Download it again "
+            "or try another quantisation."
+        )
+
+
 @dataclass(slots=True)
 class Pick:
     token: int
@@ -107,11 +115,9 @@ def largest(logits: Logits, count: int) -> Ids:
         ids = rows * columns + chosen[places]
         if grid.size < len(logits):
             ids = np.concatenate((ids, np.arange(grid.size, len(logits))))
+            peak = np.maximum(peak, logits[grid.size :].max())
     if not math.isfinite(peak):
-        raise DraftscopeError(
-            "The model's output is not a number, so its file is probably damaged. "
-            "Download it again or try another quantisation."
-        )
+        raise NotANumberError
     return ids[(-logits[ids]).argsort(kind="stable")[:count]]
 
 

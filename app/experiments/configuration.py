@@ -12,6 +12,7 @@ from ..client.service import EngineClient
 from ..gguf.model_file import model_name
 from ..protocol.drafters import Speculation, uses_draft_file
 from ..protocol.errors import DraftscopeError
+from ..protocol.events import RunStarted
 from ..protocol.pipe import DrafterHits, TeacherForce
 from ..protocol.requests import Request, Setup, messages_for
 from ..protocol.settings import Options
@@ -86,13 +87,16 @@ class Testbed:
         messages = messages_for(text, self._system)
         request = Request(messages=messages, options=options, reuse_cache=reuse_cache)
         with self._dropping_a_failed_draft():
-            return self.client.submit(self.setup, request).finished_run(monitor)
+            run = self.client.submit(self.setup, request).finished_run(monitor)
+            if run.dropped:  # its speed is not this configuration's
+                raise DraftscopeError(run.dropped[0])
+        return run
 
     def teacher_force(
-        self, run: Run, monitor: Monitor, drafters: Sequence[str] = ()
+        self, started: RunStarted, reply: list[int], monitor: Monitor, drafters: Sequence[str] = ()
     ) -> DrafterHits:
-        reply, sampling = [token.id for token in run.tokens], run.started.request.options.sampling
-        job = TeacherForce(run.started.prompt_tokens, reply, sampling, list(drafters))
+        sampling = started.request.options.sampling
+        job = TeacherForce(started.prompt_tokens, reply, sampling, list(drafters))
         with self._dropping_a_failed_draft():
             return cast(DrafterHits, self.client.submit(self.setup, job).wait(monitor))
 

@@ -14,7 +14,7 @@ import msgspec
 from ..protocol.errors import InputError
 from ..protocol.requests import well_formed
 from ..system import paths
-from ..system.files import read_text
+from ..system.reading import read_text
 
 MAX_BYTES = 25_000_000
 MAX_PROMPTS = 100_000

@@ -80,7 +80,8 @@ class Header:
 
 
 def read_header(path: Path) -> Header:
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+    length = min(path.stat().st_size, MAX_HEADER_BYTES)  # a mapping counts against `ulimit -v`
+    with path.open("rb") as file, mmap.mmap(file.fileno(), length, access=mmap.ACCESS_READ) as data:
         return parse_header(data)
 
 

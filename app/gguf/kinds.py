@@ -79,5 +79,6 @@ def _embeds(header: Header) -> bool:
     return (
         any(word in architecture for word in ("bert", "embed", "encoder"))
         or header.own("pooling_type") > 0
+        or header.text("tokenizer.ggml.pre") == "whitespace"  # it has no token for a space
         or not header.own("attention.causal", 1)
     )

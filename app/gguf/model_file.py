@@ -1,5 +1,6 @@
 """Opens a GGUF as a model that can generate text, or says why it cannot."""
 
+import errno
 import hashlib
 import os
 import re
@@ -62,6 +63,12 @@ def shard_names(name: str) -> list[str]:
     ]
 
 
+def model_paths(*models: str | Path | None) -> list[Path]:
+    """Every file of these models."""
+    files = [Path(model) for model in models if model]
+    return [file.parent / name for file in files for name in shard_names(file.name)]
+
+
 def open_model(path: Path, *, or_head: bool = False) -> ModelFile:
     """Any shard opens the whole model. Reads headers only."""
     model = _open(path)
@@ -111,6 +118,8 @@ def _read_whole(path: Path, subject: str) -> Header:
             raise UnusableModelError(path, f"{subject} {problem}")
         header, size_bytes = read_header(path), path.stat().st_size
     except OSError as error:
+        if error.errno in (errno.ENOMEM, errno.EMFILE):  # no fault of the file's
+            raise
         problem = f"{subject} could not be read ({error.strerror}). Check the path {path}."
         raise UnusableModelError(path, problem) from error
     except HeaderCutShortError as error:
@@ -166,7 +175,7 @@ def model_name(path: Path) -> str:
 
 def identify(path: Path) -> ModelId:
     """By evenly spaced samples, which tell fine-tunes apart without reading gigabytes."""
-    digest, shards = hashlib.sha256(), [path.with_name(name) for name in shard_names(path.name)]
+    digest, shards = hashlib.sha256(), model_paths(path)
     for shard in shards:
         with suppress(OSError), shard.open("rb", buffering=0) as file:
             size = file.seek(0, os.SEEK_END)

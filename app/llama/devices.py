@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import llama_cpp
-import psutil
 
 from ..protocol.errors import DraftscopeError, InputError
 from ..protocol.events import Device, DeviceKind
 from ..protocol.settings import split_address
+from ..system.machine import available_bytes
 
 KINDS: dict[int, DeviceKind] = {0: "cpu", 1: "gpu", 2: "integrated"}  # ggml_backend_dev_type
 GPU_BACKENDS = ("CUDA", "HIP", "Metal", "SYCL", "Vulkan")
@@ -41,7 +41,7 @@ class DeviceHandle:
             for part in ("name", "description")
         )
         # ggml reports all of the RAM as free.
-        free_bytes = psutil.virtual_memory().available if self.kind == "cpu" else free.value
+        free_bytes = available_bytes() if self.kind == "cpu" else free.value
         return Device(name, description.strip(), self.kind, free_bytes, total.value)
 
     def round_trip_ms(self) -> float:

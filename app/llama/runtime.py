@@ -1,7 +1,6 @@
 """llama.cpp apart from any model: its start with our kernels, its log, aborting and quantising."""
 
 import ctypes
-import os
 import sys
 from collections import deque
 
@@ -13,6 +12,7 @@ from ..protocol.errors import CancelledError, DraftscopeError
 from ..protocol.events import Build
 from ..protocol.pipe import Quantise
 from ..protocol.settings import STOCK, KernelChoice
+from ..system.limits import process_limit
 from ..system.machine import usable_cores
 from .devices import local_gpus
 
@@ -54,7 +54,7 @@ class Runtime:
             if level == ERROR:
                 self._errors.append(line.strip())
 
-    def take_cause(self) -> str:
+    def _take_cause(self) -> str:
         """Why the last call failed, which llama.cpp says only in its log."""
         cause = self._errors[0].partition(": ")[2] if self._errors else ""
         self._errors.clear()
@@ -62,9 +62,11 @@ class Runtime:
 
     def failure(self, action: str, remedy: str, kind: type[DraftscopeError]) -> DraftscopeError:
         """The error for the last call, with its own remedy if memory ran out."""
-        cause = self.take_cause()
+        cause = self._take_cause()
         ran_out = "alloc" in cause or "out of memory" in cause
-        error = kind(f"llama.cpp could not {action}: {cause}. {NO_ROOM if ran_out else remedy}")
+        if ran_out:
+            remedy = str(limit) if (limit := process_limit()) else NO_ROOM
+        error = kind(f"llama.cpp could not {action}: {cause}. {remedy}")
         error.ran_out_of_memory = ran_out
         return error
 
@@ -114,9 +116,5 @@ def quantise(runtime: Runtime, job: Quantise) -> None:
     parameters.nthread = usable_cores()
     parameters.allow_requantize = True
     parameters.max_buf_size = BUFFER_BYTES
-    source, output = os.fsencode(job.source), os.fsencode(job.output)
-    if llama_cpp.llama_model_quantize(source, output, ctypes.byref(parameters)):
-        raise DraftscopeError(
-            f"llama.cpp could not quantise the model: {runtime.take_cause()}. "
-            "Check the free disk space, or try Q8_0."
-        )
+    if llama_cpp.llama_model_quantize(job.source, job.output, ctypes.byref(parameters)):
+        raise runtime.failure("quantise the model", "Try Q8_0.", DraftscopeError)

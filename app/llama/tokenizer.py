@@ -8,6 +8,9 @@ from typing import Any
 
 import llama_cpp
 
+from ..protocol.errors import PromptError
+from .splitting import refuse_long_runs, with_stack_for
+
 _PARSED_ONLY_ON_REQUEST = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
 _ANCHOR = "\x01"  # merges with nothing
 _UNTYPED = "\U0010fffd"
@@ -15,8 +18,9 @@ _ASCII_SPACE = " \t\n\v\f\r"
 
 
 class Tokenizer:
-    def __init__(self, vocab: Any) -> None:
-        self._vocab = vocab
+    def __init__(self, vocab: Any, pre_tokenizer: str) -> None:
+        self._vocab, self._pre_tokenizer = vocab, pre_tokenizer
+        self._kind = llama_cpp.llama_vocab_type(vocab)
         self._pieces: dict[int, bytes] = {}
         self._labels: dict[int, str] = {}
         self.size: int = llama_cpp.llama_vocab_n_tokens(vocab)
@@ -58,7 +62,12 @@ class Tokenizer:
         """Plain text: anything that looks like a control token stays text."""
         data = text.encode("utf-8")
         fill = partial(llama_cpp.llama_tokenize, self._vocab, data, len(data))
-        return list(_filled(llama_cpp.llama_token, len(data) + 8, fill, False, False))
+        tokenize = partial(_filled, llama_cpp.llama_token, len(data) + 8, fill, False, False)
+        if self._kind == llama_cpp.LLAMA_VOCAB_TYPE_BPE:
+            refuse_long_runs(text, self._pre_tokenizer)
+        elif self._kind == llama_cpp.LLAMA_VOCAB_TYPE_SPM:
+            self._refuse_unspellable(text)
+        return list(with_stack_for(text, tokenize))
 
     def encode_continuation(self, text: str) -> list[int]:
         """Text from the middle of other text, so with no space added in front."""
@@ -88,6 +97,24 @@ class Tokenizer:
         """A regular expression for the control tokens that occur in `text`; empty for none."""
         present = sorted((name for name in self.controls if name in text), key=len, reverse=True)
         return "|".join(map(re.escape, present))
+
+    def _refuse_unspellable(self, text: str) -> None:
+        """SentencePiece falls back on byte tokens, and llama.cpp aborts where there are none."""
+        known = self._spm_texts
+        for character in set(f" {text}".replace(" ", "▁")) if known else ():
+            data = character.encode()
+            spellings = ({b"<0x%02X>" % byte, bytes([byte])} for byte in data)
+            if data not in known and any(known.isdisjoint(either) for either in spellings):
+                raise PromptError(
+                    f"This model's tokenizer has no token for {character!r}. Take it out of the "
+                    "prompt, or choose another model."
+                )
+
+    @cached_property
+    def _spm_texts(self) -> set[bytes]:
+        """Empty where every byte has a token, as is usual."""
+        texts = {llama_cpp.llama_vocab_get_text(self._vocab, token) for token in range(self.size)}
+        return set() if all(b"<0x%02X>" % byte in texts for byte in range(256)) else texts
 
     def _has(self, token: int | None, attribute: int) -> bool:
         return token is not None and bool(

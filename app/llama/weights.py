@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from functools import partial
 
 import llama_cpp
-import psutil
 
 from ..gguf.memory import FreeMemory, estimate_bytes
 from ..gguf.model_file import ModelFile, identify
 from ..protocol.errors import InputError
 from ..protocol.events import ModelInfo
 from ..protocol.settings import KernelChoice
+from ..system.machine import available_bytes
 from .devices import DeviceHandle, pointers
 from .runtime import Runtime, StopFlag
 from .tokenizer import Tokenizer
@@ -68,7 +68,8 @@ class Weights:
             remedy = "Download it again, or choose another model."
             raise runtime.failure(f"load {file.path.name}", remedy, InputError)
         self.handle = handle
-        self.tokenizer = Tokenizer(llama_cpp.llama_model_get_vocab(handle))
+        pre_tokenizer = file.header.text("tokenizer.ggml.pre")
+        self.tokenizer = Tokenizer(llama_cpp.llama_model_get_vocab(handle), pre_tokenizer)
         self.is_recurrent = bool(
             llama_cpp.llama_model_is_recurrent(handle) or llama_cpp.llama_model_is_hybrid(handle)
         )
@@ -94,9 +95,9 @@ def _describe(file: ModelFile, loading: LoadParameters) -> ModelInfo:
 
 def _fits(file: ModelFile, context: int) -> bool:
     needed_bytes = estimate_bytes(file.profile, None, context)
-    return FreeMemory(psutil.virtual_memory().available).fit(needed_bytes) == "fits"
+    return FreeMemory(available_bytes()).fit(needed_bytes) == "fits"
 
 
 def _fits_easily(file: ModelFile) -> bool:
-    half_of_free = psutil.virtual_memory().available // 2
+    half_of_free = available_bytes() // 2
     return file.profile.size_bytes <= min(LARGEST_COPIED_BYTES, half_of_free)

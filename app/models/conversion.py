@@ -1,19 +1,32 @@
 """Makes a GGUF at a chosen quantisation from a repository, a checkpoint folder or a GGUF."""
 
+import os
+import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import filelock
+
 from ..client.process import run_apart
-from ..gguf.model_file import open_model
-from ..protocol.errors import InputError
+from ..gguf.model_file import model_paths, open_model
+from ..protocol.errors import CancelledError, DraftscopeError, InputError
 from ..protocol.events import Progress
 from ..protocol.pipe import Quantise
-from ..system.files import check_output_file, explaining_write_errors, require_free_space
 from ..system.progress import Monitor
+from ..system.writing import (
+    check_output,
+    explaining_write_errors,
+    require_free_space,
+    scratch_parent,
+    write_output,
+)
 from .convert.checkpoint import write_gguf
 from .hub.checkpoints import checkpoint_folder
 from .hub.reference import parse_reference
 
+SCRATCH_PREFIX, LOCK = ".converting-", ".lock"
 # Typical bits per weight, for the progress bar and the check of free space.
 QUANTISATIONS = {
     "F32": 32.0,
@@ -36,7 +49,7 @@ def convert(source: str, quant: str, output: Path, monitor: Monitor) -> None:
     quant, path = quant.strip().upper(), Path(source).expanduser()
     if quant not in QUANTISATIONS:
         raise InputError(f"{quant} is not a known quantisation. Use {', '.join(QUANTISATIONS)}.")
-    check_output_file(output)
+    check_output(output, [])
     if path.suffix.lower() == ".safetensors" and path.is_file():
         path = path.parent
     if path.exists():
@@ -56,25 +69,53 @@ def convert_repository(repository: str, quant: str, output: Path, monitor: Monit
 
 
 def _convert_local(source: Path, name: str, quant: str, output: Path, monitor: Monitor) -> None:
-    # Working beside the output makes the last step a rename, which a loaded file survives.
-    with (
-        explaining_write_errors(output),
-        tempfile.TemporaryDirectory(prefix=".converting-", dir=output.parent) as scratch,
-    ):
+    inputs = model_paths(source)
+    if source.is_dir():  # a GGUF in there is an earlier result
+        inputs = [file for file in source.iterdir() if file.suffix.lower() != ".gguf"]
+    check_output(output, inputs)
+    with explaining_write_errors(output), _scratch_folder(scratch_parent(output)) as scratch:
         if source.is_dir():
-            unquantised = Path(scratch, "unquantised.tmp")
-            write_gguf(source, name, unquantised, monitor)
+            with _finding_the_cause(unquantised := scratch / "unquantised.tmp"):
+                write_gguf(source, name, unquantised, monitor)
             source = unquantised
-        result = Path(scratch, "quantised.tmp")
-        _quantise(source, quant, result, f"Quantising {name} to {quant}", monitor)
-        result.replace(output)
+        with _finding_the_cause(result := scratch / "quantised.tmp"):
+            _quantise(source, quant, result, f"Quantising {name} to {quant}", monitor)
+        write_output(output, result, inputs)
+
+
+@contextmanager
+def _scratch_folder(parent: Path) -> Iterator[Path]:
+    """First clears away those of conversions that were killed, which no longer hold their lock."""
+    parent.mkdir(parents=True, exist_ok=True)
+    for earlier in parent.glob(f"{SCRATCH_PREFIX}*/"):
+        with suppress(OSError):  # filelock's Timeout is one
+            with filelock.FileLock(earlier / LOCK, blocking=False):
+                pass
+            shutil.rmtree(earlier)
+    with (
+        tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=parent) as scratch,
+        filelock.FileLock(Path(scratch, LOCK)),
+    ):
+        yield Path(scratch)
+
+
+@contextmanager
+def _finding_the_cause(file: Path) -> Iterator[None]:
+    """NumPy and llama.cpp drop the errno of a failed write, so one more write asks the disk."""
+    try:
+        yield
+    except (DraftscopeError, OSError) as error:
+        if file.exists() and not isinstance(error, CancelledError):
+            with file.open("ab") as more:
+                more.write(bytes(2**20))
+        raise
 
 
 def _quantise(source: Path, quant: str, result: Path, stage: str, monitor: Monitor) -> None:
     model = open_model(source)
     expected_bytes = int(model.profile.parameters * QUANTISATIONS[quant] / 8)
-    require_free_space(result.parent, expected_bytes)
-    job = Quantise(source=str(model.path.absolute()), output=str(result.absolute()), quant=quant)
+    require_free_space(result.parents[1], expected_bytes)
+    job = Quantise(os.fsencode(model.path.absolute()), os.fsencode(result.absolute()), quant)
     for _ in run_apart(job, monitor):
         written_bytes = min(result.stat().st_size if result.exists() else 0, expected_bytes)
         monitor.report(Progress(stage, written_bytes, expected_bytes, "bytes"))

@@ -9,6 +9,8 @@ from pathlib import Path
 import msgspec
 
 from ..gguf.model_file import model_name, shard_names
+from ..protocol.errors import InputError
+from ..system.reading import read_text
 
 OLLAMA_WEIGHTS = "application/vnd.ollama.image.model"
 OLLAMA_DEFAULT_PLACE = ("registry.ollama.ai", "library")
@@ -142,7 +144,6 @@ def _note(path: Path) -> OtherAppFile:
 
 def _small_text(path: Path) -> str:
     try:
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            return file.read(LARGEST_NOTE_BYTES)
-    except OSError:
+        return read_text(path, LARGEST_NOTE_BYTES)
+    except InputError:
         return ""

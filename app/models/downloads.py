@@ -11,7 +11,7 @@ from ..system.progress import Monitor
 from ..system.store import Stored
 from .hub.reference import Reference
 from .inspection import resolve
-from .library import delete_model
+from .library import delete_model, require_usable_home
 
 
 class DownloadRequest(Struct, kw_only=True):
@@ -37,6 +37,7 @@ def download_model(wanted: DownloadRequest, monitor: Monitor) -> Path:
     from .hub.download import download  # the Hub's client is slow to import
     from .hub.repository import fetch_repository
 
+    require_usable_home()
     reference = Reference(wanted.repository, wanted.file, wanted.quantisation)
     model = resolve(fetch_repository(wanted.repository, monitor), reference)
     wanted.file = model.name

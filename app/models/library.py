@@ -17,9 +17,9 @@ from ..gguf.profile import Profile
 from ..protocol.errors import DraftscopeError, InputError
 from ..protocol.requests import well_formed
 from ..system import paths
-from ..system.files import explaining_write_errors
 from ..system.store import Stored
 from ..system.units import format_bytes, format_parameters
+from ..system.writing import explaining_write_errors
 from .discovery import FoundModel, distinct, in_folder, in_other_apps
 
 OURS, ADDED = "Draftscope", "Added folder"
@@ -59,6 +59,7 @@ class HeaderCache(Stored):
     """Only ever a saving of time: another release starts it afresh."""
 
     FILE = "library-cache.json"
+    IS_CACHE = True
     release: str = __version__
     files: dict[str, Examined] = {}
     shares_tokenizer: dict[str, bool] = {}
@@ -69,7 +70,7 @@ def added_folders() -> list[Path]:
 
 
 def set_added_folders(folders: Sequence[Path]) -> None:
-    unique = dict.fromkeys(str(folder.absolute()) for folder in folders)
+    unique = dict.fromkeys(str(require_utf8(folder).absolute()) for folder in folders)
     Folders(folders=list(unique)).save()
 
 
@@ -165,11 +166,21 @@ def _link_pairs(entries: list[LibraryEntry], cache: HeaderCache) -> None:
             other.pairs_with.append(one.path)
 
 
+def require_utf8(path: Path, remedy: str = "Rename it.") -> Path:
+    """A model's path goes to the engine, and into stored files, as text."""
+    if (text := well_formed(str(path.absolute()))) != str(path.absolute()):
+        raise InputError(f"The path {text} is not valid UTF-8. {remedy}")
+    return path
+
+
+def require_usable_home() -> None:
+    require_utf8(paths.home(), "Set DRAFTSCOPE_HOME to a folder whose path is, to keep models in.")
+
+
 def find_model(name: str) -> Path:
     """A path, or the name of a model in the library."""
     path = Path(name).expanduser()
-    if well_formed(str(path.absolute())) != str(path.absolute()):
-        raise InputError(f"The path {well_formed(name)} is not valid UTF-8. Rename it.")
+    require_utf8(path)
     if path.exists():
         return path.absolute()
     wanted = name.strip().lower()
@@ -183,4 +194,4 @@ def find_model(name: str) -> Path:
             f"{name} is neither a file nor a model in the library. Check the path, or see "
             "`draftscope models list`."
         )
-    return found[0].path
+    return require_utf8(found[0].path)

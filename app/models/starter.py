@@ -7,9 +7,9 @@ from ..gguf.model_file import UnusableModelError, open_model
 from ..protocol.requests import Setup
 from ..protocol.settings import Placement
 from ..system import paths
-from ..system.files import explaining_write_errors
 from ..system.progress import Monitor
-from .library import find_model
+from ..system.writing import explaining_write_errors
+from .library import find_model, require_usable_home
 
 QUANTISATION = "Q8_0"
 
@@ -48,6 +48,7 @@ def missing_models() -> list[StarterModel]:
 
 def fetch_starter(monitor: Monitor) -> tuple[Path, Path]:
     """The target's path and the draft's."""
+    require_usable_home()
     for model in missing_models():
         fetch_model(model, monitor)
     return TARGET.path, DRAFT.path

@@ -64,3 +64,7 @@ def allowed_drafters(speculation: Speculation) -> list[DrafterKind]:
 
 def uses_draft_file(speculation: Speculation) -> bool:
     return any(kind.uses_file for kind in allowed_drafters(speculation))
+
+
+def dropped_sentence(name: str, cause: str) -> str:
+    return f"The drafter {name} failed, so it was dropped. {cause}"

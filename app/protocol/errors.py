@@ -4,6 +4,8 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+LOG = logging.getLogger("draftscope")
+
 
 class DraftscopeError(Exception):
     exit_code = 1
@@ -16,7 +18,11 @@ class InputError(DraftscopeError):
     exit_code = 2
 
 
-class PromptTooLongError(InputError):
+class PromptError(InputError):
+    """This prompt cannot run, though another may."""
+
+
+class PromptTooLongError(PromptError):
     """The window answers this with a choice of ways to make room."""
 
 
@@ -35,13 +41,21 @@ class CancelledError(DraftscopeError):
         super().__init__(message)
 
 
-def unexpected(error: Exception) -> DraftscopeError:
-    """Logs a fault of ours, and gives what to show for it."""
-    logging.getLogger("draftscope").error("Unexpected error", exc_info=error)
-    return DraftscopeError(f"Something went wrong: {error}. Try again.")
+def warn(message: str) -> None:
+    """For what people must hear of although the work goes on. Commands and the window listen."""
+    LOG.warning("%s", message)
 
 
-CROSS_THE_PIPE = (CancelledError, PromptTooLongError, InputError, DraftscopeError)
+def listen_for_warnings(show: Callable[[str], object]) -> logging.Handler:
+    class Listener(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            show(record.getMessage())
+
+    LOG.addHandler(listener := Listener(logging.WARNING))
+    return listener
+
+
+CROSS_THE_PIPE = (CancelledError, PromptTooLongError, PromptError, InputError, DraftscopeError)
 
 
 @contextmanager

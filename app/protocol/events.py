@@ -68,6 +68,7 @@ class Round(Struct, frozen=True, kw_only=True, gc=False):
     left_out: Share | None = None  # the expected acceptance of the first guess that was not sent
     offered: Count = 0  # positions that were reached and had a guess, sent or not
     agreed: Count = 0  # those at which the best guess was the target's token
+    dropped: tuple[str, ...] | UnsetType = UNSET  # a sentence for each drafter that failed here
 
     @property
     def rejected(self) -> Guess | None:

@@ -20,9 +20,9 @@ class Done(Struct, frozen=True, tag=True):
     kind: str = ""  # the error's class
 
 
-class Quantise(Struct, frozen=True, kw_only=True, tag="quantise"):
-    source: str
-    output: str
+class Quantise(Struct, frozen=True, tag="quantise"):
+    source: bytes  # a path need not be UTF-8
+    output: bytes
     quant: str
 
 

@@ -6,7 +6,6 @@ whatever it holds.
 
 import re
 import secrets
-import sys
 from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
@@ -25,6 +24,7 @@ MAX_THREADS = 512  # GGML_MAX_N_THREADS
 MAX_RPC_SERVERS = 14  # llama.cpp schedules 16 backends, with the CPU and a GPU
 MAX_CONTEXT = 2**24
 DEFAULT_CONTEXT = 4096
+LARGEST = 1e30  # logits are float32, and must stay finite times or over this
 INT32, INT64 = 2**31 - 1, 2**63 - 1
 
 
@@ -32,7 +32,7 @@ class Setting(NamedTuple):
     label: str
     help: str = ""
     least: float | None = None  # None for anything but a number
-    most: float = sys.float_info.max
+    most: float = LARGEST
     unset: str = ""  # what None means
     above_least: bool = False
     choices: tuple[tuple[str, object], ...] = ()  # with the window's words for them
@@ -42,11 +42,12 @@ class Setting(NamedTuple):
         least, most = self.least, self.most
         if value is None or least is None:
             return None
-        if (least < value if self.above_least else least <= value) and value <= most:
+        lowest = least + 1 / LARGEST if self.above_least else least
+        if lowest <= value <= most:
             return None
-        allowed = f"above {least}" if self.above_least else f"from {least} up"
-        if most < sys.float_info.max:
-            allowed = f"from {least} to {most:,}"
+        allowed = f"from {lowest} to {most:,}"
+        if most == LARGEST and not value > least:
+            allowed = f"above {least}" if self.above_least else f"from {least} up"
         return f"{self.label} is {value}. Give a number {allowed}. {self.help}".strip()
 
 

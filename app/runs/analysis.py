@@ -36,6 +36,8 @@ def speed_up_by_length(run: Run) -> dict[int, float]:
 
 def explain(run: Run) -> str:
     stats = run.stats
+    if run.dropped:
+        return " ".join(run.dropped)
     if len(run.rounds) < 2 or not stats.generation_ms:
         return ""
     sentence = _generation(run, stats)

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from ..protocol.requests import Request
 from ..system import paths
-from ..system.files import explaining_write_errors
+from ..system.writing import explaining_write_errors
 
 TITLE_CHARACTERS = 80
 

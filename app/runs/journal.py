@@ -13,8 +13,9 @@ from msgspec.structs import replace
 from ..protocol.errors import InputError
 from ..protocol.events import RunEvent, RunStarted
 from ..system import paths
-from ..system.files import explaining_write_errors, read_bytes, write_bytes
+from ..system.reading import read_bytes
 from ..system.store import Versioned, require_known_version
+from ..system.writing import explaining_write_errors, write_output
 from .session import FORMAT_VERSION, MAX_SESSION_BYTES, Session, SessionStarted
 
 
@@ -29,16 +30,32 @@ class Journal:
 
     def append(self, event: RunEvent) -> None:
         """What a full disk refuses is kept, and goes out with the next event."""
-        with self._lock, explaining_write_errors(self.path):
+        with self._lock:
             if isinstance(event, RunStarted):
                 self._make_current()
             self._unwritten += _line(event)
+            self._write()
+
+    def catch_up(self) -> None:
+        """Tries again to write what was refused."""
+        with self._lock:
+            if self._unwritten and (self._is_current() or not self._size):
+                self._write()
+
+    def _write(self) -> None:
+        """All or nothing, so that a full disk leaves no torn line and no empty session."""
+        with explaining_write_errors(self.path):
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            with self.path.open("ab", buffering=0) as file:
-                while self._unwritten:
-                    written = file.write(self._unwritten)
-                    del self._unwritten[:written]
-                    self._size += written
+            file = self.path.open("ab")
+            start = file.tell()
+            try:
+                with file:
+                    file.write(self._unwritten)
+            except OSError:
+                os.truncate(self.path, start) if start else self.path.unlink()
+                raise
+        self._size += len(self._unwritten)
+        self._unwritten.clear()
 
     def rename(self, title: str) -> None:
         with self._lock:
@@ -70,7 +87,7 @@ def rename_stored(path: Path, title: str) -> int:
         raise InputError(f"{path} is damaged, so it cannot be renamed. Export it.") from error
     require_known_version(path, header.format_version, FORMAT_VERSION)
     content = _line(replace(header, title=title)) + rest
-    write_bytes(path, content)
+    write_output(path, content)
     return len(content)
 
 

@@ -57,6 +57,7 @@ class Run:
         self.rounds: list[Round] = []
         self.finished: RunFinished | None = None
         self.rerun: Run | None = None
+        self.dropped: list[str] = []  # a sentence for each drafter that failed
         self.origins: Counter[Origin] = Counter()
         # Running sums keep a live update cheap however long the run gets.
         self.offsets = [0]  # where each token starts in the text, then where the text ends
@@ -99,6 +100,7 @@ class Run:
             self._draft_ms += finished.draft_ms
             self._verify_ms += finished.verify_ms
         self.rounds.append(finished)
+        self.dropped += finished.dropped or ()
         self._drafted += len(finished.drafted)
         self._accepted += finished.accepted
         self._offered += finished.offered

@@ -29,6 +29,7 @@ class Session:
         self.title = title
         self.runs: list[Run] = []
         self.source: tuple[Path, int] | None = None  # its journal, and the size that was read
+        self.opened_from: Path | None = None
         self._newest: Run | None = None
 
     @classmethod

@@ -8,8 +8,7 @@ from pathlib import Path
 import psutil
 
 from ..protocol.events import Hardware
-
-CGROUP_ROOT = Path("/sys/fs/cgroup")
+from .limits import CGROUP_ROOT, cgroup_folders, memory_limit, read_note
 
 
 def usable_cores() -> int:
@@ -20,21 +19,25 @@ def usable_cores() -> int:
     limits = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
     if hasattr(psutil.Process, "cpu_affinity"):
         limits.append(len(psutil.Process().cpu_affinity()))
-    limits += cgroup_quotas(CGROUP_ROOT, _read(Path("/proc/self/cgroup")))
+    limits += cgroup_quotas(CGROUP_ROOT, read_note(Path("/proc/self/cgroup")))
     return max(1, min(limits))
 
 
 def cgroup_quotas(root: Path, membership: str) -> list[int]:
     """Whole cores allowed by this process's control group and by each group above it."""
-    groups = [Path(line[4:]) for line in membership.splitlines() if line.startswith("0::/")]
-    folders = {root, *(root / above for group in groups for above in (group, *group.parents))}
-    quotas = [_read(folder / "cpu.max").split() for folder in folders]
-    quotas.append([_read(root / "cpu" / f"cpu.cfs_{part}_us") for part in ("quota", "period")])
+    quotas = [read_note(folder / "cpu.max").split() for folder in cgroup_folders(root, membership)]
+    quotas.append([read_note(root / "cpu" / f"cpu.cfs_{part}_us") for part in ("quota", "period")])
     return [
         math.floor(int(quota[0]) / int(quota[1]))
         for quota in quotas
         if len(quota) == 2 and quota[0].isdigit()
     ]
+
+
+def available_bytes() -> int:
+    """psutil's figure is the whole machine's, whatever this process is allowed."""
+    available, limit = psutil.virtual_memory().available, memory_limit()
+    return min(available, limit.size_bytes) if limit else available
 
 
 def hardware() -> Hardware:
@@ -47,14 +50,7 @@ def hardware() -> Hardware:
 
 
 def _processor() -> str:
-    for line in _read(Path("/proc/cpuinfo")).splitlines():
+    for line in read_note(Path("/proc/cpuinfo")).splitlines():
         if line.startswith("model name"):
             return line.partition(":")[2].strip()
     return platform.processor() or platform.machine()
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text("utf-8").strip()
-    except OSError:
-        return ""

@@ -7,9 +7,9 @@ from typing import ClassVar, Self
 
 import msgspec
 
-from ..protocol.errors import InputError
+from ..protocol.errors import InputError, warn
 from . import paths
-from .files import write_bytes
+from .writing import write_output
 
 
 class Versioned(msgspec.Struct):
@@ -28,6 +28,7 @@ class Stored(msgspec.Struct):
     """A format that changes gives `format_version` its own default, the newest that it reads."""
 
     FILE: ClassVar[str]  # in the home folder
+    IS_CACHE: ClassVar[bool] = False  # it can be made again, so a newer release's is set aside
     format_version: int = 1
 
     @classmethod
@@ -42,13 +43,23 @@ class Stored(msgspec.Struct):
             version = msgspec.json.decode(text, type=Versioned).format_version
             require_known_version(path, version, msgspec.structs.fields(cls)[0].default)
             return msgspec.json.decode(text, type=cls)
-        except ValueError:
-            with suppress(OSError):
-                path.rename(path.with_name(f"{path.name}.damaged-{time.time_ns()}"))
+        except InputError:
+            if not cls.IS_CACHE:
+                raise
+            _set_aside(path, "newer")
+        except (ValueError, RecursionError):
+            if (aside := _set_aside(path, "damaged")) and not cls.IS_CACHE:
+                warn(f"{path} is damaged, so it starts afresh. What it held is in {aside.name}.")
         except OSError:
             pass
         return None
 
     def save(self, path: Path | None = None) -> None:
         content = msgspec.json.format(msgspec.json.encode(self), indent=1)
-        write_bytes(path or paths.home() / self.FILE, content)
+        write_output(path or paths.home() / self.FILE, content)
+
+
+def _set_aside(path: Path, reason: str) -> Path | None:
+    with suppress(OSError):
+        return path.rename(path.with_name(f"{path.name}.{reason}-{time.time_ns()}"))
+    return None

@@ -19,6 +19,7 @@ from ..protocol import pipe
 from ..protocol.errors import CROSS_THE_PIPE, DraftscopeError
 from ..protocol.events import Progress
 from ..protocol.requests import Request, Setup
+from ..system.failures import explained
 from .runner import Runner
 
 PROGRESS_INTERVAL_SECONDS = 0.1
@@ -39,7 +40,8 @@ class Worker:
             job = self._jobs.get()
             try:
                 self._do(job)
-            except DraftscopeError as error:
+            except (DraftscopeError, MemoryError, OSError) as failure:
+                error = explained(failure)
                 self._send(pipe.Done(str(error), _public_kind(error)))
             else:
                 self._send(pipe.Done())
@@ -61,6 +63,7 @@ class Worker:
         match job:
             case Setup():
                 self._runner = self._runner or Runner(self._runtime, self._stop, job, self._send)
+                self._send(self._runner.loaded)  # so the client knows that the rest is the draft's
                 try:
                     self._runner.adapt(job)
                 finally:  # the target is there, whatever became of the draft

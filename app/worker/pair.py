@@ -6,11 +6,13 @@ from pathlib import Path
 
 from ..decoding.drafters.base import Drafter
 from ..decoding.drafters.lookup import LookupDrafter
+from ..decoding.sampling import NotANumberError
 from ..gguf.model_file import open_draft, open_model
 from ..llama.heads import MtpHead
 from ..llama.model import Model
 from ..llama.runtime import Runtime, StopFlag
 from ..protocol.drafters import DRAFTERS, allowed_drafters
+from ..protocol.errors import InputError
 from ..protocol.events import Emit, Loaded
 from ..protocol.requests import Setup
 from ..system.machine import hardware, usable_cores
@@ -48,7 +50,10 @@ class LoadedPair:
             self.draft = self._loader.draft(file, self.target, *choice[1:])
         kinds = allowed_drafters("auto")
         modules = (import_module(f".drafters.{kind.name}", __package__) for kind in kinds)
-        self.drafters = [drafter for module in modules if (drafter := module.build(self))]
+        try:
+            self.drafters = [drafter for module in modules if (drafter := module.build(self))]
+        except NotANumberError as error:
+            raise InputError(f"{Path(setup.draft or '').name} cannot run. {error}") from error
         self._draft_choice = choice
 
     @property
@@ -60,6 +65,15 @@ class LoadedPair:
             hardware=hardware(),
             has_head=any(DRAFTERS[drafter.name].reads_states for drafter in self.drafters),
         )
+
+    @property
+    def files(self) -> dict[str, str]:
+        """For messages: the target's, and the one that each drafter runs on."""
+        target = self.target.info.file
+        files = {"target": target, "head": f"built into {target}"}
+        if self.draft:
+            files["head" if isinstance(self.draft, MtpHead) else "model"] = self.draft.info.file
+        return files
 
     def network_delays(self) -> list[int]:
         """To the nearest doubling: a slower network makes other draft lengths pay."""

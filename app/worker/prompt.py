@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from ..llama.tokenizer import Tokenizer
-from ..protocol.errors import InputError, PromptTooLongError
+from ..protocol.errors import InputError, PromptError, PromptTooLongError
 from ..protocol.requests import MAX_PROMPT_BYTES, Message, Request
 from ..system.units import format_bytes
 from .template import CHATML, TRANSCRIPT, ChatTemplate
@@ -73,7 +73,7 @@ class PromptBuilder:
         while tokens[:2] == [bos, bos]:
             del tokens[0]
         if not tokens:
-            raise InputError("The prompt is empty, and this model needs some text to continue.")
+            raise PromptError("The prompt is empty, and this model needs some text to continue.")
         if len(tokens) >= self._context:
             raise self._too_long(str(len(tokens)))
         return tokens
@@ -86,7 +86,7 @@ class PromptBuilder:
             if sampled > self._context or estimate > 8 * self._context:
                 raise self._too_long(f"about {estimate}")
         if len(text) > MAX_PROMPT_BYTES:
-            raise InputError(f"The prompt is over {format_bytes(MAX_PROMPT_BYTES)}. Shorten it.")
+            raise PromptError(f"The prompt is over {format_bytes(MAX_PROMPT_BYTES)}. Shorten it.")
 
     def _too_long(self, count: str) -> InputError:
         return PromptTooLongError(

@@ -29,13 +29,14 @@ from ..protocol.events import LONGEST_FORECAST, Emit, Loaded, RunStarted
 from ..protocol.pipe import DrafterHits, TeacherForce, ThreadTimings, TimeThreads
 from ..protocol.requests import Request, Setup
 from ..protocol.settings import Options
+from ..system.limits import memory_limit
 from .calibrator import Calibrator
 from .pair import LoadedPair
 from .prompt import PromptBuilder, RenderedPrompt
 
 TOO_LARGE_TO_PACK = (
     "Draftscope's faster CPU kernels are not in use, since the target does not fit in the free "
-    "memory. Close other programs, or use a smaller quantisation or context."
+    "memory. {}"
 )
 TRANSLATED = (
     "The draft has another tokenizer, so its guesses go through text. That is often slower than "
@@ -50,12 +51,14 @@ class Runner:
 
     def __init__(self, runtime: Runtime, stop: StopFlag, setup: Setup, emit: Emit) -> None:
         self._pair = LoadedPair(runtime, stop, setup, emit)
-        self._target = self._pair.target
+        self._target, self._changed_ns = self._pair.target, self._pair.file.path.stat().st_mtime_ns
         self._kernels = runtime.kernels_for(self._target.weights.kernels)
         self._kernels_problem = ""
         wants_ours = setup.placement.kernels == "auto" and not self._target.info.gpu_layers
         if wants_ours and not self._kernels:
-            self._kernels_problem = runtime.kernels_problem or TOO_LARGE_TO_PACK
+            self._kernels_problem = runtime.kernels_problem or TOO_LARGE_TO_PACK.format(
+                memory_limit() or "Close other programs, or use a smaller quantisation or context."
+            )
         template = self._pair.file.header.text("tokenizer.chat_template")
         self._prompts = PromptBuilder(self._target.tokenizer, template, self._target.context)
         self._layout = CacheLayout()
@@ -71,7 +74,7 @@ class Runner:
         self._loaded = loaded = self._pair.loaded
         path = calibration_path(
             replace(loaded.target, context=0, fingerprint=UNSET),
-            self._pair.file.path.stat().st_mtime_ns,
+            self._changed_ns,
             (loaded.build, self._kernels and self._kernels.digest, loaded.hardware.processor),
             (setup.placement.rpc, self._pair.network_delays()),
         )
@@ -109,7 +112,8 @@ class Runner:
         reply = Reply(prompt.tokens, options, self._target.context, self._target.tokenizer)
         cursor = ConstraintCursor(constraint, len(prompt.tokens)) if constraint else None
         sampler = Sampler(options.sampling, cursor)
-        generation = Generation(self._target, prefill, policy.controller, sampler, costs, reply)
+        parts = self._target, prefill, policy.controller, sampler, costs, reply
+        generation = Generation(*parts, files=self._pair.files)
         lookup = self._pair.lookup
         lookup.recalls = request.recall is True
         if lookup not in policy.controller.drafters:  # it feeds the draft model all the same

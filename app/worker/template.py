@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from jinja2 import Template
 
-from ..protocol.errors import InputError
+from ..protocol.errors import PromptError
 from ..protocol.requests import MAX_PROMPT_BYTES, Message, well_formed
 from .sandbox import Sandbox, TooSlow, bounded
 
@@ -39,12 +39,12 @@ class ChatTemplate:
             with bounded():
                 return _render(template, messages)
         except TooSlow:
-            raise InputError(f"The model's chat template took too long. {USE_RAW}") from None
+            raise PromptError(f"The model's chat template took too long. {USE_RAW}") from None
         except MemoryError:
-            raise InputError(f"The model's chat template wrote too much text. {USE_RAW}") from None
+            raise PromptError(f"The model's chat template wrote too much text. {USE_RAW}") from None
         except Exception as error:  # a template can raise anything
             cause = str(error)[:200] or type(error).__name__
-            raise InputError(f"The model's chat template failed: {cause}. {USE_RAW}") from error
+            raise PromptError(f"The model's chat template failed: {cause}. {USE_RAW}") from error
 
 
 def _compiled(source: str, values: dict[str, object]) -> Template:

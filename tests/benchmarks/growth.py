@@ -21,7 +21,7 @@ from app.protocol.errors import InputError
 from app.protocol.requests import MAX_PROMPT_BYTES, Message
 from app.runs.opening import open_session
 from app.runs.session import Session
-from app.system.files import read_text
+from app.system.reading import read_text
 from app.worker.template import ChatTemplate
 from tests.support.made_up import made_up_events
 

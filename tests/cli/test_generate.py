@@ -89,6 +89,9 @@ def test_bytes_that_are_not_text_in_an_argument_are_replaced(pair, tmp_path):
     [
         (["--temperature", "-1"], "Temperature is -1"),
         (["--top-p", "nan"], "Top-p is nan"),
+        (["--repeat-penalty", "1e39"], "Repeat penalty is 1e+39"),
+        (["--repeat-penalty", "1e-39"], "Repeat penalty is 1e-39"),
+        (["--temperature", "1e308"], "Temperature is 1e+308"),
         (["--max-tokens", "0"], "Token limit is 0"),
         (["--draft-tokens", "many"], "auto or a number"),
         (["--draft-tokens", "65"], "0 to 64"),
@@ -175,3 +178,11 @@ def test_real_weights_give_the_same_tokens_with_and_without_speculation(real_pai
     assert [token["id"] for token in run["tokens"]] == [token["id"] for token in alone["tokens"]]
     assert "def " in run["text"]
     assert run["stats"]["accepted"] > 30
+
+
+def test_sigterm_stops_in_good_order_and_is_seen_to_have_ended_it(endless, home):
+    process, _ = endless
+    process.terminate()
+    process.communicate()
+    assert process.returncode == -signal.SIGTERM
+    assert stored_run(home).finished.reason == "cancelled"

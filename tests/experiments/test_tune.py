@@ -14,7 +14,8 @@ from app.experiments.prompts import workload_prompts
 from app.experiments.tune.other_tools import FixedSetting, commands, quoted
 from app.experiments.tune.playout import best_fixed, play_out
 from app.experiments.tune.ranking import Entrant, ranked, verdict
-from app.experiments.tune.search import Search, Tuning
+from app.experiments.tune.search import Search
+from app.experiments.tune.state import Tuning
 from app.protocol.pipe import DrafterHits, TeacherForce
 from app.protocol.requests import Setup
 from app.protocol.settings import Options

@@ -3,6 +3,7 @@
 import json
 import threading
 
+import filelock
 import numpy as np
 import pytest
 
@@ -50,11 +51,29 @@ def test_each_quantisation_runs(load, tmp_path, quant):
     assert {path.name for path in tmp_path.iterdir()} <= {"checkpoint", output.name, "home"}
 
 
-def test_a_gguf_can_be_requantised_in_place(pair, tmp_path):
-    path = tmp_path / "model.gguf"
-    path.write_bytes(pair[0].read_bytes())
-    convert(str(path), "Q4_0", path, Monitor())
-    assert open_model(path).profile.quantisation == "Q4_0"
+def test_a_gguf_can_be_requantised(pair, tmp_path):
+    convert(str(pair[0]), "Q4_0", tmp_path / "model.gguf", Monitor())
+    assert open_model(tmp_path / "model.gguf").profile.quantisation == "Q4_0"
+
+
+def test_what_a_killed_conversion_left_is_removed_and_a_live_one_s_is_not(pair, tmp_path):
+    for name in ("dead", "live"):
+        (tmp_path / f".converting-{name}").mkdir()
+        (tmp_path / f".converting-{name}/quantised.tmp").touch()
+    with filelock.FileLock(tmp_path / ".converting-live/.lock"):
+        convert(str(pair[0]), "Q4_0", tmp_path / "out.gguf", Monitor())
+    assert {path.name for path in tmp_path.iterdir()} == {".converting-live", "out.gguf"}
+
+
+@pytest.mark.parametrize("stage", ["converting", "quantising"])
+def test_a_disk_that_fills_meanwhile_is_named(pair, tmp_path, stage):
+    source = (
+        write_checkpoint(tmp_path / "checkpoint", "qwen2") if stage == "converting" else pair[0]
+    )
+    (tmp_path / "out").mkdir()
+    job = ("models", "convert", source, "--output", tmp_path / "out/model.gguf")
+    assert "ulimit -f" in draftscope(*job, shell="ulimit -f 60; {}", status=1).stderr
+    assert list((tmp_path / "out").iterdir()) == []
 
 
 @pytest.mark.parametrize(

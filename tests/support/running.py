@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -70,13 +71,31 @@ def origins(run):
     return "".join(token.origin[0] for token in run.tokens)
 
 
-def draftscope(*arguments, status=0, **environment):
+def draftscope(*arguments, status=0, shell="", stdin=None, **environment):
+    """`shell` is a line of sh to run it in, where {} stands for the command."""
     command = [*COMMAND, *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, env=os.environ | environment)
+    if shell:
+        command = ["sh", "-c", shell.replace("{}", 'exec "$@"'), "sh", *command]
+        environment["PYTHONDONTWRITEBYTECODE"] = "1"  # under `ulimit -f` it would be cut short
+    result = subprocess.run(command, input=stdin, capture_output=True, env=os.environ | environment)
     result.stderr = result.stderr.decode()
-    assert "Traceback" not in result.stderr, result.stderr
+    for sign in ("Traceback", "Exception ignored", "Something went wrong"):
+        assert sign not in result.stderr, result.stderr
     assert result.returncode == status, result.stderr
     return result
+
+
+@contextmanager
+def files_limited_to(size_bytes):
+    """Stands in for a full disk: the system refuses a write part of the way through."""
+    import resource
+
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size_bytes, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 def draftscope_json(*arguments, **environment):

@@ -150,3 +150,10 @@ def _copy_vocabulary(writer, source):
             else:
                 (writer.add_bool if isinstance(value, bool) else writer.add_uint32)(key, value)
     return len(header.strings("tokenizer.ggml.tokens"))
+
+
+def spoil(path, tensor="output_norm.weight", row=slice(None)):
+    """Fills one of an F32 model's tensors, or a row of it, with NaN."""
+    [found] = [one for one in gguf.GGUFReader(path, "r+").tensors if one.name == tensor]
+    found.data[row] = np.nan
+    return path

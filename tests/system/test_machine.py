@@ -1,6 +1,7 @@
 import psutil
 import pytest
 
+from app.system.limits import cgroup_limit
 from app.system.machine import cgroup_quotas, usable_cores
 from app.system.units import format_speed_up
 
@@ -34,3 +35,11 @@ def test_a_slowdown_is_named_as_one():
         "Same speed",
         "20% slower",
     ]
+
+
+def test_a_control_group_s_memory_limit_is_the_least_on_the_way_up(tmp_path):
+    (tmp_path / "a/b").mkdir(parents=True)
+    (tmp_path / "a/b/memory.max").write_text("max\n")
+    assert cgroup_limit(tmp_path, "0::/a/b") is None
+    (tmp_path / "a/memory.max").write_text("500000000\n")
+    assert "500 MB by this container" in str(cgroup_limit(tmp_path, "0::/a/b"))

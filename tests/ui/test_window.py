@@ -12,6 +12,7 @@ from app.runs import charts
 from app.runs.colours import DARK
 from app.runs.opening import open_session
 from app.ui.widgets.actions import ACTIONS
+from tests.support import tiny
 from tests.support.driving import PATIENCE_MS, field, press, send, set_fields, wait_until_idle
 from tests.support.running import COMMAND, ROOT, has_ended, wait_until
 
@@ -140,3 +141,34 @@ def test_every_action_is_in_the_window_and_the_manual_under_its_own_key(open_win
     manual = (ROOT / "docs/using.md").read_text("utf-8")
     first_keys = (action.keys.split()[0] for action in ACTIONS.values())
     assert [key for key in first_keys if f"`{key}`" not in manual] == []
+
+
+def test_a_bad_draft_is_dropped_with_a_notice(qtbot, open_window, pair, tmp_path):
+    window = open_window(pair[0], tiny.spoil(tiny.random_model(tmp_path / "bad.gguf")))
+    set_fields(window, max_tokens=6)
+    for text in ("One", "Two"):
+        assert len(send(qtbot, window, text).tokens) == 6
+        assert window.chat.notice.isVisible()
+        assert "bad.gguf failed" in window.chat.notice.message.text()
+
+
+def test_a_chat_is_not_exported_over_itself(qtbot, open_window, pair, monkeypatch):
+    window = open_window(*pair)
+    set_fields(window, max_tokens=3)
+    send(qtbot, window, "Hi")
+    journal = window.conversation.journal.path
+    before, link = journal.read_bytes(), journal.with_name("link.md")
+    link.symlink_to(journal)
+    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(link), ""))
+    press(qtbot, window, "Ctrl+E")
+    wait_until_idle(qtbot, window)
+    assert "one of the inputs" in window.chat.notice.message.text()
+    assert journal.read_bytes() == before
+
+
+def test_damaged_settings_are_told_of_once_the_window_is_up(qtbot, open_window, home):
+    home.mkdir()
+    (home / "settings.json").write_text("{")
+    window = open_window()
+    qtbot.waitUntil(window.welcome.notice.isVisible)
+    assert "settings.json is damaged" in window.welcome.notice.message.text()

@@ -1,11 +1,13 @@
 """A round's draft, what the loop asks of a controller, and the controller of a fixed length."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 
+from ...protocol.errors import CancelledError
 from ...protocol.events import DraftEnd
-from ..drafters.base import Drafter, PricedDrafter, Proposal
-from ..sampling import Sampler
+from ..drafters.base import Drafter, DrafterError, PricedDrafter, Proposal
+from ..sampling import NotANumberError, Sampler
 from .acceptance import AcceptanceModel, Offer
 
 
@@ -31,8 +33,15 @@ class Draft:
     def ask(self, drafter: Drafter) -> Proposal | None:
         """Its guess for the next position, unless the constraint forbids that token."""
         history, tokens = self.history, self.tokens
-        block = self._blocks.pop(drafter.name, None)
-        block = block or drafter.propose(history, tokens, self.limit - len(tokens))
+        try:
+            block = self._blocks.pop(drafter.name, None)
+            block = block or drafter.propose(history, tokens, self.limit - len(tokens))
+            if block and not math.isfinite(block[0].probability + sum(block[0].signals)):
+                raise NotANumberError  # or it would spread to the learnt weights
+        except CancelledError:
+            raise
+        except Exception as error:
+            raise DrafterError(drafter, error) from error
         if not block or not self._sampler.allows(block[0].token, history, tokens):
             return None
         self._blocks[drafter.name] = block
@@ -69,6 +78,11 @@ class Controller(ABC):
     @abstractmethod
     def fill(self, draft: Draft) -> None: ...
 
+    def drop(self, drafter: Drafter) -> None:
+        """For the rest of the run. Any that was idle beside it gets another look."""
+        self.drafters = [one for one in self.drafters if one is not drafter]
+        self.priced, self.idle = [one for one in self.priced if one is not drafter], []
+
     def learn(self, draft: Draft, chosen: Sequence[int], draft_ms: float) -> None:
         """Offers that were never verified teach too, as long as the text before them came true."""
         for offers, token in zip(draft.offers, chosen, strict=False):
@@ -92,7 +106,7 @@ class FixedLengthController(Controller):
         return draft.limit > 1
 
     def fill(self, draft: Draft) -> None:
-        if not self.drafters:
+        if not self._length:
             draft.end = "off"
             return
         draft.end = "fixed" if self._length <= draft.limit else "limit"

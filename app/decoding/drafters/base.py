@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ...system.failures import explained
 from ..sampling import Pick, Sampler
 
 
@@ -14,6 +15,14 @@ class Proposal:
     probability: float  # the drafter's own, for the record
     signals: tuple[float, float]  # larger is surer; the acceptance model learns how much
     pick: Pick | None = None
+
+
+class DrafterError(Exception):
+    """A drafter failed. That costs its guesses, and never the reply."""
+
+    def __init__(self, drafter: "Drafter", cause: Exception) -> None:
+        super().__init__(str(explained(cause)))
+        self.drafter = drafter
 
 
 class Drafter(ABC):

@@ -23,6 +23,10 @@ class Benchmark(Struct, frozen=True, kw_only=True):
     peer_flags: list[str] = []
 
     @property
+    def models(self) -> list[str]:
+        return [self.setup.target, *(one.draft for one in self.configurations if one.draft)]
+
+    @property
     def contenders(self) -> dict[str, Configuration]:
         """Ours, by name. The target alone is always one."""
         distinct = [one for one in dict.fromkeys(self.configurations) if one != BASELINE]

@@ -1,87 +1,58 @@
-"""A benchmark's folder. Results are saved as they arrive, so an interrupted run resumes."""
+"""A benchmark's folder. Results are saved as they arrive, so an interrupted run resumes.
 
-import hashlib
-import os
+The ledger and the replays are the record. The CSV files follow from them, and are made again
+whenever they are not as they were left. Nothing is cut: what gives way moves to earlier-….
+"""
+
+import shutil
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import filelock
-import msgspec
-from msgspec import Struct
 from msgspec.structs import replace
 
-from ...protocol.drafters import uses_draft_file
-from ...protocol.errors import DraftscopeError
+from ...gguf.model_file import model_paths
+from ...protocol.errors import DraftscopeError, InputError, warn
 from ...runs.export.as_html import render_page
 from ...runs.journal import journal_bytes
+from ...runs.opening import open_session
 from ...runs.session import Session
 from ...runs.wording import provenance
-from ...system.files import csv_bytes, explaining_write_errors, write_bytes
-from ...system.store import Versioned, require_known_version
+from ...system.writing import Inputs, explaining_write_errors, protect, write_output
 from ..configuration import ALONE
+from .ledger import LedgerLine, fingerprint, read_ledger
 from .measurement import Benchmark, Runs, Skipped, Trial
-from .summary import plain_of, summarise
+from .summary import summarise
+from .tables import HEADERS, csv_lines
 
-FORMAT_VERSION = 1
 LEDGER, REPORT, REPLAYS = "trials.jsonl", "report.html", "replays"
-KEY = ("prompt", "category", "repeat", "contender")
-COLUMNS = {
-    "runs.csv": (
-        *(*KEY, "tokens", "tokens_per_second", "speed_up_ratio", "prompt_tokens", "prompt_ms"),
-        *("request_ms", "drafted", "accepted", "tokens_per_pass", "agreement_share"),
-        *("same_as_plain", "memory_bytes", "target", "draft", "settings", "build", "hardware"),
-    ),
-    "rounds.csv": (
-        *(*KEY, "round", "drafted", "accepted"),
-        *("draft_ms", "verify_ms", "end_ms", "draft_end"),
-    ),
-    "tokens.csv": (*KEY, "position", "id", "text", "origin", "round", "probability", "drafter"),
-}
-
-
-class LedgerLine(Struct, kw_only=True):
-    """A line of the ledger. It is written last, so rows beyond `sizes` belong to no trial."""
-
-    format_version: int = FORMAT_VERSION
-    fingerprint: str
-    outcome: Trial | Skipped
-    sizes: dict[str, int]
-    provenance: dict[str, str] = {}
-
-
-def fingerprint(benchmark: Benchmark) -> str:
-    """Leaves out the repeats, so that more can be added later."""
-    models = (benchmark.setup.target, *(one.draft for one in benchmark.configurations))
-    stamps = [os.stat(model).st_mtime_ns for model in models if model and os.path.exists(model)]
-    identity = msgspec.json.encode([replace(benchmark, repeats=0), stamps])
-    # A ledger that names no kernels was measured on the stock ones, and resumes on them.
-    identity = identity.replace(b',"kernels":"stock"', b"")
-    return hashlib.sha256(identity).hexdigest()[:16]
 
 
 class Results:
     """Holds its folder against other instances until it is closed."""
 
-    def __init__(self, folder: Path, benchmark: Benchmark) -> None:
+    def __init__(self, folder: Path, benchmark: Benchmark, inputs: Inputs = ()) -> None:
         self.folder, self.benchmark = folder, benchmark
-        self.set_aside: Path | None = None  # where another benchmark's results went
+        self.skipped: dict[int, str] = {}  # the reason, by prompt; resuming tries them again
         self.trials: list[Trial] = []
-        self.skipped: dict[int, str] = {}  # the reason, by prompt
-        self._provenance: dict[str, str] = {}
-        self._fingerprint = fingerprint(benchmark)
+        self._lines: list[LedgerLine] = []  # those of the trials
+        self._sizes: dict[str, int] = {}  # as we left the files
+        self._inputs = [*inputs, *model_paths(*benchmark.models)]
+        self._fingerprints = fingerprint(benchmark), fingerprint(benchmark, by_content=True)
         self._lock = filelock.FileLock(folder / ".lock", blocking=False)
-        with explaining_write_errors(folder):
+        for name in (*HEADERS, LEDGER, REPORT):
+            protect(folder / name, self._inputs)
+        with explaining_write_errors(folder), ExitStack() as undo:
             folder.mkdir(parents=True, exist_ok=True)
             try:
-                self._lock.acquire()
+                undo.enter_context(self._lock)
             except filelock.Timeout as error:
                 raise DraftscopeError(
                     f"Another benchmark is writing to {folder}. Wait, or choose another folder."
                 ) from error
-            for line in self._resume():
-                self._note(line)
+            self._resume()
+            undo.pop_all()
 
     def pending(self) -> list[tuple[int, int]]:
         """Pairs of repeat and prompt."""
@@ -95,99 +66,115 @@ class Results:
         return self.folder / REPLAYS / f"prompt{trial.prompt}-repeat{trial.repeat}-{number}.jsonl"
 
     def add(self, outcome: Trial | Skipped, runs: Runs) -> None:
-        if isinstance(outcome, Trial):
-            for name, run in runs.items():
-                write_bytes(self.replay_path(outcome, name), journal_bytes(Session.of([run])))
-            for file, rows in rows_of(outcome, runs).items():
-                self._append(file, csv_bytes(rows))
-        entry = LedgerLine(
-            fingerprint=self._fingerprint,
+        """The record goes first, so a kill leaves the CSV files short at worst."""
+        if isinstance(outcome, Skipped):
+            self.skipped[outcome.prompt] = outcome.reason
+            return
+        for name, run in runs.items():
+            replay = journal_bytes(Session.of([run]))
+            write_output(self.replay_path(outcome, name), replay, self._inputs)
+        rows = csv_lines(outcome, runs)
+        line = LedgerLine(
+            fingerprint=self._fingerprints[0],
+            by_content=self._fingerprints[1],
             outcome=outcome,
-            sizes={file: (self.folder / file).stat().st_size for file in COLUMNS},
-            provenance=provenance(runs[next(iter(self.benchmark.contenders))]) if runs else {},
+            sizes={file: self._sizes[file] + len(rows[file]) for file in rows},
+            provenance=provenance(runs[next(iter(self.benchmark.contenders))]),
         )
-        self._append(LEDGER, msgspec.json.encode(entry) + b"\n")
-        self._note(entry)
+        self._append(LEDGER, line.encoded())
+        self._lines.append(line)
+        self.trials.append(outcome)
+        for file, content in rows.items():
+            self._append(file, content)
 
     def write_report(self) -> None:
         if trials := self.trials:
-            facts = self._provenance
+            facts = self._lines[0].provenance
             if len(names := self.benchmark.contenders) > 2:
                 facts = facts | {"draft": "; ".join(name for name in names if name != ALONE)}
             tables = summarise(trials)
             page = render_page("report.html", tables=tables, facts=facts, skipped=self.skipped)
-            write_bytes(self.folder / REPORT, page)
+            write_output(self.folder / REPORT, page, self._inputs)
 
     def close(self) -> None:
         self._lock.release()
 
-    def _note(self, line: LedgerLine) -> None:
-        self._provenance = self._provenance or line.provenance
-        if isinstance(line.outcome, Trial):
-            self.trials.append(line.outcome)
-        else:
-            self.skipped[line.outcome.prompt] = line.outcome.reason
-
     def _append(self, name: str, content: bytes) -> None:
         with explaining_write_errors(self.folder / name), (self.folder / name).open("ab") as file:
             file.write(content)
+        self._sizes[name] += len(content)
 
-    def _resume(self) -> list[LedgerLine]:
-        ledger, entries, whole_bytes = self.folder / LEDGER, [], 0
-        with suppress(FileNotFoundError, ValueError):  # a crash can tear the last line
-            for line in ledger.read_bytes().split(b"\n")[:-1]:
-                version = msgspec.json.decode(line, type=Versioned).format_version
-                require_known_version(ledger, version, FORMAT_VERSION)
-                entries.append(msgspec.json.decode(line, type=LedgerLine))
-                whole_bytes += len(line) + 1
-        sizes = entries[-1].sizes | {LEDGER: whole_bytes} if entries else {}
-        files = {self.folder / name: sizes.get(name, 0) for name in (*COLUMNS, LEDGER)}
-        intact = all(path.is_file() and path.stat().st_size >= size for path, size in files.items())
-        if entries and intact and entries[0].fingerprint == self._fingerprint:
-            for path, size in files.items():
-                os.truncate(path, size)
-            return entries
-        self._start_afresh()
-        return []
+    def _resume(self) -> None:
+        ledger = self._content(LEDGER)
+        lines = list(read_ledger(self.folder / LEDGER, ledger))
+        lines = [line for line in lines if not (line and isinstance(line.outcome, Skipped))]
+        ours: dict[tuple[int, int], tuple[LedgerLine, Trial]] = {}
+        for line in lines:
+            if line and isinstance(trial := line.outcome, Trial) and self._is_ours(line, trial):
+                ours.setdefault((trial.repeat, trial.prompt), (line, trial))
+        kept = list(ours.values())
+        is_whole = bool(kept) and len(kept) == len(lines) and ledger.endswith(b"\n")
+        if not (is_whole and kept[-1][0].sizes == self._measured(*HEADERS)):
+            kept = self._rebuild(kept, len(lines))
+        self._lines, self.trials = [line for line, _ in kept], [trial for _, trial in kept]
+        self._sizes = self._measured(*HEADERS, LEDGER)
 
-    def _start_afresh(self) -> None:
-        headers = {file: csv_bytes([header]) for file, header in COLUMNS.items()}
-        paths = (self.folder / name for name in (*COLUMNS, LEDGER, REPORT, REPLAYS))
-        for path in filter(Path.exists, paths):
-            if path.stat().st_size != len(headers.get(path.name, b"")) or path.is_dir():
-                self.set_aside = self.set_aside or self.folder / f"earlier-{time.time_ns()}"
-                self.set_aside.mkdir(exist_ok=True)
-                path.rename(self.set_aside / path.name)
-        for file, header in headers.items():
-            write_bytes(self.folder / file, header)
-
-
-def rows_of(trial: Trial, runs: Runs) -> dict[str, list[Sequence[object]]]:
-    rows: dict[str, list[Sequence[object]]] = {file: [] for file in COLUMNS}
-    for name, reading in trial.readings.items():
-        key, run = (trial.prompt, trial.category, trial.repeat, name), runs.get(name)
-        source = provenance(run or runs[ALONE])
-        if name == ALONE or (run and not any(map(uses_draft_file, run.started.guess_ms))):
-            source["draft"] = "none"
-        rows["runs.csv"].append(
-            (
-                *(*key, len(reading.token_ids), round(reading.tokens_per_second, 3)),
-                round(trial.speed_up(name, plain_of(name)), 4) or "",
-                *(len(runs[ALONE].started.prompt_tokens), reading.prompt_ms),
-                *(round(reading.request_ms, 3), reading.drafted, reading.accepted),
-                round(reading.tokens_per_pass, 3),
-                "" if reading.agreement is None else round(reading.agreement, 4),
-                *(trial.matches_plain(name, plain_of(name)), reading.memory_bytes),
-                *source.values(),
-            )
+    def _is_ours(self, line: LedgerLine, trial: Trial) -> bool:
+        return (
+            (line.fingerprint == self._fingerprints[0] or line.by_content == self._fingerprints[1])
+            and trial.prompt in range(len(self.benchmark.prompts))
+            and self.benchmark.contenders.keys() <= trial.readings.keys()
         )
-        if run is None:
-            continue
-        for index, one in enumerate(run.rounds):
-            times = one.draft_ms, one.verify_ms, one.end_ms, one.draft_end
-            rows["rounds.csv"].append((*key, index, len(one.drafted), one.accepted, *times))
-        for index, token in enumerate(run.tokens):
-            guess = run.guess_for(index)
-            facts = token.id, token.text, token.origin, token.round, token.probability
-            rows["tokens.csv"].append((*key, index, *facts, guess.drafter if guess else ""))
-    return rows
+
+    def _rebuild(
+        self, ours: list[tuple[LedgerLine, Trial]], line_count: int
+    ) -> list[tuple[LedgerLine, Trial]]:
+        """The ledger is replaced last, so that this can be killed and done again."""
+        tables, kept = {file: bytearray(header) for file, header in HEADERS.items()}, []
+        names, replays = self.benchmark.contenders, set()
+        for line, trial in ours:
+            paths = {name: self.replay_path(trial, name) for name in names}
+            with suppress(InputError, IndexError):  # without its replays, it is run again
+                runs = {name: open_session(path).runs[0] for name, path in paths.items()}
+                if all(run.finished for run in runs.values()):
+                    for file, content in csv_lines(trial, runs).items():
+                        tables[file] += content
+                    sizes = {file: len(table) for file, table in tables.items()}
+                    kept.append((replace(line, sizes=sizes), trial))
+                    replays |= set(paths.values())
+        leaving = [name for name in tables if not tables[name].startswith(self._content(name))]
+        if loses_lines := len(kept) < line_count:
+            found = [path for path in (self.folder / REPLAYS).glob("*") if path not in replays]
+            leaving += [f"{REPLAYS}/{path.name}" for path in found]
+        if loses_lines or not kept:
+            leaving += [REPORT] if (self.folder / REPORT).exists() else []
+        if leaving or loses_lines:
+            self._set_aside(leaving, with_ledger=loses_lines, resumes=bool(ours))
+        for file, table in tables.items():
+            write_output(self.folder / file, bytes(table), self._inputs)
+        ledger = b"".join(line.encoded() for line, _ in kept)
+        write_output(self.folder / LEDGER, ledger, self._inputs)
+        return kept
+
+    def _set_aside(self, names: list[str], *, with_ledger: bool, resumes: bool) -> None:
+        aside = self.folder / f"earlier-{time.time_ns()}"
+        aside.mkdir()
+        if with_ledger:
+            shutil.copy(self.folder / LEDGER, aside)
+        for name in names:
+            (aside / name).parent.mkdir(exist_ok=True)
+            (self.folder / name).rename(aside / name)
+        warn(
+            f"Files in {self.folder} were edited or damaged, so they were made again, and any "
+            f"trial that was lost runs again. As they were, they are in {aside}."
+            if resumes
+            else f"{self.folder} held other results. They are now in {aside}."
+        )
+
+    def _content(self, name: str) -> bytes:
+        path = self.folder / name
+        return path.read_bytes() if path.exists() else b""
+
+    def _measured(self, *names: str) -> dict[str, int]:
+        paths = [self.folder / name for name in names]
+        return {path.name: path.stat().st_size for path in paths if path.exists()}

@@ -12,15 +12,16 @@ from msgspec.structs import replace
 
 from ...client.service import EngineClient
 from ...models.measured import remember
-from ...protocol.errors import InputError
+from ...protocol.errors import PromptError
 from ...protocol.events import Progress
 from ...protocol.settings import Options
 from ...runs.run import Run
 from ...system import paths
 from ...system.progress import Monitor
 from ..configuration import ALONE, Configuration, Testbed
+from .ledger import fingerprint
 from .measurement import Benchmark, Reading, Runs, Skipped, Trial
-from .results import Results, fingerprint
+from .results import Results
 from .summary import DetailSums, ReportTable, speed_up_sums
 
 WARM_UP = "Count."
@@ -65,7 +66,7 @@ def run_benchmark(
             try:
                 readings, runs = contenders.measure(index, repeat)
                 outcome: Trial | Skipped = Trial(index, category, repeat, readings)
-            except InputError as error:
+            except PromptError as error:
                 outcome, runs = Skipped(index, str(error)), {}
             results.add(outcome, runs)
             yield outcome
@@ -127,7 +128,7 @@ class _Contenders:
         processes = (psutil.Process(), psutil.Process(self._testbed.client.pid))
         agreement = None
         if teacher_force and (drafters := list(run.started.guess_ms)):
-            hits = self._testbed.teacher_force(run, self._monitor, drafters[-1:])
+            hits = self._testbed.teacher_force(run.started, ids, self._monitor, drafters[-1:])
             agreement = hits.agreement(drafters[-1])
         reached = run.checked_by_position
         return Reading(

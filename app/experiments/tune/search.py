@@ -4,8 +4,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from itertools import chain, cycle, islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import cast
 
@@ -20,7 +19,7 @@ from ...models.advice import local_drafts, rank
 from ...models.inspection import inspect_local
 from ...models.library import list_models
 from ...protocol.drafters import DRAFTERS
-from ...protocol.errors import CancelledError, DraftscopeError, InputError, PromptTooLongError
+from ...protocol.errors import CancelledError, DraftscopeError, InputError, PromptError
 from ...protocol.events import Progress
 from ...protocol.pipe import ThreadTimings, TimeThreads
 from ...protocol.requests import Setup
@@ -28,27 +27,18 @@ from ...protocol.settings import Options
 from ...runs.run import Run
 from ...system.machine import usable_cores
 from ...system.progress import Monitor
+from ...system.units import format_duration
 from ..configuration import BASELINE, Configuration, Testbed
-from ..prompts import Prompt
 from .other_tools import FixedSetting, commands
 from .playout import adaptive, best_fixed
 from .ranking import WORTHWHILE, Entrant, Findings, ranked, row_of, verdict
+from .state import Recorded, TuneState, Tuning
 
 # Guessed shares of the budget: for one reply, and by when recording and predicting must be over.
 REPLY_SHARE, THREADS_SHARE, RECORDED_BY, PREDICTED_BY = 0.025, 0.02, 0.2, 0.45
 SHORTEST_REPLY, LONGEST_REPLY = 24, 160
 MOST_RECORDED, FINALISTS, MOST_TRIALS = 6, 3, 30
 CLEAR_WIN = 0.95  # guessed: other threads must take under this share of the default's time
-
-
-@dataclass(frozen=True)
-class Tuning:
-    setup: Setup
-    options: Options
-    prompts: list[Prompt]
-    seconds: float
-    drafts: list[str] | None = None  # None: those in the library
-    system: str = ""
 
 
 class _Deadline(threading.Event):
@@ -62,55 +52,84 @@ class _Deadline(threading.Event):
 
 class Search:
     def __init__(self, tuning: Tuning, client: EngineClient, monitor: Monitor) -> None:
-        self._tuning, self._caller = tuning, monitor
-        self._testbed, self._options = Testbed(client, tuning.setup, tuning.system), tuning.options
-        self._baseline = Entrant(BASELINE, 1.0)
-        self._entrants: list[Entrant] = []
-        self._recorded: list[Run] = []
-        self._fixed: dict[str, FixedSetting] = {}  # the best for other tools, by drafter
-        self._lookup_pays = False
-        self._notes: list[str] = []
-        self._stage = ""
+        self._tuning, self._caller, self._path = tuning, monitor, tuning.state_path
+        self._testbed = Testbed(client, tuning.setup, tuning.system)
+        self._state = TuneState.load_from(self._path) or TuneState()
+        self.left_out: list[str] = []  # the drafts that failed
+        self._notes: list[str] = []  # beside the state's, those that resuming would outdate
+        if spent := self._state.spent_seconds:
+            self._notes.append(f"This went on from an unfinished tune of {format_duration(spent)}.")
+        self._stage, self._began = "", time.monotonic() - spent
 
     def run(self) -> Iterator[Findings]:
-        """Yields the findings so far. The last are final, however the search ended."""
+        """Yields the findings so far. The last are final, even if an error follows them."""
         for draft in self._tuning.drafts or ():
             check_setup(replace(self._tuning.setup, draft=draft))
-        with self._testbed.client.exclusive(self._caller), suppress(CancelledError):
-            self._began = time.monotonic()
-            deadline = _Deadline(self._caller.cancel, self._began + self._tuning.seconds)
-            self._monitor = Monitor(cancel=deadline)
-            self._record()
-            for _ in chain(self._predict(), self._race()):
+        try:
+            with self._testbed.client.exclusive(self._caller), suppress(CancelledError):
+                self._began = time.monotonic() - self._state.spent_seconds
+                deadline = _Deadline(self._caller.cancel, self._began + self._tuning.seconds)
+                self._monitor = Monitor(cancel=deadline)
+                self._record()
+                for _ in chain(self._predict(), self._race()):
+                    self._save()
+                    yield self._findings()
+        except DraftscopeError:
+            if self._state.recorded:
                 yield self._findings()
+            raise
+        if not self._caller.cancel.is_set():
+            with suppress(OSError):
+                self._path.unlink()
         yield self._findings()
+
+    @property
+    def _options(self) -> Options:
+        return replace(self._tuning.options, max_tokens=self._state.max_tokens)
+
+    def _save(self) -> None:
+        self._state.spent_seconds = time.monotonic() - self._began
+        self._state.keep(self._path)
 
     def _record(self) -> None:
         self._say("Loading and measuring the target")
-        if self._tuning.setup.placement.threads is None and len(counts := thread_counts()) > 1:
-            threads = quicker_count(self._time_threads(counts).target_ms, counts[0])
-            self._baseline.configuration = replace(BASELINE, threads=threads)
-            self._notes.append(f"Threads tried: {', '.join(map(str, counts))}.")
-        brief = replace(self._options, max_tokens=2)
-        single_ms = self._generate(self._baseline.configuration, "Hi", brief).started.pass_ms[1]
-        tokens = int(1000 * REPLY_SHARE * self._tuning.seconds / max(single_ms, 1e-3))
-        limit = self._options.max_tokens or max(SHORTEST_REPLY, min(tokens, LONGEST_REPLY))
-        self._options = replace(self._options, max_tokens=limit)
-        for runs in islice(self._trials([self._baseline], once=True), MOST_RECORDED):
-            self._recorded += runs
-            if self._spent > RECORDED_BY:
-                break
-        if not self._recorded:
+        state = self._state
+        if state.max_tokens is None:
+            self._time_target()
+        if not state.tried:
+            turns = range(state.turn, len(self._tuning.prompts))
+            for [run] in self._trials([state.baseline], turns, "Recording the target alone"):
+                state.recorded.append(Recorded(run.started, [token.id for token in run.tokens]))
+                self._save()
+                if self._spent > RECORDED_BY or len(state.recorded) >= MOST_RECORDED:
+                    break
+            state.turn = 0
+        if not state.recorded:
             raise InputError("No prompt fits the context and gets a reply to time. Use others.")
 
+    def _time_target(self) -> None:
+        state, tuning = self._state, self._tuning
+        if tuning.setup.placement.threads is None and len(counts := thread_counts()) > 1:
+            threads = quicker_count(self._time_threads(counts).target_ms, counts[0])
+            state.baseline.configuration = replace(BASELINE, threads=threads)
+            state.notes.append(f"Threads tried: {', '.join(map(str, counts))}.")
+        brief = replace(tuning.options, max_tokens=2)
+        single_ms = self._generate(state.baseline.configuration, "Hi", brief).started.pass_ms[1]
+        tokens = int(1000 * REPLY_SHARE * tuning.seconds / max(single_ms, 1e-3))
+        limit = max(SHORTEST_REPLY, min(tokens, LONGEST_REPLY))
+        state.max_tokens = tuning.options.max_tokens or limit
+
     def _predict(self) -> Iterator[None]:
-        base = replace(self._baseline.configuration, speculation="auto")
-        self._consider(base)
-        drafts = self._tuning.drafts
+        state, drafts = self._state, self._tuning.drafts
+        base = replace(state.baseline.configuration, speculation="auto")
+        if None not in state.tried:
+            self._consider(base)
         found, notes = library_drafts(self._tuning.setup, free_memory(self._monitor))
         self._notes += notes
         for index, draft in enumerate(found if drafts is None else drafts):
             yield
+            if draft in state.tried:
+                continue
             if index and self._spent > PREDICTED_BY:
                 self._notes.append(f"There was no time to try {Path(draft).name}.")
                 continue
@@ -118,6 +137,7 @@ class Search:
             configuration = replace(base, draft=draft)
             with self._leaving_out(Entrant(configuration, 0.0), []):
                 self._consider(self._with_best_threads(configuration))
+        yield
 
     def _with_best_threads(self, configuration: Configuration) -> Configuration:
         self._testbed.load(configuration, self._options, self._monitor)
@@ -130,67 +150,80 @@ class Search:
 
     def _consider(self, configuration: Configuration) -> None:
         self._testbed.load(configuration, self._options, self._monitor)
-        forced = [self._testbed.teacher_force(run, self._monitor) for run in self._recorded]
-        started, drafters = self._recorded[-1].started, list(forced[0].hits)
+        state, testbed = self._state, self._testbed
+        forced = [
+            testbed.teacher_force(one.started, one.reply, self._monitor) for one in state.recorded
+        ]
+        judged = check_setup(testbed.setup)
+        state.tried.append(configuration.draft)
+        started, drafters = state.recorded[-1].started, list(forced[0].hits)
         pass_ms, last = started.pass_ms, drafters[-1]
         if configuration.draft is None:
             lookup = replace(configuration, speculation="lookup")
-            self._entrants.append(Entrant(lookup, adaptive(forced, ["lookup"], pass_ms)))
-            self._lookup_pays = self._entrants[-1].predicted > WORTHWHILE
+            state.entrants.append(Entrant(lookup, adaptive(forced, ["lookup"], pass_ms)))
+            state.lookup_pays = state.entrants[-1].predicted > WORTHWHILE
         if not DRAFTERS[last].uses_file:
             return
         predicted = adaptive(forced, drafters, pass_ms)
-        self._entrants.append(Entrant(configuration, predicted))
+        state.entrants.append(Entrant(configuration, predicted))
         if configuration.draft and started.engine.build.gpu_offload:
             on_cpu = replace(configuration, draft_gpu_layers=0)
-            self._entrants.append(Entrant(on_cpu, 0.99 * predicted))
+            state.entrants.append(Entrant(on_cpu, 0.99 * predicted))
         speed_up, length = best_fixed(forced, last, pass_ms, rereads=True)
         fixed = FixedSetting(speed_up, length, configuration.draft, last)
-        judged, rival = check_setup(self._testbed.setup), self._fixed.get(last, FixedSetting())
+        rival = state.fixed.get(last, FixedSetting())
         is_portable = DRAFTERS[last].spec_type and (not judged or judged.llama_cpp_accepts)
         if is_portable and fixed.speed_up > max(WORTHWHILE, rival.speed_up):
-            self._fixed[last] = fixed
+            state.fixed[last] = fixed
 
     def _race(self) -> Iterator[None]:
-        racing = sorted(self._entrants, key=lambda one: -one.predicted)[:FINALISTS]
-        racing.append(self._baseline)
-        for runs in islice(self._trials(racing), MOST_TRIALS):
+        state, baseline = self._state, self._state.baseline
+        racing = sorted(state.entrants, key=lambda one: -one.predicted)[:FINALISTS]
+        if any(one.speeds for one in state.entrants):
+            racing = [one for one in state.entrants if one.speeds and not one.dropped]
+        racing.append(baseline)
+        turns = range(state.turn, MOST_TRIALS + len(self._tuning.prompts))
+        trials = self._trials(racing, turns, "Racing the finalists")
+        for runs in islice(trials, MOST_TRIALS - len(baseline.speeds)):
             for one, run in zip(racing, runs, strict=True):
                 one.speeds.append(run.stats.tokens_per_second)
-            leader = ranked(racing[:-1], self._baseline)[0]
+            leader = ranked(racing[:-1], baseline)[0]
             for one in racing[:-1]:
                 lead = leader.against(one)
                 one.dropped = bool(lead and lead.is_surely_above_one)
             racing[:] = [one for one in racing if not one.dropped]
             yield
 
-    def _trials(self, racing: list[Entrant], *, once: bool = False) -> Iterator[list[Run]]:
+    def _trials(self, racing: list[Entrant], turns: range, stage: str) -> Iterator[list[Run]]:
         """Each prompt in turn, on all who are still racing, in an order that rotates."""
-        prompts = self._tuning.prompts
-        turns = prompts if once else islice(cycle(prompts), MOST_TRIALS + len(prompts))
-        for turn, prompt in enumerate(turns):
-            self._say("Recording the target alone" if once else "Racing the finalists")
+        for turn in turns:
+            self._say(stage)
+            prompt = self._tuning.prompts[turn % len(self._tuning.prompts)]
             shift, runs, options = turn % len(racing), {}, self._options.seeded(turn)
-            with suppress(PromptTooLongError):
+            with suppress(PromptError):
                 for one in racing[shift:] + racing[:shift]:
                     with self._leaving_out(one, racing):
                         runs[one] = self._generate(one.configuration, prompt.text, options)
+                self._state.turn = turn + 1
                 if all(run.stats.tokens_per_second for run in runs.values()):
                     yield [runs[one] for one in racing]
 
     @contextmanager
     def _leaving_out(self, entrant: Entrant, racing: list[Entrant]) -> Iterator[None]:
-        """A draft that fails costs only its own place."""
+        """A draft that fails costs only its own place. What was measured of it stays."""
         try:
             yield
         except DraftscopeError as error:
-            draft = entrant.configuration.draft
-            if not draft or isinstance(error, CancelledError | PromptTooLongError):
+            state, draft = self._state, entrant.configuration.draft
+            if not draft or isinstance(error, CancelledError | PromptError):
                 raise
+            check_setup(replace(self._tuning.setup, draft=None))  # the target may be to blame
+            self.left_out.append(draft)
             self._notes.append(f"{Path(draft).name} was left out. {error}")
-            for entrants in (racing, self._entrants):
-                entrants[:] = [one for one in entrants if one is not entrant]
-            self._fixed = {name: one for name, one in self._fixed.items() if one.draft != draft}
+            entrant.dropped = True
+            racing[:] = [one for one in racing if one is not entrant]
+            state.entrants = [one for one in state.entrants if one.speeds or one is not entrant]
+            state.fixed = {name: one for name, one in state.fixed.items() if one.draft != draft}
 
     def _generate(self, configuration: Configuration, text: str, options: Options) -> Run:
         self._say("")
@@ -212,22 +245,22 @@ class Search:
         self._caller.report(Progress(self._stage, self._spent, 1))
 
     def _findings(self) -> Findings:
-        order = ranked(self._entrants, self._baseline)
-        sentence, winner = verdict(order, self._baseline)
+        order = ranked(self._state.entrants, self._state.baseline)
+        sentence, winner = verdict(order, self._state.baseline)
         lines = None
-        if self._recorded:
-            target = self._recorded[0].started.engine.target
+        if self._state.recorded:
+            target = self._state.recorded[0].started.engine.target
             # What lost its race here must not be recommended elsewhere.
             helps = winner is None or winner.speculation != "off"
-            fixed, lookup = (self._fixed, self._lookup_pays) if helps else ({}, False)
+            fixed, lookup = (self._state.fixed, self._state.lookup_pays) if helps else ({}, False)
             lines = commands(self._tuning.setup, target, list(fixed.values()), lookup=lookup)
         return Findings(
             target=self._tuning.setup.target,
             verdict=sentence,
             winner=winner,
-            ranking=[row_of(one, self._baseline) for one in order if self._recorded],
+            ranking=[row_of(one, self._state.baseline) for one in order if self._state.recorded],
             commands=lines,
-            notes=list(self._notes),
+            notes=[*self._state.notes, *self._notes],
             seconds=round(time.monotonic() - self._began, 1),
         )
 

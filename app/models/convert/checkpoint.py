@@ -9,8 +9,8 @@ import numpy as np
 
 from ...protocol.errors import InputError
 from ...protocol.events import Progress
-from ...system.files import require_free_space
 from ...system.progress import Monitor
+from ...system.writing import require_free_space
 from .config import llama3_rope_divisors, read_config, write_config
 from .tensors import Tensor, list_tensors
 from .vocabulary import write_vocabulary
@@ -41,7 +41,7 @@ def write_gguf(folder: Path, name: str, output: Path, monitor: Monitor) -> None:
         tensors = list_tensors(folder, config)
 
     total_bytes = sum(tensor.stored_bytes for tensor in tensors)
-    require_free_space(output.parent, total_bytes)
+    require_free_space(output.parents[1], total_bytes)
     computed = {}
     if config.rope.kind == "llama3":
         computed["rope_freqs.weight"] = llama3_rope_divisors(config)

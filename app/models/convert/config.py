@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...protocol.errors import InputError
+from ...system.reading import read_text
 
 ARCHITECTURES = {
     "llama": gguf.MODEL_ARCH.LLAMA,
     "qwen2": gguf.MODEL_ARCH.QWEN2,
     "qwen3": gguf.MODEL_ARCH.QWEN3,
 }
+LARGEST_DESCRIPTION_BYTES = 200_000_000
 USE_READY_GGUF = "Download a ready GGUF of this model instead."
 
 
@@ -69,8 +71,14 @@ class Config(msgspec.Struct):
         return (self.rope_parameters or self.rope).rope_theta or self.rope_theta
 
 
+def read_description(path: Path) -> str:
+    """One of a checkpoint's JSON files."""
+    path.stat()  # the caller explains a missing one
+    return read_text(path, LARGEST_DESCRIPTION_BYTES)
+
+
 def read_config(folder: Path) -> Config:
-    content = (folder / "config.json").read_text("utf-8-sig")
+    content = read_description(folder / "config.json")
     kind = msgspec.json.decode(content, type=ModelType)
     if kind.model_type not in ARCHITECTURES:
         raise InputError(

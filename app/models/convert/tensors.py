@@ -11,7 +11,7 @@ from gguf.utility import LocalTensor, SafetensorsLocal
 from numpy.typing import NDArray
 
 from ...protocol.errors import InputError
-from .config import ARCHITECTURES, USE_READY_GGUF, Config
+from .config import ARCHITECTURES, USE_READY_GGUF, Config, read_description
 
 INDEX_FILE = "model.safetensors.index.json"
 F32 = gguf.GGMLQuantizationType.F32
@@ -55,7 +55,7 @@ class Tensor:
 def weight_files(folder: Path) -> list[Path]:
     if not (folder / INDEX_FILE).exists():
         return [folder / "model.safetensors"]
-    index = msgspec.json.decode((folder / INDEX_FILE).read_bytes(), type=Index)
+    index = msgspec.json.decode(read_description(folder / INDEX_FILE), type=Index)
     return [folder / name for name in sorted(set(index.weight_map.values()))]
 
 

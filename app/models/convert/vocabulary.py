@@ -6,7 +6,7 @@ import gguf
 import msgspec
 
 from ...protocol.errors import InputError
-from .config import USE_READY_GGUF
+from .config import USE_READY_GGUF, read_description
 
 
 def _word_pattern(digits: str) -> str:
@@ -70,7 +70,7 @@ class TokenizerJson(msgspec.Struct):
 
 
 def write_vocabulary(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
-    tokenizer = msgspec.json.decode((folder / "tokenizer.json").read_bytes(), type=TokenizerJson)
+    tokenizer = msgspec.json.decode(read_description(folder / "tokenizer.json"), type=TokenizerJson)
     splitter = tokenizer.pre_tokenizer and SPLITTERS.get(tokenizer.pre_tokenizer.signature())
     if not splitter or not isinstance(tokenizer.model.vocab, dict):
         raise InputError(

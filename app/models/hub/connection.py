@@ -10,6 +10,7 @@ from huggingface_hub import errors
 from huggingface_hub.utils._http import default_client_factory
 
 from ...protocol.errors import DraftscopeError, InputError
+from .route import NO_CONNECTION, PROXY_FORM, configured, proxy_note, why_unreachable
 
 STALL_SECONDS = 20.0
 GIVE_A_TOKEN = "give an access token by setting HF_TOKEN or running `hf auth login`"
@@ -35,7 +36,7 @@ def hub_api() -> huggingface_hub.HfApi:
 
 
 def _client() -> httpx2.Client:
-    client = default_client_factory()
+    client = configured(default_client_factory)
     client.timeout = httpx2.Timeout(STALL_SECONDS)  # the library's default is to wait for ever
     client.event_hooks["response"].append(_refuse_to_wait)
     return client
@@ -69,24 +70,22 @@ def explaining_hub_errors(subject: str) -> Iterator[None]:
         ) from None
     except errors.HfHubHTTPError as error:
         raise _refusal(subject, error) from None
-    except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.UnsupportedProtocol):
-        raise HubError(
-            "The Hub cannot be reached, so you may be offline. Check the network connection (and "
-            "HF_ENDPOINT, if set) and try again; local models still work."
-        ) from None
+    except NO_CONNECTION as error:
+        raise HubError(why_unreachable(error)) from None
     except httpx2.TimeoutException:
         raise HubError(
             f"The transfer of {subject} stalled: nothing came for {STALL_SECONDS:.0f} seconds. "
-            "Try again; a download resumes where it stopped."
+            f"Try again; a download resumes where it stopped.{proxy_note()}"
         ) from None
     except httpx2.HTTPError:
         raise ConnectionLostError(
             f"The connection broke while fetching {subject}. Try again; a download resumes."
+            + proxy_note()
         ) from None
     except (ValueError, KeyError, TypeError, AttributeError):
         raise HubError(
             f"The Hub's answer about {subject} made no sense. A sign-in page or a proxy may be in "
-            "the way: check the network and HF_TOKEN, and try again."
+            "the way: check the network and HF_TOKEN, and try again." + proxy_note()
         ) from None
 
 
@@ -100,5 +99,10 @@ def _refusal(subject: str, error: errors.HfHubHTTPError) -> HubError:
     if status in (httpx2.codes.UNAUTHORIZED, httpx2.codes.FORBIDDEN):
         return NotOnHubError(
             f"The Hub refused access to {subject} ({status}). If you have access, {GIVE_A_TOKEN}."
+            + proxy_note()
         )
-    return HubError(f"The Hub answered with error {status} for {subject}. Try again later.")
+    if status == httpx2.codes.PROXY_AUTHENTICATION_REQUIRED:
+        return HubError(f"The proxy wants a user name and password. {PROXY_FORM}{proxy_note()}")
+    return HubError(
+        f"The Hub answered with error {status} for {subject}. Try again later.{proxy_note()}"
+    )

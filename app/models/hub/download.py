@@ -11,8 +11,8 @@ from typing import BinaryIO
 import filelock
 
 from ...protocol.events import Progress
-from ...system.files import explaining_write_errors, require_free_space
 from ...system.progress import Monitor
+from ...system.writing import explaining_write_errors, require_free_space
 from .connection import ConnectionLostError, HubError
 from .repository import RemoteFile
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
-from ...system.files import csv_bytes, write_bytes
+from ...system.writing import Inputs, csv_bytes, write_output
 from ..analysis import explain
 from ..baseline import compare
 from ..session import Session
@@ -32,14 +32,17 @@ def format_of(path: Path) -> Format | None:
     return next((name for name in FORMATS if path.suffix.lower() == f".{name}"), None)
 
 
-def export_session(session: Session, file_format: Format, path: Path) -> None:
+def export_session(session: Session, file_format: Format, path: Path, inputs: Inputs = ()) -> None:
+    """Never over the file that the session came from."""
     writers = {"json": to_json, "csv": to_csv, "md": to_markdown}
     if file_format not in writers:
         from .as_html import to_html
         from .as_picture import to_png, to_svg  # Matplotlib is slow to import
 
         writers = {"html": to_html, "png": to_png, "svg": to_svg}
-    write_bytes(path, writers[file_format](session))
+    write_output(
+        path, writers[file_format](session), [*inputs, *filter(None, [session.opened_from])]
+    )
 
 
 def to_csv(session: Session) -> bytes:

@@ -7,10 +7,13 @@ from PySide6.QtWidgets import QFileDialog, QWidget
 
 from ...runs.export.formats import FORMATS, export_session, format_of
 from ...runs.session import Session
+from ...system.writing import Inputs
 from ..state.task import Task
 
 
-def ask_and_export(parent: QWidget, session: Session, name: str, task: Task) -> None:
+def ask_and_export(
+    parent: QWidget, session: Session, name: str, inputs: Inputs, task: Task
+) -> None:
     """The task's result is the path that was written."""
     filters = {f"{text} (*.{suffix})": suffix for suffix, text in FORMATS.items()}
     typed, chosen = QFileDialog.getSaveFileName(parent, "Export", name, ";;".join(filters))
@@ -23,7 +26,7 @@ def ask_and_export(parent: QWidget, session: Session, name: str, task: Task) -> 
     still = _as_it_stands(session)
 
     def write(*_: object) -> Path:
-        export_session(still, file_format, path)
+        export_session(still, file_format, path, inputs)
         return path
 
     task.start(write)
@@ -42,6 +45,7 @@ def _as_it_stands(session: Session) -> Session:
         still.runs = list(session.runs)
         return still
     still = Session(session.created_at, session.title)
+    still.opened_from = session.opened_from
     for run in session.runs:
         for event in run.events():
             still.apply(event)

@@ -10,6 +10,7 @@ from PySide6.QtGui import QAction, QCloseEvent, QDragEnterEvent, QDropEvent, QIc
 from PySide6.QtWidgets import QFileDialog, QMainWindow, QStackedWidget
 
 from ...client.doctor import diagnose
+from ...gguf.model_file import model_paths
 from ...models import starter
 from ...protocol.errors import DraftscopeError
 from ...runs.opening import open_session
@@ -148,6 +149,7 @@ class Window(QMainWindow):
     def _connect(self) -> None:
         feed = self.conversation.feed
         self.preferences.save_failed.connect(self.chat.notice.tell)
+        self.state.warnings.raised.connect(self._tell)
         self.header.tabs.currentChanged.connect(self._show_tab)
         self.welcome.pair_ready.connect(self.state.library.refresh)
         self.welcome.pair_ready.connect(self.show_chat)
@@ -186,7 +188,9 @@ class Window(QMainWindow):
     def ask_to_export(self) -> None:
         session = self.compare.session if self._is_comparing else self.conversation.session
         name = "comparison" if self._is_comparing else self.conversation.journal.path.stem
-        ask_and_export(self, session, f"draftscope-{name}", self.exporting)
+        now = self.preferences.now
+        inputs = [self.conversation.journal.path, *model_paths(now.target, now.draft)]
+        ask_and_export(self, session, f"draftscope-{name}", inputs, self.exporting)
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         event.setAccepted(any(url.isLocalFile() for url in event.mimeData().urls()))
@@ -206,10 +210,12 @@ class Window(QMainWindow):
         for task in tasks:
             task.cancel()
         self.state.client.close()
+        self.conversation.save()
         for task in tasks:
             task.abandon(EXPORT_WAIT_SECONDS if task is self.exporting else CLOSE_WAIT_SECONDS)
         self.preferences.update(geometry=bytes(self.saveGeometry().data()))
         self.preferences.save()
+        self.state.warnings.close()
         super().closeEvent(event)
 
     @property

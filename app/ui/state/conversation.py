@@ -1,11 +1,13 @@
 """The open session, and what is asked of the engine for it. Views subscribe."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from PySide6.QtCore import QObject, Signal
 
 from ...client.service import EngineClient
 from ...models.measured import remember
+from ...protocol.errors import DraftscopeError
 from ...protocol.requests import Message, Request, Setup, messages_for
 from ...runs.baseline import baseline_request, baseline_setup
 from ...runs.journal import Journal
@@ -45,8 +47,14 @@ class Conversation(QObject):
 
     def show(self, session: Session) -> None:
         self.feed.abandon()
+        self.save()
         self.session, self.journal, self.last_turn = session, Journal(session), None
         self.replaced.emit()
+
+    def save(self) -> None:
+        """A last chance for a chat that the disk refused. That refusal has been told already."""
+        with suppress(DraftscopeError):
+            self.journal.catch_up()
 
     def switch_to(self, run: Run) -> None:
         self.session.switch_to(run)

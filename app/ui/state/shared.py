@@ -1,8 +1,9 @@
 """The state that all pages share."""
 
-from PySide6.QtCore import QObject
+from PySide6.QtCore import QObject, Qt, Signal
 
 from ...client.service import EngineClient
+from ...protocol.errors import LOG, DraftscopeError, listen_for_warnings
 from .conversation import Conversation
 from .engine import EngineStatus
 from .library import LiveLibrary
@@ -10,9 +11,28 @@ from .preferences import LivePreferences
 from .theme import Theme
 
 
+class Warnings(QObject):
+    """Carries each `warn`, from any thread, to the window once it is up."""
+
+    raised = Signal(object)  # a DraftscopeError
+    _logged = Signal(str)
+
+    def __init__(self, parent: QObject) -> None:
+        super().__init__(parent)
+        self._logged.connect(self._raise, Qt.ConnectionType.QueuedConnection)
+        self._handler = listen_for_warnings(self._logged.emit)
+
+    def close(self) -> None:
+        LOG.removeHandler(self._handler)
+
+    def _raise(self, message: str) -> None:
+        self.raised.emit(DraftscopeError(message))
+
+
 class WindowState(QObject):
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
+        self.warnings = Warnings(self)
         self.preferences = LivePreferences(self)
         self.theme, self.library = Theme(self.preferences.now.theme, self), LiveLibrary(self)
         self.client = EngineClient()

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from ...protocol.errors import DraftscopeError, unexpected
+from ...protocol.errors import DraftscopeError
 from ...protocol.events import Progress
+from ...system.failures import explained
 from ...system.progress import Monitor
 
 DRAIN_INTERVAL_MS = 33
@@ -56,10 +57,8 @@ class Task(QObject):
                 for item in result if isinstance(result, Iterator) else ():
                     items.put(item)
                 items.put(_Outcome(result, None))
-            except DraftscopeError as error:
-                items.put(_Outcome(None, error))
             except Exception as error:  # the window must not stay busy for ever
-                items.put(_Outcome(None, unexpected(error)))
+                items.put(_Outcome(None, explained(error)))
 
         self._thread = threading.Thread(target=run, name="task", daemon=True)
         self._thread.start()

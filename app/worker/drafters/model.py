@@ -4,6 +4,7 @@ from ...decoding.drafters.base import Drafter
 from ...decoding.drafters.model import ModelDrafter
 from ...decoding.drafters.translated import TranslatedDrafter
 from ...decoding.probe import time_draft
+from ...decoding.sampling import largest
 from ...gguf.pairing import Vocabulary, id_map, judge
 from ...llama.model import Model
 from ..calibrator import probe_text
@@ -15,6 +16,8 @@ STAGING_SHARE = 0.25  # guessed: about a third of staged tokens come true, and e
 def build(pair: LoadedPair) -> Drafter | None:
     if not isinstance(draft := pair.draft, Model):
         return None
+    # This raises for NaN, which would go unseen in a draft that the controller never asks.
+    largest(draft.evaluate(probe_text(draft)[:2], 1)[0], 1)
     ours, theirs = (Vocabulary.of(one.weights.file.header) for one in (pair.target, draft))
     verdict, costs = judge(ours, theirs).verdict, time_draft(draft, probe_text(draft))
     if verdict == "translated":

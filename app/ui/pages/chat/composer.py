@@ -53,6 +53,7 @@ class Messenger(QObject):
         self._conversation, self._preferences = state.conversation, state.preferences
         self._composer, self._notice = composer, notice
         self._edited: Run | None = None
+        self._told: tuple[Run, int] | None = None  # how many of its dropped drafters were
         self._typed_before_edit = ""
         self._is_sending_typed = False  # until the engine takes the composer's text, or refuses it
         composer.submitted.connect(self.send)
@@ -133,6 +134,9 @@ class Messenger(QObject):
         elif run.finished and run.finish_reason == "context":
             ways = self._ways_to_room()
             self._notice.tell("The context is full, so the reply was cut short.", ways)
+        elif run.dropped and self._told != (run, len(run.dropped)):
+            self._told = run, len(run.dropped)
+            self._notice.tell(" ".join(run.dropped))
 
     def _show_error(self, error: DraftscopeError) -> None:
         setup = self._preferences.setup

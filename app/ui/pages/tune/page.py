@@ -8,7 +8,8 @@ from PySide6.QtWidgets import QApplication, QPlainTextEdit
 from ....experiments.prompts import dealt
 from ....experiments.tune import applied
 from ....experiments.tune.ranking import HEADER, Findings, RankedEntrant
-from ....experiments.tune.search import Search, Tuning
+from ....experiments.tune.search import Search
+from ....experiments.tune.state import Tuning
 from ....protocol.errors import reported_to
 from ....protocol.requests import Setup
 from ....system.units import counted

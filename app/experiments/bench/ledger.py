@@ -1,0 +1,52 @@
+"""The record that a benchmark resumes from: a line for each trial, each readable by itself."""
+
+import codecs
+import hashlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ...gguf.model_file import identify
+from ...system.store import Versioned, require_known_version
+from .measurement import Benchmark, Skipped, Trial
+
+FORMAT_VERSION = 1
+
+
+class LedgerLine(Struct, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    fingerprint: str
+    outcome: Trial | Skipped
+    sizes: dict[str, int]  # of the CSV files, once they have its rows
+    provenance: dict[str, str] = {}
+    by_content: str = ""  # a second fingerprint, which survives copying a model back into place
+
+    def encoded(self) -> bytes:
+        return msgspec.json.encode(self) + b"\n"
+
+
+def fingerprint(benchmark: Benchmark, *, by_content: bool = False) -> str:
+    """Leaves out the repeats, so that more can be added later."""
+    models = [Path(model) for model in benchmark.models if os.path.exists(model)]
+    stamps = [identify(one).fingerprint if by_content else one.stat().st_mtime_ns for one in models]
+    identity = msgspec.json.encode([replace(benchmark, repeats=0), stamps])
+    # A ledger that names no kernels was measured on the stock ones, and resumes on them.
+    identity = identity.replace(b',"kernels":"stock"', b"")
+    return hashlib.sha256(identity).hexdigest()[:16]
+
+
+def read_ledger(path: Path, content: bytes) -> Iterator[LedgerLine | None]:
+    """None for a damaged line. A last one that was never finished is no damage, and is left out."""
+    for line in content.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True):
+        try:
+            version = msgspec.json.decode(line, type=Versioned).format_version
+            require_known_version(path, version, FORMAT_VERSION)
+            yield msgspec.json.decode(line, type=LedgerLine)
+        except (ValueError, RecursionError):
+            is_torn = line.startswith(b'{"format_version"'[: len(line)]) and line[-1:] != b"\n"
+            if line.strip() and not is_torn:
+                yield None
