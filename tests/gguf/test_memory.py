@@ -48,7 +48,7 @@ def test_devices_report_their_memory(runtime):
 
 @pytest.mark.parametrize(("kind", "exit_code"), [(InputError, 2), (DraftscopeError, 1)])
 def test_running_out_of_memory_changes_the_remedy_but_not_the_exit_code(runtime, kind, exit_code):
-    runtime.take_cause()
+    runtime._take_cause()
     runtime._log(ERROR, b"llama_model_load: unable to allocate CPU buffer", None)
     error = runtime.failure("load m.gguf", "Download it again.", kind)
     assert (error.exit_code, error.ran_out_of_memory) == (exit_code, True)
