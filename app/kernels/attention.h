@@ -1,4 +1,4 @@
-// FLASH_ATTN_EXT over an F16 cache, which is read once for all the queries of a draft.
+// FLASH_ATTN_EXT over an F16 or Q8_0 cache, which is read once for all the queries of a draft.
 //
 // The cache is cut into segments of 256 cells, at fixed cells. A query gets one softmax for each
 // segment, and these are merged in order. A masked cell adds an exact zero. So a query's bits
@@ -193,6 +193,11 @@ class Attention {
 
     // Fills segment_ for the item's queries. False if they see no cell of the segment.
     bool attend(const Item &item, int64_t segment) const {
+        return k_.type == Type::Q8_0 ? attend_over<HeadRows<true>>(item, segment)
+                                     : attend_over<HeadRows<false>>(item, segment);
+    }
+
+    template <class Rows> bool attend_over(const Item &item, int64_t segment) const {
         const int64_t shift = std::max<int64_t>(cell_of(0, item.slice), 0) % SEGMENT;
         int64_t first = std::max<int64_t>(segment * SEGMENT - shift, 0),
                 end = std::min((segment + 1) * SEGMENT - shift, columns_);
@@ -216,8 +221,8 @@ class Attention {
 
         for (int c = 0; c < cells; c += BLOCK)
             for (int h = 0, i = 0; h < item.heads; h++, i += item.queries)
-                score({rows + c, h * k_.nb[2], key_size_}, scaled_ + i * key_size_, item.queries,
-                      scores_ + i * SCORE_STRIDE + c);
+                score(Rows{rows + c, h * k_.nb[2], key_size_}, scaled_ + i * key_size_,
+                      item.queries, scores_ + i * SCORE_STRIDE + c);
 
         uint16_t mask[SEGMENT];
         std::fill(mask + cells, mask + padded, MASKED);
@@ -231,7 +236,7 @@ class Attention {
         std::fill_n(segment_.values, count * value_size_, 0.f);
         for (int c = 0; c < cells; c += BLOCK)
             for (int h = 0, i = 0; h < item.heads; h++, i += item.queries)
-                mix({rows + padded + c, h * v_.nb[2], value_size_}, std::min(BLOCK, cells - c),
+                mix(Rows{rows + padded + c, h * v_.nb[2], value_size_}, std::min(BLOCK, cells - c),
                     scores_ + i * SCORE_STRIDE + c, item.queries,
                     segment_.values + i * value_size_);
         return true;

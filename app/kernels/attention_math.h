@@ -20,17 +20,28 @@ constexpr int SCORE_STRIDE =
 // memory, so that makes as many streams, which are prefetched one block ahead.
 constexpr int BLOCK = 32;
 
-struct HeadRows {  // one head's keys or values, in a block of cells
+// One head's keys or values, in a block of cells. They are F16, or else Q8_0: a scale and 32 bytes.
+template <bool QUANTISED> struct HeadRows {
+    static constexpr int GROUP = QUANTISED ? 32 / LANES : 1;  // vectors that share a scale
+
     const char *const *rows;
     size_t offset;
     int size;
 
-    INLINE Float at(int cell, int dimension) const {
-        return load_halves(rows[cell] + offset + 2 * dimension);
+    static INLINE size_t bytes(unsigned dimensions) {
+        return QUANTISED ? dimensions / 32 * 34 : 2 * dimensions;
+    }
+    // The vector that is `vector` vectors after `dimension`, which begins a group.
+    INLINE Float at(int cell, int dimension, int vector) const {
+        const char *from = rows[cell] + offset + bytes(dimension) + bytes(vector * LANES);
+        if constexpr (QUANTISED)
+            return splat_half(from) *
+                   to_float(load_signed_bytes(from + 2 + vector % GROUP * LANES));
+        else return load_halves(from);
     }
     INLINE void prefetch(int cell, int dimension) const {
-        __builtin_prefetch((const void *)((uintptr_t)rows[cell + BLOCK] + offset + 2 * dimension),
-                           0, INTO_L2);
+        __builtin_prefetch(
+            (const void *)((uintptr_t)rows[cell + BLOCK] + offset + bytes(dimension)), 0, INTO_L2);
     }
 };
 
@@ -47,8 +58,8 @@ INLINE Float sum_within_pieces(const Float (&x)[4]) {
 }
 
 // scores[query][cell] = q · k, four cells at a time. Every product is summed by the same tree.
-template <int QUERIES>
-INLINE void score_block(HeadRows keys, const float *q, int queries, float *scores, bool prefetch) {
+template <int QUERIES, class Rows>
+INLINE void score_block(Rows keys, const float *q, int queries, float *scores, bool prefetch) {
     if constexpr (QUERIES > 1)
         if (queries < QUERIES) return score_block<QUERIES - 1>(keys, q, queries, scores, prefetch);
     constexpr int PIECES = LANES / 4;
@@ -57,11 +68,14 @@ INLINE void score_block(HeadRows keys, const float *q, int queries, float *score
             for (int d = 0; d < keys.size; d += 32)
                 UNROLL(c, 4) keys.prefetch(first + c, d);
         Float dots[QUERIES][4] = {};
-        for (int d = 0; d < keys.size; d += LANES) {
+        for (int d = 0; d < keys.size; d += Rows::GROUP * LANES) {
             UNROLL(c, 4) {
-                const Float k = keys.at(first + c, d);
-                UNROLL(i, QUERIES)
-                    dots[i][c] = fma(k, load<Float>(q + i * keys.size + d), dots[i][c]);
+                UNROLL(j, Rows::GROUP) {
+                    const Float k = keys.at(first + c, d, j);
+                    UNROLL(i, QUERIES)
+                        dots[i][c] =
+                            fma(k, load<Float>(q + i * keys.size + d + j * LANES), dots[i][c]);
+                }
             }
         }
         UNROLL_FOR(int i = 0; i < QUERIES; i += PIECES) {
@@ -78,9 +92,9 @@ INLINE void score_block(HeadRows keys, const float *q, int queries, float *score
 }
 
 // out[query][d] += Σ weights[query][cell] × v[cell][d] in the cells' order, for WIDE vectors.
-template <int QUERIES, int WIDE>
-INLINE void mix_block(HeadRows values, int cells, int d, const float *weights, int queries,
-                      float *out, bool prefetch) {
+template <int QUERIES, int WIDE, class Rows>
+INLINE void mix_block(Rows values, int cells, int d, const float *weights, int queries, float *out,
+                      bool prefetch) {
     if constexpr (QUERIES > 1)
         if (queries < QUERIES)
             return mix_block<QUERIES - 1, WIDE>(values, cells, d, weights, queries, out, prefetch);
@@ -91,7 +105,7 @@ INLINE void mix_block(HeadRows values, int cells, int d, const float *weights, i
         if (prefetch)
             UNROLL_FOR(int at = 0; at < WIDE * LANES; at += 32) values.prefetch(c, d + at);
         UNROLL(j, WIDE) {
-            const Float v = values.at(c, d + j * LANES);
+            const Float v = values.at(c, d, j);
             UNROLL(i, QUERIES)
                 sums[i][j] = fma(splat(weights[i * SCORE_STRIDE + c]), v, sums[i][j]);
         }
@@ -100,21 +114,23 @@ INLINE void mix_block(HeadRows values, int cells, int d, const float *weights, i
         UNROLL(j, WIDE) store(out + i * values.size + d + j * LANES, sums[i][j]);
 }
 
-inline void score(HeadRows keys, const float *q, int queries, float *scores) {
+template <class Rows> void score(Rows keys, const float *q, int queries, float *scores) {
     for (int i = 0; i < queries; i += QUERIES_AT_ONCE)
         score_block<QUERIES_AT_ONCE>(keys, q + i * keys.size, queries - i,
                                      scores + i * SCORE_STRIDE, i == 0);
 }
 
-inline void mix(HeadRows values, int cells, const float *weights, int queries, float *out) {
+template <class Rows>
+void mix(Rows values, int cells, const float *weights, int queries, float *out) {
+    constexpr int WIDE = std::max(4, Rows::GROUP);
     for (int i = 0; i < queries; i += QUERIES_AT_ONCE) {
         const float *w = weights + i * SCORE_STRIDE;
         float *to = out + i * values.size;
         int d = 0;
-        for (; d + 4 * LANES <= values.size; d += 4 * LANES)
-            mix_block<QUERIES_AT_ONCE, 4>(values, cells, d, w, queries - i, to, i == 0);
-        for (; d < values.size; d += LANES)
-            mix_block<QUERIES_AT_ONCE, 1>(values, cells, d, w, queries - i, to, i == 0);
+        for (; d + WIDE * LANES <= values.size; d += WIDE * LANES)
+            mix_block<QUERIES_AT_ONCE, WIDE>(values, cells, d, w, queries - i, to, i == 0);
+        for (; d < values.size; d += Rows::GROUP * LANES)
+            mix_block<QUERIES_AT_ONCE, Rows::GROUP>(values, cells, d, w, queries - i, to, i == 0);
     }
 }
 

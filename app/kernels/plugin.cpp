@@ -58,9 +58,11 @@ bool covers_matmul(const Tensor &op) {
 
 bool covers_attention(const Tensor &op) {
     const Tensor *k = op.src[1], *v = op.src[2];
-    return has_rows_of(Type::F32, op.src[0]) && has_rows_of(Type::F16, k) &&
-           has_rows_of(Type::F16, v) && has_rows_of(Type::F16, op.src[3]) && k->ne[0] % 16 == 0 &&
-           v->ne[0] % 16 == 0 && k->ne[2] == v->ne[2];
+    const bool halves = has_rows_of(Type::F16, k) && has_rows_of(Type::F16, v);
+    const bool quantised = k->type == Type::Q8_0 && v->type == Type::Q8_0;
+    return has_rows_of(Type::F32, op.src[0]) && (halves || quantised) &&
+           has_rows_of(Type::F16, op.src[3]) && k->ne[0] % 16 == 0 && v->ne[0] % 16 == 0 &&
+           k->ne[2] == v->ne[2];
 }
 
 // GET_ROWS on panels lets tied embeddings share one tensor with the output layer.

@@ -17,6 +17,12 @@ INLINE Float low_halves(Word x) { return vcvt_f32_f16((float16x4_t)vmovn_u32((ui
 INLINE Word load_bytes(const void *from) {
     return (Word)vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(load<uint32_t>(from)))));
 }
+INLINE Word load_signed_bytes(const void *from) {
+    return (Word)vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(load<uint32_t>(from)))));
+}
+INLINE Float splat_half(const void *from) {
+    return vcvt_f32_f16((float16x4_t)vdup_n_u16(load<uint16_t>(from)));
+}
 template <class At> INLINE Word gather128(At at) { return load<Word>(at(0)); }
 INLINE Float sum_of_pieces(const Float (&x)[1]) { return x[0]; }
 INLINE Float fma(Float a, Float b, Float c) { return vfmaq_f32(c, a, b); }

@@ -24,6 +24,12 @@ constexpr int QUERIES_AT_ONCE = 4;  // attention keeps 4 × 4 sums in registers
 INLINE Float load_halves(const void *from) { return _mm512_cvtph_ps(load<__m256i>(from)); }
 INLINE Float low_halves(Word x) { return _mm512_cvtph_ps(_mm512_cvtepi32_epi16((Native)x)); }
 INLINE Word load_bytes(const void *from) { return (Word)_mm512_cvtepu8_epi32(load<__m128i>(from)); }
+INLINE Word load_signed_bytes(const void *from) {
+    return (Word)_mm512_cvtepi8_epi32(load<__m128i>(from));
+}
+INLINE Float splat_half(const void *from) {
+    return _mm512_cvtph_ps(_mm256_set1_epi16(load<int16_t>(from)));
+}
 INLINE Native repeat128(const void *from) { return _mm512_broadcast_i32x4(load<__m128i>(from)); }
 
 template <class At> INLINE Word gather128(At at) {
@@ -57,6 +63,12 @@ INLINE Float low_halves(Word x) {
 }
 INLINE Word load_bytes(const void *from) {
     return (Word)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(from)));
+}
+INLINE Word load_signed_bytes(const void *from) {
+    return (Word)_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(load<int64_t>(from)));
+}
+INLINE Float splat_half(const void *from) {
+    return _mm256_cvtph_ps(_mm_set1_epi16(load<int16_t>(from)));
 }
 INLINE Native repeat128(const void *from) {
     return _mm256_broadcastsi128_si256(load<__m128i>(from));

@@ -47,6 +47,9 @@ ATTENTIONS = {
     "two streams": {"cells": 260, "streams": 2},
     "huge scores": {"cells": 520, "spread": 40},
     "nothing to see": {"cells": 20, "window": 0},
+    **{f"Q8_0, heads of {n}": {"cells": 70, "size": n, "quantised": True} for n in (32, 96, 256)},
+    "Q8_0, a draft": {"cells": 530, "tokens": 9, "heads": 6, "listed": True, "quantised": True},
+    "Q8_0, narrower values": {"cells": 90, "size": 192, "value_size": 128, "quantised": True},
 }
 
 
@@ -128,6 +131,16 @@ def product(
     return Case(whole, expected, 1e-6 * size + 1e-35, variants)
 
 
+def _as_q8_0(cache, cells):
+    """The blocks, laid out as the cache is, and the values that they stand for."""
+    blocks = gguf.quants.quantize(
+        np.nan_to_num(cache.swapaxes(1, 2).astype(np.float32), posinf=0), Type.Q8_0
+    )
+    values = gguf.quants.dequantize(blocks, Type.Q8_0)
+    blocks[:, cells:] = 0xFF  # a scale that is NaN
+    return Blocks(Type.Q8_0, blocks.swapaxes(1, 2)), values.swapaxes(1, 2)
+
+
 def attention(
     random,
     cells,
@@ -144,6 +157,7 @@ def attention(
     soft_cap=0.0,
     max_bias=0.0,
     spread=1,
+    quantised=False,
 ):
     """The batch's tokens are the last of `cells`. Stale cells follow, as after a rejected draft."""
     held, value_size, scale = cells + 13, value_size or size, size**-0.5
@@ -151,6 +165,9 @@ def attention(
     k, v = (random.normal(size=(streams, held, kv_heads, n)) for n in (size, value_size))
     k[:, cells:], v[:, cells:] = np.nan, np.inf
     q, k, v = (x.swapaxes(1, 2) for x in (q, k.astype(np.float16), v.astype(np.float16)))
+    cached = k, v
+    if quantised:
+        cached, (k, v) = zip(*(_as_q8_0(x, cells) for x in cached), strict=True)
     age = np.arange(cells - tokens, cells)[:, None] - np.arange(held)
     seen = (age >= 0) & (age < (held if window is None else window))
     seen = seen & (random.random((streams, heads, *age.shape)) < 0.7) if holes else seen[None, None]
@@ -174,7 +191,7 @@ def attention(
             live = np.flatnonzero(np.isfinite(part).any((0, 1, 2)))
             cell_list = np.pad(live, (0, -len(live) % 256), constant_values=-1).astype(np.int32)
             part = np.where(cell_list >= 0, part[..., cell_list], np.float16(-np.inf)).copy("C")
-        sources = q[:, :, first_token:end_token], k, v, part, sink, cell_list
+        sources = q[:, :, first_token:end_token], *cached, part, sink, cell_list
         shape = expected[:, first_token:end_token].shape
         return Operation(FLASH_ATTN_EXT, sources, shape, (scale, max_bias, soft_cap), threads)
 

@@ -15,26 +15,18 @@ import pytest
 
 from app.kernels import build
 from app.kernels.library import PINNED_RELEASE, Kernels, UnavailableError
-from tests.conftest import REAL_MODELS
 from tests.support import tiny
 from tests.support.running import ROOT, draftscope, draftscope_json
 
 pytestmark = pytest.mark.skipif(not build.instruction_sets(), reason="no kernels for this system")
 
 
-@pytest.fixture(scope="module")
-def ggml_source():
-    """From the pinned sdist, which is fetched once."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(ROOT / "packaging")
-        from build_peer import fetch_source
-
-        return fetch_source(REAL_MODELS) / "ggml"
-
-
-def test_our_declarations_match_the_pinned_headers(ggml_source, tmp_path):
+def test_our_declarations_match_the_pinned_headers(llama_source, tmp_path):
     assert version("llama-cpp-python") == PINNED_RELEASE
-    folders = build.FOLDER, *(ggml_source / name for name in ("include", "src", "src/ggml-cpu"))
+    folders = (
+        build.FOLDER,
+        *(llama_source / "ggml" / name for name in ("include", "src", "src/ggml-cpu")),
+    )
     source, program = Path(__file__).with_name("abi.cpp"), tmp_path / "abi"
     options = "-std=c++17", "-O2", *(f"-I{folder}" for folder in folders)
     subprocess.run([*build.default_compiler(), *options, source, "-o", program], check=True)
