@@ -90,6 +90,16 @@ def real_pair():
 
 
 @pytest.fixture(scope="session")
+def llama_source():
+    """From the pinned sdist, which is fetched once."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(ROOT / "packaging")
+        from build_peer import fetch_source
+
+        return fetch_source(REAL_MODELS)
+
+
+@pytest.fixture(scope="session")
 def vocabularies():
     """llama.cpp's tokenizer test files, which are not ours to ship."""
     folder = Path(os.environ.get("DRAFTSCOPE_TEST_DATA", ROOT.parent / "shared/data")) / "vocab"

@@ -3,6 +3,7 @@
 import json
 import shutil
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -13,6 +14,7 @@ from app.decoding.calibration import load_calibration
 from app.experiments.bench.ledger import LedgerLine, fingerprint
 from app.experiments.bench.measurement import Benchmark
 from app.experiments.tune.applied import tuned_for
+from app.experiments.tune.state import TuneState
 from app.models.downloads import StoredQueue
 from app.models.library import added_folders
 from app.models.measured import Measured
@@ -29,11 +31,21 @@ from tests.support.running import ROOT, files_limited_to
 
 V1 = ROOT / "tests/fixtures/v1"
 JOURNAL, EXPORT = (V1 / "session.jsonl").read_bytes(), (V1 / "export.json").read_bytes()
+REWRITTEN = JOURNAL.replace(b'"raw":false', b'"raw":false,"reasoning":"auto"')
+
+
+def as_in_version_1(session):
+    """Without the fields that have been added since, which must have their neutral values."""
+    export = json.loads(to_json(session))
+    for run in export["runs"]:
+        assert (run.pop("reasoning"), run.pop("answer")) == ("", run["text"])
+        assert run["request"]["options"].pop("reasoning") == "auto"
+    return export
 
 
 @pytest.mark.parametrize("name", ["session.jsonl", "export.json"])
-def test_a_session_exports_unchanged(name):
-    assert to_json(open_session(V1 / name)) == EXPORT
+def test_a_session_exports_whole(name):
+    assert as_in_version_1(open_session(V1 / name)) == json.loads(EXPORT)
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "json"])
@@ -66,7 +78,7 @@ def test_the_published_schema_is_current():
 )
 def test_a_session_that_an_editor_saved_still_opens(tmp_path, text, encoding):
     (tmp_path / "copy").write_text(text, encoding, newline="\r\n")
-    assert to_json(open_session(tmp_path / "copy")) == EXPORT
+    assert as_in_version_1(open_session(tmp_path / "copy")) == json.loads(EXPORT)
 
 
 @given(st.integers(JOURNAL.index(b"\n"), len(JOURNAL)))
@@ -107,7 +119,7 @@ def test_a_journal_catches_up_after_the_disk_refused_it(home):
     home.unlink()
     for event in events[1:]:
         journal.append(event)
-    assert journal.path.read_bytes() == JOURNAL
+    assert journal.path.read_bytes() == REWRITTEN
 
 
 def test_a_full_disk_leaves_a_journal_whole_and_it_catches_up(home):
@@ -121,7 +133,7 @@ def test_a_full_disk_leaves_a_journal_whole_and_it_catches_up(home):
     short = journal.path.read_bytes()
     assert short.endswith(b"}\n")
     journal.catch_up()
-    assert JOURNAL.startswith(journal.path.read_bytes())
+    assert REWRITTEN.startswith(journal.path.read_bytes())
     assert b"run_finished" in journal.path.read_bytes().removeprefix(short)
 
 
@@ -189,3 +201,10 @@ def test_damaged_settings_are_set_aside_and_newer_ones_refused(home):
     (home / "settings.json").write_text('{"format_version": 99}')
     with pytest.raises(InputError, match=r"settings\.json was written by a newer"):
         Preferences.load()
+
+
+def test_an_unfinished_tune_opens(tmp_path):
+    state = TuneState.load_from(Path(shutil.copy(V1 / "tune.json", tmp_path)))
+    assert state.spent_seconds > 0
+    assert len(state.recorded[0].reply) == state.max_tokens
+    assert {one.configuration.speculation for one in state.entrants} == {"lookup", "auto"}

@@ -31,7 +31,7 @@ def _declared(name: str) -> tuple[Any, Any, Any]:
     elif get_origin(kind) is tuple:
         kind, default, text = list[str] | None, None, f"{text} Repeatable."
     elif kind is bool:
-        names = [f"--{name}"]  # with no --no-… twin
+        names = [f"--{name.replace('_', '-')}"]  # with no --no-… twin
     elif setting.unset:
         text += f" Default: {setting.unset}."
     metavar = {"draft_tokens": "auto|K", "rpc": "HOST:PORT"}.get(name)
@@ -56,9 +56,9 @@ class CommonFlags:
     target: Annotated[
         str | None, _model(help="A path or library name. Default: the starter pair.")
     ] = None
-    draft: Annotated[
-        list[str] | None, _model(help="The small model that guesses, or an mtp- file.")
-    ] = None
+    draft: Annotated[list[str] | None, _model(help="The small model that guesses, or a head.")] = (
+        None
+    )
     system: Annotated[str | None, Option(help="A system prompt.", rich_help_panel="Reply")] = None
 
     def one_draft(self) -> str | None:

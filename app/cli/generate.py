@@ -17,16 +17,18 @@ from ..models.starter import choose_setup
 from ..protocol.errors import InputError
 from ..protocol.events import Origin, RoundFinished, RunFinished, RunStarted
 from ..protocol.pipe import Report
-from ..protocol.requests import MAX_PROMPT_BYTES, Request, messages_for
+from ..protocol.requests import MAX_PROMPT_BYTES, Message, Request, messages_for, well_formed
 from ..runs.baseline import baseline_request, compare
 from ..runs.export.as_json import to_json
 from ..runs.journal import Journal
 from ..runs.run import Run
 from ..runs.session import Session
+from ..runs.wording import part_lines
 from ..system.reading import read_text
 from ..system.units import counted, format_speed_up
 from ..system.writing import check_output, write_output
 from .flags import CommonFlags, with_common_flags
+from .messages import read_messages
 from .terminal import monitored, printable, say, write
 
 ANSI: dict[Origin, str] = {"accepted": "4;94", "corrected": "1;33", "bonus": "3;95", "plain": "0"}
@@ -39,6 +41,9 @@ def generate(
     prompt_file: Annotated[
         Path | None, Option(help="A text file, or - for standard input.")
     ] = None,
+    messages_file: Annotated[
+        Path | None, Option("--messages", help="A JSON list of OpenAI-style messages, or -.")
+    ] = None,
     log: Annotated[Path | None, Option(help="Also write the session's JSON export here.")] = None,
     compare: Annotated[
         bool, Option("--compare", help="Rerun with the target alone; report speed-up and sameness.")
@@ -46,9 +51,9 @@ def generate(
     tuned: Annotated[bool, Option("--tuned", help="Use what `tune --apply` stored.")] = False,
 ) -> None:
     """Generate one reply."""
-    messages = messages_for(_prompt(prompt, prompt_file), flags.system or "")
+    messages = _messages(prompt, prompt_file, messages_file, well_formed(flags.system or ""))
     options, placement = flags.settings()
-    inputs = [prompt_file] if prompt_file else []
+    inputs = [file for file in (prompt_file, messages_file) if file]
     if log:
         check_output(log, inputs)
     session = Session()
@@ -97,12 +102,16 @@ def _tuned(target: str) -> Configuration:
     return winner
 
 
-def _prompt(prompt: str | None, file: Path | None) -> str:
-    if file and prompt is None:
-        return read_text(file, MAX_PROMPT_BYTES)
-    if file or prompt is None:
-        raise InputError("Give the prompt in one way: --prompt TEXT or --prompt-file FILE.")
-    return prompt
+def _messages(
+    prompt: str | None, file: Path | None, messages: Path | None, system: str
+) -> tuple[Message, ...]:
+    if [prompt, file, messages].count(None) != 2:
+        raise InputError(
+            "Give the prompt in one way: --prompt TEXT, --prompt-file FILE or --messages FILE."
+        )
+    if messages:
+        return read_messages(messages, system)
+    return messages_for(read_text(file, MAX_PROMPT_BYTES) if file else prompt or "", system)
 
 
 def _show(event: Report) -> None:
@@ -127,7 +136,8 @@ def _summary(run: Run) -> str:
         parts.append(f"{stats.tokens_per_pass:.2f} tokens a pass")
     parts.append(f"prompt {stats.prompt_ms / 1000:.1f} s")
     full = "\nThe context is full, so the reply was cut short. Raise --context for more."
-    return ", ".join(parts) + "." + (full if run.finish_reason == "context" else "")
+    summary = "\n".join([", ".join(parts) + ".", *part_lines(run)])
+    return summary + (full if run.finish_reason == "context" else "")
 
 
 def _comparison(run: Run, alone: Run) -> str:

@@ -60,7 +60,9 @@ def list_(
     for folder in folders or ():
         if not folder.exists():
             raise InputError(f"The folder {folder} does not exist. Check the path.")
-    entries = list_models(folders or ())
+    with monitored() as (monitor, _):
+        entries = list_models(folders or (), monitor)
+    monitor.check()
     if as_json:
         print_json(entries)
     elif not entries:

@@ -1,5 +1,6 @@
 """What this installation can use: its build, its devices and their free memory."""
 
+import platform
 from contextlib import suppress
 
 import psutil
@@ -17,7 +18,7 @@ from ..system.progress import Monitor
 from ..system.units import format_bytes
 from .process import run_apart
 
-_free_vram: list[int] = []  # in bytes, at the last survey: the window's is before it loads a model
+_surveys: list[Surveyed] = []  # the last one: the window's is from before it loads a model
 
 
 class Diagnosis(Struct, frozen=True, kw_only=True):
@@ -76,7 +77,7 @@ def diagnose(monitor: Monitor, rpc: tuple[str, ...] = ()) -> Diagnosis:
 
 def survey(rpc: tuple[str, ...], monitor: Monitor) -> Surveyed:
     found = next(one for one in run_apart(Survey(rpc), monitor) if isinstance(one, Surveyed))
-    _free_vram[:] = [sum(device.free_bytes for device in found.devices if device.kind == "gpu")]
+    _surveys[:] = [found]
     return found
 
 
@@ -86,8 +87,12 @@ def free_memory(monitor: Monitor) -> FreeMemory:
     for child in psutil.Process().children():
         with suppress(psutil.Error):
             ram_bytes += child.memory_info().rss
-    if not _free_vram:
+    if not _surveys:
         with suppress(DraftscopeError):
             survey((), monitor)
     monitor.check()
-    return FreeMemory(ram_bytes, sum(_free_vram))
+    gpus = [device for found in _surveys for device in found.devices if device.kind == "gpu"]
+    is_apple = platform.machine() == "arm64" and any(
+        "Metal" in one.gpu_backends for one in _surveys
+    )
+    return FreeMemory(ram_bytes, sum(gpu.free_bytes for gpu in gpus), is_apple)

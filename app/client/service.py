@@ -232,11 +232,8 @@ class EngineClient:
         handle.dropped = (dropped_sentence(Path(setup.draft or "").name, str(error)),)
         self._load(handle, replace(setup, draft=None))
         kind = DRAFTERS.get(request.options.speculation)
-        if (
-            kind
-            and kind.uses_file
-            and not (kind.reads_states and self.loaded and self.loaded.has_head)
-        ):
+        is_built_in = kind and kind.name == "head" and self.loaded and self.loaded.has_head
+        if kind and kind.uses_file and not is_built_in:
             handle.question = replace(request, options=replace(request.options, speculation="off"))
 
     def _needs_new_process(self, setup: Setup) -> bool:

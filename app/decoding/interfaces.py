@@ -30,6 +30,11 @@ class LanguageModel(Protocol):
         """Forgets all but the first `length` tokens."""
 
 
+class Target(LanguageModel, Protocol):
+    def rewind(self, length: int) -> int:
+        """Goes back to `length` or to a checkpoint before it, with no pass. Returns where."""
+
+
 class Detokenizer(Protocol):
     def piece(self, token: int) -> bytes:
         """What the token adds to the text; nothing for a control token."""
@@ -40,7 +45,7 @@ class Detokenizer(Protocol):
     def is_end(self, token: int) -> bool: ...
 
 
-def common_prefix(first: Sequence[int], second: Sequence[int]) -> int:
+def common_prefix(first: Sequence[object], second: Sequence[object]) -> int:
     for index, (left, right) in enumerate(zip(first, second, strict=False)):
         if left != right:
             return index

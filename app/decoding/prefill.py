@@ -8,7 +8,7 @@ conversation fixes, then only passes of sizes that round like single tokens.
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from .interfaces import LanguageModel, common_prefix
+from .interfaces import Target, common_prefix
 
 
 @dataclass
@@ -21,24 +21,29 @@ class CacheLayout:
 
 @dataclass
 class Prefill:
-    target: LanguageModel
+    target: Target
     layout: CacheLayout
     prompt: Sequence[int]
     chunk: int
     exact_sizes: Collection[int] | None = None  # None outside exact mode
     chunk_limit: int | None = None  # in exact mode, where chunks must end
     reuse_cache: bool = True
+    checkpoint: int = 0  # where a pass must end, so that the target can save its state
 
     def keep_cached(self) -> int:
         kept = common_prefix(self.target.tokens, self.prompt[:-1]) if self.reuse_cache else 0
+        while (kept := self._usable(kept)) != (reached := self.target.rewind(kept)):
+            kept = reached
+        self.layout.exact_after_chunks = self.exact_sizes is not None
+        return kept
+
+    def _usable(self, kept: int) -> int:
         layout, wanted = self.layout, self._chunked_length
         if not (layout.exact_after_chunks and layout.chunked == wanted <= kept):
             # Only whole chunks are the same in every layout.
             layout.chunked = min(kept, layout.chunked, wanted) // self.chunk * self.chunk
             if self.exact_sizes is not None:
                 kept = layout.chunked
-        layout.exact_after_chunks = self.exact_sizes is not None
-        self.target.roll_back(kept)
         return kept
 
     def read(self) -> Iterator[int]:
@@ -46,10 +51,11 @@ class Prefill:
         tokens = self.prompt[:-1]
         while (done := len(self.target.tokens)) < len(tokens):
             yield done
-            size = min(self.chunk, self._chunked_length - done)
+            room = (self.checkpoint if done < self.checkpoint else len(tokens)) - done
+            size = min(self.chunk, self._chunked_length - done, room)
             chunked = size > 0
             if not chunked:
-                size = next(pieces(len(tokens) - done, self.exact_sizes or [1]))
+                size = next(pieces(room, self.exact_sizes or [1]))
             self.target.evaluate(tokens[done : done + size], 0)
             if chunked and done == self.layout.chunked and done % self.chunk == 0:
                 self.layout.chunked += size

@@ -2,10 +2,11 @@
 
 import statistics
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
+from .drafters.block import BlockModel
 from .drafters.model import DraftCosts
 from .interfaces import LanguageModel, Logits
 from .prefill import pieces
@@ -116,3 +117,19 @@ def time_draft(draft: LanguageModel, text: Sequence[int]) -> DraftCosts:
     costs = DraftCosts(step_ms, min(timed_ms(batch), timed_ms(batch)) / batch)
     draft.roll_back(0)
     return costs
+
+
+def time_block(head: BlockModel, length: int) -> DraftCosts:
+    """The target must hold `length` tokens."""
+
+    def timed_ms(work: Callable[[], object]) -> float:
+        head.roll_back(0)
+        began = time.perf_counter()
+        work()
+        return 1000 * (time.perf_counter() - began)
+
+    masks = [head.mask] * (head.block + 1)
+    step_ms = statistics.median(timed_ms(lambda: head.evaluate(masks, 1)) for _ in range(3))
+    reading_ms = min(timed_ms(lambda: head.follow(length)) for _ in range(2))
+    head.roll_back(0)
+    return DraftCosts(step_ms, reading_ms / length)

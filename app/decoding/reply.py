@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from msgspec import UNSET
 
 from ..protocol import events
+from ..protocol.markers import overlap
 from ..protocol.settings import Options
 from .control.acceptance import Offer
 from .control.draft import Draft
@@ -17,13 +18,20 @@ TOP_RECORDED = 5
 
 class Reply:
     def __init__(
-        self, prompt: Sequence[int], options: Options, context: int, vocabulary: Detokenizer
+        self,
+        prompt: Sequence[int],
+        options: Options,
+        context: int,
+        vocabulary: Detokenizer,
+        turn_end: str = "",
     ) -> None:
+        """`turn_end` is a stop string of the chat template's, and counts as the reply's own end."""
         self.history = list(prompt)
         self.finish_reason: events.FinishReason | None = None
         self.dropped: list[str] = []  # why, for the next round's record
         self._vocabulary = vocabulary
-        self._text = TextAssembler(options.stop)
+        self._text = TextAssembler([*options.stop, *filter(None, [turn_end])])
+        self._stops = options.stop
         self._prompt_length = len(prompt)
         self._token_limit = options.max_tokens
         self._end = min(context, len(prompt) + (options.max_tokens or context))
@@ -55,8 +63,8 @@ class Reply:
             top=self._top(pick),
         )
         ends = self._vocabulary.is_end(pick.token)
-        if self._text.add(token, b"" if ends else self._vocabulary.piece(pick.token)):
-            self.finish_reason = "stop"
+        if stop := self._text.add(token, b"" if ends else self._vocabulary.piece(pick.token)):
+            self.finish_reason = "stop" if stop in self._stops else "end"
         elif ends:
             self.finish_reason = "end"
         elif self.remaining == 0:
@@ -136,22 +144,23 @@ class TextAssembler:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._held: list[events.Token] = []
 
-    def add(self, token: events.Token, piece: bytes) -> bool:
-        """Sets the token's text. True if it completes a stop string, which is then cut off."""
+    def add(self, token: events.Token, piece: bytes) -> str:
+        """Sets the token's text. Returns any stop string that it completes, which is cut off."""
         token.text = self._decoder.decode(piece)
         self._held.append(token)
         if not self._stops:
-            return False
+            return ""
         text = self._held_text()
-        starts = [start for stop in self._stops if (start := text.find(stop)) >= 0]
-        if starts:
-            self._cut(min(starts))
-        return bool(starts)
+        found = ((start, stop) for stop in self._stops if (start := text.find(stop)) >= 0)
+        start, stop = min(found, default=(0, ""))
+        if stop:
+            self._cut(start)
+        return stop
 
     def release(self) -> list[events.Token]:
         """The tokens whose text is certain."""
         text = self._held_text()
-        safe_length = len(text) - max((_overlap(text, stop) for stop in self._stops), default=0)
+        safe_length = len(text) - max((overlap(text, stop) for stop in self._stops), default=0)
         # If the run ends inside a character, the last token must take the replacement mark.
         candidates = self._held[:-1] if self._decoder.getstate()[0] else self._held
         count = 0
@@ -177,9 +186,3 @@ class TextAssembler:
         for token in self._held:
             token.text = token.text[:length]
             length -= len(token.text)
-
-
-def _overlap(text: str, stop: str) -> int:
-    """The length of the longest end of `text` that begins `stop`."""
-    lengths = range(min(len(text), len(stop) - 1), 0, -1)
-    return next((length for length in lengths if text.endswith(stop[:length])), 0)

@@ -12,7 +12,7 @@ from ..client.service import EngineClient
 from ..gguf.model_file import model_name
 from ..protocol.drafters import Speculation, uses_draft_file
 from ..protocol.errors import DraftscopeError
-from ..protocol.events import RunStarted
+from ..protocol.events import ModelInfo, RunStarted
 from ..protocol.pipe import DrafterHits, TeacherForce
 from ..protocol.requests import Request, Setup, messages_for
 from ..protocol.settings import Options
@@ -23,6 +23,11 @@ from ..system.units import counted
 ALONE = "target alone"
 DEFAULT_TOKENS = 128  # in Compare and Evaluate
 LOOKUP_FLAGS = ["--spec-ngram-simple-size-n", "4", "--spec-ngram-simple-size-m", "7"]  # the peer's
+
+
+def cache_flags(target: ModelInfo) -> list[str]:
+    """llama-server's, for a cache of the same type."""
+    return ["-ctk", target.cache_type, "-ctv", target.cache_type] if target.cache_type else []
 
 
 class Configuration(Struct, frozen=True, kw_only=True):

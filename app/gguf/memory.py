@@ -5,10 +5,11 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ..protocol.settings import DEFAULT_CONTEXT
+from ..protocol.settings import DEFAULT_CONTEXT, PLAIN_CACHE, Cache
 from ..system.units import format_bytes
+from .cache_size import STATE_VALUE_BYTES
 from .model_file import ModelFile
-from .profile import STATE_VALUE_BYTES, Profile
+from .profile import Profile
 
 # These three are fitted: the tests hold the estimate within 15% of SmolLM2's resident memory.
 ENGINE_BYTES = 70_000_000  # Python, NumPy and llama.cpp before any model
@@ -18,6 +19,9 @@ CACHE_STEP = 256  # llama.cpp pads the KV cache to this
 SMALLEST_CACHE = 768  # the exactness probe needs this much, whatever context was asked for
 SNAPSHOTS = 4  # copies of a recurrent target's state; longer drafts fall back on checkpoints
 CHECKPOINTS = 6  # further copies, of a draft's too, and always in RAM
+TURN_CHECKPOINTS = 2  # of those, at the latest turns' starts; a window-sized cache has only these
+CPU_CHUNK, GPU_CHUNK = 128, 512  # n_ubatch: guessed for a CPU, and llama.cpp's default
+Q8_0_SHARE = 34 / 64  # of a 16-bit cache
 COMFORTABLE_SHARE = 0.85  # guessed: more leaves too little for other programs
 
 Fit = Literal["fits", "tight", "split", "too large"]
@@ -30,16 +34,19 @@ class FreeMemory(Struct, frozen=True):
 
     ram_bytes: int
     vram_bytes: int = 0
+    is_unified: bool = False  # the video memory is part of the RAM, as on Apple silicon
 
     def fit(self, needed_bytes: int) -> Fit:
-        fast_bytes = self.vram_bytes or self.ram_bytes
+        fast_bytes, all_bytes = self.vram_bytes or self.ram_bytes, self.ram_bytes + self.vram_bytes
+        if self.is_unified:
+            fast_bytes, all_bytes = min(fast_bytes, self.ram_bytes), self.ram_bytes
         if needed_bytes <= fast_bytes:
             return "fits" if needed_bytes <= COMFORTABLE_SHARE * fast_bytes else "tight"
-        return "split" if needed_bytes <= self.ram_bytes + self.vram_bytes else "too large"
+        return "split" if needed_bytes <= all_bytes else "too large"
 
     def describe(self, needed_bytes: int) -> str:
         free = f"{format_bytes(self.ram_bytes)} of RAM"
-        if self.vram_bytes:
+        if self.vram_bytes and not self.is_unified:
             free = f"{format_bytes(self.vram_bytes)} of VRAM and {free}"
         advice = {
             "fits": "",
@@ -54,14 +61,23 @@ def context_for(trained_context: int, asked: int | None) -> int:
     return asked or min(trained_context or DEFAULT_CONTEXT, DEFAULT_CONTEXT)
 
 
-def estimate_bytes(target: Profile, draft: Profile | None, context: int | None) -> int:
+def possible_cache(model: Profile, wanted: Cache, *, is_target: bool) -> Cache:
+    """A draft rolls back over several passes, which a window-sized cache cannot promise."""
+    window = wanted.window and is_target and model.window > 0
+    return Cache(wanted.type if model.cache_quantises else "f16", window)
+
+
+def estimate_bytes(
+    target: Profile, draft: Profile | None, context: int | None, cache: Cache = PLAIN_CACHE
+) -> int:
     tokens = context_for(target.context, context)
-    total = ENGINE_BYTES + _model_bytes(target, tokens, is_target=True)
-    if draft:
-        total += _model_bytes(draft, min(tokens, draft.context or tokens), is_target=False)
-    if target.has_head or (draft and draft.head_of):  # a head reads the target's hidden states
-        total += tokens * target.width * STATE_VALUE_BYTES
-    return total
+    total = ENGINE_BYTES + _model_bytes(target, tokens, cache, is_target=True)
+    states = int(target.has_head or bool(draft and draft.drafter == "head"))
+    if draft:  # a head reads the target's hidden states, which are kept for it
+        its_tokens = tokens if draft.head_of else min(tokens, draft.context or tokens)
+        total += _model_bytes(draft, its_tokens, cache, is_target=False)
+        states += len(draft.feature_layers)
+    return total + states * tokens * target.width * STATE_VALUE_BYTES
 
 
 def best_fitting(needs_bytes: Sequence[int], free: FreeMemory) -> int:
@@ -70,28 +86,45 @@ def best_fitting(needs_bytes: Sequence[int], free: FreeMemory) -> int:
     return needs_bytes.index(max(comfortable, default=min(needs_bytes)))
 
 
-def cache_bytes(model: Profile, context: int, *, is_target: bool) -> int:
+def cache_bytes(
+    model: Profile, context: int, cache: Cache = PLAIN_CACHE, *, is_target: bool
+) -> int:
     """What llama.cpp keeps beside the layers, on whichever device has them."""
-    cells = -(-max(context, SMALLEST_CACHE) // CACHE_STEP) * CACHE_STEP
+    cache, cells = possible_cache(model, cache, is_target=is_target), _cells(context)
+    unused = max(0, cells - _cells(model.window + CPU_CHUNK, 0)) if cache.window else 0
+    size = cells * model.cache_bytes_per_token - unused * model.window_bytes_per_token
     states = 1 + SNAPSHOTS if is_target else 1
-    return cells * model.cache_bytes_per_token + states * model.state_bytes
+    return _at_precision(size, cache) + states * model.state_bytes
 
 
-def _model_bytes(model: Profile, context: int, *, is_target: bool) -> int:
+def _cells(tokens: int, least: int = SMALLEST_CACHE) -> int:
+    return -(-max(tokens, least) // CACHE_STEP) * CACHE_STEP
+
+
+def _at_precision(f16_bytes: int, cache: Cache) -> int:
+    return int(f16_bytes * Q8_0_SHARE) if cache.type == "q8_0" else f16_bytes
+
+
+def _model_bytes(model: Profile, context: int, cache: Cache, *, is_target: bool) -> int:
+    cache = possible_cache(model, cache, is_target=is_target)
+    windows = TURN_CHECKPOINTS * (cache.window and context > model.window + CPU_CHUNK)
     return (
         model.size_bytes
-        + cache_bytes(model, context, is_target=is_target)
+        + cache_bytes(model, context, cache, is_target=is_target)
+        + windows * _at_precision(model.window * model.window_bytes_per_token, cache)
         + CHECKPOINTS * model.state_bytes
         + model.vocabulary_size * BYTES_PER_VOCABULARY_TOKEN
         + model.width * SCRATCH_BYTES_PER_WIDTH
     )
 
 
-def layers_that_fit(file: ModelFile, context: int, free_bytes: int, *, is_target: bool) -> int:
+def layers_that_fit(
+    file: ModelFile, context: int, free_bytes: int, cache: Cache = PLAIN_CACHE, *, is_target: bool
+) -> int:
     """llama.cpp counts the output as a layer, and offloads from the last one down."""
     profile = file.profile
     free = free_bytes - RESERVE_BYTES - profile.width * SCRATCH_BYTES_PER_WIDTH
-    share = free / (profile.size_bytes + cache_bytes(profile, context, is_target=is_target))
+    share = free / (profile.size_bytes + cache_bytes(profile, context, cache, is_target=is_target))
     if file.profile.head_of:  # it counts its target's layers, but has only the last
         return file.layers + 1 if share >= 1 else 0
     return max(0, min(int(share * (file.layers + 1)), file.layers + 1))

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from gguf.constants import GGML_QUANT_SIZES
 
+from ..protocol.drafters import DRAFTERS
 from ..protocol.errors import InputError
 from ..protocol.events import ModelId
 from ..system.units import format_bytes
@@ -82,12 +83,17 @@ def require_model(header: Header, file: Path | str, *, or_head: bool) -> None:
 
 
 def open_draft(path: Path, target: ModelFile) -> ModelFile:
-    """A model, or the target's own multi-token-prediction head."""
+    """A model, or a head of the target's."""
     draft = open_model(path, or_head=True)
-    if draft.profile.head_of and not draft.profile.is_head_of(target.profile):
-        problem = f"It is the MTP head of another model than {target.path.name}. Choose its own."
-        raise UnusableModelError(path, problem)
+    require_own_head(draft.profile, path, target.profile, target.path.name)
     return draft
+
+
+def require_own_head(draft: Profile, file: Path | str, target: Profile, target_name: str) -> None:
+    if draft.head_of and not draft.is_head_of(target):
+        kind = DRAFTERS[draft.drafter].file_kind
+        problem = f"It is the {kind} of another model than {target_name}. Choose its own."
+        raise UnusableModelError(file, problem)
 
 
 def _open(path: Path) -> ModelFile:

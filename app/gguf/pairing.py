@@ -36,7 +36,7 @@ class Verdict(Struct, frozen=True):
 
 
 OWN_HEAD = Verdict(
-    "compatible", "An MTP head that fits this target. It guesses from its hidden states.", True
+    "compatible", "A head that fits this target. It guesses from its hidden states.", True
 )
 
 

@@ -6,13 +6,16 @@ import re
 from gguf.constants import LlamaFileType
 from msgspec import Struct
 
+from ..protocol.settings import SETTINGS
+from .cache_size import cache_size, state_bytes
 from .header import Header
-from .kinds import ASSISTANT, has_head, head_layers, is_head, outline
+from .kinds import GIVES_FEATURES, feature_layers, has_head, head_drafter, is_head, outline
 
-CACHE_VALUE_BYTES = 2  # F16
-STATE_VALUE_BYTES = 4  # F32
 FILE_TYPES = {int(kind): kind.name.partition("_")[2] for kind in LlamaFileType}
-RECURRENT_TENSOR = re.compile(r"blk\.(\d+)\.(?:ssm_|shortconv\.|time_mix_)")
+FILE_TYPES |= {39: "NVFP4", 40: "Q1_0", 41: "Q2_0", 42: "F8_E4M3"}  # newer than the gguf package
+SWITCH = re.compile(r"enable_thinking|\b(if|and|not) thinking\b")
+SAMPLING_KEYS = {"temperature": "temp", "repeat_penalty": "penalty_repeat"}
+SAMPLING_KEYS |= {name: name for name in ("top_k", "top_p", "min_p")}
 
 
 class Profile(Struct, frozen=True, kw_only=True):
@@ -29,7 +32,15 @@ class Profile(Struct, frozen=True, kw_only=True):
     vocabulary_digest: str
     state_bytes: int = 0
     has_head: bool = False
-    head_of: tuple[str, int, int] | None = None  # in an mtp- file, the outline of its target
+    head_of: tuple[str, int, int] | None = None  # in a head's file, the outline of its target
+    drafter: str = ""  # the one that runs such a file
+    feature_layers: tuple[int, ...] = ()
+    layers: int = 0  # without those of a built-in head
+    window: int = 0
+    window_bytes_per_token: int = 0  # the sliding-window layers' share of the cache
+    cache_quantises: bool = True
+    sampling: dict[str, int | float] = {}  # the publisher's defaults
+    has_reasoning_switch: bool = False
 
     @property
     def active_bytes(self) -> float:
@@ -37,7 +48,15 @@ class Profile(Struct, frozen=True, kw_only=True):
         return self.size_bytes * self.active_parameters / max(1, self.parameters)
 
     def is_head_of(self, target: "Profile") -> bool:
-        theirs = target.architecture, target.width, target.vocabulary_size
+        """By shape, which cannot tell a model from its fine-tunes."""
+        architecture = target.architecture
+        if self.feature_layers:
+            # EAGLE-3 may also read the last layer's output.
+            layers = target.layers + (self.drafter == "eagle3" or architecture == "mimo2")
+            if architecture not in GIVES_FEATURES or max(self.feature_layers) >= layers:
+                return False
+            architecture = ""
+        theirs = architecture, target.width, target.vocabulary_size
         return self.head_of == theirs and not target.head_of
 
     @classmethod
@@ -48,6 +67,7 @@ class Profile(Struct, frozen=True, kw_only=True):
         idle_experts = experts - min(experts, header.own("expert_used_count") or experts)
         tokens = header.strings("tokenizer.ggml.tokens")
         vocabulary = b"\0".join([header.text("tokenizer.ggml.model").encode(), *tokens])
+        cache = cache_size(header)
         return cls(
             architecture=header.architecture,
             family=header.text("general.basename") or header.architecture,
@@ -56,52 +76,30 @@ class Profile(Struct, frozen=True, kw_only=True):
             quantisation=FILE_TYPES.get(header.number("general.file_type", -1)) or "unknown",
             size_bytes=size_bytes,
             context=header.own("context_length"),
-            cache_bytes_per_token=cache_bytes_per_token(header),
+            cache_bytes_per_token=cache.all_layers,
             width=header.own("embedding_length"),
             vocabulary_size=len(tokens),
             vocabulary_digest=hashlib.sha256(vocabulary).hexdigest()[:16],
             state_bytes=state_bytes(header),
             has_head=has_head(header),
             head_of=outline(header) if is_head(header) else None,
+            drafter=head_drafter(header),
+            feature_layers=feature_layers(header),
+            layers=header.own("block_count") - header.own("nextn_predict_layers"),
+            window=header.own("attention.sliding_window") if cache.window_layers else 0,
+            window_bytes_per_token=cache.window_layers,
+            cache_quantises=cache.can_quantise,
+            sampling=_publishers_sampling(header),
+            has_reasoning_switch=bool(SWITCH.search(header.text("tokenizer.chat_template"))),
         )
 
 
-def cache_bytes_per_token(header: Header) -> int:
-    """Sliding windows are kept whole, for safe rewinding. Recurrent layers have no such cache."""
-    heads = _heads(header)
-    key_heads = header.numbers(f"{header.architecture}.attention.head_count_kv") or heads
-    layers = header.own("block_count") - header.own("attention.shared_kv_layers")
-    layers //= max(1, header.own("full_attention_interval"))
-    if is_head(header):
-        layers = 0 if header.architecture == ASSISTANT else head_layers(header)
-        key_heads = key_heads[-1:]
-    all_key_heads = sum(key_heads[:layers]) if len(key_heads) > 1 else key_heads[0] * layers
-    head_size = header.own("embedding_length") // max(1, *heads)
-    key_size = header.own("attention.key_length", head_size)
-    value_size = header.own("attention.value_length", head_size)
-    if header.own("attention.key_length_mla"):  # latent attention caches keys alone
-        value_size = 0
-    return max(0, all_key_heads * (key_size + value_size) * CACHE_VALUE_BYTES)
-
-
-def state_bytes(header: Header) -> int:
-    """One copy of the recurrent state, whatever the text's length. 0 for attention alone."""
-    layers = {found[1] for one in header.tensors if (found := RECURRENT_TENSOR.match(one.name))}
-    return max(0, len(layers) * _state_values(header) * STATE_VALUE_BYTES)
-
-
-def _heads(header: Header) -> list[int]:
-    return header.numbers(f"{header.architecture}.attention.head_count") or [0]
-
-
-def _state_values(header: Header) -> int:
-    """In one layer: llama-hparams.cpp's n_embd_r and n_embd_s, for the common families."""
-    width, history = header.own("embedding_length"), header.own("ssm.conv_kernel", 4) - 1
-    if size := header.own("wkv.head_size"):  # RWKV
-        return width * (header.own("token_shift_count", 2) + size)
-    if kernel := header.own("shortconv.l_cache"):  # LFM2
-        return width * (kernel - 1)
-    if size := header.own("kda.head_dim"):  # Kimi Linear
-        return max(_heads(header)) * size * (3 * history + size)
-    inner, size = header.own("ssm.inner_size"), header.own("ssm.state_size")  # Mamba, Qwen3.5
-    return history * (inner + 2 * header.own("ssm.group_count") * size) + size * inner
+def _publishers_sampling(header: Header) -> dict[str, float]:
+    """Those of general.sampling.* that we have, and that are in range."""
+    found = {}
+    for name, key in SAMPLING_KEYS.items():
+        setting, _, kind, _ = SETTINGS[name]
+        value = header.values.get(f"general.sampling.{key}")
+        if isinstance(value, int | float) and not setting.problem(value):
+            found[name] = kind(round(value, 6))  # they are stored as F32
+    return found

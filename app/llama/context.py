@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..decoding.interfaces import LARGEST_PASS, Logits
-from ..gguf.memory import SMALLEST_CACHE
+from ..gguf.memory import CPU_CHUNK, GPU_CHUNK, SMALLEST_CACHE
 from ..protocol.errors import CancelledError, DraftscopeError
 from .weights import Weights
 
-CPU_CHUNK, GPU_CHUNK = 128, 512  # n_ubatch: guessed for a CPU, and llama.cpp's default
+CACHE_TYPES = {"f16": llama_cpp.GGML_TYPE_F16, "q8_0": llama_cpp.GGML_TYPE_Q8_0}
 ABORTED = 2  # llama_process's status
 REMEDY = "Try a smaller context or fewer GPU layers."
 
@@ -32,6 +32,8 @@ class Context:
         parameters.n_threads = parameters.n_threads_batch = info.threads
         parameters.abort_callback = weights.stop.callback
         parameters.abort_callback_data = weights.stop.argument
+        parameters.type_k = parameters.type_v = CACHE_TYPES[info.cache.type]
+        parameters.swa_full = not info.cache.window
         for name, value in settings.items():
             setattr(parameters, name, value)
         handle = llama_cpp.llama_init_from_model(weights.handle, parameters)
@@ -41,6 +43,9 @@ class Context:
         self.handle = handle
         self._memory = llama_cpp.llama_get_memory(handle)
         self._batch = llama_cpp.llama_batch_ext_init(handle)
+        self._set_state = llama_cpp.llama_batch_ext_set_embd_token  # as EAGLE-3 takes one
+        if parameters.ctx_type == llama_cpp.LLAMA_CONTEXT_TYPE_MTP:
+            self._set_state = llama_cpp.llama_batch_ext_set_embd_state
 
     def process(
         self, tokens: Sequence[int], start: int, rows: int, states: States | None = None
@@ -54,13 +59,35 @@ class Context:
                 raise DraftscopeError(f"{file} has no token {token}. Choose another pair.")
             llama_cpp.llama_batch_ext_set_pos(batch, index, ctypes.byref(position))
             if states is not None:
-                row = llama_cpp.llama_embd(np.ctypeslib.as_ctypes(states[index]), 1, self.width)
-                llama_cpp.llama_batch_ext_set_embd_state(batch, index, row)
+                self._set_state(batch, index, _embedding(states[index]))
             if index >= len(tokens) - rows:
                 llama_cpp.llama_batch_ext_set_output_logits(batch, index, True)
+        self._run(llama_cpp.LLAMA_PROCESS_TYPE_DECODE)
+
+    def inject(self, features: States, start: int) -> None:
+        """DFlash turns the target's features straight into cells of its cache."""
+        self._add_features(features, start, as_outputs=False)
+        self._run(llama_cpp.LLAMA_PROCESS_TYPE_DECODE)
+
+    def encode(self, features: States) -> States:
+        """EAGLE-3 fuses each position's features into a state."""
+        self._add_features(features, self._last_position() + 1, as_outputs=True)
+        self._run(llama_cpp.LLAMA_PROCESS_TYPE_ENCODE)
+        return self.states(len(features)).copy()
+
+    def _add_features(self, features: States, start: int, *, as_outputs: bool) -> None:
+        llama_cpp.llama_batch_ext_clear(self._batch)
+        for index, row in enumerate(features):
+            if llama_cpp.llama_batch_ext_add_embd(self._batch, 0, _embedding(row)) < 0:
+                raise DraftscopeError(f"{self._weights.info.file} does not fit this target.")
+            position = (ctypes.c_int32 * 4)(*[start + index] * 3)  # M-RoPE reads all four
+            llama_cpp.llama_batch_ext_set_pos(self._batch, index, position)
+            llama_cpp.llama_batch_ext_set_output_logits(self._batch, index, as_outputs)
+
+    def _run(self, kind: int) -> None:
         self._weights.use_kernels()
-        status = llama_cpp.llama_process(self.handle, llama_cpp.LLAMA_PROCESS_TYPE_DECODE, batch)
-        if status:
+        if status := llama_cpp.llama_process(self.handle, kind, self._batch):
+            file = self._weights.info.file
             failure = self._weights.runtime.failure(f"run {file}", REMEDY, DraftscopeError)
             raise CancelledError if status == ABORTED else failure
 
@@ -83,6 +110,20 @@ class Context:
         first = llama_cpp.llama_get_embeddings_nextn(self.handle)
         return np.ctypeslib.as_array(first, (rows, self.width))
 
+    def keep_layer_input(self, layer: int, keep: bool) -> None:
+        llama_cpp.llama_set_embeddings_layer_inp(self.handle, layer, keep)
+
+    def layer_input(self, layer: int, rows: int) -> States:
+        first = llama_cpp.llama_get_embeddings_layer_inp(self.handle, layer)
+        return np.ctypeslib.as_array(first, (rows, self._weights.file.profile.width))
+
+    def first_position(self) -> int:
+        """In a window-sized cache, the oldest that has not been overwritten."""
+        return int(llama_cpp.llama_memory_seq_pos_min(self._memory, 0))
+
+    def _last_position(self) -> int:
+        return int(llama_cpp.llama_memory_seq_pos_max(self._memory, 0))
+
     def remove_from(self, position: int) -> bool:
         return bool(llama_cpp.llama_memory_seq_rm(self._memory, 0, position, -1))
 
@@ -95,3 +136,7 @@ class Context:
     def close(self) -> None:
         llama_cpp.llama_batch_ext_free(self._batch)
         llama_cpp.llama_free(self.handle)
+
+
+def _embedding(row: States) -> llama_cpp.llama_embd:
+    return llama_cpp.llama_embd(np.ctypeslib.as_ctypes(row), 1, len(row))

@@ -1,4 +1,4 @@
-"""Multi-token-prediction (MTP) heads as LanguageModels, so that they draft like any small model."""
+"""Heads as LanguageModels, so that they draft like any small model; and those for MTP."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -8,29 +8,48 @@ import numpy as np
 
 from ..decoding.interfaces import Logits
 from ..protocol.errors import DraftscopeError
-from .context import Context, States
+from .context import CACHE_TYPES, Context, States
 from .model import Model
 from .weights import Weights
 
 
-class MtpHead(ABC):
+class Head(ABC):
+    """Guesses from what the target computed, and may borrow its embeddings and output layer."""
+
+    name = "head"  # its key in DRAFTERS
+    has_cache = True
+
+    def __init__(self, weights: Weights, target: Model, **settings: object) -> None:
+        self.weights, self.info, self._target = weights, weights.info, target
+        self._ctx = Context(weights, ctx_other=target.ctx.handle, **settings)
+        self._ctx.keep_states(outputs_only=True)
+        self.context = target.context
+        self.tokens: list[int] = []
+
+    @abstractmethod
+    def evaluate(self, tokens: Sequence[int], rows: int) -> Logits: ...
+
+    @abstractmethod
+    def roll_back(self, length: int) -> None: ...
+
+    def set_threads(self, threads: int) -> None:
+        self._ctx.set_threads(threads)
+
+    def close(self) -> None:
+        self._ctx.close()
+        if self.weights is not self._target.weights:
+            self.weights.close()
+
+
+class ChainHead(Head):
     """Reads each token beside the hidden state of the position before it.
 
     That state is the target's where the target has been, and the head's own beyond. Positions that
     were read with the head's own are read again once the target has caught up.
     """
 
-    has_cache = True
-
-    def __init__(self, weights: Weights, target: Model) -> None:
-        self.weights, self.info, self._target = weights, weights.info, target
-        kind, shared = llama_cpp.LLAMA_CONTEXT_TYPE_MTP, target.ctx.handle
-        self._ctx = Context(weights, ctx_type=kind, ctx_other=shared)
-        self._ctx.keep_states(outputs_only=True)
-        if target.states is None:
-            target.keep_states(outputs_only=not self.has_cache)
-        self.context = target.context
-        self.tokens: list[int] = []
+    def __init__(self, weights: Weights, target: Model, **settings: object) -> None:
+        super().__init__(weights, target, **settings)
         self._informed = 0  # positions that were read with the target's states
         self._own_states: dict[int, States] = {}
 
@@ -47,17 +66,27 @@ class MtpHead(ABC):
         del self.tokens[length:]
         self._informed = min(self._informed, length)
 
-    def set_threads(self, threads: int) -> None:
-        self._ctx.set_threads(threads)
-
-    def close(self) -> None:
-        self._ctx.close()
-        if self.weights is not self._target.weights:
-            self.weights.close()
-
     @abstractmethod
     def _advance(self, wanted: list[int], informed: int) -> None:
         """`informed` positions have a state of the target's before them."""
+
+    def _own_state(self, position: int) -> States:
+        return self._own_states.get(position, np.zeros(self._ctx.width, np.float32))
+
+    def _note_read(self, wanted: list[int], end: int, informed: int, rows: int = 1) -> None:
+        self.tokens += wanted[len(self.tokens) : end]
+        if end <= informed:
+            self._informed, self._own_states = end, {}
+        self._own_states[end - 1] = self._ctx.states(rows)[-1].copy()
+
+
+class MtpHead(ChainHead):
+    """Multi-token prediction (MTP), from the target's last hidden state."""
+
+    def __init__(self, weights: Weights, target: Model, **settings: object) -> None:
+        super().__init__(weights, target, ctx_type=llama_cpp.LLAMA_CONTEXT_TYPE_MTP, **settings)
+        if target.states is None:
+            target.keep_states(outputs_only=not self.has_cache)
 
     def _states_before(self, positions: range) -> States:
         return np.array([self._state_before(position) for position in positions])
@@ -66,13 +95,7 @@ class MtpHead(ABC):
         states = self._target.states
         if states is not None and 0 < position <= len(self._target.tokens):
             return np.asarray(states[position - 1])
-        return self._own_states.get(position - 1, np.zeros(self._ctx.width, np.float32))
-
-    def _note_read(self, wanted: list[int], end: int, informed: int) -> None:
-        self.tokens += wanted[len(self.tokens) : end]
-        if end <= informed:
-            self._informed, self._own_states = end, {}
-        self._own_states[end - 1] = self._ctx.states(1)[0].copy()
+        return self._own_state(position - 1)
 
 
 class LayerHead(MtpHead):
@@ -127,6 +150,11 @@ class AssistantHead(MtpHead):
     """
 
     has_cache = False
+
+    def __init__(self, weights: Weights, target: Model) -> None:
+        cache = target.info.cache
+        shared = dict.fromkeys(("type_k", "type_v"), CACHE_TYPES[cache.type])
+        super().__init__(weights, target, swa_full=not cache.window, **shared)
 
     def _advance(self, wanted: list[int], informed: int) -> None:
         for position in range(max(len(self.tokens), informed - 1), len(wanted)):

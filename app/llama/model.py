@@ -1,51 +1,17 @@
 """A model whose KV cache or recurrent state can be rolled back, whatever its architecture."""
 
-import ctypes
 from collections.abc import Sequence
-from typing import Any
 
 import llama_cpp
 import numpy as np
 from msgspec.structs import replace
 
 from ..decoding.interfaces import Logits
-from ..gguf.memory import CHECKPOINTS, SMALLEST_CACHE, SNAPSHOTS
+from ..gguf.memory import CHECKPOINTS, SMALLEST_CACHE, SNAPSHOTS, TURN_CHECKPOINTS
 from ..protocol.errors import DraftscopeError
+from .checkpoints import Checkpoints
 from .context import Context, States
 from .weights import Weights
-
-PARTIAL = llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
-
-
-class Checkpoints:
-    """Saved recurrent states, which cannot simply drop their last tokens as a KV cache can."""
-
-    def __init__(self, context: Any) -> None:
-        self._context = context
-        self._states: dict[int, Any] = {}
-
-    def save(self, length: int) -> None:
-        if length == 0 or length in self._states:
-            return
-        size = llama_cpp.llama_state_seq_get_size_ext(self._context, 0, PARTIAL)
-        state = self._states[length] = (ctypes.c_uint8 * size)()
-        llama_cpp.llama_state_seq_get_data_ext(self._context, state, size, 0, PARTIAL)
-        if len(self._states) > CHECKPOINTS:
-            # Thins them so that gaps grow with age.
-            saved = [0, *self._states]
-            spans = zip(saved, saved[1:], saved[2:], strict=False)
-            del self._states[min(spans, key=lambda s: (s[2] - s[0]) / (length - s[1]))[1]]
-
-    def forget_after(self, length: int) -> None:
-        self._states = {saved: state for saved, state in self._states.items() if saved <= length}
-
-    def restore_latest(self) -> int:
-        """Returns the length that it went back to; 0 for none."""
-        if not self._states:
-            return 0
-        saved, state = next(reversed(self._states.items()))
-        done = llama_cpp.llama_state_seq_set_data_ext(self._context, state, len(state), 0, PARTIAL)
-        return saved if done else 0
 
 
 class Model:
@@ -60,12 +26,27 @@ class Model:
         self.context, self.chunk = self.info.context, self.ctx.chunk
         self.tokens: list[int] = []
         self.states: States | None = None  # by position, where a head needs them
+        self.features: States | None = None  # likewise: some layers' inputs, side by side
+        self._feature_layers: Sequence[int] = ()
         self._keeps_every_state = False
-        self._checkpoints = Checkpoints(self.ctx.handle)
+        # Its cells get overwritten, and their order, and so the rounding, depends on the passes.
+        window = llama_cpp.llama_model_n_swa(weights.handle) if self.info.cache.window else 0
+        self.window: int = window if window + self.chunk < self.context else 0
+        self.needs_checkpoints = self.is_recurrent or self.window > 0
+        most = CHECKPOINTS if self.is_recurrent else TURN_CHECKPOINTS
+        self._checkpoints = Checkpoints(self.ctx.handle, most)
+        self._turn_start = self._last_pass_start = 0
         self._was_reading = False
+
+    def expect_turn(self, start: int) -> None:
+        """The next turn's prompt may part from this one at `start`, so a checkpoint goes there."""
+        self._turn_start = start if self.needs_checkpoints else 0
 
     def evaluate(self, tokens: Sequence[int], rows: int) -> Logits:
         self.weights.stop.check()
+        if 0 < (cut := self._turn_start - len(self.tokens)) <= len(tokens) - max(1, rows):
+            self._read(tokens[:cut])
+            tokens = tokens[cut:]
         if self.is_recurrent and self._needs_checkpoint(rows):
             self._checkpoints.save(len(self.tokens))
         self._was_reading = not rows
@@ -75,16 +56,28 @@ class Model:
         return self.ctx.logits(rows)
 
     def roll_back(self, length: int) -> None:
-        if length >= len(self.tokens):
-            return
-        self._checkpoints.forget_after(length)
-        # A recurrent state agrees to this only where the last pass left a snapshot.
-        if length and self.ctx.remove_from(length):
-            del self.tokens[length:]
-            return
-        replay = self.tokens[:length]
-        self._restore_checkpoint()
-        self._read(replay[len(self.tokens) :])
+        if not self._drop_after(length):
+            replay = self.tokens[:length]
+            self._restore_checkpoint()
+            self._read(replay[len(self.tokens) :])
+
+    def rewind(self, length: int) -> int:
+        if not self._drop_after(length):
+            self._restore_checkpoint()
+        return len(self.tokens)
+
+    def keep_features(self, layers: Sequence[int]) -> None:
+        """The inputs of these layers. One past the last stands for the last one's output."""
+        count = self.weights.file.profile.layers
+        for layer in {*self._feature_layers, *layers} - {count}:
+            self.ctx.keep_layer_input(layer, layer in layers)
+        self._feature_layers, self.features = layers, None
+        if count in layers:
+            self.keep_states(outputs_only=False)
+        if layers:
+            self.roll_back(0)
+            width = len(layers) * self.weights.file.profile.width
+            self.features = np.zeros((max(self.context, SMALLEST_CACHE), width), np.float32)
 
     def keep_states(self, *, outputs_only: bool) -> None:
         """Keeping them all stops llama.cpp from skipping Gemma 4's last layers in a prompt."""
@@ -101,6 +94,21 @@ class Model:
         self.ctx.close()
         self.weights.close()
 
+    def _drop_after(self, length: int) -> bool:
+        """False where that takes a checkpoint."""
+        if length >= len(self.tokens):
+            return True
+        self._checkpoints.forget_after(length)
+        # A pass overwrites only cells that its own first token cannot see.
+        is_lost = self.window and length < self._last_pass_start
+        if is_lost and self.ctx.first_position() > max(0, length + 1 - self.window):
+            return False
+        # A recurrent state agrees to this only where the last pass left a snapshot.
+        if not (length and self.ctx.remove_from(length)):
+            return False
+        del self.tokens[length:]
+        return True
+
     def _needs_checkpoint(self, rows: int) -> bool:
         """A draft may lose any step. A target loses a long draft, or all since the prompt."""
         return rows > 0 and (not self._is_target or self._was_reading or rows > self.snapshots + 1)
@@ -110,7 +118,9 @@ class Model:
             self._process(tokens[start : start + self.chunk], 0)
 
     def _process(self, tokens: Sequence[int], rows: int) -> None:
-        start = len(self.tokens)
+        start = self._last_pass_start = len(self.tokens)
+        if start == self._turn_start > 0:
+            self._checkpoints.save(start, starts_turn=True)
         try:
             self.ctx.process(tokens, start, rows)
         except DraftscopeError:
@@ -121,6 +131,16 @@ class Model:
         self.tokens += tokens
         if self.states is not None and (kept := len(tokens) if self._keeps_every_state else rows):
             self.states[len(self.tokens) - kept : len(self.tokens)] = self.ctx.states(kept)
+        if self.features is not None:
+            self._note_features(self.features[start : len(self.tokens)])
+
+    def _note_features(self, rows: States) -> None:
+        layers, count = self._feature_layers, self.weights.file.profile.layers
+        for layer, columns in zip(layers, np.hsplit(rows, len(layers)), strict=True):
+            is_output = layer == count
+            columns[:] = (
+                self.ctx.states(len(rows)) if is_output else self.ctx.layer_input(layer, len(rows))
+            )
 
     def _restore_checkpoint(self) -> None:
         """Goes back to the latest one, or else to an empty cache."""
@@ -130,3 +150,4 @@ class Model:
             self._checkpoints.forget_after(0)
             self.ctx.clear()
         del self.tokens[restored:]
+        self._last_pass_start = restored

@@ -54,15 +54,16 @@ class Runtime:
             if level == ERROR:
                 self._errors.append(line.strip())
 
-    def _take_cause(self) -> str:
+    @property
+    def cause(self) -> str:
         """Why the last call failed, which llama.cpp says only in its log."""
         cause = self._errors[0].partition(": ")[2] if self._errors else ""
-        self._errors.clear()
         return cause[:300].rstrip(".") or "it gave no reason"
 
     def failure(self, action: str, remedy: str, kind: type[DraftscopeError]) -> DraftscopeError:
         """The error for the last call, with its own remedy if memory ran out."""
-        cause = self._take_cause()
+        cause = self.cause
+        self._errors.clear()
         ran_out = "alloc" in cause or "out of memory" in cause
         if ran_out:
             remedy = str(limit) if (limit := process_limit()) else NO_ROOM

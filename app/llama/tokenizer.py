@@ -2,7 +2,7 @@
 
 import ctypes
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -52,6 +52,12 @@ class Tokenizer:
         return {self.label(token): token for token in tokens if self.label(token)}
 
     @cached_property
+    def user_defined(self) -> set[str]:
+        """The texts that llama.cpp turns into their tokens wherever they stand."""
+        attribute = llama_cpp.LLAMA_TOKEN_ATTR_USER_DEFINED
+        return {self.label(token) for token in range(self.size) if self._has(token, attribute)}
+
+    @cached_property
     def suppressed(self) -> list[int]:
         """Tokens that the model's file forbids it to write."""
         count = ctypes.c_int32()
@@ -77,9 +83,17 @@ class Tokenizer:
     def _anchor_length(self) -> int:
         return len(self.encode(_ANCHOR))
 
+    def marked(self, text: str, kept: Iterable[str], mark: str) -> str:
+        """Breaks each of `kept` with `mark`, so that neither a template nor encoding finds it."""
+        for name in sorted((name for name in kept if name in text), key=len, reverse=True):
+            cut = 2 * mark if name in self.user_defined else mark
+            text = text.replace(name, f"{mark}{name[:-1]}{cut}{name[-1]}")
+        return text
+
     def encode_marked(self, text: str, mark: str) -> list[int]:
-        """Turns control tokens' text into control tokens, except where it follows `mark`."""
-        pattern = self.control_pattern(text)
+        """Turns control tokens' text into control tokens, except where it has been `marked`."""
+        present = sorted((name for name in self.controls if name in text), key=len, reverse=True)
+        pattern = "|".join(map(re.escape, present))
         parts = re.split(f"(?<!{mark})({pattern})", text) if pattern else [text]
         controls: Sequence[int | None] = [None, *map(self.controls.get, parts[1::2]), None]
         tokens: list[int] = []
@@ -88,15 +102,13 @@ class Tokenizer:
                 part = part.lstrip(_ASCII_SPACE)
             if self._has(after, llama_cpp.LLAMA_TOKEN_ATTR_LSTRIP):
                 part = part.rstrip(_ASCII_SPACE)
-            tokens += self.encode(part.replace(mark, ""))
+            first, *rest = (piece.replace(mark, "") for piece in part.split(2 * mark))
+            tokens += self.encode(first)
+            for piece in rest:
+                tokens += self.encode_continuation(piece)
             if after is not None:
                 tokens.append(after)
         return tokens
-
-    def control_pattern(self, text: str) -> str:
-        """A regular expression for the control tokens that occur in `text`; empty for none."""
-        present = sorted((name for name in self.controls if name in text), key=len, reverse=True)
-        return "|".join(map(re.escape, present))
 
     def _refuse_unspellable(self, text: str) -> None:
         """SentencePiece falls back on byte tokens, and llama.cpp aborts where there are none."""

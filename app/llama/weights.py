@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from functools import partial
 
 import llama_cpp
+from msgspec import UNSET
 
-from ..gguf.memory import FreeMemory, estimate_bytes
+from ..gguf.kinds import load_remedy
+from ..gguf.memory import SMALLEST_CACHE, FreeMemory, estimate_bytes
 from ..gguf.model_file import ModelFile, identify
-from ..protocol.errors import InputError
+from ..protocol.errors import DraftscopeError, InputError
 from ..protocol.events import ModelInfo
-from ..protocol.settings import KernelChoice
+from ..protocol.settings import PLAIN_CACHE, Cache, KernelChoice
 from ..system.machine import available_bytes
 from .devices import DeviceHandle, pointers
 from .runtime import Runtime, StopFlag
@@ -29,6 +31,7 @@ class LoadParameters:
     devices: Sequence[DeviceHandle]
     with_head: bool = False
     kernels: KernelChoice = "auto"
+    cache: Cache = PLAIN_CACHE
 
 
 class Weights:
@@ -54,7 +57,7 @@ class Weights:
         # Ours gain by packing a copy of the weights. Beside a GPU, llama.cpp keeps the CPU's layers
         # unpacked, so that the GPU can read prompts with them.
         uses_gpu = loading.gpu_layers and any(one.kind != "remote" for one in loading.devices)
-        can_pack = not uses_gpu and _fits(file, loading.context)
+        can_pack = not uses_gpu and _fits(file, loading)
         self.kernels: KernelChoice = loading.kernels if can_pack else "stock"
         if not loading.gpu_layers and (runtime.kernels_for(self.kernels) or _fits_easily(file)):
             # Mapped weights cannot sit in huge pages, and those that get repacked are held twice.
@@ -65,8 +68,9 @@ class Weights:
         handle = llama_cpp.llama_model_load_from_file(os.fsencode(file.path), parameters)
         if not handle:
             stop.check()
-            remedy = "Download it again, or choose another model."
-            raise runtime.failure(f"load {file.path.name}", remedy, InputError)
+            error = _refusal(runtime, file)
+            error.args = (f"{file.path.name} cannot run. {error}",)
+            raise error
         self.handle = handle
         pre_tokenizer = file.header.text("tokenizer.ggml.pre")
         self.tokenizer = Tokenizer(llama_cpp.llama_model_get_vocab(handle), pre_tokenizer)
@@ -76,6 +80,29 @@ class Weights:
 
     def close(self) -> None:
         llama_cpp.llama_model_free(self.handle)
+
+
+def rehearse(runtime: Runtime, file: ModelFile) -> None:
+    """Loads it and builds its graph with nothing allocated, as llama.cpp does to fit a device."""
+    parameters, devices = llama_cpp.llama_model_default_params(), pointers([])
+    parameters.devices, parameters.n_gpu_layers = ctypes.cast(devices, ctypes.c_void_p), 0
+    parameters.no_alloc, parameters.use_extra_bufts = True, False
+    parameters.load_mode = llama_cpp.LLAMA_LOAD_MODE_NONE
+    parameters.load_mtp = file.profile.has_head
+    if not (model := llama_cpp.llama_model_load_from_file(os.fsencode(file.path), parameters)):
+        raise _refusal(runtime, file)
+    settings = llama_cpp.llama_context_default_params()
+    settings.n_ctx, settings.n_batch = SMALLEST_CACHE, 32
+    try:
+        if not (context := llama_cpp.llama_init_from_model(model, settings)):
+            raise _refusal(runtime, file)
+        llama_cpp.llama_free(context)
+    finally:
+        llama_cpp.llama_model_free(model)
+
+
+def _refusal(runtime: Runtime, file: ModelFile) -> DraftscopeError:
+    return runtime.failure("load it", load_remedy(file.header, runtime.cause), InputError)
 
 
 def _describe(file: ModelFile, loading: LoadParameters) -> ModelInfo:
@@ -90,11 +117,13 @@ def _describe(file: ModelFile, loading: LoadParameters) -> ModelInfo:
         threads=loading.threads,
         gpu_layers=loading.gpu_layers,
         devices=tuple(device.describe().label for device in loading.devices if loading.gpu_layers),
+        cache_type=UNSET if loading.cache.type == "f16" else loading.cache.type,
+        window_cache=loading.cache.window or UNSET,
     )
 
 
-def _fits(file: ModelFile, context: int) -> bool:
-    needed_bytes = estimate_bytes(file.profile, None, context)
+def _fits(file: ModelFile, loading: LoadParameters) -> bool:
+    needed_bytes = estimate_bytes(file.profile, None, loading.context, loading.cache)
     return FreeMemory(available_bytes()).fit(needed_bytes) == "fits"
 
 

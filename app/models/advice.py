@@ -18,7 +18,7 @@ from ..gguf.profile import Profile
 from ..kernels.library import expected_kernels
 from ..protocol.errors import DraftscopeError
 from ..protocol.events import LONGEST_FORECAST, ModelId
-from ..protocol.settings import STOCK, KernelChoice
+from ..protocol.settings import PLAIN_CACHE, STOCK, Cache, KernelChoice
 from ..runs.analysis import PassCost, speed_up
 from ..system.progress import Monitor
 from ..system.units import format_bytes
@@ -37,6 +37,7 @@ OWN_KERNELS_EXTRA = 0.08  # guessed: 4 tokens measured 0 to 0.11 with VNNI, 0.16
 CPU_STEP_FLOOR, GPU_STEP_FLOOR = 70e6, 900e6
 # Measured on one family: SmolLM2-135M agrees with 1.7B on 3 tokens in 4, and 360M on 4 points more.
 AGREEMENT_AT_A_TWELFTH, AGREEMENT_PER_DOUBLING = 0.75, 0.025
+HEAD_AGREEMENT, DFLASH_BLOCK = 0.75, 16  # guessed: no trained head has been measured
 SMALL_ACTIVE_PARAMETERS, LARGE_DRAFT_SHARE = 8e9, 0.25  # guessed: where the warnings begin
 
 
@@ -74,6 +75,7 @@ def rank(
     free: FreeMemory,
     context: int | None,
     choice: KernelChoice = "auto",
+    cache: Cache = PLAIN_CACHE,
 ) -> list[Advice]:
     """Those that will work, best first; those that do not fit come last."""
     kernels = STOCK if free.vram_bytes else expected_kernels(choice)
@@ -88,7 +90,7 @@ def rank(
         if is_copy or not verdict.shares_tokenizer:  # one that is here hides its original
             continue
         known = measured.speed_up(target.id, draft.id, kernels)
-        needed = estimate_bytes(target.profile, draft.profile, context)
+        needed = estimate_bytes(target.profile, draft.profile, context, cache)
         guessed = expected(target.profile, draft.profile)
         advice = Advice(
             name=draft.name,
@@ -144,11 +146,12 @@ def hub_drafts(target: InspectedModel, monitor: Monitor) -> tuple[list[Inspected
     def fetch(name: str) -> InspectedModel | None:
         try:
             repository = fetch_repository(name, monitor)
-            if name == target.repository and (heads := repository.heads()):
+            heads = repository.heads()
+            if heads and (name == target.repository or not repository.models()):
                 return inspect_remote(heads[0], monitor, or_head=True)
             if name in candidates:
                 model = repository.preferred(wanted.get(name, DRAFT_QUANTISATIONS))
-                return inspect_remote(model, monitor)
+                return inspect_remote(model, monitor, or_head=True)
         except DraftscopeError as error:
             if not isinstance(error, NotOnHubError | UnusableModelError):
                 problems.append(str(error))
@@ -188,16 +191,20 @@ def expected_speed_up(
     step_cost = (draft.active_bytes + floor) / (target.active_bytes + floor)
     doublings = math.log2(12 * max(1, draft.parameters) / max(1, target.parameters))
     acceptance = min(0.9, max(0.4, AGREEMENT_AT_A_TWELFTH + AGREEMENT_PER_DOUBLING * doublings))
+    acceptance = HEAD_AGREEMENT if draft.head_of else acceptance
     cpu_extra = OWN_KERNELS_EXTRA if own_kernels else CPU_EXTRA
     extra = (GPU_EXTRA if on_gpu else cpu_extra) + EXPERT_EXTRA * _is_mixture(target)
     pass_cost = measured or (lambda size: 1 + extra * (size - 1))
     lengths = range(1, LONGEST_FORECAST + 1)
+    if draft.drafter == "dflash":  # one pass, of a whole block, buys every guess
+        block_cost = step_cost * pass_cost(DFLASH_BLOCK)
+        return max(speed_up(acceptance, k, block_cost / k, pass_cost) for k in lengths)
     return max(speed_up(acceptance, k, step_cost, pass_cost) for k in lengths)
 
 
 def pair_warnings(target: Profile, draft: Profile) -> list[str]:
     warnings = []
-    if draft.active_parameters > LARGE_DRAFT_SHARE * target.active_parameters:
+    if not draft.head_of and draft.active_parameters > LARGE_DRAFT_SHARE * target.active_parameters:
         share = draft.active_parameters / max(1, target.active_parameters)
         warnings.append(
             f"The draft is too large: {share:.0%} of the target's working size, so guessing costs "

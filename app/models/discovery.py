@@ -13,7 +13,7 @@ from ..protocol.errors import InputError
 from ..system.reading import read_text
 
 OLLAMA_WEIGHTS = "application/vnd.ollama.image.model"
-OLLAMA_DEFAULT_PLACE = ("registry.ollama.ai", "library")
+OLLAMA_DEFAULT_PLACE = ("registry.ollama.ai", "ollama.com", "library")
 OLLAMA_SERVICE = Path("/usr/share/ollama/.ollama/models")
 LARGEST_NOTE_BYTES = 1_000_000
 
@@ -28,12 +28,14 @@ class FoundModel:
 class OllamaLayer(msgspec.Struct, rename="camel"):
     media_type: str = ""
     digest: str = ""
+    runner: str = ""
 
 
 class OtherAppFile(msgspec.Struct, rename="camel"):
     """The fields that we want from other apps' JSON files."""
 
-    layers: list[OllamaLayer] = []
+    layers: list[OllamaLayer] | None = None
+    manifests: list[OllamaLayer] | None = None  # in a list: a manifest for each of its runners
     downloads_folder: str = ""
 
 
@@ -100,14 +102,21 @@ def _lm_studio(home: Path, config: Path) -> list[Path]:
 
 def _ollama(root: Path, source: str) -> Iterator[FoundModel]:
     """Its files have no names of their own; manifests give them."""
-    for folder in (root / "manifests", root / "manifests-v2"):
+
+    def blob(layer: OllamaLayer) -> Path:
+        return root / "blobs" / Path(layer.digest.replace(":", "-")).name
+
+    for folder in (root / "manifests-v2", root / "manifests"):
         for manifest in _files_under(folder):
             *place, tag = manifest.relative_to(folder).parts
             name = "/".join(part for part in place if part not in OLLAMA_DEFAULT_PLACE)
-            for layer in _note(manifest).layers:
-                blob = root / "blobs" / Path(layer.digest.replace(":", "-")).name
-                if layer.media_type == OLLAMA_WEIGHTS and os.path.isfile(blob):
-                    yield FoundModel(blob.absolute(), f"{name}:{tag}", source)
+            note = _note(manifest)
+            listed = sorted(note.manifests or (), key=lambda one: one.runner != "llamacpp")
+            notes = [note, *(_note(blob(one)) for one in listed)]
+            layers = (layer for one in notes for layer in one.layers or ())
+            files = (blob(layer) for layer in layers if layer.media_type == OLLAMA_WEIGHTS)
+            if file := next(filter(os.path.isfile, files), None):
+                yield FoundModel(file.absolute(), f"{name}:{tag}", source)
 
 
 def _files_under(root: Path) -> Iterator[Path]:

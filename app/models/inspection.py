@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..gguf.model_file import UnusableModelError, identify, model_name, open_model
-from ..gguf.pairing import Verdict, Vocabulary, judge
+from ..gguf.model_file import UnusableModelError, identify, model_name, open_model, require_own_head
+from ..gguf.pairing import OWN_HEAD, Verdict, Vocabulary, judge
 from ..gguf.profile import Profile
 from ..protocol.errors import InputError
 from ..protocol.events import ModelId
@@ -55,7 +55,7 @@ def resolve(repository: "Repository", reference: Reference) -> "RemoteModel":
     return repository.preferred(TARGET_QUANTISATIONS)
 
 
-def inspect_named(text: str, monitor: Monitor) -> InspectedModel:
+def inspect_named(text: str, monitor: Monitor, *, or_head: bool = False) -> InspectedModel:
     """A path, a library name, a catalogue name, or a Hub id or address."""
     try:
         path = find_model(text)
@@ -66,20 +66,25 @@ def inspect_named(text: str, monitor: Monitor) -> InspectedModel:
         from .hub.repository import fetch_repository
 
         repository = fetch_repository(reference.repository, monitor)
-        return inspect_remote(resolve(repository, reference), monitor)
-    return inspect_local(path)
+        return inspect_remote(resolve(repository, reference), monitor, or_head=or_head)
+    return inspect_local(path, or_head=or_head)
 
 
 def check_pair(target: str, draft: str, monitor: Monitor) -> tuple[Verdict, list[InspectedModel]]:
     """The models come back only if both are usable."""
-    inspected, problems = [], []
-    for text in (target, draft):
+    inspected: list[InspectedModel] = []
+    problems = []
+    for text, or_head in ((target, False), (draft, True)):
         try:
-            inspected.append(inspect_named(text, monitor))
+            inspected.append(found := inspect_named(text, monitor, or_head=or_head))
+            if len(inspected) == 2:
+                require_own_head(found.profile, found.file, inspected[0].profile, inspected[0].name)
         except UnusableModelError as error:
             problems.append(str(error))
     if problems:
         return Verdict("unusable", " ".join(dict.fromkeys(problems)), False), []
+    if inspected[1].profile.head_of:
+        return OWN_HEAD, inspected
     return judge(inspected[0].vocabulary, inspected[1].vocabulary), inspected
 
 

@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
-from itertools import combinations
+from contextlib import closing, suppress
+from itertools import combinations, starmap
 from pathlib import Path
 
 import msgspec
@@ -14,13 +14,17 @@ from ..gguf.kinds import wrong_kind
 from ..gguf.model_file import UnusableModelError, open_model, shard_names
 from ..gguf.pairing import Vocabulary, judge, may_share_tokenizer
 from ..gguf.profile import Profile
+from ..protocol.drafters import DRAFTERS
 from ..protocol.errors import DraftscopeError, InputError
+from ..protocol.events import Progress
 from ..protocol.requests import well_formed
 from ..system import paths
+from ..system.progress import Monitor
 from ..system.store import Stored
 from ..system.units import format_bytes, format_parameters
 from ..system.writing import explaining_write_errors
 from .discovery import FoundModel, distinct, in_folder, in_other_apps
+from .rehearsal import Rehearsal
 
 OURS, ADDED = "Draftscope", "Added folder"
 
@@ -38,7 +42,7 @@ class LibraryEntry(Struct, kw_only=True):
         """Name, architecture, parameters, quantisation, size, context and source."""
         facts, model = ["cannot run", "", "", "", ""], self.profile
         if model:
-            kind = "MTP head" if model.head_of else model.architecture
+            kind = DRAFTERS[model.drafter].file_kind if model.head_of else model.architecture
             facts = [kind, format_parameters(model.parameters), model.quantisation]
             facts += [format_bytes(model.size_bytes), f"{model.context:,}"]
         return [self.name, *facts, self.source]
@@ -53,6 +57,7 @@ class Examined(Struct):
     stamp: list[int]
     problem: str | None
     profile: Profile | None
+    rehearsed: bool = False
 
 
 class HeaderCache(Stored):
@@ -82,11 +87,21 @@ def find_models(only: Sequence[Path] = ()) -> list[FoundModel]:
     return distinct([*in_folder(paths.models_folder(), OURS), *added, *in_other_apps()])
 
 
-def list_models(only: Sequence[Path] = ()) -> list[LibraryEntry]:
+def list_models(only: Sequence[Path] = (), monitor: Monitor | None = None) -> list[LibraryEntry]:
     cache = HeaderCache.load()
     cache = cache if cache.release == __version__ else HeaderCache()
     before = msgspec.json.encode(cache)
-    entries = [_entry(found, cache) for found in find_models(only)]
+    found = [(one, _examined(one.path, cache)) for one in find_models(only)]
+    monitor = monitor or Monitor()
+    # Where no engine can start, the headers' verdict stands for now.
+    with suppress(DraftscopeError), closing(Rehearsal(monitor)) as rehearsal:
+        for done, (one, known) in enumerate(found):
+            if not known.problem and not known.rehearsed:
+                monitor.report(Progress("Checking new models (once)", done, len(found)))
+                if problem := rehearsal.problem(one.path):
+                    known.problem, known.profile = problem, None
+                known.rehearsed = True
+    entries = list(starmap(_entry, found))
     _link_pairs(entries, cache)
     cache.files = {file: known for file, known in cache.files.items() if os.path.exists(file)}
     if msgspec.json.encode(cache) != before:
@@ -110,19 +125,22 @@ def delete_model(path: Path) -> None:
             path.with_name(name).unlink(missing_ok=True)
 
 
-def _entry(found: FoundModel, cache: HeaderCache) -> LibraryEntry:
-    key, stamp = well_formed(str(found.path)), _stamp(found.path)
-    if key != str(found.path):
+def _examined(path: Path, cache: HeaderCache) -> Examined:
+    key, stamp = well_formed(str(path)), _stamp(path)
+    if key != str(path):
         cache.files[key] = Examined(stamp, "Its path is not valid UTF-8. Rename it.", None)
     elif key not in cache.files or cache.files[key].stamp != stamp:
         try:
-            model = open_model(found.path, or_head=True)
+            model = open_model(path, or_head=True)
             cache.files[key] = Examined(stamp, wrong_kind(model.header), model.profile)
         except UnusableModelError as error:
             cache.files[key] = Examined(stamp, error.problem, None)
-    known = cache.files[key]
+    return cache.files[key]
+
+
+def _entry(found: FoundModel, known: Examined) -> LibraryEntry:
     return LibraryEntry(
-        path=key,
+        path=well_formed(str(found.path)),
         name=well_formed(found.name),
         source=found.source,
         usable=known.problem is None,

@@ -9,7 +9,7 @@ from ..client.doctor import free_memory
 from ..gguf.memory import FreeMemory, best_fitting, estimate_bytes
 from ..gguf.model_file import model_name
 from ..protocol.events import ModelId
-from ..protocol.settings import KernelChoice
+from ..protocol.settings import Placement
 from ..system.progress import Monitor
 from .advice import Advice, hub_drafts, local_drafts, rank
 from .hub.reference import Reference
@@ -31,10 +31,8 @@ class Shortlist:
     problems: list[str] = field(default_factory=list)
     asked_hub: bool = False
 
-    def ranked(
-        self, target: InspectedModel, context: int | None, choice: KernelChoice = "auto"
-    ) -> list[Advice]:
-        return rank(target, self.drafts, self.free, context, choice)
+    def ranked(self, target: InspectedModel, place: Placement) -> list[Advice]:
+        return rank(target, self.drafts, self.free, place.context, place.kernels, place.cache)
 
 
 def shortlist_local(

@@ -28,6 +28,7 @@ class DrafterKind(NamedTuple):
     priors: Priors = MODEL_PRIORS  # guessed, for any drafter but a draft model
     uses_file: bool = False  # the one that --draft names
     reads_states: bool = False  # the target's hidden states
+    file_kind: str = ""  # of a head's GGUF, for people
     spec_type: str = ""  # llama-server's counterpart
     if_missing: str = "That drafter cannot run with these models. Use auto."
 
@@ -44,9 +45,19 @@ DRAFTERS = {kind.name: kind for kind in (
     ),
     DrafterKind(
         "head", "Own head", "Guessed by the target's own head", "#d55e00", "boxed", uses_file=True,
-        reads_states=True, spec_type="draft-mtp",
+        reads_states=True, file_kind="MTP head", spec_type="draft-mtp",
         if_missing="This target has no multi-token-prediction head that Draftscope can run. Give "
-        "its mtp- file as the draft (--draft), or use auto, model or lookup.",
+        "its MTP, EAGLE-3 or DFlash file as the draft (--draft), or use auto, model or lookup.",
+    ),
+    DrafterKind(
+        "eagle3", "EAGLE-3", "Guessed by the EAGLE-3 head", "bonus", "dotted", uses_file=True,
+        reads_states=True, file_kind="EAGLE-3 head", spec_type="draft-eagle3",
+        if_missing="Give the target's EAGLE-3 file as the draft (--draft), or use auto.",
+    ),
+    DrafterKind(
+        "dflash", "DFlash", "Guessed by the DFlash head", "corrected", uses_file=True,
+        reads_states=True, file_kind="DFlash head", spec_type="draft-dflash",
+        if_missing="Give the target's DFlash file as the draft (--draft), or use auto.",
     ),
 )}  # fmt: skip
 
@@ -57,8 +68,12 @@ else:
 
 
 def allowed_drafters(speculation: Speculation) -> list[DrafterKind]:
-    """The cheapest first: those without weights, then heads, then whole models."""
-    kinds = [kind for kind in DRAFTERS.values() if speculation in ("auto", kind.name)]
+    """The cheapest first: those without weights, then heads, then models. "head" is any head."""
+    kinds = [
+        kind
+        for kind in DRAFTERS.values()
+        if speculation in ("auto", kind.name) or (speculation == "head" and kind.reads_states)
+    ]
     return sorted(kinds, key=lambda kind: (kind.uses_file, not kind.reads_states))
 
 

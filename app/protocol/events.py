@@ -6,8 +6,9 @@ from typing import Annotated, Literal, NamedTuple
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
+from .markers import Markers
 from .requests import Request
-from .settings import STOCK
+from .settings import STOCK, Cache, CacheType
 
 Origin = Literal["accepted", "corrected", "bonus", "plain"]
 FinishReason = Literal["end", "length", "stop", "context", "cancelled", "error"]
@@ -104,6 +105,12 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     gpu_layers: int
     devices: tuple[str, ...] = ()  # where those layers are
     fingerprint: str | UnsetType = UNSET  # stays unset in a session without it, as Build.kernels
+    cache_type: CacheType | UnsetType = UNSET  # these two stay unset at their defaults
+    window_cache: bool | UnsetType = UNSET
+
+    @property
+    def cache(self) -> Cache:
+        return Cache(self.cache_type or "f16", bool(self.window_cache))
 
     @property
     def id(self) -> ModelId:
@@ -155,7 +162,7 @@ class Loaded(Struct, frozen=True, kw_only=True, tag="loaded"):
 
     def is_timed_like(self, other: "Loaded") -> bool:
         """Whether the target alone is as fast in both, so that one can be the other's baseline."""
-        placed = attrgetter("target.threads", "target.gpu_layers", "target.devices")
+        placed = attrgetter("target.threads", "target.gpu_layers", "target.devices", "target.cache")
         built = attrgetter("build.kernels_used", "hardware.processor")
         alike = placed(self) == placed(other) and built(self) == built(other)
         return alike and self.target.id.matches(other.target.id)
@@ -172,6 +179,7 @@ class RunStarted(Struct, frozen=True, kw_only=True, tag="run_started"):
     guess_ms: dict[str, Ms] = {}  # what a guess cost, for each drafter that was allowed
     idle: list[str] = []  # those that the controller left out at the start, as too costly
     notices: list[str] = []
+    markers: Markers | UnsetType = UNSET  # of its reasoning, where no common family has them
 
 
 class PromptRead(Struct, frozen=True, kw_only=True, tag="prompt_read"):

@@ -26,6 +26,12 @@ class Quantise(Struct, frozen=True, tag="quantise"):
     quant: str
 
 
+class Rehearse(Struct, frozen=True, tag=True):
+    """Asks whether llama.cpp would load a file, without reading its weights."""
+
+    path: str
+
+
 class Survey(Struct, frozen=True, tag=True):
     rpc: tuple[str, ...] = ()
 
@@ -55,6 +61,7 @@ class TeacherForce(Struct, frozen=True, tag=True):
 class DrafterHits(Struct, frozen=True, tag=True):
     hits: dict[str, list[bool | None]]  # by drafter, for each token after the first
     guess_ms: dict[str, float]
+    block: dict[str, int] = {}  # how many guesses that price buys, where it is more than one
 
     def agreement(self, drafter: str) -> float | None:
         hits = self.hits.get(drafter)
@@ -72,6 +79,6 @@ class ThreadTimings(Struct, frozen=True, tag=True):
     draft_ms: dict[int, float]
 
 
-EngineJob = Setup | Request | Quantise | Survey | Serve | TeacherForce | TimeThreads
+EngineJob = Setup | Request | Quantise | Rehearse | Survey | Serve | TeacherForce | TimeThreads
 Command = EngineJob | Stop
 Report = Progress | Loaded | RunEvent | Surveyed | DrafterHits | ThreadTimings | Done

@@ -23,6 +23,7 @@ def well_formed(text: str) -> str:
 class Message(Struct, frozen=True):
     role: Role
     content: str
+    reasoning_content: str | UnsetType = UNSET  # if unset, any reasoning is still in the content
 
 
 def messages_for(prompt: str, system: str, earlier: Iterable[Message] = ()) -> tuple[Message, ...]:
@@ -58,5 +59,5 @@ class Setup(Struct, frozen=True, kw_only=True, tag="load"):
 
     def needs_reload_from(self, other: "Setup") -> bool:
         """Threads and the draft can change under a loaded target."""
-        fixed = attrgetter("context", "gpu_layers", "rpc", "kernels")
+        fixed = attrgetter("context", "gpu_layers", "rpc", "kernels", "cache")
         return (self.target, fixed(self.placement)) != (other.target, fixed(other.placement))

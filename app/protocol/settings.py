@@ -17,6 +17,8 @@ from .drafters import DRAFTERS, Speculation
 from .errors import InputError
 
 KernelChoice = Literal["auto", "stock"]
+Reasoning = Literal["auto", "on", "off"]
+CacheType = Literal["f16", "q8_0"]
 
 STOCK = "stock"  # llama.cpp's own kernels; ours go by their instruction set
 MAX_DRAFT_TOKENS = 64
@@ -86,6 +88,14 @@ class Options(Struct, frozen=True, kw_only=True):
     max_tokens: Annotated[int | None, _reply("Token limit", "", 1, INT64, "none")] = None
     stop: Annotated[tuple[str, ...], _reply("Stop strings", "End before this text.")] = ()
     raw: Annotated[bool, _reply("Raw completion", "Skip the chat template.")] = False
+    reasoning: Annotated[
+        Reasoning,
+        _reply(
+            "Reasoning",
+            "Whether the model reasons before it answers. Auto leaves that to its chat template.",
+            choices=(("Model's default", "auto"), ("On", "on"), ("Off", "off")),
+        ),
+    ] = "auto"
     speculation: Annotated[
         Speculation, _speculation("Drafters", "Which drafters may run.", choices=_DRAFTERS)
     ] = "auto"
@@ -121,6 +131,16 @@ _threads = partial(Setting, least=1, most=MAX_THREADS)
 _layers = partial(Setting, help="-1 is all.", least=-1, most=INT32, unset="as many as fit")
 
 
+class Cache(NamedTuple):
+    """How a KV cache is kept."""
+
+    type: CacheType = "f16"
+    window: bool = False  # sliding-window layers keep only their window
+
+
+PLAIN_CACHE = Cache()
+
+
 class Placement(Struct, frozen=True, kw_only=True):
     """How the models are loaded. None picks a default for this machine."""
 
@@ -140,6 +160,26 @@ class Placement(Struct, frozen=True, kw_only=True):
             choices=(("Draftscope's", "auto"), ("llama.cpp's", STOCK)),
         ),
     ] = "auto"
+    cache_type: Annotated[
+        CacheType,
+        Setting(
+            "KV cache",
+            "q8_0 takes about half the memory of f16, and changes the logits slightly.",
+            choices=(("16-bit", "f16"), ("8-bit, half the size", "q8_0")),
+        ),
+    ] = "f16"
+    window_cache: Annotated[
+        bool,
+        Setting(
+            "Window-sized cache",
+            "Keep only the window of sliding-window layers. It saves memory, and rules out exact "
+            "mode.",
+        ),
+    ] = False
+
+    @property
+    def cache(self) -> Cache:
+        return Cache(self.cache_type, self.window_cache)
 
     def check(self) -> None:
         _check_ranges(self)

@@ -74,5 +74,7 @@ def baseline_setup(run: Run, chosen: Setup) -> Setup:
         threads=target.threads,
         gpu_layers=target.gpu_layers,
         kernels=STOCK if stock else "auto",
+        cache_type=target.cache.type,
+        window_cache=target.cache.window,
     )
     return replace(chosen, placement=placement)

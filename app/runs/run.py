@@ -3,7 +3,8 @@
 import statistics
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import pairwise, starmap
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -21,6 +22,7 @@ from ..protocol.events import (
     RunStarted,
     Token,
 )
+from .parts import Part, ReplyParser
 
 SPEED_WINDOW_TOKENS, SPEED_WINDOW_MS = 12, 400  # guessed: the live speed spans at least both
 TIME_RESOLUTION_MS = 1e-3  # times are recorded to this
@@ -49,6 +51,19 @@ class Stats(Struct, frozen=True, kw_only=True):
     speed_up: float | None
 
 
+class PartStats(Struct, frozen=True):
+    """Of the rounds that began in the reasoning, or in the answer."""
+
+    tokens: int
+    tokens_per_second: float
+    drafted: int
+    accepted: int
+
+    @property
+    def acceptance(self) -> float | None:
+        return self.accepted / self.drafted if self.drafted else None
+
+
 class Run:
     def __init__(self, started: RunStarted) -> None:
         self.started = started
@@ -68,6 +83,7 @@ class Run:
         self._tokens_by_round: list[int] = []
         self._drafted_by_round: list[int] = []
         self._released_by_round: list[int] = []
+        self._parser = ReplyParser(started.markers or None, started.rendered_prompt)
 
     def apply(self, event: PromptRead | RoundFinished | RunFinished) -> None:
         match event:
@@ -132,6 +148,52 @@ class Run:
     @property
     def text(self) -> str:
         return "".join(token.text for token in self.tokens)
+
+    @property
+    def parts(self) -> ReplyParser:
+        """As far as they are certain."""
+        if (parsed := self._parser.length) < self.offsets[-1]:
+            self._parser.feed(self.text_between(parsed, self.offsets[-1]))
+        return self._parser.finished() if self.finished else self._parser
+
+    @property
+    def reasoning(self) -> str:
+        return self.parts.finished().text_of("reasoning", self.text)
+
+    @property
+    def answer(self) -> str:
+        return self.parts.finished().text_of("answer", self.text)
+
+    def stretches(self) -> list[tuple[Part, range]]:
+        """The tokens, cut where the part changes. Markers go with the part before them."""
+        spans = self.parts.spans
+        cuts = [0, *(self.token_at(span.start) for span in spans[1:]), len(self.tokens)]
+        parts: list[Part] = [span.part for span in spans] or ["answer"]
+        return list(zip(parts, starmap(range, pairwise(cuts)), strict=True))
+
+    def part_stats(self) -> dict[Part, PartStats]:
+        """Empty for a reply without reasoning."""
+        rounds: dict[Part, list[tuple[int, int]]] = {}
+        for part, tokens in self.stretches():
+            first, end = (self._rounds_before(token) for token in (tokens.start, tokens.stop))
+            rounds.setdefault(part, []).append((first, end))
+        if "reasoning" not in rounds:
+            return {}
+        return {part: self._stats_of(ranges) for part, ranges in rounds.items()}
+
+    def _rounds_before(self, token: int) -> int:
+        return min(len(self.rounds), token and 1 + bisect_left(self._tokens_by_round, token))
+
+    def _stats_of(self, ranges: list[tuple[int, int]]) -> PartStats:
+        def total(before: Callable[[int], Any]) -> Any:
+            return sum(before(end) - before(first) for first, end in ranges)
+
+        tokens = total(lambda index: min(self.first_token_of(index), self._generated))
+        untimed = total(bool)  # the first token
+        elapsed_ms = total(lambda index: self.rounds[index - 1].end_ms if index else 0.0)
+        accepted = total(lambda index: self.first_token_of(index) - index)
+        speed = _per_second(tokens - untimed, elapsed_ms)
+        return PartStats(tokens, speed, total(self.drafted_before), accepted)
 
     def token_at(self, offset: int) -> int:
         return bisect_right(self.offsets, offset) - 1

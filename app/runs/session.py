@@ -95,7 +95,7 @@ class Session:
         if last is None:
             return ()
         earlier = [message for message in last.started.request.messages if message.role != "system"]
-        return (*earlier, Message("assistant", last.text))
+        return (*earlier, Message("assistant", last.answer, last.reasoning))
 
     def _leading_to(self, run: Run | None) -> list[Run]:
         chain = []

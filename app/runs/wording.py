@@ -101,6 +101,19 @@ def run_figures(run: Run) -> str:
     return " · ".join(parts)
 
 
+def part_lines(run: Run) -> list[str]:
+    """The reasoning's figures and the answer's. None for a reply without reasoning."""
+    lines = []
+    for part, stats in run.part_stats().items():
+        facts = [counted(stats.tokens, "token")]
+        if stats.tokens_per_second:
+            facts.append(f"{stats.tokens_per_second:.1f} tokens/s")
+        if stats.acceptance is not None:
+            facts.append(f"{stats.acceptance:.0%} accepted")
+        lines.append(f"{part.title()}: {' · '.join(facts)}")
+    return lines
+
+
 def kernels_name(kernels: str) -> str:
     return f"{KERNEL_LABELS.get(kernels, kernels)} kernels"
 
@@ -114,6 +127,8 @@ def provenance(run: Run) -> dict[str, str]:
     settings += [f"speculation {options.speculation}", f"draft_tokens {length}"]
     if options.max_tokens:
         settings.append(f"max_tokens {options.max_tokens}")
+    if options.reasoning != "auto":
+        settings.append(f"reasoning {options.reasoning}")
     settings += [f"stop {stop!r}" for stop in options.stop]
     settings += [name for name, on in (("exact", run.started.exact), ("raw", options.raw)) if on]
     return {
@@ -129,6 +144,8 @@ def provenance(run: Run) -> dict[str, str]:
 
 def _model(model: ModelInfo) -> str:
     facts = [f"context {model.context}", counted(model.threads, "thread")]
+    facts += [f"{model.cache_type} cache"] if model.cache_type else []
+    facts += ["window-sized cache"] if model.window_cache else []
     if model.gpu_layers:
         facts.append(f"{counted(model.gpu_layers, 'layer')} on {' and '.join(model.devices)}")
     return f"{model.file} ({', '.join(facts)})"

@@ -10,7 +10,7 @@ from ..decoding.calibration import Calibration, load_calibration
 from ..decoding.interfaces import LARGEST_PASS
 from ..decoding.probe import DEEP, SHALLOW, SIZES, Probe
 from ..llama.model import Model
-from ..protocol.errors import DraftscopeError
+from ..protocol.errors import DraftscopeError, InputError
 from ..protocol.events import Progress
 from ..protocol.settings import STOCK, Options
 
@@ -54,6 +54,11 @@ class Calibrator:
 
     def prepare(self, options: Options) -> Iterator[Progress]:
         """`--exact` also probes at 520 tokens of context, where llama.cpp changes its attention."""
+        if options.exact and self._target.window:
+            raise InputError(
+                "Exact mode needs the whole cache, since a window-sized one rounds by the order of "
+                "its cells. Switch off one of the two (--exact, --window-cache)."
+            )
         if self._calibration is None:
             yield from self._first_probe()
         calibration = self.calibration
@@ -94,7 +99,7 @@ class Calibrator:
     def _is_batch_invariant(self, probe: Probe) -> bool:
         """Our kernels are by design, but a model may also need stock ones that are not."""
         target = self._target
-        if self._kernels == STOCK or target.info.gpu_layers or probe.different:
+        if self._kernels == STOCK or target.info.gpu_layers or target.window or probe.different:
             return False
         try:
             return probe.chunks_match(target.chunk)
@@ -108,7 +113,7 @@ class Calibrator:
             # Beyond its snapshots, a recurrent model replays a rejection in passes of any size.
             replays = self._target.is_recurrent and size > self._target.snapshots + 1
             same = size not in probe.different and (calibration.batch_invariant or not replays)
-            calibration.identical[size] = same
+            calibration.identical[size] = same and not self._target.window
         self.save()
 
     def _run(self, probe: Probe, depth: int, sizes: Sequence[int]) -> Iterator[Progress]:

@@ -8,20 +8,27 @@ from typing import TypeVar
 
 from ..decoding.probe import SIZES
 from ..gguf.kinds import ASSISTANT
-from ..gguf.memory import context_for, layers_that_fit, set_aside_for_draft
+from ..gguf.memory import context_for, layers_that_fit, possible_cache, set_aside_for_draft
 from ..gguf.model_file import ModelFile, open_draft
 from ..llama.devices import DeviceHandle, local_gpus, remote_devices
-from ..llama.heads import AssistantHead, LayerHead, MtpHead
+from ..llama.feature_heads import DFlashHead, Eagle3Head
+from ..llama.heads import AssistantHead, Head, LayerHead, MtpHead
 from ..llama.model import Model
 from ..llama.runtime import Runtime, StopFlag
 from ..llama.weights import LoadParameters, Weights
 from ..protocol.errors import DraftscopeError
 from ..protocol.events import Progress
 from ..protocol.requests import Setup
-from ..protocol.settings import Placement
+from ..protocol.settings import Cache, Placement
 from ..system.machine import usable_cores
 
 RETRY_SHARE = 0.8  # guessed: of the GPU layers, to try again with after memory ran out
+
+HEADS: dict[str, Callable[[Weights, Model], Head]] = {
+    ASSISTANT: AssistantHead,
+    "eagle3": Eagle3Head,
+    "dflash": DFlashHead,
+}
 
 Built = TypeVar("Built")
 
@@ -36,7 +43,7 @@ class Loader:
     ) -> None:
         self._runtime, self._stop, self._report = runtime, stop, report
         self.remote, self._gpus = remote_devices(placement.rpc), local_gpus()
-        self._kernels = placement.kernels
+        self._kernels, self._cache = placement.kernels, placement.cache
 
     def target(self, file: ModelFile, setup: Setup) -> tuple[Model, MtpHead | None]:
         """With its built-in head, and leaving room for the draft."""
@@ -47,9 +54,10 @@ class Loader:
         if self._gpus and setup.draft and place.draft_gpu_layers != 0:
             draft = open_draft(Path(setup.draft), file)
             free_bytes -= set_aside_for_draft(draft, context, _free_bytes(self._gpus))
-        layers = _layers(file, context, place.gpu_layers, free_bytes, is_target=True)
+        cache = possible_cache(file.profile, self._cache, is_target=True)
+        layers = _layers(file, context, place.gpu_layers, free_bytes, cache, is_target=True)
         threads = place.threads or usable_cores()
-        loading = LoadParameters(context, threads, layers, devices, with_head, self._kernels)
+        loading = LoadParameters(context, threads, layers, devices, with_head, self._kernels, cache)
 
         def build(weights: Weights, undo: ExitStack) -> tuple[Model, MtpHead | None]:
             model = self._warm_model(weights, undo, is_target=True)
@@ -59,18 +67,19 @@ class Loader:
 
     def draft(
         self, file: ModelFile, target: Model, threads: int, gpu_layers: int | None
-    ) -> Model | MtpHead:
+    ) -> Model | Head:
         """Never remote: a guess must cost no trip."""
         context, is_head = target.context, bool(file.profile.head_of)
         context = context if is_head else min(context, file.profile.context or context)
-        layers = _layers(file, context, gpu_layers, _free_bytes(self._gpus), is_target=False)
-        loading = LoadParameters(context, threads, layers, self._gpus, is_head, self._kernels)
+        cache, gpus = possible_cache(file.profile, self._cache, is_target=False), self._gpus
+        layers = _layers(file, context, gpu_layers, _free_bytes(gpus), cache, is_target=False)
+        is_mtp = file.profile.drafter == "head"
+        loading = LoadParameters(context, threads, layers, gpus, is_mtp, self._kernels, cache)
 
-        def build(weights: Weights, undo: ExitStack) -> Model | MtpHead:
+        def build(weights: Weights, undo: ExitStack) -> Model | Head:
             if not is_head:
                 return self._warm_model(weights, undo, is_target=False)
-            kind = AssistantHead if file.header.architecture == ASSISTANT else LayerHead
-            return kind(weights, target)
+            return HEADS.get(file.header.architecture, LayerHead)(weights, target)
 
         return self._load(file, loading, "draft", build, may_retry=gpu_layers is None)
 
@@ -124,10 +133,16 @@ def _free_bytes(devices: Sequence[DeviceHandle]) -> int:
 
 
 def _layers(
-    file: ModelFile, context: int, asked: int | None, free_bytes: int, *, is_target: bool
+    file: ModelFile,
+    context: int,
+    asked: int | None,
+    free_bytes: int,
+    cache: Cache,
+    *,
+    is_target: bool,
 ) -> int:
     if not free_bytes:
         return 0
     if asked is None:
-        return layers_that_fit(file, context, free_bytes, is_target=is_target)
+        return layers_that_fit(file, context, free_bytes, cache, is_target=is_target)
     return file.layers + 1 if asked < 0 else min(asked, file.layers + 1)

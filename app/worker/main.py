@@ -9,12 +9,15 @@ import queue
 import sys
 import threading
 import time
+from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
 
+from ..gguf.model_file import open_model
 from ..llama.devices import gpu_backends, local_devices, remote_devices, serve
 from ..llama.runtime import Runtime, StopFlag, quantise
+from ..llama.weights import rehearse
 from ..protocol import pipe
 from ..protocol.errors import CROSS_THE_PIPE, DraftscopeError
 from ..protocol.events import Progress
@@ -76,6 +79,8 @@ class Worker:
                 self._send(self._runner.time_threads(job))
             case pipe.Quantise():
                 quantise(self._runtime, job)
+            case pipe.Rehearse():
+                rehearse(self._runtime, open_model(Path(job.path)))
             case pipe.Survey():
                 devices = [*local_devices(), *remote_devices(job.rpc)]
                 described = [one.describe() for one in devices]

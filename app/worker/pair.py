@@ -8,7 +8,7 @@ from ..decoding.drafters.base import Drafter
 from ..decoding.drafters.lookup import LookupDrafter
 from ..decoding.sampling import NotANumberError
 from ..gguf.model_file import open_draft, open_model
-from ..llama.heads import MtpHead
+from ..llama.heads import Head
 from ..llama.model import Model
 from ..llama.runtime import Runtime, StopFlag
 from ..protocol.drafters import DRAFTERS, allowed_drafters
@@ -28,7 +28,7 @@ class LoadedPair:
         self.target, self.own_head = self._loader.target(self.file, setup)
         self._build = runtime.build(self.target.weights.kernels)
         self.lookup = LookupDrafter()
-        self.draft: Model | MtpHead | None = None
+        self.draft: Model | Head | None = None
         self.drafters: list[Drafter] = []
         self._draft_choice: object = None
 
@@ -44,6 +44,7 @@ class LoadedPair:
             return
         if self.draft:
             self.draft.close()
+            self.target.keep_features(())
         self.draft, self.drafters, self._draft_choice = None, [], None
         if setup.draft:
             file = open_draft(Path(setup.draft), self.file)
@@ -72,12 +73,19 @@ class LoadedPair:
         target = self.target.info.file
         files = {"target": target, "head": f"built into {target}"}
         if self.draft:
-            files["head" if isinstance(self.draft, MtpHead) else "model"] = self.draft.info.file
+            files[self.draft.name if isinstance(self.draft, Head) else "model"] = (
+                self.draft.info.file
+            )
         return files
 
     def network_delays(self) -> list[int]:
         """To the nearest doubling: a slower network makes other draft lengths pay."""
         return [round(math.log2(max(2, device.round_trip_ms()))) for device in self._loader.remote]
+
+    def expect_turn(self, start: int) -> None:
+        for model in (self.target, self.draft):
+            if isinstance(model, Model):
+                model.expect_turn(start)
 
     def clear_draft_caches(self) -> None:
         for model in filter(None, (self.draft, self.own_head)):

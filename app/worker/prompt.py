@@ -1,16 +1,23 @@
 """From a conversation to the target's prompt tokens."""
 
-import re
 from dataclasses import dataclass
+from functools import cached_property
 
+from msgspec import UNSET
+
+from ..decoding.interfaces import common_prefix
 from ..llama.tokenizer import Tokenizer
 from ..protocol.errors import InputError, PromptError, PromptTooLongError
 from ..protocol.requests import MAX_PROMPT_BYTES, Message, Request
+from ..runs.parts import ReplyParser, families_for
 from ..system.units import format_bytes
+from .dialect import Dialect
 from .template import CHATML, TRANSCRIPT, ChatTemplate
 
 PRIVATE_USE = range(0xF0000, 0x10FFFE)
 SAMPLE_CHARACTERS = 200_000
+GREETING = (Message("user", "Hi"),)
+NO_SWITCH = "This model's chat template has no switch for reasoning, so that setting does nothing."
 
 
 @dataclass(frozen=True)
@@ -18,6 +25,8 @@ class RenderedPrompt:
     text: str
     tokens: list[int]
     notices: list[str]
+    dialect: Dialect
+    turn_start: int  # the tokens before the generation prompt, which the next turn will keep
 
 
 class PromptBuilder:
@@ -37,34 +46,64 @@ class PromptBuilder:
         self._template = ChatTemplate(template_source, bos_text, eos_text)
 
     def build(self, request: Request) -> RenderedPrompt:
-        typed = "".join(message.content for message in request.messages)
+        typed = "".join(m.content + (m.reasoning_content or "") for m in request.messages)
         self._refuse_huge(typed)
         if request.options.raw:
             text = "".join(
                 message.content + ("\n\n" if message.role == "system" else "")
                 for message in request.messages
             )
-            return RenderedPrompt(text, self._checked(self._tokenizer.encode(text)), [])
-        # Typed control tokens get a mark that nobody typed, which keeps them text.
-        used = set(typed)
+            tokens = self._checked(self._tokenizer.encode(text))
+            return RenderedPrompt(text, tokens, [], self._raw_dialect, len(tokens) - 1)
+        # Typed control tokens and markers get a mark that nobody typed, which keeps them text.
+        used, reasoning = set(typed), request.options.reasoning
         mark = next(chr(code) for code in PRIVATE_USE if chr(code) not in used)
-        marked = [Message(m.role, self._marked(m.content, mark)) for m in request.messages]
-        text = self._template.render(marked)
+        bare = self._template.render(GREETING, reasoning, asks=False)
+        asking = self._template.render(GREETING, reasoning)
+        marked = [self._marked(self._with_reasoning_apart(m), mark) for m in request.messages]
+        text = self._template.render(marked, reasoning)
         self._refuse_huge(text)
         tokens = self._checked(self._tokenizer.encode_marked(text, mark))
-        return RenderedPrompt(text.replace(mark, ""), tokens, self._notices)
+        ask = self._tokenizer.encode_marked(asking[common_prefix(bare, asking) :], mark)
+        turn_start = len(tokens) - max(1, common_prefix(tokens[::-1], ask[::-1]))
+        notices = self._notices + [NO_SWITCH] * (reasoning != "auto" and not self._has_switch)
+        return RenderedPrompt(text.replace(mark, ""), tokens, notices, self._dialect, turn_start)
 
-    def first_turn_length(self, request: Request, prompt: RenderedPrompt) -> int:
-        """How many tokens the prompt had when the conversation began."""
+    def first_turn(self, request: Request, prompt: RenderedPrompt) -> RenderedPrompt:
+        """The prompt as it was when the conversation began."""
         roles = [message.role for message in request.messages]
-        if "assistant" not in roles:
-            return len(prompt.tokens)
+        if "assistant" not in roles[1:] or "user" not in roles[: roles.index("assistant")]:
+            return prompt
         opening = request.messages[: roles.index("assistant")]
-        return len(self.build(Request(messages=opening, options=request.options)).tokens)
+        return self.build(Request(messages=opening, options=request.options))
 
-    def _marked(self, content: str, mark: str) -> str:
-        pattern = self._tokenizer.control_pattern(content)
-        return re.sub(f"(?={pattern})", mark, content) if pattern else content
+    @cached_property
+    def _dialect(self) -> Dialect:
+        return Dialect(self._tokenizer, self._template)
+
+    @cached_property
+    def _raw_dialect(self) -> Dialect:
+        return Dialect(self._tokenizer, None)
+
+    @cached_property
+    def _has_switch(self) -> bool:
+        return self._template.render(GREETING, "on") != self._template.render(GREETING, "off")
+
+    def _with_reasoning_apart(self, message: Message) -> Message:
+        """Older sessions and other programs leave it in the content, perhaps with no opening."""
+        own, text = self._dialect.markers, message.content
+        closed = [one for one in families_for(own) if one.close in text or one.open in text]
+        if message.role != "assistant" or message.reasoning_content is not UNSET or not closed:
+            return message
+        was_opened = closed[0] == own and not own.body and own.open not in text
+        parser = ReplyParser(own, closed[0].open if was_opened else "")
+        parser.feed(text, is_last=True)
+        return Message("assistant", *(parser.text_of(one, text) for one in ("answer", "reasoning")))
+
+    def _marked(self, message: Message, mark: str) -> Message:
+        dialect, texts = self._dialect, (message.content, message.reasoning_content or "")
+        kept = dialect.kept_in_replies if message.role == "assistant" else dialect.kept_in_typing
+        return Message(message.role, *(self._tokenizer.marked(text, kept, mark) for text in texts))
 
     def _checked(self, tokens: list[int]) -> list[int]:
         bos = self._tokenizer.bos

@@ -20,12 +20,13 @@ from ..decoding.prefill import CacheLayout, Prefill
 from ..decoding.reply import Reply
 from ..decoding.sampling import Sampler
 from ..decoding.teacher_forcing import teacher_force, teacher_force_backwards
-from ..llama.heads import AssistantHead, MtpHead
+from ..llama.heads import AssistantHead, Head
 from ..llama.model import Model
 from ..llama.runtime import Runtime, StopFlag
-from ..protocol.drafters import DRAFTERS
+from ..protocol.drafters import DRAFTERS, allowed_drafters
 from ..protocol.errors import InputError
 from ..protocol.events import LONGEST_FORECAST, Emit, Loaded, RunStarted
+from ..protocol.markers import COMMON_FAMILIES
 from ..protocol.pipe import DrafterHits, TeacherForce, ThreadTimings, TimeThreads
 from ..protocol.requests import Request, Setup
 from ..protocol.settings import Options
@@ -70,7 +71,7 @@ class Runner:
     def adapt(self, setup: Setup) -> None:
         """Must succeed before any job, and again after it has failed."""
         self._pair.adapt(setup)
-        self._wants_gpu = bool(setup.placement.gpu_layers)
+        self._placement = setup.placement
         self._loaded = loaded = self._pair.loaded
         path = calibration_path(
             replace(loaded.target, context=0, fingerprint=UNSET),
@@ -91,8 +92,8 @@ class Runner:
         keys = self._loaded.draft.id.keys if self._loaded.draft else [""]
         learnt = next(filter(None, map(calibration.acceptance_weights.get, keys)), None)
         acceptance = AcceptanceModel(learnt)
-        is_end = self._target.tokenizer.is_end
-        policy = choose_policy(options, drafters, calibration, costs, acceptance, is_end)
+        dialect = prompt.dialect
+        policy = choose_policy(options, drafters, calibration, costs, acceptance, dialect.is_end)
         started = RunStarted(
             started_at=datetime.now(UTC).isoformat(timespec="seconds"),
             request=request,
@@ -104,12 +105,15 @@ class Runner:
             guess_ms=_guess_ms(policy.controller.drafters),
             idle=[drafter.name for drafter in policy.controller.idle],
             notices=[*self._notices(), *prompt.notices, *policy.notices],
+            markers=UNSET
+            if dialect.markers in COMMON_FAMILIES.values()
+            else dialect.markers or UNSET,
         )
         emit(started)
         if not request.reuse_cache:
             self._pair.clear_draft_caches()
         prefill = self._prefill(request, prompt, exact=policy.exact)
-        reply = Reply(prompt.tokens, options, self._target.context, self._target.tokenizer)
+        reply = Reply(prompt.tokens, options, self._target.context, dialect, dialect.turn_end)
         cursor = ConstraintCursor(constraint, len(prompt.tokens)) if constraint else None
         sampler = Sampler(options.sampling, cursor)
         parts = self._target, prefill, policy.controller, sampler, costs, reply
@@ -118,7 +122,11 @@ class Runner:
         lookup.recalls = request.recall is True
         if lookup not in policy.controller.drafters:  # it feeds the draft model all the same
             lookup.start(prompt.tokens, sampler)
-        generation.run(emit, time_baseline=request.time_baseline)
+        self._pair.expect_turn(prefill.checkpoint or prompt.turn_start)
+        try:
+            generation.run(emit, time_baseline=request.time_baseline)
+        finally:
+            self._pair.expect_turn(0)
         if lookup.recalls:
             lookup.remember(reply.history, len(prompt.tokens))
         calibration.pass_ms, calibration.idle_rounds = costs.table_ms(), costs.idle_rounds()
@@ -130,7 +138,9 @@ class Runner:
         self._pair.lookup.start(job.prompt_tokens, Sampler(job.sampling))
         drafters = [one for one in self._pair.drafters if one.name in (job.drafters or [one.name])]
         hits = {drafter.name: self._hits(drafter, job) for drafter in drafters}
-        return DrafterHits(hits, _guess_ms(drafters))
+        priced = (one for one in drafters if isinstance(one, PricedDrafter))
+        blocks = {one.name: one.block for one in priced if one.block > 1}
+        return DrafterHits(hits, _guess_ms(drafters), blocks)
 
     def time_threads(self, job: TimeThreads) -> ThreadTimings:
         draft = self._pair.draft
@@ -154,16 +164,19 @@ class Runner:
     def _prefill(self, request: Request, prompt: RenderedPrompt, *, exact: bool) -> Prefill:
         prefill = Prefill(self._target, self._layout, prompt.tokens, self._target.chunk)
         prefill.reuse_cache, calibration = request.reuse_cache, self._calibrator.calibration
+        prefill.checkpoint = prompt.turn_start if self._target.needs_checkpoints else 0
         if exact and not calibration.batch_invariant:
-            prefill.reuse_cache = request.reuse_cache and not self._target.is_recurrent
             prefill.exact_sizes = calibration.exact_sizes
             if calibration.exactness_is_free:  # small passes are cheap, so later turns use them
-                prefill.chunk_limit = self._prompts.first_turn_length(request, prompt)
+                prefill.chunk_limit = self._prompts.first_turn(request, prompt).turn_start + 1
+            else:  # only whole chunks can be kept
+                prefill.checkpoint -= prefill.checkpoint % prefill.chunk
         return prefill
 
     def _allowed_drafters(self, options: Options) -> list[Drafter]:
         wanted = options.speculation
-        drafters = [drafter for drafter in self._pair.drafters if wanted in ("auto", drafter.name)]
+        names = {kind.name for kind in allowed_drafters(wanted)}
+        drafters = [drafter for drafter in self._pair.drafters if drafter.name in names]
         if wanted in DRAFTERS and not drafters:
             raise InputError(DRAFTERS[wanted].if_missing)
         return drafters
@@ -171,8 +184,10 @@ class Runner:
     def _notices(self) -> Iterator[str]:
         if 0 < (trained := self._pair.file.profile.context) < self._target.context:
             yield f"The target was trained on {trained:,} tokens of context, and degrades beyond."
-        if self._wants_gpu and not self._target.info.gpu_layers:
+        if self._placement.gpu_layers and not self._target.info.gpu_layers:
             yield "No GPU can be used, so the CPU runs the target. See `draftscope doctor`."
+        if self._placement.cache_type != self._target.info.cache.type:
+            yield "The target's heads do not divide into Q8_0's blocks, so its cache stays 16-bit."
         if self._kernels_problem:
             yield self._kernels_problem
         if any(isinstance(drafter, TranslatedDrafter) for drafter in self._pair.drafters):
@@ -186,9 +201,7 @@ def _guess_ms(drafters: Sequence[Drafter]) -> dict[str, float]:
     }
 
 
-def time_threads(
-    model: Model | MtpHead, counts: Sequence[int], budget_ms: float
-) -> dict[int, float]:
+def time_threads(model: Model | Head, counts: Sequence[int], budget_ms: float) -> dict[int, float]:
     """Milliseconds by count. The counts take turns, so that noise falls on all alike."""
     times_ms: dict[int, list[float]] = {count: [] for count in counts}
     own_count = model.info.threads

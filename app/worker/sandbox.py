@@ -1,11 +1,14 @@
 """Bounds on the time and memory of a chat template, which is untrusted code."""
 
+import ctypes
 import faulthandler
 import sys
+import threading
 import time
 from collections.abc import Iterator, Sized
 from contextlib import contextmanager
-from types import FrameType
+from functools import partial
+from threading import get_ident
 from typing import Any
 
 import psutil
@@ -14,7 +17,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from ..protocol.requests import MAX_PROMPT_BYTES
 
-TIME_LIMIT_SECONDS = 1.0
+TIME_LIMIT_SECONDS, WATCH_SECONDS = 1.0, 0.05
 LAST_RESORT_SECONDS = 20
 MEMORY_LIMIT_BYTES = 250_000_000
 LARGEST_NUMBER_BITS = 4096
@@ -42,24 +45,32 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
 
 @contextmanager
-def bounded(seconds: float = TIME_LIMIT_SECONDS) -> Iterator[None]:
-    """Jinja compiles to Python, so a trace function can stop any of its loops, on any system."""
-    end = time.thread_time() + seconds
+def bounded(seconds: float) -> Iterator[None]:
+    """Jinja compiles to Python, so an exception from another thread stops any of its loops.
 
-    def check(frame: FrameType, _event: str, _argument: object) -> Any:
-        if time.thread_time() > end:
-            raise TooSlow
-        return check if frame.f_code.co_filename == "<template>" else None
+    That works on any system, and unlike a trace function it costs the template nothing.
+    """
+    end, done = time.process_time() + seconds, threading.Event()
+    interrupt = partial(ctypes.pythonapi.PyThreadState_SetAsyncExc, ctypes.c_ulong(get_ident()))
 
-    previous = sys.gettrace()
-    # One endless call into C is beyond tracing, and ends the engine's process instead.
-    faulthandler.dump_traceback_later(LAST_RESORT_SECONDS, exit=True, file=2)
+    def watch() -> None:
+        while not done.wait(WATCH_SECONDS):
+            if time.process_time() > end:
+                interrupt(ctypes.py_object(TooSlow))
+                return
+
+    watcher = threading.Thread(target=watch, name="template watcher", daemon=True)
+    watcher.start()
+    # One endless call into C cannot be interrupted, and ends the engine's process instead.
+    faulthandler.dump_traceback_later(seconds + LAST_RESORT_SECONDS, exit=True, file=2)
     try:
         with _memory_limit():
-            sys.settrace(check)
-            yield
+            try:
+                yield
+            finally:
+                done.set()
+                watcher.join()
     finally:
-        sys.settrace(previous)
         faulthandler.cancel_dump_traceback_later()
 
 

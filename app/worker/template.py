@@ -5,18 +5,22 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
-from functools import partial
-from typing import NoReturn
+from functools import cached_property, partial
+from typing import Any, NoReturn
 
 from jinja2 import Template
 
 from ..protocol.errors import PromptError
 from ..protocol.requests import MAX_PROMPT_BYTES, Message, well_formed
-from .sandbox import Sandbox, TooSlow, bounded
+from ..protocol.settings import Reasoning
+from .sandbox import TIME_LIMIT_SECONDS, Sandbox, TooSlow, bounded
 
 MAX_TEMPLATE_CHARACTERS = 100_000  # of those that llama.cpp ships, only one for speech is longer
-COMPILE_SECONDS = 10.0  # compiling is slow while traced, and its time is bound by the length
+COMPILE_SECONDS = 10.0  # its time is bound by the length
+SECONDS_PER_MESSAGE = 0.01  # some templates look through all the messages for each one
 GENERATION_TAG = re.compile(r"({%[-+]?\s*(?:end)?)generation(?=\s*[-+]?%})")
+REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")  # publishers differ
+SWITCHES = ("enable_thinking", "thinking")
 USE_RAW = "Use raw completion (--raw) with this model, or choose another."
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -29,15 +33,21 @@ TRANSCRIPT = (
 
 class ChatTemplate:
     def __init__(self, source: str, bos_text: str, eos_text: str) -> None:
-        self._source = source
-        self._values = {"bos_token": bos_text, "eos_token": eos_text, "add_generation_prompt": True}
-        self._template: Template | None = None
+        self.source = source
+        self._tokens = {"bos_token": bos_text, "eos_token": eos_text}
+        self._wants_blocks = "[THINK]" in source and bool(re.search("['\"]thinking['\"]", source))
 
-    def render(self, messages: Sequence[Message]) -> str:
+    def render(
+        self, messages: Sequence[Message], reasoning: Reasoning = "auto", *, asks: bool = True
+    ) -> str:
+        """`asks` adds the generation prompt."""
+        values = {"add_generation_prompt": asks}
+        if reasoning != "auto":
+            values |= dict.fromkeys(SWITCHES, reasoning == "on")
         try:
-            template = self._template = self._template or _compiled(self._source, self._values)
-            with bounded():
-                return _render(template, messages)
+            template = self._template
+            with bounded(TIME_LIMIT_SECONDS + SECONDS_PER_MESSAGE * len(messages)):
+                return self._call(template, self._with_system_text(template, messages), values)
         except TooSlow:
             raise PromptError(f"The model's chat template took too long. {USE_RAW}") from None
         except MemoryError:
@@ -46,45 +56,65 @@ class ChatTemplate:
             cause = str(error)[:200] or type(error).__name__
             raise PromptError(f"The model's chat template failed: {cause}. {USE_RAW}") from error
 
+    @cached_property
+    def _template(self) -> Template:
+        """With what Transformers gives a template."""
+        if len(self.source) > MAX_TEMPLATE_CHARACTERS:
+            raise ValueError(f"it is over the limit of {MAX_TEMPLATE_CHARACTERS:,} characters")
+        loops = ["jinja2.ext.loopcontrols"]
+        sandbox = Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=loops)
+        sandbox.filters["tojson"] = partial(json.dumps, ensure_ascii=False)
+        helpers = {"raise_exception": _refuse, "strftime_now": _now}
+        with bounded(COMPILE_SECONDS):
+            # A generation block only marks text for training.
+            source = GENERATION_TAG.sub(r"\1with", self.source)
+            return sandbox.from_string(source, self._tokens | helpers)
 
-def _compiled(source: str, values: dict[str, object]) -> Template:
-    """With what Transformers gives a template."""
-    if len(source) > MAX_TEMPLATE_CHARACTERS:
-        raise ValueError(f"it is over the limit of {MAX_TEMPLATE_CHARACTERS:,} characters")
-    sandbox = Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
-    sandbox.filters["tojson"] = partial(json.dumps, ensure_ascii=False)
-    helpers = {"raise_exception": _refuse, "strftime_now": lambda how: datetime.now().strftime(how)}
-    with bounded(COMPILE_SECONDS):
-        # A generation block only marks text for training.
-        return sandbox.from_string(GENERATION_TAG.sub(r"\1with", source), values | helpers)
+    def _with_system_text(
+        self, template: Template, messages: Sequence[Message]
+    ) -> Sequence[Message]:
+        """Some templates refuse a system role, and some drop it without a word."""
+        if len(messages) < 2 or messages[0].role != "system":
+            return messages
+        system, first, *rest = messages
+        with suppress(Exception):
+            samples = ([Message("system", text), Message("user", "Hi")] for text in "AB")
+            if len({self._call(template, sample, {}) for sample in samples}) > 1:
+                return messages
+        if first.role != "user":
+            return [Message("user", system.content), first, *rest]
+        return [Message("user", f"{system.content}\n\n{first.content}"), *rest]
+
+    def _call(
+        self, template: Template, messages: Sequence[Message], values: dict[str, bool]
+    ) -> str:
+        turns = list(map(self._turn, messages))
+        dates = {"date_string": _now("%d %b %Y"), "datetime": _now("%b %d %Y")}  # llama-server's
+        try:
+            prompt = template.render(values | dates, messages=turns, tools=None)
+        except MemoryError:
+            raise
+        except Exception:
+            # A few templates loop over the tools, or insist on a field for reasoning.
+            turns = [dict.fromkeys(REASONING_FIELDS, "") | turn for turn in turns]
+            prompt = template.render(values | dates, messages=turns, tools=[], functions="")
+        if len(prompt) > 2 * MAX_PROMPT_BYTES:
+            raise MemoryError
+        return well_formed(prompt)
+
+    def _turn(self, message: Message) -> dict[str, Any]:
+        turn: dict[str, Any] = {"role": message.role, "content": message.content}
+        if not (reasoning := message.reasoning_content):
+            return turn
+        if self._wants_blocks:  # Mistral's
+            thought = {"type": "thinking", "thinking": reasoning}
+            turn["content"] = [thought, {"type": "text", "text": message.content}]
+        return turn | dict.fromkeys(REASONING_FIELDS, reasoning)
+
+
+def _now(layout: str) -> str:
+    return datetime.now().strftime(layout)
 
 
 def _refuse(reason: str) -> NoReturn:
     raise ValueError(reason)
-
-
-def _render(template: Template, messages: Sequence[Message]) -> str:
-    if len(messages) < 2 or messages[0].role != "system":
-        return _call(template, messages)
-    system, first, *rest = messages
-    with suppress(Exception):
-        # Some templates refuse a system role, and some drop it without a word.
-        prompt = _call(template, messages)
-        if prompt != _call(template, [Message("system", f"{system.content}."), first, *rest]):
-            return prompt
-    return _call(template, [Message(first.role, f"{system.content}\n\n{first.content}"), *rest])
-
-
-def _call(template: Template, messages: Sequence[Message]) -> str:
-    turns = [{"role": turn.role, "content": turn.content} for turn in messages]
-    try:
-        prompt = template.render(messages=turns, tools=None)
-    except MemoryError:
-        raise
-    except Exception:
-        # A few templates loop over the tools, or insist on a thinking field.
-        turns = [turn | {"reasoning_content": "", "thinking": ""} for turn in turns]
-        prompt = template.render(messages=turns, tools=[])
-    if len(prompt) > 2 * MAX_PROMPT_BYTES:
-        raise MemoryError
-    return well_formed(prompt)

@@ -53,6 +53,10 @@ class ReadyModel:
         self.own_seconds += time.perf_counter() - began
         return self._rows[:rows]
 
+    def rewind(self, length):
+        self.roll_back(length)
+        return length
+
     def roll_back(self, length):
         del self.tokens[length:]
 

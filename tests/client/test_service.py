@@ -84,12 +84,16 @@ def test_a_draft_that_does_not_load_leaves_the_target_and_its_cache(
     complete(client, setup, LONG_PROMPT)
     engine, draft, content = client.pid, tmp_path / "draft.gguf", pair[1].read_bytes()
     draft.write_bytes(content.replace(b"llama", b"alpac") if mishap == "refused" else content)
-    handle = client.submit(replace(setup, draft=str(draft)), request())
+    question = request() if mishap == "cancelled" else None
+    handle = client.submit(replace(setup, draft=str(draft)), question)
     if mishap == "cancelled":
-        assert wait_until(lambda: handle.take(1)).stage == "Loading the draft"
+        wait_until(lambda: getattr(handle.take(1), "stage", "") == "Loading the draft")
         handle.cancel()
-    with pytest.raises(CancelledError if mishap == "cancelled" else InputError):
-        handle.finished_run(Monitor())
+        with pytest.raises(CancelledError):
+            handle.finished_run(Monitor())
+    else:
+        with pytest.raises(InputError):
+            handle.wait(Monitor())
     again = complete(client, setup, LONG_PROMPT)
     assert (client.pid, again.started.engine.draft) == (engine, None)
     assert again.prompt_read.cached_tokens > 0

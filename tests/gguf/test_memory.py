@@ -6,6 +6,8 @@ import pytest
 from msgspec.structs import replace
 
 from app.client.service import EngineClient
+from app.gguf.cache_size import cache_size
+from app.gguf.header import Header
 from app.gguf.memory import (
     RESERVE_BYTES,
     FreeMemory,
@@ -16,8 +18,8 @@ from app.gguf.memory import (
     set_aside_for_draft,
 )
 from app.gguf.model_file import open_model
+from app.llama.checkpoints import PARTIAL
 from app.llama.devices import local_devices
-from app.llama.model import PARTIAL
 from app.llama.runtime import ERROR, NO_ROOM
 from app.models.inspection import inspect_local
 from app.protocol.errors import DraftscopeError, InputError
@@ -25,6 +27,7 @@ from app.protocol.requests import Setup
 from app.protocol.settings import Placement
 from app.system.progress import Monitor
 from tests.support import tiny
+from tests.support.architectures import ARCHITECTURES
 from tests.support.running import request
 
 GB = 10**9
@@ -48,7 +51,7 @@ def test_devices_report_their_memory(runtime):
 
 @pytest.mark.parametrize(("kind", "exit_code"), [(InputError, 2), (DraftscopeError, 1)])
 def test_running_out_of_memory_changes_the_remedy_but_not_the_exit_code(runtime, kind, exit_code):
-    runtime._take_cause()
+    runtime._errors.clear()
     runtime._log(ERROR, b"llama_model_load: unable to allocate CPU buffer", None)
     error = runtime.failure("load m.gguf", "Download it again.", kind)
     assert (error.exit_code, error.ran_out_of_memory) == (exit_code, True)
@@ -91,13 +94,16 @@ def test_the_estimate_counts_the_copies_that_rollback_keeps(pair):
     assert estimate_bytes(plain, hybrid, None) - base == 7 * GB
 
 
-@pytest.mark.parametrize("kind", ["qwen35", "gemma4 file"])
+@pytest.mark.parametrize("kind", ["qwen35", "gemma4 file", "llama eagle3", "llama dflash"])
 def test_the_estimate_counts_the_states_that_a_head_reads(load, tmp_path, kind):
     paths = tiny.model_with_head(tmp_path, kind)
     profiles = [path and inspect_local(path, or_head=True).profile for path in paths]
-    without = [one and replace(one, has_head=False, head_of=None) for one in profiles]
+    without = [
+        one and replace(one, has_head=False, drafter="", feature_layers=()) for one in profiles
+    ]
     counted = estimate_bytes(*profiles, None) - estimate_bytes(*without, None)
-    assert counted == load(*paths)._target.states.nbytes
+    target = load(*paths)._target
+    assert counted == (target.features if target.states is None else target.states).nbytes
 
 
 def test_layers_go_to_a_device_as_its_room_grows(tmp_path):
@@ -124,3 +130,44 @@ def test_a_long_context_takes_the_room_of_layers(pair):
 def test_room_is_set_aside_only_for_a_draft_that_is_small_beside_it(pair):
     file = open_model(pair[0])
     assert set_aside_for_draft(file, 2048, 10**6) == 0 < set_aside_for_draft(file, 2048, GB)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "cache"),
+    [
+        *((name, {}) for name in (*ARCHITECTURES, "mimo2")),
+        ("llama", {"cache_type": "q8_0"}),
+        ("gemma3", {"window_cache": True}),
+        ("gemma4", {"window_cache": True, "cache_type": "q8_0"}),
+    ],
+)
+def test_the_estimate_is_within_15_percent_for_every_architecture(tmp_path, architecture, cache):
+    """With a context so long that the cache is most of it."""
+    shape = {"architecture": architecture, "width": 512, "quant": "Q8_0", "window": 512}
+    path = tiny.random_model(tmp_path / "t.gguf", **shape)
+    placement = Placement(context=65_536, threads=1, **cache)
+    with closing(EngineClient()) as client:
+        setup = Setup(target=str(path), placement=placement)
+        client.submit(setup, request("Hello. " * 120, max_tokens=4)).wait(Monitor())
+        measured = psutil.Process(client.pid).memory_info().rss
+    estimate = estimate_bytes(open_model(path).profile, None, 65_536, placement.cache)
+    assert estimate == pytest.approx(measured, rel=0.15)
+
+
+def test_gemma_4s_layers_are_counted_each_by_its_own_shape():
+    """As in 31B: five window layers of 16 heads of 256, then one of 4 heads of 512."""
+    own = {"block_count": 60, "embedding_length": 5376, "attention.head_count": 32}
+    own["attention.sliding_window"] = 1024
+    own["attention.sliding_window_pattern"] = memoryview(bytes([1, 1, 1, 1, 1, 0] * 10))
+    own["attention.head_count_kv"] = memoryview(bytes([16, 16, 16, 16, 16, 4] * 10))
+    for part in ("key", "value"):
+        own |= {f"attention.{part}_length": 512, f"attention.{part}_length_swa": 256}
+    values = {f"gemma4.{key}": value for key, value in own.items()}
+    size = cache_size(Header(values | {"general.architecture": b"gemma4"}))
+    assert size == (50 * 16 * 1024 + 10 * 4 * 2048, 50 * 16 * 1024, True)
+
+
+def test_unified_memory_is_counted_once():
+    unified = FreeMemory(10 * GB, 7 * GB, is_unified=True)
+    assert [unified.fit(n * GB) for n in (5, 9, 11)] == ["fits", "split", "too large"]
+    assert FreeMemory(4 * GB, 7 * GB, is_unified=True).fit(5 * GB) == "too large"

@@ -13,6 +13,7 @@ import pytest
 from app.models.catalogue import load_catalogue
 from app.models.downloads import DownloadRequest, download_model
 from app.models.hub.reference import Reference, parse_reference
+from app.models.hub.repository import fetch_repository
 from app.models.inspection import inspect_named
 from app.models.library import list_models
 from app.protocol.errors import CancelledError, DraftscopeError
@@ -281,3 +282,29 @@ def test_the_catalogue_is_well_formed():
             parse_reference(m.repository) == Reference(m.repository)
             for m in (pair.target, pair.draft)
         )
+
+
+def test_names_tell_models_heads_and_quantisations_apart(hub):
+    models = ["M-MTP-Q4_0", "M-UD-Q4_K_M", "M-Q4_K_M", "M-NVFP4", "M-Q2_0", "M-F8_E4M3"]
+    heads = ["mtp-M-Q8_0", "eagle3-M-Q8_0", "M-DFlash-Q8_0"]
+    names = [*heads, *models, "mmproj-F16"]
+    hub.add("maker/many", {f"{name}.gguf": bytes(1 + n) for n, name in enumerate(names)})
+    repository = fetch_repository("maker/many", Monitor())
+    found = [model.quantisation for model in repository.models()]
+    assert found == ["Q4_0", "UD-Q4_K_M", "Q4_K_M", "NVFP4", "Q2_0", "F8_E4M3"]
+    assert [head.name for head in repository.heads()] == [f"{name}.gguf" for name in heads]
+    assert repository.quantised("Q4_K_M").name == "M-Q4_K_M.gguf"
+
+
+def test_the_wait_comes_from_the_rate_limit_header(hub):
+    hub.rate_limited, hub.rate_headers = True, {"RateLimit": '"api";r=0;t=137'}
+    with pytest.raises(DraftscopeError, match="Wait 137 seconds"):
+        fetch_repository("maker/model", Monitor())
+
+
+def test_a_file_too_large_for_a_plain_get_comes_in_ranges(hub, monkeypatch):
+    monkeypatch.setattr("app.models.hub.repository.LARGEST_PLAIN_GET", 2_000_000)
+    wanted = DownloadRequest(name="m", repository="maker/model", file="m-Q8_0.gguf")
+    assert download_model(wanted, Monitor()).read_bytes() == CONTENT
+    ranges = [headers["Range"] for headers in hub.storage_requests]
+    assert (ranges[0], ranges[-1], len(ranges)) == ("bytes=0-399999", "bytes=2800000-2999999", 8)

@@ -10,8 +10,10 @@ from app.gguf.header import HeaderError, parse_header
 from app.gguf.profile import Profile
 from app.models import library
 from app.models.library import find_model
+from app.models.rehearsal import CRASHES
 from app.protocol.errors import InputError
 from tests.support import tiny
+from tests.support.architectures import ARCHITECTURES
 from tests.support.bad_files import BAD_FILES
 from tests.support.running import draftscope, draftscope_json, generate, ids
 
@@ -139,7 +141,7 @@ def test_a_head_pairs_with_its_target_alone(pair, home, kind):
     assert entries[head].profile.cache_bytes_per_token == (0 if "gemma" in kind else 256)
     assert b"MTP head" in draftscope("models", "list").stdout
     [advice] = draftscope_json("models", "drafts", target, "--local")
-    assert (advice["path"], "MTP head" in advice["reason"]) == (str(head), True)
+    assert (advice["path"], "A head" in advice["reason"]) == (str(head), True)
 
 
 def test_an_ambiguous_name_is_not_guessed(pair, home):
@@ -147,3 +149,60 @@ def test_an_ambiguous_name_is_not_guessed(pair, home):
         place(pair[0], home / "models" / folder / "same.gguf")
     with pytest.raises(InputError, match="Several models"):
         find_model("same")
+
+
+@pytest.mark.parametrize(
+    ("shape", "words"),
+    [
+        ({"architecture": "gemma3", "extra_tensors": ["v.patch_embd.weight"]}, "only Ollama runs"),
+        ({"architecture": "gemma4", "extra_tensors": ["a.conv.weight"]}, "only Ollama runs"),
+        ({"architecture": "gptoss"}, "only Ollama runs"),
+        (
+            {"architecture": "qwen35", "values": {"qwen35.rope.dimension_sections": [3, 3, 2]}},
+            "only Ollama runs",
+        ),
+        ({"architecture": "of-next-year"}, "newer llama.cpp"),
+        ({"values": {"tokenizer.ggml.pre": "of-next-year"}}, "newer llama.cpp"),
+        ({"values": {"llama.block_count": 3}}, "another publisher"),
+        ({"architecture": "qwen3tts"}, "speech model"),
+    ],
+)
+def test_what_llama_cpp_would_refuse_is_not_called_usable(pair, tmp_path, shape, words):
+    bad = tiny.random_model(tmp_path / "a.gguf", **shape)
+    good = place(pair[0], tmp_path / "b.gguf")
+    usable, refused = library.list_models([tmp_path])
+    assert (usable.path, usable.usable, refused.usable) == (str(good), True, False)
+    assert words in refused.problem
+    refusal = draftscope("generate", "--target", bad, "--prompt", "Hi", status=2)
+    assert refused.problem in refusal.stderr
+
+
+def test_a_file_that_crashes_llama_cpp_costs_only_its_own_place(pair, tmp_path):
+    values = {"gemma4.attention.shared_kv_layers": 4}
+    tiny.random_model(tmp_path / "a.gguf", architecture="gemma4", values=values)
+    place(pair[0], tmp_path / "b.gguf")
+    assert [entry.problem for entry in library.list_models([tmp_path])] == [None, CRASHES]
+
+
+def test_every_architecture_is_usable_and_is_rehearsed_once(tmp_path, monkeypatch):
+    for name in ARCHITECTURES:
+        tiny.random_model(tmp_path / f"{name}.gguf", architecture=name, quant="Q8_0")
+    tiny.model_with_head(tmp_path, "mimo2")
+    assert {entry.problem for entry in library.list_models([tmp_path])} == {None}
+    monkeypatch.setattr("app.models.rehearsal.EngineProcess", None)
+    assert len(library.list_models([tmp_path])) == len(ARCHITECTURES) + 1
+
+
+def test_a_manifest_list_of_ollamas_leads_to_its_gguf_for_llama_cpp(pair, tmp_path):
+    blobs = tmp_path / "blobs"
+    for runner, model in (("ggml", pair[0]), ("llamacpp", pair[1])):
+        place(model, blobs / f"sha256-{runner}")
+        layer = {"mediaType": "application/vnd.ollama.image.model", "digest": f"sha256:{runner}"}
+        (blobs / f"sha256-of-{runner}").write_text(json.dumps({"layers": [layer]}))
+    listed = [{"digest": f"sha256:of-{one}", "runner": one} for one in ("mlx", "ggml", "llamacpp")]
+    (blobs / "sha256-list").write_text(json.dumps({"manifests": listed, "layers": None}))
+    link = tmp_path / "manifests-v2/ollama.com/library/smol/latest"
+    link.parent.mkdir(parents=True)
+    link.symlink_to(blobs / "sha256-list")
+    [entry] = library.list_models([tmp_path])
+    assert (entry.name, Path(entry.path).name) == ("smol:latest", "sha256-llamacpp")

@@ -2,9 +2,12 @@
 
 ARCHITECTURES = ["llama", "gemma3", "gemma4", "lfm2", "qwen35", "mamba", "qwen3moe"]
 HEAD, EXPERTS, FEED_FORWARD = 32, 4, 64
-TRUNK_LAYERS = {"gemma4": 4}  # its last two share the cache of the first two, as in E2B
+# Gemma 4's last two share the cache of the first two, as in E2B.
+TRUNK_LAYERS = {"gemma4": 4, "eagle3": 1, "dflash": 5}
 HEAD_LAYERS = {"qwen35": 1, "mimo2": 3}
 ASSISTED_WIDTH, MAMBA_STATE = 64, 16
+FEATURE_LAYERS = {"eagle3": [0, 1, 1], "dflash": [0, 1]}
+BLOCK, MASK = 6, 259
 
 
 def trunk_layers(architecture):
@@ -15,7 +18,7 @@ def all_layers(architecture, head):
     return trunk_layers(architecture) + (HEAD_LAYERS[architecture] if head else 0)
 
 
-def describe(writer, architecture, width, head):
+def describe(writer, architecture, width, head, window=16):
     heads, layers = _heads(architecture, width), all_layers(architecture, head)
     writer.add_block_count(layers)
     writer.add_embedding_length(width)
@@ -28,7 +31,7 @@ def describe(writer, architecture, width, head):
     if architecture == "lfm2":
         writer.add_shortconv_l_cache(3)
     if architecture.startswith(("gemma", "mimo2")):
-        writer.add_sliding_window(16)
+        writer.add_sliding_window(window)
     if architecture.startswith(("gemma4", "mimo2")):
         writer.add_sliding_window_pattern([index != 1 and index != 3 for index in range(layers)])
     if architecture in ("qwen3moe", "mimo2"):
@@ -45,6 +48,13 @@ def describe(writer, architecture, width, head):
         writer.add_ssm_time_step_rank(HEAD)
     if architecture.startswith("gemma4"):
         _describe_gemma4(writer, architecture)
+    if architecture in FEATURE_LAYERS:
+        writer.add_array(f"{architecture}.target_layers", FEATURE_LAYERS[architecture])
+    if architecture == "eagle3":
+        writer.add_uint32("eagle3.target_hidden_size", width)
+    if architecture == "dflash":
+        writer.add_uint32("dflash.block_size", BLOCK)
+        writer.add_mask_token_id(MASK)
 
 
 def tensor_shapes(architecture, width, size, head):
@@ -56,6 +66,12 @@ def tensor_shapes(architecture, width, size, head):
         del shapes["output"]
         shapes["nextn.pre_projection"] = (width, 2 * ASSISTED_WIDTH)
         shapes["nextn.post_projection"] = (ASSISTED_WIDTH, width)
+    if architecture in FEATURE_LAYERS:
+        if architecture == "eagle3":  # it borrows the target's
+            del shapes["token_embd"]
+        shapes["fc"] = (width, len(FEATURE_LAYERS[architecture]) * width)
+    if architecture == "dflash":
+        shapes["enc.output_norm"] = (width,)
     for index in range(all_layers(architecture, head)):
         layer = _layer(architecture, index, width)
         if index >= trunk_layers(architecture):
@@ -109,6 +125,9 @@ def _layer(architecture, index, width):
         layer |= {"shortconv.out_proj": (width, width)}
     elif architecture == "mimo2":
         layer |= {"attn_qkv": (3 * width, width), "attn_output": (width, width)}
+    elif architecture == "eagle3":  # it attends to a token and a state, side by side
+        layer |= {f"attn_{part}": (width, 2 * width) for part in "qkv"}
+        layer |= {"attn_output": (width, width), "attn_norm_2": (width,)}
     elif architecture == "gemma4-assistant":
         layer |= {"attn_q": (ASSISTED_WIDTH, width), "attn_output": (width, ASSISTED_WIDTH)}
         layer |= {"attn_q_norm": (HEAD,), "layer_output_scale": (1,)}

@@ -8,7 +8,7 @@ of their own, and a layer reads only the slot of the one before it.
 
 import numpy as np
 
-from .architectures import ASSISTED_WIDTH, HEAD_LAYERS, trunk_layers
+from .architectures import ASSISTED_WIDTH, FEATURE_LAYERS, HEAD, HEAD_LAYERS, MASK, trunk_layers
 from .tiny import END, model_with_head, write_model
 
 SCRIPT = b":abcdefghijklmnopqrstuvwxyz"
@@ -16,14 +16,21 @@ FIRST, SECOND, SLOTS = 5, 6, 4
 
 
 def counting_model_with_head(folder, kind):
-    """A target, and its mtp- file or None. Fed zeros for a state, the head guesses "?"."""
+    """A target, and its head's file or None. Fed zeros for a state, the head guesses "?"."""
     return model_with_head(folder, kind, make=_counting_model, quant="Q8_0")
 
 
 def _counting_model(path, *, architecture, width=ASSISTED_WIDTH, **options):
     is_assistant = architecture == "gemma4-assistant"
 
+    if architecture == "eagle3":
+        options["values"] = {"eagle3.norm_before_residual": True}
+
     def weights(name, shape):
+        if architecture in FEATURE_LAYERS:
+            made = (_eagle3 if architecture == "eagle3" else _dflash)(name.split(".")[-2], shape)
+            if made is not None:
+                return made
         if "norm" in name or name.endswith(("rope_freqs.weight", "output_scale.weight")):
             return np.ones(shape)
         if name == "token_embd.weight":  # an assistant's is its output; it reads the target's
@@ -68,4 +75,49 @@ def _step(shape, layer, is_last):
     for slot in (layer, layer + 1) if is_last else (layer,):  # the last layer follows itself too
         for place in range(SECOND):
             values[_second_digit(place + 1, layer + 1), state + _second_digit(place, slot)] = 1
+    return values
+
+
+def _eagle3(part, shape):
+    """It attends to its own cell alone, and takes the same step as an MTP head."""
+    values = np.zeros(shape)
+    if part in ("attn_q", "attn_k"):  # equal vectors agree best where RoPE has turned them alike
+        values[:HEAD, :FIRST] = 3
+    elif part == "attn_v":
+        values = _step(shape, 0, is_last=True)
+    elif part in ("attn_output", "fc"):
+        values = 100 * np.eye(*shape)
+    else:
+        return None
+    return values
+
+
+def _dflash(part, shape):
+    """Each layer gives a position the first digit of the one before, and the second digit of the
+    one before that, both counted on. So the first mask needs the target's features.
+    """
+    values, half = np.zeros(shape), HEAD // 2
+    present = [*range(FIRST), shape[-1] - 1]  # a letter or a mask has one of these
+    turns = 10_000 ** -(np.arange(half) / half)  # RoPE's, for each position
+    if part == "token_embd":
+        values = 1000 * _embedding(shape)  # so that a real token keeps its own digits
+        values[MASK, -1] = 0.1
+    elif part == "output":
+        for place, token in enumerate([*SCRIPT, END]):
+            values[token, [place % FIRST, _second_digit(place, 0)]] = 4
+    elif part == "attn_q":
+        query = np.concatenate([f(-back * turns) for back in (1, 2) for f in (np.cos, np.sin)])
+        values[:, present] = query[:, None]
+    elif part == "attn_k":
+        values[np.ix_([*range(half), *range(HEAD, HEAD + half)], present)] = 1
+    elif part == "attn_v":
+        for place in range(FIRST * SECOND):
+            values[(place + 1) % FIRST, place % FIRST] = 1
+            values[HEAD + _second_digit(place + 2, 0), _second_digit(place, 0)] = 1
+    elif part == "attn_output":
+        values[:HEAD] = np.tile(np.eye(HEAD), 2)
+    elif part in ("attn_q_norm", "fc"):
+        values = np.eye(*shape) if part == "fc" else np.full(shape, 100.0)
+    else:
+        return None
     return values

@@ -12,6 +12,8 @@ MODELS = {
     "qwen35": {"seed": 0, "spread": 0.1},
     "mimo2": {"seed": 2, "spread": 0.1},
     "gemma4 file": {"seed": 23},
+    "llama eagle3": {"seed": 1},
+    "llama dflash": {"seed": 1},
 }
 
 

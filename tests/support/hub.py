@@ -17,6 +17,7 @@ class MockHub:
         self.requests, self.storage_requests = [], []
         self.token = None  # what a gated repository wants
         self.rate_limited = self.ignores_range = self.corrupts = False
+        self.rate_headers = {"Retry-After": "90"}
         self.is_mirror = False  # which lists names alone
         self.drop_after = None  # bytes of each response
         self.hold_after = None  # bytes of each response, until `release` is set
@@ -57,7 +58,7 @@ class MockHub:
         address = urlsplit(call.path)
         path, query = unquote(address.path), parse_qs(address.query)
         if self.rate_limited:
-            return _send(call, 429, {"Retry-After": "90"})
+            return _send(call, 429, self.rate_headers)
         if path == "/api/models":
             words = query.get("search", [""])[0].lower().split()
             found = [name for name in self.repositories if all(w in name.lower() for w in words)]

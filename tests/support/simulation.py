@@ -60,6 +60,10 @@ class RecordedTarget:
         logits[range(rows), self._text[end - rows : end]] = 9
         return logits
 
+    def rewind(self, length):
+        self.roll_back(length)
+        return length
+
     def roll_back(self, length):
         del self.tokens[length:]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from app.gguf.header import read_header
 
-from .architectures import HEAD, describe, tensor_shapes
+from .architectures import FEATURE_LAYERS, HEAD, describe, tensor_shapes
 from .checkpoints import byte_characters
 
 START, END, BOS = 256, 257, 258
@@ -47,9 +47,15 @@ def random_model(path, *, noise=0.0, seed=0, architecture="llama", width=64, spr
 
 
 def model_with_head(folder, kind, make=random_model, **options):
-    """A target, and its mtp- file or None. `kind` is an architecture, perhaps with " file"."""
+    """A target, and its head's file or None.
+
+    `kind` is an architecture, perhaps followed by "file" (an mtp- file), "eagle3" or "dflash".
+    """
     architecture, _, apart = kind.partition(" ")
     target, file = folder / f"{architecture}.gguf", folder / f"mtp-{architecture}.gguf"
+    if apart in FEATURE_LAYERS:
+        head = make(folder / f"{apart}-{architecture}.gguf", architecture=apart, **options)
+        return make(target, architecture=architecture, **options), head
     if architecture == "gemma4":
         head = make(file, architecture="gemma4-assistant", width=HEAD, **options)
         return make(target, architecture=architecture, **options), head
@@ -76,6 +82,29 @@ def scripted_model(path, script, *, then=END, **options):
     return write_model(path, "llama", 9 * HEAD, weights, **options)
 
 
+def reciting_model(path, pieces, *, then=END, **options):
+    """Says `pieces`, a token each, whatever it is asked.
+
+    A piece is a text of several characters, or a text and its type: "user-defined" or "control".
+    """
+    pieces = [one if isinstance(one, tuple) else (one, "plain") for one in pieces]
+    kinds = {
+        name: [text for text, kind in pieces if kind == name]
+        for name in ("user-defined", "control")
+    }
+    characters = dict(enumerate(byte_characters()))
+    spare = iter(range(128, 255))  # bytes that the tests' prompts do not have
+    extras, renamed, script = [*kinds["user-defined"], *kinds["control"]], {}, []
+    for text, kind in pieces:
+        if kind == "plain":
+            script.append(next(spare))
+            renamed[script[-1]] = "".join(characters[byte] for byte in text.encode())
+        else:
+            script.append(260 + extras.index(text))
+    options |= {"extra_tokens": kinds["user-defined"], "extra_controls": kinds["control"]}
+    return scripted_model(path, [*script, then], then=script[0], renamed=renamed, **options)
+
+
 def write_model(
     path,
     architecture,
@@ -93,26 +122,34 @@ def write_model(
     shard_tensors=0,
     head=None,
     merges=(),
+    extra_controls=(),
+    window=16,
+    extra_tensors=(),
 ):
     path.parent.mkdir(parents=True, exist_ok=True)
     writer = gguf.GGUFWriter(path, architecture, split_max_tensors=shard_tensors)
     if vocabulary_from:
         size = _copy_vocabulary(writer, vocabulary_from)
     else:
-        size = byte_vocabulary(writer, add_bos, extra_tokens, renamed, merges)
+        size = byte_vocabulary(writer, add_bos, extra_tokens, renamed, merges, extra_controls)
     if template:
         writer.add_chat_template(template)
     writer.add_file_type(gguf.LlamaFileType["ALL_F32" if quant == "F32" else f"MOSTLY_{quant}"])
     writer.add_context_length(context)
-    describe(writer, architecture, width, head)
+    describe(writer, architecture, width, head, window)
     for key, value in (values or {}).items():
-        writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+        kinds = gguf.GGUFValueType
+        writer.add_key_value(
+            key, value, kinds.UINT32 if type(value) is int else kinds.get_type(value)
+        )
     for name, shape in tensor_shapes(architecture, width, size, head).items():
         data = weights(name, shape).astype(np.float32)
         if head == "alone" and name.startswith(("blk.0.", "blk.1.")):
             continue
         kind = gguf.GGMLQuantizationType[quant if shape[-1] % 32 == 0 and len(shape) > 1 else "F32"]
         writer.add_tensor(name, gguf.quants.quantize(data, kind), raw_dtype=kind)
+    for name in extra_tensors:
+        writer.add_tensor(name, np.zeros(32, np.float32))
     return finish(writer)
 
 
@@ -124,9 +161,9 @@ def finish(writer):
     return writer.format_shard_names(writer.path)[0]
 
 
-def byte_vocabulary(writer, add_bos=False, extra_tokens=(), renamed=None, merges=()):
-    tokens = [*byte_characters(), *CONTROLS, "ÿþ", *extra_tokens]
-    types = [1] * 256 + [3] * len(CONTROLS) + [1] + [4] * len(extra_tokens)
+def byte_vocabulary(writer, add_bos=False, extra_tokens=(), renamed=None, merges=(), controls=()):
+    tokens = [*byte_characters(), *CONTROLS, "ÿþ", *extra_tokens, *controls]
+    types = [1] * 256 + [3] * len(CONTROLS) + [1] + [4] * len(extra_tokens) + [3] * len(controls)
     tokens, types = tokens + [pair.replace(" ", "") for pair in merges], types + [1] * len(merges)
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("gpt-2")

@@ -12,6 +12,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from app.experiments.bench.peer import Peer
+from app.protocol.drafters import DRAFTERS
 from app.system.progress import Monitor
 from tests.support.head_guesses import FIXTURE, MODELS, OPTIONS, PROMPT, compared_model
 from tests.support.running import request, wait_until
@@ -43,7 +44,8 @@ def record(server, folder, kind):
 def _ask(server, folder, kind):
     (target, head), log = compared_model(folder, kind), folder / "peer.log"
     flags = ["-m", target, *(["-md", head] if head else []), "-t", "1", "-np", "1", "-fa", "on"]
-    flags += ["--spec-type", "draft-mtp", "--spec-draft-n-max", str(OPTIONS["draft_tokens"])]
+    spec_type = DRAFTERS.get(kind.split()[-1], DRAFTERS["head"]).spec_type
+    flags += ["--spec-type", spec_type, "--spec-draft-n-max", str(OPTIONS["draft_tokens"])]
     flags += ["--spec-draft-p-min", "0", "-v", "--log-file", log]
 
     def logged():

@@ -45,6 +45,7 @@ class PricedDrafter(Drafter):
     """Its guesses take time, so the controller asks only where they should pay."""
 
     is_translated = False  # its guesses come from another tokenizer
+    block = 1  # the guesses that one step yields
 
     @abstractmethod
     def cost_ms(self, count: int) -> float:

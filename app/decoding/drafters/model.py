@@ -26,7 +26,34 @@ class DraftCosts:
     token_prefill_ms: float
 
 
-class ModelDrafter(PricedDrafter):
+class TimedDrafter(PricedDrafter):
+    """Picks from a model's logits, and keeps a running cost of its step."""
+
+    def __init__(self, name: str, costs: DraftCosts, clock: Callable[[], float]) -> None:
+        self.name, self._costs, self._clock = name, costs, clock
+        self._step_ms = costs.step_ms
+
+    def cost_ms(self, count: int) -> float:
+        return math.ceil(count / self.block) * self._step_ms
+
+    def token_prefill_ms(self) -> float:
+        return self._costs.token_prefill_ms
+
+    def rest(self) -> None:
+        """A cost that rose in a slow spell falls again, or it would never be asked again."""
+        self._step_ms += RESTING_RATE * (min(self._step_ms, self._costs.step_ms) - self._step_ms)
+
+    def _time_step(self, began: float) -> None:
+        elapsed_ms = min(1000 * (self._clock() - began), 2 * self._step_ms)
+        self._step_ms += TIMING_RATE * (elapsed_ms - self._step_ms)
+
+    def _proposal(self, pick: Pick) -> Proposal:
+        return Proposal(
+            self.name, pick.token, pick.probability_of(pick.token), _signals(pick), pick
+        )
+
+
+class ModelDrafter(TimedDrafter):
     """Syncs its KV cache lazily and by common prefix, so rejection, edits and Stop share one path.
 
     Where the text is too long for its context, it leaves out a middle part. It does not do
@@ -47,11 +74,9 @@ class ModelDrafter(PricedDrafter):
         `foresee` gives tokens that may well come next. They ride along in the draft's pass, and
         while they come true, their rows answer without another (staged drafting).
         """
-        self._foresee = foresee
+        super().__init__(name, costs, clock)
+        self._model, self._foresee = model, foresee
         self._rows: list[Logits] = []  # after each of the cache's last tokens
-        self.name = name
-        self._model, self._costs, self._clock = model, costs, clock
-        self._step_ms = costs.step_ms
         self._draft_ids = None if draft_ids is None else np.array(draft_ids)
         self._gap = range(0)
         self._seen = 0  # history up to here is in the cache, but for the gap
@@ -61,12 +86,6 @@ class ModelDrafter(PricedDrafter):
         self._sampler, self._rows = sampler, []
         still_needed = len(prompt) > self._model.context and self._gap.stop < len(prompt)
         self._leave_out(self._gap if still_needed else range(0), prompt)
-
-    def cost_ms(self, count: int) -> float:
-        return count * self._step_ms
-
-    def token_prefill_ms(self) -> float:
-        return self._costs.token_prefill_ms
 
     def prefill_ms(self, history: Sequence[int]) -> float:
         unseen = min(len(history) - self._seen, self._model.context)
@@ -81,10 +100,6 @@ class ModelDrafter(PricedDrafter):
             self._model.evaluate(unseen, 0)
             self._seen = self._position_of(len(self._model.tokens))
         return self._seen < len(history)
-
-    def rest(self) -> None:
-        """A cost that rose in a slow spell falls again, or it would never be asked again."""
-        self._step_ms += RESTING_RATE * (min(self._step_ms, self._costs.step_ms) - self._step_ms)
 
     def propose(self, history: Sequence[int], draft: Sequence[int], limit: int) -> list[Proposal]:
         if len(draft) + 2 > self._model.context // 2:
@@ -107,10 +122,8 @@ class ModelDrafter(PricedDrafter):
         self._seen = len(history)
         pick = self._sampler.pick(self._in_target_ids(logits), history, draft)
         if len(wanted) - kept <= 2:
-            elapsed_ms = min(1000 * (self._clock() - began), 2 * self._step_ms)
-            self._step_ms += TIMING_RATE * (elapsed_ms - self._step_ms)
-        probability = pick.probability_of(pick.token)
-        return [Proposal(self.name, pick.token, probability, _signals(pick), pick)]
+            self._time_step(began)
+        return [self._proposal(pick)]
 
     @property
     def _cached_length(self) -> int:

@@ -3,6 +3,7 @@
 import codecs
 import hashlib
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,6 +16,10 @@ from ...system.store import Versioned, require_known_version
 from .measurement import Benchmark, Skipped, Trial
 
 FORMAT_VERSION = 1
+# A ledger from before a setting existed was measured with these values, and resumes with them.
+LATER_DEFAULTS = re.compile(
+    rb',("kernels":"stock"|"reasoning":"auto"|"cache_type":"f16"|"window_cache":false)'
+)
 
 
 class LedgerLine(Struct, kw_only=True):
@@ -34,8 +39,7 @@ def fingerprint(benchmark: Benchmark, *, by_content: bool = False) -> str:
     models = [Path(model) for model in benchmark.models if os.path.exists(model)]
     stamps = [identify(one).fingerprint if by_content else one.stat().st_mtime_ns for one in models]
     identity = msgspec.json.encode([replace(benchmark, repeats=0), stamps])
-    # A ledger that names no kernels was measured on the stock ones, and resumes on them.
-    identity = identity.replace(b',"kernels":"stock"', b"")
+    identity = LATER_DEFAULTS.sub(b"", identity)
     return hashlib.sha256(identity).hexdigest()[:16]
 
 

@@ -16,7 +16,7 @@ from ...protocol.events import Loaded, Progress
 from ...protocol.requests import Setup
 from ...protocol.settings import Options
 from ...system.progress import Monitor
-from ..configuration import LOOKUP_FLAGS
+from ..configuration import LOOKUP_FLAGS, cache_flags
 from .measurement import Reading
 from .summary import PLAIN_PEER
 
@@ -27,14 +27,14 @@ def peer_flags(setup: Setup, loaded: Loaded, extra: list[str]) -> dict[str, list
     base = ["-m", setup.target, "-t", str(target.threads), "-c", str(target.context), "-np", "1"]
     if setup.placement.rpc:
         base += ["--rpc", ",".join(setup.placement.rpc)]
-    base += ["-fa", "on", "--cache-ram", "0", "-ngl", str(target.gpu_layers)]
+    base += ["-fa", "on", "--cache-ram", "0", "-ngl", str(target.gpu_layers), *cache_flags(target)]
     flags = {PLAIN_PEER: base}
     kinds = [DRAFTERS["head"].spec_type] if loaded.has_head else []
     if setup.draft and loaded.draft:
         base = [*base, "-md", setup.draft, "-ngld", str(loaded.draft.gpu_layers)]
-        # It has one draft context, so a draft model takes the place of a built-in head.
-        if not open_model(Path(setup.draft), or_head=True).profile.head_of:
-            kinds = [DRAFTERS["model"].spec_type]
+        # It has one draft context, so a draft takes the place of a built-in head.
+        drafter = open_model(Path(setup.draft), or_head=True).profile.drafter
+        kinds = [DRAFTERS[drafter or "model"].spec_type]
     if kinds:
         flags["llama-server, default draft"] = [*base, "--spec-type", *kinds]
     types = ",".join([*kinds, DRAFTERS["lookup"].spec_type])

@@ -10,7 +10,7 @@ from msgspec import Struct
 from ...protocol.drafters import DRAFTERS
 from ...protocol.events import ModelInfo
 from ...protocol.requests import Setup
-from ..configuration import LOOKUP_FLAGS
+from ..configuration import LOOKUP_FLAGS, cache_flags
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def commands(
     server = ["llama-server", "-m", setup.target, "-c", context, "-t", threads]
     if setup.placement.rpc:
         server += ["--rpc", ",".join(setup.placement.rpc)]
-    server += ["-ngl", layers]
+    server += ["-ngl", layers, *cache_flags(target)]
     best = max(fixed, key=lambda setting: setting.speed_up, default=FixedSetting())
     drafters = ([best.drafter] if best.length else []) + (["lookup"] if lookup else [])
     if drafters:

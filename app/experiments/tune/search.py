@@ -269,7 +269,7 @@ def library_drafts(setup: Setup, free: FreeMemory) -> tuple[list[str], list[str]
     """The paths of those that fit, likeliest first, and notes on heads that were passed over."""
     target, entries = inspect_local(Path(setup.target)), list_models()
     drafts, place = local_drafts(target, entries), setup.placement
-    advice = rank(target, drafts, free, place.context, place.kernels)
+    advice = rank(target, drafts, free, place.context, place.kernels, place.cache)
     heads = [entry for entry in entries if HEAD in (entry.problem or "") and not entry.profile]
     notes = [f"{entry.name} was not measured. {entry.problem}" for entry in heads]
     return [one.path for one in advice if one.path and one.fit != "too large"], notes

@@ -11,7 +11,7 @@ from ...protocol.errors import InputError
 from ...protocol.events import Progress
 from ...system.progress import Monitor
 from ...system.writing import require_free_space
-from .config import llama3_rope_divisors, read_config, write_config
+from .config import llama3_rope_divisors, read_config, write_config, write_sampling
 from .tensors import Tensor, list_tensors
 from .vocabulary import write_vocabulary
 
@@ -37,6 +37,7 @@ def write_gguf(folder: Path, name: str, output: Path, monitor: Monitor) -> None:
         writer = gguf.GGUFWriter(output, config.model_type)
         writer.add_name(name)
         write_config(writer, config)
+        write_sampling(writer, folder)
         write_vocabulary(writer, folder, config.vocab_size)
         tensors = list_tensors(folder, config)
 

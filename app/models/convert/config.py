@@ -12,6 +12,7 @@ from ...system.reading import read_text
 
 ARCHITECTURES = {
     "llama": gguf.MODEL_ARCH.LLAMA,
+    "smollm3": gguf.MODEL_ARCH.SMOLLM3,
     "qwen2": gguf.MODEL_ARCH.QWEN2,
     "qwen3": gguf.MODEL_ARCH.QWEN3,
 }
@@ -36,6 +37,14 @@ class Rope(msgspec.Struct):
 class ModelType(msgspec.Struct):
     model_type: str = "unnamed"
     quantization_config: object = None
+
+
+class Generation(msgspec.Struct):
+    temperature: float | None = None
+    top_k: int | None = None
+    top_p: float | None = None
+    min_p: float | None = None
+    repetition_penalty: float | None = None
 
 
 class Config(msgspec.Struct):
@@ -82,7 +91,7 @@ def read_config(folder: Path) -> Config:
     kind = msgspec.json.decode(content, type=ModelType)
     if kind.model_type not in ARCHITECTURES:
         raise InputError(
-            f"The converter reads Llama, Qwen2 and Qwen3 models, and this one is "
+            f"The converter reads Llama, SmolLM3, Qwen2 and Qwen3 models, and this one is "
             f"{kind.model_type!r}. {USE_READY_GGUF}"
         )
     if kind.quantization_config:
@@ -116,6 +125,19 @@ def write_config(writer: gguf.GGUFWriter, config: Config) -> None:
         writer.add_rope_scaling_orig_ctx_len(
             rope.original_max_position_embeddings or config.max_position_embeddings
         )
+
+
+def write_sampling(writer: gguf.GGUFWriter, folder: Path) -> None:
+    """The publisher's defaults."""
+    if not (path := folder / "generation_config.json").exists():
+        return
+    given = msgspec.json.decode(read_description(path), type=Generation)
+    values = {"temp": given.temperature, "top_p": given.top_p, "min_p": given.min_p}
+    for key, value in (values | {"penalty_repeat": given.repetition_penalty}).items():
+        if value is not None:
+            writer.add_float32(f"general.sampling.{key}", value)
+    if given.top_k is not None:
+        writer.add_int32("general.sampling.top_k", given.top_k)
 
 
 def llama3_rope_divisors(config: Config) -> NDArray[np.float32]:

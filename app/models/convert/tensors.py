@@ -80,7 +80,7 @@ def list_tensors(folder: Path, config: Config) -> list[Tensor]:
 
 
 def _rotary_heads(name: str, config: Config) -> int | None:
-    if config.model_type != "llama":
+    if config.model_type not in ("llama", "smollm3"):
         return None
     heads = {"attn_q": config.num_attention_heads, "attn_k": config.key_heads}
     return heads.get(name.split(".")[-2])

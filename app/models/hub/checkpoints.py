@@ -12,13 +12,13 @@ from ...system import paths
 from ...system.progress import Monitor
 from ..convert.checkpoint import explaining_damage
 from ..convert.config import read_config
-from ..convert.tensors import weight_files
+from ..convert.tensors import INDEX_FILE, weight_files
 from .connection import NotOnHubError, explaining_hub_errors
 from .download import download, sole_access
 from .repository import fetch_repository
 
 DESCRIPTIONS = ("config.json", "tokenizer.json", "tokenizer_config.json")
-EXTRAS = ("chat_template.jinja", "chat_template.json", "model.safetensors.index.json")
+EXTRAS = ("chat_template.jinja", "chat_template.json", "generation_config.json", INDEX_FILE)
 
 
 def cached_checkpoint(repository: str) -> Path | None:

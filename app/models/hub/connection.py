@@ -1,5 +1,6 @@
 """huggingface-hub's HTTP session, with time limits, and a message for each way it fails."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -45,7 +46,8 @@ def _client() -> httpx2.Client:
 def _refuse_to_wait(response: httpx2.Response) -> None:
     """The library would sleep through a rate limit, where nobody can cancel it."""
     if response.status_code == httpx2.codes.TOO_MANY_REQUESTS:
-        seconds = response.headers.get("Retry-After", "")
+        reset = re.search(r"\bt=(\d{1,9})", response.headers.get("RateLimit", ""))
+        seconds = reset[1] if reset else response.headers.get("Retry-After", "")
         wait = f"{int(seconds)} seconds" if seconds.isdecimal() else "a few minutes"
         raise HubError(
             f"The Hub's rate limit was reached (too many requests). Wait {wait} and try again; "

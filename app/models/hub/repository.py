@@ -15,10 +15,12 @@ from ...system.progress import Monitor
 from .connection import STALL_SECONDS, NotOnHubError, explaining_hub_errors, hub_api
 
 QUANT_IN_NAME = re.compile(
-    r"(?<![A-Z0-9])((?:UD-)?(?:I?Q\d(?:_[A-Z0-9]{1,3}){1,3}|TQ\d_\d|BF16|FP?16|FP?32|MXFP4))(?![A-Z0-9])"
+    r"(?<![A-Z0-9])((?:UD[-_.])?(?:I?Q\d(?:_[A-Z0-9]{1,3}){1,3}|TQ\d_\d|BF16|FP?16|FP?32|MXFP4|NVFP4|FP?8(?:_E\dM\d)?))(?![A-Z0-9])"
 )
-COMPANION_NAME = re.compile(r"mmproj|imatrix|(^|[-_.])(mtp|eagle3|dflash|dspark)-", re.IGNORECASE)
-HEAD_NAME = re.compile(r"(^|[-_.])mtp-", re.IGNORECASE)
+# A model with its head built in has MTP within its name; a head's own file begins with it.
+HEAD_NAME = re.compile(r"^mtp-|(^|[-_.])(eagle3|dflash)[-_.]", re.IGNORECASE)
+COMPANION_NAME = re.compile(rf"mmproj|imatrix|(^|[-_.])dspark-|{HEAD_NAME.pattern}", re.IGNORECASE)
+LARGEST_PLAIN_GET = 50 * 10**9  # beyond this, the Hub's storage serves only ranges
 WANTED_NAME = re.compile(r".*\.gguf|[^/]*\.(safetensors|json|jinja)", re.IGNORECASE)
 SHA256 = re.compile(r"[0-9a-f]{64}")
 
@@ -33,6 +35,14 @@ class RemoteFile:
 
     def blocks(self, start: int, end: int | None = None) -> Iterator[tuple[int, bytes]]:
         """Offsets and bytes. The client drops the token when the Hub redirects to its storage."""
+        stop = end or self.size_bytes
+        if self.size_bytes <= LARGEST_PLAIN_GET:
+            yield from self._range(start, end)
+            return
+        for first in range(start, stop, step := LARGEST_PLAIN_GET // 5):
+            yield from self._range(first, min(first + step, stop))
+
+    def _range(self, start: int, end: int | None) -> Iterator[tuple[int, bytes]]:
         hub_api()
         headers = build_hf_headers() | {"Accept-Encoding": "identity"}
         if start or end:
@@ -75,7 +85,7 @@ class RemoteModel:
     @property
     def quantisation(self) -> str:
         found = QUANT_IN_NAME.findall(self.name.upper())
-        return str(found[-1]) if found else "unknown"
+        return re.sub("^UD.", "UD-", found[-1]) if found else "unknown"
 
 
 @dataclass(frozen=True)
@@ -107,7 +117,7 @@ class Repository:
         return self._whole(lambda name: not COMPANION_NAME.search(name))
 
     def heads(self) -> list[RemoteModel]:
-        """Its mtp- files, smallest first."""
+        """Its MTP, EAGLE-3 and DFlash files, smallest first."""
         return self._whole(HEAD_NAME.search)
 
     def _whole(self, is_wanted: Callable[[str], object]) -> list[RemoteModel]:

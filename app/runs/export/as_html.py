@@ -1,14 +1,25 @@
 """Pages that need no network and run no script, from the templates in resources/pages."""
 
+from collections.abc import Iterator
+
 import jinja2
 
 from ...system import paths
 from ..analysis import explain
 from ..baseline import compare
 from ..colours import DARK, LIGHT
+from ..parts import PartSpan
 from ..run import Run
 from ..session import Session
-from ..wording import MEANINGS, VISIBLE, origin_name, provenance, run_figures, token_lines
+from ..wording import (
+    MEANINGS,
+    VISIBLE,
+    origin_name,
+    part_lines,
+    provenance,
+    run_figures,
+    token_lines,
+)
 
 
 def to_html(session: Session) -> bytes:
@@ -18,10 +29,9 @@ def to_html(session: Session) -> bytes:
         {
             "system": [m.content for m in run.started.request.messages if m.role == "system"],
             "prompt": run.started.request.prompt,
-            "tokens": [
-                (t.origin, t.text, _tip(run, i)) for i, t in enumerate(run.tokens) if t.text
-            ],
+            "parts": [(span.part, _tokens(run, span)) for span in run.parts.finished().spans],
             "figures": run_figures(run),
+            "part_lines": part_lines(run),
             "explanation": explain(run),
             "sameness": compare(run, run.rerun).sentence() if run.rerun else "",
             "charts": inline_svg(run),
@@ -31,6 +41,13 @@ def to_html(session: Session) -> bytes:
     ]
     legend = [(origin, origin_name(origin), meaning) for origin, meaning in MEANINGS.items()]
     return render_page("session.html", title=session.title, replies=replies, legend=legend)
+
+
+def _tokens(run: Run, span: PartSpan) -> Iterator[tuple[str, str, str]]:
+    for index in range(run.token_at(span.start), run.token_at(span.end - 1) + 1):
+        token, start = run.tokens[index], run.offsets[index]
+        if text := token.text[max(0, span.start - start) : span.end - start]:
+            yield token.origin, text, _tip(run, index)
 
 
 def _tip(run: Run, index: int) -> str:

@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from ...protocol import events
+from ...protocol.markers import Markers
 from ...protocol.requests import Request
 from ...system.store import Versioned, require_known_version
 from ..baseline import Sameness, compare
-from ..run import Run, Stats
+from ..parts import Part
+from ..run import PartStats, Run, Stats
 from ..session import FORMAT_VERSION, Session
 
 
@@ -27,13 +29,17 @@ class ExportedRun(Struct, kw_only=True):
     guess_ms: dict[str, events.Ms]
     idle: list[str]
     notices: list[str]
+    markers: Markers | UnsetType = UNSET
     rendered_prompt: str
     prompt_tokens: list[int]
     prompt_read: events.PromptRead | None
     text: str
+    reasoning: str = ""
+    answer: str = ""
     finish_reason: events.FinishReason
     error: str | None
     stats: Stats
+    part_stats: dict[Part, PartStats] | UnsetType = UNSET
     sameness: Sameness | None
     tokens: list[events.Token]
     rounds: list[events.Round]
@@ -88,9 +94,12 @@ def _exported(run: Run) -> ExportedRun:
         **msgspec.structs.asdict(run.started),
         prompt_read=run.prompt_read,
         text=run.text,
+        reasoning=run.reasoning,
+        answer=run.answer,
         finish_reason=run.finish_reason,
         error=run.finished.error,
         stats=run.stats,
+        part_stats=run.part_stats() or UNSET,
         sameness=compare(run, run.rerun) if run.rerun else None,
         tokens=run.tokens,
         rounds=run.rounds,

@@ -9,7 +9,7 @@ from ...system.writing import Inputs, csv_bytes, write_output
 from ..analysis import explain
 from ..baseline import compare
 from ..session import Session
-from ..wording import provenance, run_figures
+from ..wording import part_lines, provenance, run_figures
 from .as_json import to_json
 
 Format = Literal["json", "csv", "html", "md", "png", "svg"]
@@ -24,7 +24,7 @@ FORMATS: dict[Format, str] = {
 HEADER = (
     *("run", "position", "id", "text", "origin", "round", "probability", "drafter", "guess"),
     *("guess_probability", "round_draft_ms", "round_verify_ms", "round_end_ms"),
-    *("target", "draft", "settings", "build", "hardware"),
+    *("target", "draft", "settings", "build", "hardware", "part"),
 )
 
 
@@ -53,6 +53,7 @@ def _rows(session: Session) -> Iterator[Sequence[object]]:
     yield HEADER
     for number, run in enumerate(session.runs):
         source = provenance(run).values()
+        parts = [part for part, tokens in run.stretches() for _ in tokens]
         for position, token in enumerate(run.tokens):
             guess, finished = run.guess_for(position), run.rounds[token.round]
             yield (
@@ -60,6 +61,7 @@ def _rows(session: Session) -> Iterator[Sequence[object]]:
                 token.probability,
                 *((guess.drafter, guess.label, guess.draft_probability) if guess else ("",) * 3),
                 *(finished.draft_ms, finished.verify_ms, finished.end_ms, *source),
+                parts[position],
             )
 
 
@@ -70,8 +72,10 @@ def to_markdown(session: Session) -> bytes:
         parts.append(f"## Reply {number}")
         if request.messages and request.messages[0].role == "system":
             parts += ["System prompt:", _fenced(request.messages[0].content)]
-        parts += ["Prompt:", _fenced(request.prompt), "Reply:", _fenced(run.text)]
-        parts.append(f"{run_figures(run)}. {explain(run)}".strip())
+        parts += ["Prompt:", _fenced(request.prompt)]
+        parts += ["Reasoning:", _fenced(run.reasoning)] if run.reasoning else []
+        parts += ["Reply:", _fenced(run.answer), f"{run_figures(run)}. {explain(run)}".strip()]
+        parts += part_lines(run)
         facts = [f"{name}: {value}" for name, value in provenance(run).items()]
         facts += [compare(run, run.rerun).sentence()] if run.rerun else []
         parts.append(_fenced("\n".join(facts)))

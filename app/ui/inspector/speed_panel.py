@@ -11,6 +11,7 @@ from ...runs import charts
 from ...runs.analysis import explain
 from ...runs.baseline import compare
 from ...runs.run import Run, Stats
+from ...runs.wording import part_lines
 from ...system.units import format_speed_up
 from ..state.selection import Selection
 from ..state.theme import Theme
@@ -42,7 +43,8 @@ class SpeedSummary(QWidget):
             for name, figure in self.figures.items()
         ]
         top = column(self.headline, self.against, spacing=0)
-        self.setLayout(column(top, row(*tiles, spacing=6)))
+        self.parts = label(role="muted", wordWrap=True)
+        self.setLayout(column(top, row(*tiles, spacing=6), self.parts))
         self.show_run(None)
 
     def show_run(self, run: Run | None) -> None:
@@ -52,6 +54,7 @@ class SpeedSummary(QWidget):
             values = [f"{stats.tokens_per_second:.1f}", acceptance, f"{stats.tokens_per_pass:.2f}"]
         for figure, value in zip(self.figures.values(), values, strict=True):
             figure.setText(value)
+        show_text(self.parts, "\n".join(part_lines(run)) if run else "")
         headline, detail, tone = self._words(run, stats)
         self.headline.setText(headline)
         self.against.setText(detail)

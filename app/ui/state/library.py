@@ -42,7 +42,7 @@ class LiveLibrary(QObject):
         return [path for path in partners if sizes[path] < sizes[target or ""]]
 
     def refresh(self) -> None:
-        self.task.start(lambda _: (list_models(), added_folders()))
+        self.task.start(lambda monitor: (list_models((), monitor), added_folders()))
 
     def add(self, folders: Sequence[Path]) -> None:
         self._change(lambda: set_added_folders([*added_folders(), *folders]))

@@ -11,7 +11,7 @@ from ...experiments.tune.applied import tuned_for
 from ...protocol.drafters import uses_draft_file
 from ...protocol.errors import DraftscopeError
 from ...protocol.requests import Setup
-from ...protocol.settings import Options, Placement, assemble, flatten
+from ...protocol.settings import Options, Placement, Sampling, assemble, flatten
 from ...system.store import Stored
 
 ThemeName = Literal["system", "light", "dark"]
@@ -28,6 +28,11 @@ class View(msgspec.Struct, frozen=True, kw_only=True):
     zoom: int = 0  # points
 
 
+class ChatDefaults(msgspec.Struct, frozen=True):
+    system_prompt: str = ""
+    sampling: Sampling = Sampling()
+
+
 class Preferences(Stored, kw_only=True):
     FILE = "settings.json"
     target: str | None = None
@@ -38,6 +43,10 @@ class Preferences(Stored, kw_only=True):
     theme: ThemeName = "system"
     view: View = View()
     geometry: bytes = b""
+    # `options.sampling` and `system_prompt` are the open chat's. A new chat starts from these.
+    usual: ChatDefaults | None = None  # None in older settings, where every chat shared one set
+    by_model: dict[str, ChatDefaults] = {}
+    defaults_from: str | None = None  # the target whose defaults the open chat started from
 
 
 class LivePreferences(QObject):

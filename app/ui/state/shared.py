@@ -4,6 +4,7 @@ from PySide6.QtCore import QObject, Qt, Signal
 
 from ...client.service import EngineClient
 from ...protocol.errors import LOG, DraftscopeError, listen_for_warnings
+from .chat_settings import ChatSettings
 from .conversation import Conversation
 from .engine import EngineStatus
 from .library import LiveLibrary
@@ -38,4 +39,5 @@ class WindowState(QObject):
         self.client = EngineClient()
         self.engine = EngineStatus(self.client, self)
         self.conversation = Conversation(self.client, self)
+        self.chat_settings = ChatSettings(self.preferences, self.conversation)
         self.preferences.changed.connect(lambda: self.theme.choose(self.preferences.now.theme))

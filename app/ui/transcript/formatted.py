@@ -11,7 +11,6 @@ from ...runs.run import Run
 from .highlighting import highlighted
 from .lines import NOWHERE, WINDOW, Batch, Line, LineKind, Piece, break_point, verbatim
 
-THINK, END_THINK = "<think>", "</think>"
 LONG_CODE = 400
 LITERAL_RULES = ["autolink", "entity", "escape", "html_block", "html_inline", "image", "link"]
 NOT_EMPHASIS = re.compile(r"_|(?<=\w)\*(?=\w)|(?<=\w)\*(?=\*\w)|(?<=\w\*)\*(?=\w)|\x00")
@@ -141,46 +140,40 @@ def _aligned(table: list[list[list[Piece]]]) -> list[Line]:
 class FormattedSource:
     def __init__(self, run: Run, *, show_reasoning: bool) -> None:
         self._run, self._show_reasoning = run, show_reasoning
-        self._start = 0
+        self._index, self._start = 0, NOWHERE  # the part that is being laid out, and where in it
         self._fence = ""  # reopens a code block that was cut
         self._continues = False
-        self._reasoning: bool | None = None
 
     def take(self) -> Batch:
-        text = self._run.text_between(self._start, self._start + WINDOW)
-        if self._reasoning is None:
-            return self._begin(text)
-        if self._reasoning or self._run.started.request.options.raw:
-            return self._plain(text)
-        return self._markdown(text)
-
-    def _begin(self, text: str) -> Batch:
-        opening = text.lstrip()
-        if THINK.startswith(opening) and len(text) < WINDOW and not self._run.finished:
+        if not (spans := self._run.parts.spans[self._index :]):
             return Batch([], [], False)
-        opens = opening.startswith(THINK)
-        self._start = text.index(THINK) + len(THINK) if opens else 0
-        self._reasoning = opens or self._run.started.rendered_prompt.rstrip().endswith(THINK)
-        heading = f"{'▾' if self._show_reasoning else '▸'} Reasoning"
-        return Batch([Line("toggle", [Piece(heading, style="label")])] * self._reasoning, [], True)
+        span = spans[0]
+        if self._start < span.start:
+            self._start, self._fence, self._continues = span.start, "", False
+            heading = Piece(f"{'▾' if self._show_reasoning else '▸'} Reasoning", style="label")
+            return Batch([Line("toggle", [heading])] * (span.part == "reasoning"), [], True)
+        text = self._run.text_between(self._start, min(self._start + WINDOW, span.end))
+        if span.part == "reasoning":
+            batch = self._plain(text, "quote") if self._show_reasoning else Batch([], [], False)
+        elif self._run.started.request.options.raw:
+            batch = self._plain(text, "tokens")
+        else:
+            batch = self._markdown(text)
+        if batch.has_more or len(spans) == 1:
+            return batch
+        self._index += 1
+        return Batch([*batch.settled, *batch.open], [], True)
 
-    def _plain(self, text: str) -> Batch:
-        start, reasoning = self._start, self._reasoning
-        full, end = len(text) == WINDOW, text.find(END_THINK) if reasoning else -1
-        cut = break_point(text[: -len(END_THINK)]) if full else text.rfind("\n") + 1
-        if end >= 0:
-            cut, self._reasoning = end, False
-        self._start += cut + len(END_THINK) * (end >= 0)
+    def _plain(self, text: str, kind: LineKind) -> Batch:
+        start, full = self._start, len(text) == WINDOW
+        cut = break_point(text) if full else text.rfind("\n") + 1
+        self._start += cut
 
         def lines(part: str, at: int) -> list[Line]:
-            made = verbatim(part.removesuffix("\n"), at, "quote" if reasoning else "tokens")
-            if reasoning:
-                return [line for line in made if self._show_reasoning and line.pieces[0].text]
-            return made if part else []
+            made = verbatim(part.removesuffix("\n"), at, kind) if part else []
+            return [line for line in made if kind != "quote" or line.pieces[0].text]
 
-        has_more = full or end >= 0
-        unsettled = "" if has_more else text[cut:]
-        return Batch(lines(text[:cut], start), lines(unsettled, start + cut), has_more)
+        return Batch(lines(text[:cut], start), lines("" if full else text[cut:], start + cut), full)
 
     def _markdown(self, text: str) -> Batch:
         full, fence = len(text) == WINDOW, self._fence

@@ -88,14 +88,18 @@ class Legend(QWidget):
     def __init__(self, theme: Theme) -> None:
         super().__init__()
         self._theme = theme
-        self._colouring: Colouring = "origin"
+        self._looks: list[Look] = []
         self.entries: list[str] = []
         self.setMinimumWidth(1)
         theme.changed.connect(self.update)
         self.show_run(None, "origin")
 
     def show_run(self, run: Run | None, colouring: Colouring) -> None:
-        looks, self._colouring = LOOKS[colouring], colouring
+        looks = LOOKS[colouring]
+        if colouring == "drafter":  # all of them would not fit
+            shown = [*(run.started.guess_ms if run else ("model", "lookup")), "target"]
+            looks = {name: look for name, look in looks.items() if name in shown}
+        self._looks = list(looks.values())
         counted = run.origins.items() if run and colouring == "origin" else ()
         counts: dict[str, int] = dict(counted)
         self.entries = [f"{look.name} {counts.get(key, '')}".strip() for key, look in looks.items()]
@@ -110,7 +114,7 @@ class Legend(QWidget):
     def paintEvent(self, event: QPaintEvent) -> None:
         height, left = self.fontMetrics().height() + 4, 0
         with QPainter(self) as painter:
-            for entry, look in zip(self.entries, LOOKS[self._colouring].values(), strict=True):
+            for entry, look in zip(self.entries, self._looks, strict=True):
                 box = QRectF(left, (self.height() - height) // 2, self._width_of(entry), height)
                 painter.setPen(QColor(self._theme.colours.text))
                 painter.drawText(box, Qt.AlignmentFlag.AlignCenter, entry)

@@ -37,7 +37,7 @@ ACTIONS = {
         "Ctrl+B",
         "Reruns the prompt without speculation, for the speed and the text",
     ),
-    "copy": DeclaredAction("Copy", "Ctrl+Shift+C", "The reply, exactly"),
+    "copy": DeclaredAction("Copy", "Ctrl+Shift+C", "The answer, exactly"),
     "edit": DeclaredAction("Edit", "Ctrl+Up", "Its prompt"),
     "regenerate": DeclaredAction("Regenerate", "Ctrl+R"),
     "reasoning": DeclaredAction("Fold the reasoning", "Ctrl+Shift+R"),

@@ -1,17 +1,21 @@
+import re
 import signal
 
 import psutil
 import pytest
+from msgspec.structs import replace
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFileDialog, QInputDialog, QMessageBox
 
+from app.protocol.requests import Message
+from app.protocol.settings import Sampling
 from app.runs import charts
 from app.runs.opening import open_session
 from app.runs.session import Session
 from tests.support import tiny
 from tests.support.driving import LEFT, PATIENCE_MS, field, press, send, set_fields, wait_until_idle
 from tests.support.made_up import made_up_run
-from tests.support.running import ROOT
+from tests.support.running import ROOT, draftscope
 
 
 def test_edit_and_regenerate_keep_every_version(qtbot, open_window, pair):
@@ -240,3 +244,54 @@ def test_a_number_out_of_range_is_marked_and_not_used(qtbot, open_window):
         )
     qtbot.keyClick(top_p, Qt.Key.Key_Up)
     assert (top_p.text(), window.preferences.now.options.sampling.top_p) == ("0.55", 0.55)
+
+
+def test_reasoning_is_folded_switched_and_sent_back_apart(qtbot, open_window, tmp_path, pair):
+    pieces = [("[THINK]", "control"), "So.", ("[/THINK]", "control"), "Yes"]
+    template = tiny.CHATML + "{% if enable_thinking is false %}!{% endif %}"
+    window = open_window(tiny.reciting_model(tmp_path / "m.gguf", pieces, template=template))
+    send(qtbot, window, "One")
+    assert "▾ Reasoning\nSo.\nYes" in window.chat.transcript.toPlainText()
+    assert re.match(
+        "Reasoning: 3 tokens.*\nAnswer: 2 tokens", window.chat.panel.verdict.parts.text()
+    )
+    switch = window.chat.reasoning_switch
+    assert switch.isVisible()
+    qtbot.keyClick(switch, Qt.Key.Key_End)
+    started = send(qtbot, window, "Two").started
+    assert started.request.messages[1] == Message("assistant", "Yes", "So.")
+    assert started.rendered_prompt.endswith("!")
+    window.preferences.choose_target(str(pair[0]))
+    assert not switch.isVisible()
+
+
+def test_a_new_chat_takes_the_publishers_sampling_but_a_command_does_not(
+    qtbot, open_window, tmp_path, pair
+):
+    values = {"general.sampling.temp": 0.6, "general.sampling.top_k": 20}
+    values["general.sampling.top_p"] = 7.0  # out of range
+    model = tiny.scripted_model(tmp_path / "m.gguf", b":ok", values=values)
+    window = open_window(model)
+
+    def sampling():
+        return replace(send(qtbot, window, "Hi").started.request.options.sampling, seed=None)
+
+    assert sampling() == Sampling(temperature=0.6, top_k=20)
+    assert window.chat.drawer.presets.currentText() == "The publisher's"
+    set_fields(window, temperature=0.1)
+    assert sampling().temperature == pytest.approx(0.1)
+    first = window.conversation.journal.path
+    press(qtbot, window, "Ctrl+N")
+    assert sampling() == Sampling(temperature=0.6, top_k=20)
+    set_fields(window, top_k=5)
+    window.chat.drawer.keep_buttons[0].click()
+    window.open_path(first)
+    wait_until_idle(qtbot, window)
+    assert sampling() == Sampling(temperature=0.1, top_k=20)
+    press(qtbot, window, "Ctrl+N")
+    assert window.preferences.now.options.sampling == Sampling(temperature=0.6, top_k=5)
+    window.preferences.choose_target(str(pair[0]))
+    assert window.preferences.now.options.sampling == Sampling()
+    draftscope("generate", "--target", model, "--prompt", "Hi", "--log", tmp_path / "log")
+    [run] = open_session(tmp_path / "log").runs
+    assert replace(run.started.request.options.sampling, seed=None) == Sampling()

@@ -5,16 +5,16 @@ from pathlib import Path
 
 from PySide6.QtCore import QObject, Qt, Signal
 from PySide6.QtGui import QKeyEvent
-from PySide6.QtWidgets import QPlainTextEdit
+from PySide6.QtWidgets import QComboBox, QPlainTextEdit
 
 from ....gguf.model_file import identify
 from ....protocol.errors import DraftscopeError, EngineDiedError, PromptTooLongError
-from ....protocol.settings import DEFAULT_CONTEXT, MAX_CONTEXT
+from ....protocol.settings import DEFAULT_CONTEXT, MAX_CONTEXT, SETTINGS
 from ....runs.run import Run
 from ....runs.session import Session
 from ...state.conversation import Turn
 from ...state.shared import WindowState
-from ...widgets.basics import Actions, Notice
+from ...widgets.basics import Actions, Notice, select
 
 FEWEST_LINES, MOST_LINES = 2, 7
 
@@ -45,6 +45,25 @@ class Composer(QPlainTextEdit):
     def _fit(self) -> None:
         lines = min(max(int(self.document().size().height()), FEWEST_LINES), MOST_LINES)
         self.setFixedHeight(lines * self.fontMetrics().lineSpacing() + 24)
+
+
+class ReasoningSwitch(QComboBox):
+    """Shown only for a target whose template has such a switch."""
+
+    def __init__(self, state: WindowState) -> None:
+        setting = SETTINGS["reasoning"].setting
+        super().__init__(accessibleName=setting.label, toolTip=setting.help)
+        self._preferences, self._chat = state.preferences, state.chat_settings
+        for _, value in setting.choices:
+            self.addItem(f"Reasoning {value}", value)
+        self.activated.connect(
+            lambda: self._preferences.update_settings(reasoning=self.currentData())
+        )
+        self._preferences.changed.connect(self.follow)
+
+    def follow(self) -> None:
+        select(self, self._preferences.now.options.reasoning)
+        self.setVisible(bool(self._chat.profile and self._chat.profile.has_reasoning_switch))
 
 
 class Messenger(QObject):

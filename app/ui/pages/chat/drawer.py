@@ -5,8 +5,8 @@ from PySide6.QtCore import QSignalBlocker
 from PySide6.QtWidgets import QCheckBox, QFormLayout, QFrame, QPlainTextEdit
 
 from ....protocol.settings import SETTINGS, DeclaredField, Sampling, Setting, flatten
-from ...state.preferences import LivePreferences
-from ...widgets.basics import choice, column, label, scrolling, select
+from ...state.shared import WindowState
+from ...widgets.basics import button, choice, column, label, row, scrolling, select
 from ...widgets.fields import Editor, editor_for, servers_editor
 
 PRESETS = {
@@ -18,35 +18,50 @@ PRESETS = {
 
 
 SECTIONS = ("Speculation", "Sampling", "Reply", "Placement", "Appearance")
+TITLES = {"Sampling": "This chat", "Placement": "Placement (reloads the models)"}
 THEMES = (("As the system", "system"), ("Light", "light"), ("Dark", "dark"))
 # The window's own preferences, beside the settings that it shares with the commands.
 PREFERENCES = {
-    "system_prompt": DeclaredField(Setting("System prompt"), "Reply", str, ""),
+    "system_prompt": DeclaredField(Setting("System prompt"), "Sampling", str, ""),
     "theme": DeclaredField(Setting("Theme", choices=THEMES), "Appearance", str, "system"),
 }
 
 
 class SettingsDrawer(QFrame):
-    def __init__(self, preferences: LivePreferences) -> None:
+    def __init__(self, state: WindowState) -> None:
         super().__init__(objectName="card")
-        self._preferences = preferences
+        self._preferences, self._chat = preferences, chat = state.preferences, state.chat_settings
         self._form = form = QFormLayout(verticalSpacing=6)
         form.setContentsMargins(12, 4, 8, 12)
         form.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
         self.editors: dict[str, Editor] = {}
-        self.presets = choice("Preset", {"Custom": None, **PRESETS})
+        self.presets = choice("Preset", {})
+        tip = "New chats start with this system prompt and sampling"
+        self.keep_buttons = [
+            button("This model", chat.keep_for_model, tip=f"{tip}, with this target."),
+            button("All models", chat.keep_for_all, tip=f"{tip}, unless a model has its own."),
+        ]
         for group in SECTIONS:
-            title = f"{group} (reloads the models)" if group == "Placement" else group
-            form.addRow(heading := label(title, "section"))
+            form.addRow(heading := label(TITLES.get(group, group), "section"))
             heading.setContentsMargins(0, 10, 0, 0)
-            if group == "Sampling":
-                form.addRow("Preset", self.presets)
             for name, field in (PREFERENCES | SETTINGS).items():
                 if field.group == group:
                     self._add(name, field)
+                if (group, name) == ("Sampling", "system_prompt"):
+                    form.addRow("Preset", self.presets)
+            if group == "Sampling":
+                form.addRow("Default for", row(*self.keep_buttons, spacing=4))
         self.setLayout(column(scrolling(form), margin=2))
         self.presets.activated.connect(self._use_preset)
         preferences.changed.connect(self._show)
+        chat.target_changed.connect(self._offer_presets)
+        self._offer_presets()
+
+    def _offer_presets(self) -> None:
+        own = {"The publisher's": self._chat.publishers} if self._chat.publishers else {}
+        self.presets.clear()
+        for name, preset in {"Custom": None, **own, **PRESETS}.items():
+            self.presets.addItem(name, preset)
         self._show()
 
     def _add(self, name: str, field: DeclaredField) -> None:

@@ -30,7 +30,7 @@ from ...widgets.basics import (
 )
 from ...widgets.page import Page
 from ...widgets.pickers import ViewBar
-from .composer import Composer, Messenger
+from .composer import Composer, Messenger, ReasoningSwitch
 from .drawer import SettingsDrawer
 from .history_panel import HistoryPanel
 from .pair_bar import PairBar
@@ -76,19 +76,23 @@ class ChatPage(Page):
         self.send_button = button("Send", self._send_or_stop, "primary")
         self.send_button.setMinimumWidth(96)
         self.panel = SpeedPanel(self.selection, theme, self.reply_bar.keyed["baseline"])
-        self.drawer = SettingsDrawer(state.preferences)
+        self.drawer = SettingsDrawer(state)
+        self.reasoning_switch = ReasoningSwitch(state)
         self._views, self._side = QStackedWidget(), QStackedWidget()
         self._replayed: list[Run] = []
         self._pair_problem: str | None = None
         self._lay_out()
         self._connect()
+        self.reasoning_switch.follow()
         self._show_session()
 
     def _lay_out(self) -> None:
         self._views.addWidget(self.examples)
         self._views.addWidget(self.transcript)
         reading = framed(column((self._views, 1), self.reply_bar, spacing=0, margin=2))
-        writing = row((self.composer, 1), column(STRETCH, self.send_button))
+        writing = row(
+            (self.composer, 1), column(STRETCH, self.reasoning_switch, self.send_button, spacing=4)
+        )
         splitter = QSplitter(childrenCollapsible=False, handleWidth=8)
         left = column((reading, 1), self.inspector, self.progress, writing)
         splitter.addWidget(framed(left, "bare"))

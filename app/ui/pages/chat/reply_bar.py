@@ -21,7 +21,7 @@ class ReplyBar(QWidget):
         self._selection, self.legend = selection, Legend(state.theme)
         self.version_button = button("", self._next_version, "small", "Read the next version")
         slots: dict[str, Callable[[Run], None]] = {
-            "copy": lambda run: QApplication.clipboard().setText(run.text),
+            "copy": lambda run: QApplication.clipboard().setText(run.answer or run.text),
             "edit": messenger.edit,
             "regenerate": messenger.regenerate,
             "baseline": messenger.compare,  # its button is in the speed panel, which can be hidden

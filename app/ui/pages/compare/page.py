@@ -189,7 +189,10 @@ class ComparePage(Page):
         self.race_button.setEnabled(idle and bool(self._originals))
         self.run_button.setText("Stop" if self.is_busy else "Run")
         self.progress.setVisible(self.feed.is_busy)
-        self._legend.show_run(None, view.colouring)
+        runs = sorted(self._originals, key=lambda run: len(run.started.guess_ms))
+        self._legend.show_run(
+            runs[-1] if runs and view.colouring == "drafter" else None, view.colouring
+        )
         for lane in self.lanes:
             lane.transcript.set_view(view)
 

@@ -61,6 +61,10 @@ class Advisor(QFrame):
     def _context(self) -> int | None:
         return self._preferences.now.placement.context
 
+    def _needed_bytes(self, target: InspectedModel) -> int:
+        cache = self._preferences.now.placement.cache
+        return estimate_bytes(target.profile, None, self._context, cache)
+
     def consider(self, choice: LibraryEntry | Reference | None) -> None:
         entries, context = self._library.entries, self._context
         self.task.abandon()
@@ -98,7 +102,7 @@ class Advisor(QFrame):
         self.files.clear()
         for target in shortlist.targets:
             model = target.profile
-            fit = shortlist.free.fit(estimate_bytes(model, None, self._context))
+            fit = shortlist.free.fit(self._needed_bytes(target))
             self.files.addItem(f"{model.quantisation} · {format_bytes(model.size_bytes)} · {fit}")
         self.files.setCurrentIndex(shortlist.chosen)
         self.files.setVisible(shortlist.targets[0].repository is not None)
@@ -113,9 +117,8 @@ class Advisor(QFrame):
     def _rank(self) -> None:
         """Comparing vocabularies takes long enough to belong off the UI thread."""
         if shortlist := self._shortlist:
-            target, context = self._target, self._context
-            kernels = self._preferences.now.placement.kernels
-            self._ranking.start(lambda _: shortlist.ranked(target, context, kernels))
+            target, placement = self._target, self._preferences.now.placement
+            self._ranking.start(lambda _: shortlist.ranked(target, placement))
 
     def _show_ranking(self, ranked: list[Advice]) -> None:
         model = self._target.profile
@@ -133,7 +136,7 @@ class Advisor(QFrame):
             return
         target, free = self._target, self._shortlist.free
         reason, warnings = LOOKUP_ONLY, []
-        needed = estimate_bytes(target.profile, None, self._context)
+        needed = self._needed_bytes(target)
         missing_bytes = target.profile.size_bytes if target.repository else 0
         if isinstance(draft, Advice):
             refusal = "" if draft.llama_cpp_accepts else " llama.cpp itself would refuse it."

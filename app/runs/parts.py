@@ -1,0 +1,133 @@
+"""Splits a reply into reasoning and answer as it streams, however its markers fall into tokens.
+
+Another kind of part, such as a tool call, is a state in PART_OF and its markers in `_moves`.
+"""
+
+import copy
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+from ..protocol.markers import COMMON_FAMILIES, Markers, overlap
+
+Part = Literal["reasoning", "answer"]
+State = Literal[
+    "start",
+    "between",
+    "opened",
+    "begun",
+    "reasoning",
+    "answer",
+    "reasoning header",
+    "answer header",
+]
+Families = tuple[Markers, ...]
+
+PART_OF: dict[State, Part] = {"reasoning": "reasoning", "answer": "answer"}  # others show no text
+# In these states a marker counts only if nothing but space precedes it. Any other text moves on.
+EDGES: dict[State, State] = {
+    "start": "answer",
+    "between": "answer",
+    "opened": "reasoning",
+    "begun": "answer",
+}
+
+
+@dataclass(slots=True)
+class PartSpan:
+    part: Part
+    start: int  # offsets in the reply's text
+    end: int
+
+
+class ReplyParser:
+    def __init__(self, own: Markers | None, prompt: str) -> None:
+        """The prompt may have opened the reasoning already."""
+        self.spans: list[PartSpan] = []
+        self.length = 0  # of all that it was fed
+        self._held = ""  # may yet turn out to be a marker, or the space before one
+        self._state: State = "start"
+        self._families = families_for(own)
+        ending = prompt[-200:].rstrip()
+        if opened := [one for one in self._families if ending.endswith(one.open + one.body)]:
+            self._state, self._families = "opened", (opened[0],)
+
+    def feed(self, text: str, *, is_last: bool = False) -> None:
+        self._held, self.length = self._held + text, self.length + len(text)
+        while self._held:
+            step = self._leave_edge if self._state in EDGES else self._read_to_marker
+            if not step(_moves(self._state, self._families), is_last):
+                return
+
+    def finished(self) -> "ReplyParser":
+        """A copy that holds nothing back, for a reply that ends here."""
+        whole = copy.copy(self)
+        whole.spans = list(map(copy.copy, self.spans))
+        whole.feed("", is_last=True)
+        return whole
+
+    def text_of(self, part: Part, text: str) -> str:
+        return "\n\n".join(text[one.start : one.end] for one in self.spans if one.part == part)
+
+    def _leave_edge(self, moves: "Moves", is_last: bool) -> bool:
+        rest = self._held.lstrip()
+        could_grow = not rest or any(one != rest and one.startswith(rest) for one in moves)
+        if could_grow and not is_last:
+            return False
+        if marker := max(filter(rest.startswith, moves), key=len, default=""):
+            self._held = rest[len(marker) :]
+            self._state, self._families = moves[marker]
+        else:  # a reply without markers is all answer, its first space too
+            self._held = self._held if self._state == "start" else rest
+            self._state = EDGES[self._state]
+        return True
+
+    def _read_to_marker(self, moves: "Moves", is_last: bool) -> bool:
+        held = self._held
+        if found := [(at, marker) for marker in moves if (at := held.find(marker)) >= 0]:
+            at, marker = min(found)
+            self._show(len(held[:at].rstrip()))
+            self._held = held[at + len(marker) :]
+            self._state, self._families = moves[marker]
+            return True
+        if moves and not is_last:
+            held = held[: len(held) - max(overlap(held, marker) for marker in moves)]
+        self._show(len(held.rstrip() if moves else held))
+        return False
+
+    def _show(self, count: int) -> None:
+        start, part = self.length - len(self._held), PART_OF.get(self._state)
+        self._held = self._held[count:]
+        if self.spans and self.spans[-1].end == start:
+            self.spans[-1].end += count
+        elif part and count:
+            self.spans.append(PartSpan(part, start, start + count))
+
+
+Moves = dict[str, tuple[State, Families]]
+
+
+def families_for(own: Markers | None) -> Families:
+    return (*filter(None, [own]), *COMMON_FAMILIES.values())
+
+
+@lru_cache(64)
+def _moves(state: State, families: Families) -> Moves:
+    """The first marker of a reply settles its family."""
+    moves: Moves = {}
+    for one in reversed(families):
+        at_edge: dict[str, State] = {one.lead: "between", one.close: "between"}
+        at_edge[one.open] = "reasoning header" if one.body else "opened"
+        at_edge[one.answer] = "answer header" if one.body else "begun"
+        by_state: dict[State, dict[str, State]] = {
+            "start": at_edge,
+            "between": at_edge,
+            "opened": {one.open + one.body: "opened", one.close: "between"},
+            "reasoning": {one.close: "between"},
+            "begun": {one.end: "between"},
+            "answer": {one.end: "between"} if len(families) == 1 else {},
+            "reasoning header": {one.body: "opened"},
+            "answer header": {one.body: "begun"},
+        }
+        moves |= {marker: (to, (one,)) for marker, to in by_state[state].items() if marker}
+    return moves

@@ -1,0 +1,98 @@
+"""What a model's template and vocabulary reveal about its replies: their markers and their end."""
+
+import re
+from contextlib import suppress
+
+from ..llama.tokenizer import Tokenizer
+from ..protocol.errors import PromptError
+from ..protocol.markers import COMMON_FAMILIES, RARER_FAMILIES, Markers
+from ..protocol.requests import Message
+from ..runs.parts import families_for
+from .template import ChatTemplate
+
+TAG = re.compile(r"<[^<>\s]{1,60}>|\[[^\[\]\n]{1,60}\]")
+THOUGHT, ANSWER, QUESTION = "7thought7", "7answer7", "7question7"  # found again in a rendering
+EXCHANGE = (Message("user", "Hi"), Message("assistant", ANSWER, THOUGHT))
+LONGEST_MARKER = 100
+
+
+class Dialect:
+    """A Detokenizer that also spells the control tokens in markers, which would vanish."""
+
+    def __init__(self, tokenizer: Tokenizer, template: ChatTemplate | None) -> None:
+        """With no template, as in raw completion, only the vocabulary speaks."""
+        self._tokenizer, self.label = tokenizer, tokenizer.label
+        source = template.source if template else ""
+        reply = _sample(template, *EXCHANGE)
+        between = _sample(template, *EXCHANGE, Message("user", QUESTION))
+        self.markers = (
+            _listed(RARER_FAMILIES, source + reply)
+            or _listed(COMMON_FAMILIES, reply)
+            or _read_off(reply)
+            or _listed(COMMON_FAMILIES, source)
+        )
+        special = tokenizer.controls.keys() | tokenizer.user_defined
+        families = [*filter(None, [self.markers])]
+        families += [one for one in COMMON_FAMILIES.values() if _tags(one) <= special]
+        marking = {tag for one in families for tag in _tags(one)}
+        self._spelt = {tokenizer.controls[tag] for tag in marking & tokenizer.controls.keys()}
+        self._spelt.discard(tokenizer.eos)
+
+        ending = self._ending(between)
+        ending = "" if ending in marking else ending
+        self._end_token = tokenizer.controls.get(ending)
+        self.turn_end = ending if self._end_token is None else ""
+
+        # What must stay text: in an earlier reply, and in what the user typed.
+        self.kept_in_replies = marking & special | tokenizer.controls.keys()
+        for one in families_for(self.markers):
+            self.kept_in_replies |= {one.open, one.close}
+        self.kept_in_typing = self.kept_in_replies | set(TAG.findall(source)) & special
+
+    def piece(self, token: int) -> bytes:
+        return self.label(token).encode() if token in self._spelt else self._tokenizer.piece(token)
+
+    def is_end(self, token: int) -> bool:
+        ends = token == self._end_token or self._tokenizer.is_end(token)
+        return ends and token not in self._spelt
+
+    def _ending(self, sample: str) -> str:
+        """What the template puts after an answer. GGUF files often fail to mark it as an end."""
+        if not (found := re.search(f"{ANSWER}(.*){QUESTION}", sample, re.DOTALL)):
+            return ""
+        text = found[1].strip()
+        if control := max(filter(text.startswith, self._tokenizer.controls), key=len, default=""):
+            return control
+        if tag := TAG.match(text):
+            return tag[0]
+        is_telling = re.search(r"\w\w", text) and len(text) < LONGEST_MARKER  # such as "User:"
+        return found[1].rstrip() if is_telling else ""
+
+
+def _sample(template: ChatTemplate | None, *messages: Message) -> str:
+    with suppress(PromptError):  # a real prompt will say what is wrong
+        return template.render(messages, "on", asks=False) if template else ""
+    return ""
+
+
+def _tags(markers: Markers) -> set[str]:
+    return set(TAG.findall(" ".join(markers.texts)))
+
+
+def _listed(families: dict[str, Markers], text: str) -> Markers | None:
+    for one in families.values():
+        if all(marker in text for marker in (one.open, one.close, one.answer)):
+            return one
+    return None
+
+
+def _read_off(reply: str) -> Markers | None:
+    """From the tags around the reasoning, in a reply as the template writes it."""
+    tag = f"({TAG.pattern})"
+    pattern = (
+        rf"{tag}\s*{THOUGHT}\s*{tag}\s*(?:(.{{0,{LONGEST_MARKER}}}?){tag})?\s*{ANSWER}\s*{tag}?"
+    )
+    if not (found := re.search(pattern, reply, re.DOTALL)):
+        return None
+    opening, closing, lead, answer, end = found.groups("")
+    return Markers(opening, closing, answer, lead.strip(), end=end if end == closing else "")
