@@ -26,6 +26,7 @@ PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 BACKEND_STAMP = VENV / "backend.stamp"
 OLDEST_PYTHON = (3, 11)
 ENGINE = "llama-cpp-python"
+IN_PARALLEL = ["--numprocesses=2", "--dist=loadfile"]
 CHECKS = [
     ["-m", "ruff", "check", "."],
     ["-m", "ruff", "format", "--check", "."],
@@ -103,7 +104,7 @@ def main() -> int:
         if os.name != "nt":
             os.execv(PYTHON, command)  # so that signals reach the app itself
         return subprocess.run(command).returncode
-    steps = [*CHECKS, ["-m", "pytest", *arguments[1:]]]
+    steps = [*CHECKS, ["-m", "pytest", *IN_PARALLEL, *arguments[1:]]]
     return max(abs(subprocess.run([str(PYTHON), *step], cwd=ROOT).returncode) for step in steps)
 
 

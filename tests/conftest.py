@@ -4,6 +4,7 @@ from pathlib import Path
 import platformdirs
 import psutil
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 from app.llama.runtime import Runtime
@@ -80,7 +81,7 @@ def real_pair():
     """SmolLM2-135M at Q8_0, with its own Q4_0 as the draft. Fetched once, then cached."""
     target, draft = (REAL_MODELS / f"SmolLM2-135M-Instruct-{q}.gguf" for q in ("Q8_0", "Q4_0"))
     REAL_MODELS.mkdir(parents=True, exist_ok=True)
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, FileLock(REAL_MODELS / "models.lock"):
         patch.setenv("DRAFTSCOPE_HOME", str(REAL_MODELS))
         if not target.exists():
             conversion.convert(f"HuggingFaceTB/{starter.DRAFT.name}", "Q8_0", target, Monitor())
@@ -92,7 +93,8 @@ def real_pair():
 @pytest.fixture(scope="session")
 def llama_source():
     """From the pinned sdist, which is fetched once."""
-    with pytest.MonkeyPatch.context() as patch:
+    REAL_MODELS.mkdir(parents=True, exist_ok=True)
+    with pytest.MonkeyPatch.context() as patch, FileLock(REAL_MODELS / "source.lock"):
         patch.syspath_prepend(ROOT / "packaging")
         from build_peer import fetch_source
 

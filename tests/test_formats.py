@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from app.decoding.calibration import load_calibration
 from app.experiments.bench.ledger import LedgerLine, fingerprint
 from app.experiments.bench.measurement import Benchmark
-from app.experiments.tune.applied import tuned_for
+from app.experiments.bench.runner import LastEvaluation
+from app.experiments.tune.applied import LastTune, tuned_for
 from app.experiments.tune.state import TuneState
 from app.models.downloads import StoredQueue
 from app.models.library import added_folders
@@ -26,6 +27,7 @@ from app.runs.export.as_json import schema, to_json
 from app.runs.export.formats import FORMATS, export_session
 from app.runs.journal import Journal
 from app.runs.opening import open_session
+from app.ui.state.desk import Desk
 from app.ui.state.preferences import Preferences
 from tests.support.running import ROOT, files_limited_to
 
@@ -40,6 +42,7 @@ def as_in_version_1(session):
     for run in export["runs"]:
         assert (run.pop("reasoning"), run.pop("answer")) == ("", run["text"])
         assert run["request"]["options"].pop("reasoning") == "auto"
+        assert bool(run["stats"].pop("speed_up_range")) == bool(run["stats"]["speed_up"])
     return export
 
 
@@ -208,3 +211,11 @@ def test_an_unfinished_tune_opens(tmp_path):
     assert state.spent_seconds > 0
     assert len(state.recorded[0].reply) == state.max_tokens
     assert {one.configuration.speculation for one in state.entrants} == {"lookup", "auto"}
+
+
+def test_the_desk_and_the_last_results_open(home):
+    shutil.copytree(V1, home)
+    desk = Desk.load()
+    assert (desk.unsent.text, desk.unsent.files[0].name) == ("Half typed", "stats.py")
+    assert LastTune.load().findings.ranking[0].trials > 0
+    assert LastEvaluation.load().benchmark.prompts[0].text == "One"

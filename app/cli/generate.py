@@ -25,7 +25,7 @@ from ..runs.run import Run
 from ..runs.session import Session
 from ..runs.wording import part_lines
 from ..system.reading import read_text
-from ..system.units import counted, format_speed_up
+from ..system.units import counted
 from ..system.writing import check_output, write_output
 from .flags import CommonFlags, with_common_flags
 from .messages import read_messages
@@ -141,8 +141,8 @@ def _summary(run: Run) -> str:
 
 
 def _comparison(run: Run, alone: Run) -> str:
-    speed_up, sameness = run.stats.speed_up, compare(run, alone).sentence()
+    speed_up, sameness = run.speed_up, compare(run, alone).sentence()
     if speed_up is None:
         return f"Too short to time. {sameness}"
     speed = alone.stats.tokens_per_second
-    return f"{format_speed_up(speed_up)}: the target alone made {speed:.1f} tokens/s. {sameness}"
+    return f"{speed_up}: the target alone made {speed:.1f} tokens/s. {sameness}"

@@ -20,6 +20,7 @@ from ..protocol.errors import CancelledError, DraftscopeError, warn
 from ..protocol.events import Loaded, Progress, RoundFinished, RunEvent, RunFinished, RunStarted
 from ..protocol.pipe import Report, TeacherForce, TimeThreads
 from ..protocol.requests import Request, Setup
+from ..runs.continuation import Continuation
 from ..runs.journal import Journal
 from ..runs.run import Run
 from ..system.failures import explained
@@ -50,6 +51,7 @@ class Handle:
     question: Question | None  # None only loads
     journal: Journal | None
     withdraw: Callable[["Handle"], None]
+    continuation: Continuation | None = None  # whose request the question is
     thread: int = field(default_factory=threading.get_ident)
     cancelled: threading.Event = field(default_factory=threading.Event)
     inbox: queue.SimpleQueue[Event] = field(default_factory=queue.SimpleQueue)
@@ -122,10 +124,14 @@ class EngineClient:
         return process.pid if (process := self._process) else None
 
     def submit(
-        self, setup: Setup | None, question: Question | None = None, journal: Journal | None = None
+        self,
+        setup: Setup | None,
+        question: Question | None = None,
+        journal: Journal | None = None,
+        continuation: Continuation | None = None,
     ) -> Handle:
         with self._lock:
-            handle = Handle(next(self._ids), setup, question, journal, self._withdraw)
+            handle = Handle(next(self._ids), setup, question, journal, self._withdraw, continuation)
             self._queue.append(handle)
             if self._closed:
                 handle.cancel()
@@ -247,8 +253,9 @@ class EngineClient:
         """A run that has started always gets its RunFinished, even if the engine dies."""
         assert self._process
         running = False
+        reports: Iterator[Report] = filter(None, self._process.run(job, handle.cancelled))
         try:
-            for report in filter(None, self._process.run(job, handle.cancelled)):
+            for report in handle.continuation.spliced(reports) if handle.continuation else reports:
                 if handle.dropped and isinstance(report, RoundFinished):
                     dropped, handle.dropped = (*handle.dropped, *(report.round.dropped or ())), ()
                     report = replace(report, round=replace(report.round, dropped=dropped))

@@ -4,6 +4,9 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from msgspec import UNSET
+from msgspec.structs import replace
+
 from ..protocol.drafters import dropped_sentence
 from ..protocol.errors import CancelledError, DraftscopeError
 from ..protocol.events import Emit, Progress, PromptRead, RoundFinished
@@ -15,7 +18,7 @@ from .prefill import Prefill
 from .reply import Reply
 from .sampling import NotANumberError, Pick, Sampler
 
-BASELINE_PASSES, BASELINE_BUDGET_MS = 7, 500  # guessed: enough for a median, and hardly noticed
+BASELINE_PASSES, BASELINE_BUDGET_MS = 5, 300  # guessed: enough for a median, and hardly noticed
 
 
 @dataclass
@@ -28,21 +31,24 @@ class Generation:
     reply: Reply
     clock: Callable[[], float] = time.perf_counter
     files: Mapping[str, str] = field(default_factory=dict)  # the target's, and each drafter's
+    rolls_back_freely: bool = True  # or else undoing a pass may mean reading the reply again
 
     def run(self, emit: Emit, *, time_baseline: bool = False) -> None:
         """Stop arrives as an error from any pass, of the target or of a drafter."""
-        error = None
+        error, closing_ms = None, []
         try:
             self._read_prompt(emit, time_baseline)
             while not self.reply.finish_reason:
                 emit(self._round())
                 # A recurrent model's rollback runs passes and can be stopped, so it comes second.
                 self._roll_back(len(self.reply.history) - 1)
+            if time_baseline and self.rolls_back_freely:
+                closing_ms = self._time_plain_passes()
         except NotANumberError as failure:
             error = f"The target {self.files.get('target', 'model')} failed. {failure}"
         except DraftscopeError as failure:
             error = None if isinstance(failure, CancelledError) else str(failure)
-        emit(self.reply.finish(error))
+        emit(replace(self.reply.finish(error), baseline_pass_ms=closing_ms or UNSET))
 
     def _round(self) -> RoundFinished:
         history, began_ms = self.reply.history, self._now_ms()
@@ -119,13 +125,13 @@ class Generation:
         emit(read)
 
     def _time_plain_passes(self) -> list[float]:
-        prompt = self.reply.history
+        history = self.reply.history
         times_ms: list[float] = []
         while len(times_ms) < BASELINE_PASSES:
             began_ms = self._now_ms()
-            self.sampler.pick(self.target.evaluate(prompt[-1:], 1)[0], prompt)
+            self.sampler.pick(self.target.evaluate(history[-1:], 1)[0], history)
             times_ms.append(round(self._now_ms() - began_ms, 3))
-            self.target.roll_back(len(prompt) - 1)
+            self.target.roll_back(len(history) - 1)
             if len(times_ms) >= 3 and sum(times_ms) > BASELINE_BUDGET_MS:
                 break
         return times_ms

@@ -120,7 +120,10 @@ def lane_jobs(
 ) -> Iterator[tuple[Setup, Request]]:
     """Compare's lanes, each a prompt and its configuration, with one seed and one limit."""
     options = replace(options.seeded(), max_tokens=options.max_tokens or DEFAULT_TOKENS)
-    for prompt, configuration in lanes:
+    for lane, (prompt, configuration) in enumerate(lanes):
         its_setup, its_options = configuration.applied_to(replace(setup, head=True), options)
         messages = messages_for(prompt, "")
-        yield its_setup, Request(messages=messages, options=its_options, time_baseline=True)
+        yield (
+            its_setup,
+            Request(messages=messages, options=its_options, time_baseline=True, lane=lane),
+        )

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
+from ..runs.speed_up import UNCLEAR
+
 FEWEST_FOR_INTERVAL = 3
 # Student's t at 97.5%, as a series in 1/df (Fisher's expansion); within 1% from 2 degrees on.
 T_SERIES = (1.95996, 2.37227, 2.82250, 2.55585, 1.58953)
@@ -22,6 +24,19 @@ class Ratio(Struct, frozen=True):
     @property
     def is_surely_above_one(self) -> bool:
         return self.low is not None and self.low > 1
+
+    @property
+    def includes_one(self) -> bool:
+        return self.low is not None and self.high is not None and self.low <= 1 <= self.high
+
+    def capped(self, most: float) -> "Ratio":
+        low, high = (end and min(end, most) for end in (self.low, self.high))
+        return Ratio(min(self.mean, most), low, high)
+
+    def as_speed_up(self) -> str:
+        if self.includes_one:
+            return f"{UNCLEAR.lower()} ({self.low:.2f}–{self.high:.2f})"
+        return str(self)
 
 
 class RunningRatio:

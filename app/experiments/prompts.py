@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, zip_longest
@@ -54,6 +55,17 @@ def read_prompts(path: Path) -> list[Prompt]:
     if len(found) > MAX_PROMPTS:
         raise InputError(f"{path} holds over {MAX_PROMPTS:,} prompts. Split it.")
     return found
+
+
+def typed_prompts(text: str) -> list[Prompt]:
+    """One to a line, unless lines of --- set longer ones apart."""
+    parts = re.split(r"(?m)^[ \t]*-{3,}[ \t]*$", well_formed(text))
+    texts = [part.strip() for part in (parts if len(parts) > 1 else parts[0].split("\n"))]
+    if not any(texts):
+        raise InputError("There are no prompts yet. Type or paste one on each line.")
+    if len(text) > MAX_BYTES or len(texts) > MAX_PROMPTS:
+        raise InputError(f"That is over {MAX_PROMPTS:,} prompts or 25 MB. Use fewer.")
+    return [Prompt(one) for one in texts if one]
 
 
 def _lines(content: str) -> Iterator[tuple[int, str]]:

@@ -202,9 +202,19 @@ def expected_speed_up(
     return max(speed_up(acceptance, k, step_cost, pass_cost) for k in lengths)
 
 
+SAME_MODEL = (
+    "The draft is the target itself, or a model of just its size, so a guess costs as much as the "
+    "token that it would save. Choose a much smaller draft, or none."
+)
+
+
 def pair_warnings(target: Profile, draft: Profile) -> list[str]:
     warnings = []
-    if not draft.head_of and draft.active_parameters > LARGE_DRAFT_SHARE * target.active_parameters:
+    if draft == target:
+        warnings.append(SAME_MODEL)
+    elif (
+        not draft.head_of and draft.active_parameters > LARGE_DRAFT_SHARE * target.active_parameters
+    ):
         share = draft.active_parameters / max(1, target.active_parameters)
         warnings.append(
             f"The draft is too large: {share:.0%} of the target's working size, so guessing costs "

@@ -2,7 +2,11 @@
 
 import msgspec
 
+from ..protocol.settings import DEFAULT_CONTEXT
 from ..system import paths
+
+# Guessed, for use without headers: all that is not weights, at the default context.
+FIXED_BYTES, CACHE_BYTES, CACHE_SHARE = 300_000_000, 700_000_000, 0.07
 
 
 class CatalogueModel(msgspec.Struct, frozen=True):
@@ -22,6 +26,10 @@ class CataloguePair(msgspec.Struct, frozen=True):
     @property
     def size_bytes(self) -> int:
         return int(1e9 * (self.target.size_gb + self.draft.size_gb))
+
+    def needed_bytes(self, context: int | None) -> int:
+        caches = (CACHE_BYTES + CACHE_SHARE * self.size_bytes) / DEFAULT_CONTEXT
+        return self.size_bytes + FIXED_BYTES + int(caches * (context or DEFAULT_CONTEXT))
 
 
 def load_catalogue() -> list[CataloguePair]:

@@ -2,7 +2,9 @@
 
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-Cue = Literal["", "solid", "dotted", "dashed", "boxed"]  # a mark that survives greyscale
+Cue = Literal[
+    "", "solid", "dotted", "dashed", "boxed", "dash-dot"
+]  # a mark that survives greyscale
 Priors = dict[str, tuple[float, ...]]
 
 # The acceptance model's starting weights, by what the other drafters said of the same position.
@@ -55,8 +57,8 @@ DRAFTERS = {kind.name: kind for kind in (
         if_missing="Give the target's EAGLE-3 file as the draft (--draft), or use auto.",
     ),
     DrafterKind(
-        "dflash", "DFlash", "Guessed by the DFlash head", "corrected", uses_file=True,
-        reads_states=True, file_kind="DFlash head", spec_type="draft-dflash",
+        "dflash", "DFlash", "Guessed by the DFlash head", "corrected", "dash-dot",
+        uses_file=True, reads_states=True, file_kind="DFlash head", spec_type="draft-dflash",
         if_missing="Give the target's DFlash file as the draft (--draft), or use auto.",
     ),
 )}  # fmt: skip

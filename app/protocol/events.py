@@ -200,6 +200,7 @@ class RunFinished(Struct, frozen=True, tag="run_finished"):
     reason: FinishReason
     tokens: list[Token] = []
     error: str | None = None
+    baseline_pass_ms: list[Ms] | UnsetType = UNSET  # as PromptRead's, but after the reply
 
 
 class Progress(Struct, frozen=True, tag="progress"):

@@ -31,6 +31,14 @@ def messages_for(prompt: str, system: str, earlier: Iterable[Message] = ()) -> t
     return (*opening, *earlier, Message("user", well_formed(prompt)))
 
 
+class Attachment(Struct, frozen=True):
+    """A file, whose text stands in the last message between these offsets."""
+
+    name: str
+    start: int
+    end: int
+
+
 class Request(Struct, frozen=True, kw_only=True, tag="generate"):
     messages: tuple[Message, ...]
     options: Options = Options()
@@ -40,6 +48,10 @@ class Request(Struct, frozen=True, kw_only=True, tag="generate"):
     recall: bool | UnsetType = UNSET
     follows: int | None = None  # the session's run that this one continues
     baseline_for: int | None = None  # the session's run that this one repeats without drafts
+    lane: int | UnsetType = UNSET  # its place in a comparison
+    attachments: tuple[Attachment, ...] | UnsetType = UNSET
+    # The reply goes on after these tokens, which count towards its limit. Never stored.
+    reply_so_far: tuple[int, ...] | UnsetType = UNSET
 
     @property
     def prompt(self) -> str:

@@ -109,7 +109,7 @@ class Options(Struct, frozen=True, kw_only=True):
             "Exact mode",
             "Guarantee the very tokens that the target writes alone.",
             unset="where that costs nothing",
-            choices=(("Where free", None), ("Always", True), ("Never", False)),
+            choices=(("If it costs no speed", None), ("Always", True), ("Never", False)),
         ),
     ] = None
 

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 
+from ..protocol.drafters import DRAFTERS
 from ..protocol.events import LONGEST_FORECAST
 from .run import Run, Stats
 
 PassCost = Callable[[int], float]
 # Guessed: where the explanation starts to speak of each.
-LOW_AGREEMENT, GAIN, LONG_PROMPT_SHARE = 0.68, 1.05, 0.4
+LOW_AGREEMENT, FEW_GUESSES, LONG_PROMPT_SHARE = 0.68, 0.3, 0.4
+RARE_GUESSES, FEWEST_ROUNDS = 0.1, 8
+LEFT_OUT = "The draft was left out: here its guesses would cost more than they save."
 
 
 def speed_up(
@@ -34,6 +37,16 @@ def speed_up_by_length(run: Run) -> dict[int, float]:
     }
 
 
+def left_out(run: Run) -> str | None:
+    """The draft model or head that the controller was free to use, and hardly did."""
+    paid = [name for name in run.started.guess_ms if name in DRAFTERS and DRAFTERS[name].uses_file]
+    is_judged = run.finished and len(run.rounds) >= FEWEST_ROUNDS and not run.dropped
+    if not (paid and is_judged and run.started.request.options.draft_tokens is None):
+        return None
+    guesses = sum(run.guesses_by_drafter[name] for name in paid)
+    return paid[-1] if guesses < RARE_GUESSES * len(run.tokens) else None
+
+
 def explain(run: Run) -> str:
     stats = run.stats
     if run.dropped:
@@ -41,8 +54,8 @@ def explain(run: Run) -> str:
     if len(run.rounds) < 2 or not stats.generation_ms:
         return ""
     sentence = _generation(run, stats)
-    if run.started.idle and len(run.started.guess_ms) == len(run.started.idle) + 1:
-        sentence += " Only lookup guessed: here a model's guesses would cost more than they save."
+    if left_out(run):
+        sentence += f" {LEFT_OUT}"
     prompt_share = stats.prompt_ms / max(1.0, stats.prompt_ms + stats.generation_ms)
     if prompt_share > LONG_PROMPT_SHARE:
         sentence += (
@@ -55,25 +68,27 @@ def explain(run: Run) -> str:
 def _generation(run: Run, stats: Stats) -> str:
     if run.rounds[1].draft_end == "off":
         return "Speculation was off, so each pass wrote one token."
-    if stats.agreement is None:
-        return "No drafter had a guess worth making, so each pass wrote one token."
+    if stats.acceptance is None:
+        return "No guess was worth checking, so each pass wrote one token."
+    limit, speed_up = _limit(run, stats), run.speed_up
+    yielded = f"{stats.tokens_per_pass:.2f} tokens a pass"
+    if speed_up is None:
+        return f"It wrote {yielded}. The limit is that {limit}."
+    if speed_up.is_gain:
+        return f"It gained because it wrote {yielded}. The limit is that {limit}."
+    return f"It {'lost' if speed_up.is_loss else 'did not clearly gain'} because {limit}."
+
+
+def _limit(run: Run, stats: Stats) -> str:
+    if stats.drafted < FEW_GUESSES * len(run.rounds):
+        return f"few guesses were worth checking: {stats.drafted:,} in {len(run.rounds):,} passes"
     baseline = stats.baseline.tokens_per_second if stats.baseline else 0.0
     single_ms = 1000 / baseline if baseline else run.started.pass_ms.get(1)
-    if not single_ms:
-        return f"The guesses were right {stats.agreement:.0%} of the time."
+    if not single_ms or (stats.agreement or 0) < LOW_AGREEMENT:
+        return f"guesses were often wrong: {stats.acceptance:.0%} were accepted"
     plain_ms = (len(run.rounds) - 1) * single_ms
     draft, verify = stats.draft_ms / plain_ms, stats.verify_ms / plain_ms
-    limit = f"verification is costly: checking a draft took {verify:.1f} times a plain pass"
-    if stats.agreement < LOW_AGREEMENT:
-        limit = f"acceptance was low: the guesses were right {stats.agreement:.0%} of the time"
-    elif draft > verify - 1:
+    if draft > verify - 1:
         share = stats.draft_ms / stats.generation_ms
-        limit = f"the draft is costly: guessing took {share:.0%} of the time"
-    if stats.speed_up is None:
-        return f"Each pass yielded {stats.tokens_per_pass:.1f} tokens. The limit is that {limit}."
-    if stats.speed_up < GAIN:
-        return f"It {'lost' if stats.speed_up < 0.98 else 'barely gained'} because {limit}."
-    return (
-        f"It gained because each round yielded {stats.tokens_per_pass:.1f} tokens in the time of "
-        f"{draft + verify:.1f}. The limit is that {limit}."
-    )
+        return f"the draft is costly: guessing took {share:.0%} of the time"
+    return f"verification is costly: checking a draft took {verify:.1f} times a plain pass"

@@ -2,7 +2,7 @@
 
 import math
 
-from msgspec import Struct
+from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
 from ..protocol.events import Token
@@ -62,7 +62,8 @@ def baseline_request(run: Run, index: int) -> Request:
     options = replace(request.options, speculation="off", draft_tokens=None)
     if run.finish_reason in ("cancelled", "error"):
         options = replace(options, max_tokens=max(2, len(run.tokens)))
-    return replace(request, options=options, time_baseline=False, recall=False, baseline_for=index)
+    request = replace(request, options=options, time_baseline=False, recall=False, lane=UNSET)
+    return replace(request, baseline_for=index)
 
 
 def baseline_setup(run: Run, chosen: Setup) -> Setup:

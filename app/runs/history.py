@@ -1,5 +1,6 @@
 """The stored sessions, with enough of their text to search."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -7,13 +8,15 @@ from itertools import takewhile
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct
 
 from ..protocol.requests import Request
 from ..system import paths
 from ..system.writing import explaining_write_errors
+from .attachments import Writing
 
 TITLE_CHARACTERS = 80
+SNIPPET_BEFORE, SNIPPET_AFTER = 10, 80  # characters around a match
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,9 @@ class StoredSession:
     stamp: tuple[int, int] = (0, 0)  # its size and its time, in ns
     read_bytes: int = 0  # up to the end of its last whole line
     opening: str = ""  # its title, or else its first prompt
+    text: str = ""
     folded_text: str = ""
+    has_lanes: bool = False
 
     @property
     def title(self) -> str:
@@ -36,6 +41,17 @@ class StoredSession:
 
     def matches(self, query: str) -> bool:
         return all(word in self.folded_text for word in query.casefold().split())
+
+    def snippet(self, query: str) -> tuple[str, str, str]:
+        """The text before, of and after the first match: of the whole query, or else a word."""
+        for words in (query, *query.split()):
+            if words and (found := re.search(re.escape(words), self.text, re.IGNORECASE)):
+                before = self.text[max(0, found.start() - SNIPPET_BEFORE) : found.start()]
+                after = self.text[found.end() : found.end() + SNIPPET_AFTER]
+                _, break_, rest = before.rpartition("\n")
+                is_cut = len(before) == SNIPPET_BEFORE and not break_
+                return "…" * is_cut + rest, found[0], re.sub(r"\s+", " ", after)
+        return "", "", ""
 
 
 class _Text(Struct):
@@ -82,13 +98,19 @@ def _caught_up(known: StoredSession) -> StoredSession:
         if (header := file.readline()) != known.header or stamp[0] <= known.stamp[0]:
             known = StoredSession(known.path)
         done, opening, parts = file.seek(known.read_bytes), known.opening, []
+        has_lanes = known.has_lanes
         for raw in takewhile(lambda raw: raw.endswith(b"\n"), file):
             done += len(raw)
             with suppress(ValueError, RecursionError):
                 line = _DECODER.decode(raw)
-                prompt = line.request.prompt if line.request else ""
-                opening = opening or line.title or prompt
-                parts += [f"\n{text}\n" for text in (line.title, prompt) if text]
+                texts = [line.title]
+                if request := line.request:
+                    writing = Writing.of(request)
+                    texts += [writing.text, *(one.name for one in writing.files)]
+                    has_lanes = request.lane is not UNSET
+                opening = opening or next(filter(None, texts), "")
+                parts += [f"\n{text}\n" for text in texts if text]
                 parts += [token.text for token in line.tokens]
-    text = known.folded_text + "".join(parts).casefold()
-    return StoredSession(known.path, header, stamp, done, opening, text)
+    added = "".join(parts)
+    text, folded = known.text + added, known.folded_text + added.casefold()
+    return StoredSession(known.path, header, stamp, done, opening, text, folded, has_lanes)

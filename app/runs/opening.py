@@ -6,7 +6,7 @@ from pathlib import Path
 from ..protocol.errors import InputError
 from ..protocol.settings import MAX_DRAFT_TOKENS
 from ..system import paths
-from ..system.reading import decode_text, read_bytes
+from ..system.reading import decode_text, first_bytes, read_bytes
 from .export.as_json import from_json
 from .journal import read_journal
 from .run import Run
@@ -41,11 +41,18 @@ def open_session(path: Path) -> Session:
             "from the sessions folder or a JSON export."
         ) from error
     session.opened_from = path
+    for run in (lanes := session.replies if session.is_comparison else []):
+        run.lanes = lanes
     whole = data[:1] == b"{" and data.endswith(b"}\n") and all(r.finished for r in session.runs)
     whole = whole and len(text.encode()) == len(data)  # or what we append would not match it
     if whole and path.suffix == ".jsonl" and path.parent.resolve() == stored.parent.resolve():
         session.source = stored, len(data)
     return session
+
+
+def looks_like_session(path: Path) -> bool:
+    """By its first bytes, in any encoding that `open_session` takes."""
+    return b'"format_version"' in first_bytes(path, 200).replace(b"\0", b"")
 
 
 def _check(run: Run) -> None:

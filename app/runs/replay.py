@@ -18,7 +18,7 @@ class Replay:
 
     def __init__(self, original: Run) -> None:
         self.run = Run(original.started)
-        self.run.rerun = original.rerun
+        self.run.rerun, self.run.lanes = original.rerun, original.lanes or [original]
         self._events = original.events()
         self._next = next(self._events, None)
 

@@ -5,7 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import pairwise, starmap
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import Struct
 
@@ -23,16 +23,10 @@ from ..protocol.events import (
     Token,
 )
 from .parts import Part, ReplyParser
+from .plain_speed import TIME_RESOLUTION_MS, PlainSpeed
+from .speed_up import Baseline, SpeedUp
 
 SPEED_WINDOW_TOKENS, SPEED_WINDOW_MS = 12, 400  # guessed: the live speed spans at least both
-TIME_RESOLUTION_MS = 1e-3  # times are recorded to this
-
-
-class Baseline(Struct, frozen=True):
-    """The target alone: from a whole rerun, or from a few passes timed after the prompt."""
-
-    tokens_per_second: float
-    source: Literal["rerun", "passes"]
 
 
 class Stats(Struct, frozen=True, kw_only=True):
@@ -48,7 +42,8 @@ class Stats(Struct, frozen=True, kw_only=True):
     draft_ms: float
     verify_ms: float
     baseline: Baseline | None
-    speed_up: float | None
+    speed_up: float | None  # never above tokens_per_pass
+    speed_up_range: tuple[float, float] | None = None
 
 
 class PartStats(Struct, frozen=True):
@@ -72,8 +67,10 @@ class Run:
         self.rounds: list[Round] = []
         self.finished: RunFinished | None = None
         self.rerun: Run | None = None
+        self.lanes: list[Run] = []  # those of its comparison, which share one baseline
         self.dropped: list[str] = []  # a sentence for each drafter that failed
         self.origins: Counter[Origin] = Counter()
+        self.guesses_by_drafter: Counter[str] = Counter()
         # Running sums keep a live update cheap however long the run gets.
         self.offsets = [0]  # where each token starts in the text, then where the text ends
         self.kept_by_position: Counter[int] = Counter()
@@ -83,12 +80,14 @@ class Run:
         self._tokens_by_round: list[int] = []
         self._drafted_by_round: list[int] = []
         self._released_by_round: list[int] = []
+        self._plain_speed = PlainSpeed(started.pass_ms)
         self._parser = ReplyParser(started.markers or None, started.rendered_prompt)
 
     def apply(self, event: PromptRead | RoundFinished | RunFinished) -> None:
         match event:
             case PromptRead():
                 self.prompt_read = event
+                self._plain_speed.time_before(event.baseline_pass_ms)
             case RoundFinished():
                 self._add_round(event.round)
                 self._add_tokens(event.tokens)
@@ -99,6 +98,7 @@ class Run:
             case RunFinished():
                 self._add_tokens(event.tokens)
                 self.finished = event
+                self._plain_speed.time_after(event.baseline_pass_ms or ())
 
     def _lost_round(self, tokens: list[Token]) -> Round:
         """Up to 0.3.0, a stop during a rollback stored a round's tokens without the round.
@@ -116,6 +116,9 @@ class Run:
             self._draft_ms += finished.draft_ms
             self._verify_ms += finished.verify_ms
         self.rounds.append(finished)
+        self._plain_speed.add(finished)
+        for guess in finished.guesses:
+            self.guesses_by_drafter[guess.drafter] += 1
         self.dropped += finished.dropped or ()
         self._drafted += len(finished.drafted)
         self._accepted += finished.accepted
@@ -144,6 +147,12 @@ class Run:
             yield RoundFinished(finished, self.tokens[start:end])
         if self.finished:
             yield self.finished
+
+    @property
+    def settled_rounds(self) -> int:
+        """How many come up to the last that left no text held back, such as half a character."""
+        ends = zip(self._released_by_round, self._tokens_by_round, strict=True)
+        return max((at for at, (out, made) in enumerate(ends, 1) if out == made), default=0)
 
     @property
     def text(self) -> str:
@@ -251,41 +260,63 @@ class Run:
         return len(self.tokens) if self.finished else len(self.rounds) + self._accepted
 
     @property
-    def baseline(self) -> Baseline | None:
+    def _generation_ms(self) -> float:
+        return self.rounds[-1].end_ms if self.rounds else 0.0
+
+    @property
+    def _speed(self) -> float:
+        return _per_second(self._generated - 1, self._generation_ms)
+
+    @property
+    def _tokens_per_pass(self) -> float:
+        return self._generated / max(1, len(self.rounds))
+
+    def _is_timed_like(self, other: "Run") -> bool:
+        return self.started.engine.is_timed_like(other.started.engine)
+
+    @property
+    def _rerun_speed(self) -> float:
         rerun = self.rerun
-        if (
-            rerun
-            and rerun.finish_reason not in ("cancelled", "error")
-            and len(rerun.rounds) > 1
-            and rerun.started.engine.is_timed_like(self.started.engine)
-        ):
-            speed = rerun.stats.tokens_per_second
-            return Baseline(speed, "rerun") if speed > 0 else None
-        if self.prompt_read and self.prompt_read.baseline_pass_ms:
-            pass_ms = statistics.median(self.prompt_read.baseline_pass_ms)
-            return Baseline(1000 / pass_ms, "passes") if pass_ms >= TIME_RESOLUTION_MS else None
+        is_whole = rerun and rerun.finish_reason not in ("cancelled", "error")
+        return rerun._speed if rerun and is_whole and self._is_timed_like(rerun) else 0.0
+
+    @property
+    def baseline(self) -> Baseline | None:
+        lanes = [lane for lane in self.lanes if self._is_timed_like(lane)] or [self]
+        if reruns := [speed for lane in lanes if (speed := lane._rerun_speed)]:
+            return Baseline(statistics.median(reruns), "rerun")
+        if timed := list(filter(None, (lane._plain_speed.timed for lane in lanes))):
+            # Alone, the target makes at least as many passes a second as it did with drafts.
+            least = max(lane._speed / max(1, lane._tokens_per_pass) for lane in lanes)
+            return Baseline(max(statistics.median(timed), least), "passes")
         return None
 
     @property
+    def speed_up(self) -> SpeedUp | None:
+        if not ((baseline := self.baseline) and self._speed):
+            return None
+        estimates = [*self._plain_speed.estimates, *filter(None, [self._rerun_speed])]
+        return SpeedUp.of(self._speed, baseline.tokens_per_second, estimates, self._tokens_per_pass)
+
+    @property
     def stats(self) -> Stats:
-        generation_ms = self.rounds[-1].end_ms if self.rounds else 0.0
-        speed = _per_second(self._generated - 1, generation_ms)
-        read, baseline = self.prompt_read, self.baseline
+        read, speed_up = self.prompt_read, self.speed_up
         prompt_ms = read.target_ms + read.draft_ms if read else 0.0
         return Stats(
             tokens=len(self.tokens),
-            tokens_per_second=speed,
+            tokens_per_second=self._speed,
             drafted=self._drafted,
             accepted=self._accepted,
             acceptance=self._accepted / self._drafted if self._drafted else None,
             agreement=self._agreed / self._offered if self._offered else None,
-            tokens_per_pass=self._generated / max(1, len(self.rounds)),
+            tokens_per_pass=self._tokens_per_pass,
             prompt_ms=round(prompt_ms + sum(first.verify_ms for first in self.rounds[:1]), 3),
-            generation_ms=generation_ms,
+            generation_ms=self._generation_ms,
             draft_ms=round(self._draft_ms, 3),
             verify_ms=round(self._verify_ms, 3),
-            baseline=baseline,
-            speed_up=speed / baseline.tokens_per_second if baseline and speed else None,
+            baseline=self.baseline,
+            speed_up=speed_up.value if speed_up else None,
+            speed_up_range=(speed_up.low, speed_up.high) if speed_up else None,
         )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
 from ..protocol.events import RunEvent, RunStarted
@@ -13,6 +13,7 @@ from .run import Run
 
 FORMAT_VERSION = 1
 MAX_SESSION_BYTES = 1_000_000_000
+MOST_LANES = 4
 
 
 class SessionStarted(Struct, frozen=True, kw_only=True, tag="session"):
@@ -31,17 +32,19 @@ class Session:
         self.source: tuple[Path, int] | None = None  # its journal, and the size that was read
         self.opened_from: Path | None = None
         self._newest: Run | None = None
+        self._lanes: list[Run] = []
 
     @classmethod
-    def of(cls, runs: Iterable[Run]) -> "Session":
+    def of(cls, runs: Iterable[Run], *, as_lanes: bool = False) -> "Session":
         """Unrelated runs, each with its baseline."""
         session = cls()
-        for run in runs:
+        for lane, run in enumerate(runs):
             index = len(session.runs)
             for one, repeated in ((run, None), (run.rerun, index)):
                 if one:
                     started, *rest = one.events()
                     request = replace(one.started.request, follows=None, baseline_for=repeated)
+                    request = replace(request, lane=lane if as_lanes and one is run else UNSET)
                     for event in (replace(started, request=request), *rest):
                         session.apply(event)
         return session
@@ -67,6 +70,9 @@ class Session:
             self._newest = run
         else:
             self.runs[repeated].rerun = run
+        if run.started.request.lane is not UNSET:
+            run.lanes = self._lanes
+            self._lanes.append(run)
         self.runs.append(run)
 
     @property
@@ -75,9 +81,23 @@ class Session:
         return [run for run in self.runs if run.started.request.baseline_for is None]
 
     @property
+    def is_comparison(self) -> bool:
+        requests = [run.started.request for run in self.replies]
+        if not 0 < len(requests) <= MOST_LANES or any(len(one.messages) > 1 for one in requests):
+            return False
+        if all(one.lane is not UNSET for one in requests):
+            return True
+        # Up to 0.3.0 lanes had no mark, but they share a seed and a limit, and recall nothing.
+        shared = {(one.options.sampling, one.options.max_tokens) for one in requests}
+        like_lanes = (
+            one.time_baseline and one.options.max_tokens and one.recall is UNSET for one in requests
+        )
+        return len(requests) > len(shared) == 1 and all(like_lanes)
+
+    @property
     def turns(self) -> list[Run]:
         """The branch that is being read."""
-        return self._leading_to(self._newest)
+        return self.leading_to(self._newest)
 
     def before(self, run: Run) -> Run | None:
         follows = run.started.request.follows
@@ -88,7 +108,7 @@ class Session:
 
     def switch_to(self, run: Run) -> None:
         """Reads the latest branch that passes through `run`."""
-        self._newest = next(end for end in reversed(self.replies) if run in self._leading_to(end))
+        self._newest = next(end for end in reversed(self.replies) if run in self.leading_to(end))
 
     def messages(self, last: Run | None) -> tuple[Message, ...]:
         """The conversation up to and including `last`, without its system prompt."""
@@ -97,7 +117,7 @@ class Session:
         earlier = [message for message in last.started.request.messages if message.role != "system"]
         return (*earlier, Message("assistant", last.answer, last.reasoning))
 
-    def _leading_to(self, run: Run | None) -> list[Run]:
+    def leading_to(self, run: Run | None) -> list[Run]:
         chain = []
         while run:
             chain.append(run)

@@ -2,7 +2,7 @@
 
 from ..protocol.drafters import DRAFTERS
 from ..protocol.events import DraftEnd, FinishReason, GuessOutcome, ModelInfo, Origin, Round
-from ..system.units import counted, format_bytes, format_speed_up
+from ..system.units import counted, format_bytes
 from .run import Run
 
 MARKS: dict[Origin | GuessOutcome, str] = {
@@ -95,9 +95,9 @@ def run_figures(run: Run) -> str:
     stats, parts = run.stats, [run_footer(run)]
     if stats.acceptance is not None:
         parts += [f"{stats.acceptance:.0%} accepted", f"{stats.tokens_per_pass:.2f} tokens a pass"]
-    if stats.speed_up and stats.baseline:
+    if run.speed_up and stats.baseline:
         alone = stats.baseline.tokens_per_second
-        parts.append(f"{format_speed_up(stats.speed_up)} (target alone: {alone:.1f} tokens/s)")
+        parts.append(f"{run.speed_up} (target alone: {alone:.1f} tokens/s)")
     return " · ".join(parts)
 
 

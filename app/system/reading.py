@@ -1,7 +1,8 @@
 """Reads the files that users bring."""
 
+import os
 import sys
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from ..protocol.errors import InputError, warn
@@ -26,6 +27,14 @@ def read_bytes(path: Path, limit_bytes: int) -> bytes:
         limit = format_bytes(limit_bytes)
         raise InputError(f"{named(path)} is larger than the limit of {limit}. Use a smaller file.")
     return content
+
+
+def first_bytes(path: Path, count: int) -> bytes:
+    """None of what is no plain file or cannot be read. Reading it in earnest will say why."""
+    if os.path.isfile(path):
+        with suppress(OSError), path.open("rb") as file:
+            return file.read(count)
+    return b""
 
 
 def read_text(path: Path, limit_bytes: int) -> str:

@@ -23,12 +23,5 @@ def format_duration(seconds: float) -> str:
     return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.1f} s"
 
 
-def format_speed_up(ratio: float) -> str:
-    """A slowdown is named as one."""
-    if round(ratio, 2) == 1:
-        return "Same speed"
-    return f"{ratio:.2f}× faster" if ratio > 1 else f"{1 - ratio:.0%} slower"
-
-
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -77,6 +77,12 @@ class PromptBuilder:
         opening = request.messages[: roles.index("assistant")]
         return self.build(Request(messages=opening, options=request.options))
 
+    def fitting(self, tokens: list[int]) -> list[int]:
+        """Refuses tokens that leave no room for a reply."""
+        if len(tokens) >= self._context:
+            raise self._too_long(str(len(tokens)))
+        return tokens
+
     @cached_property
     def _dialect(self) -> Dialect:
         return Dialect(self._tokenizer, self._template)
@@ -113,9 +119,7 @@ class PromptBuilder:
             del tokens[0]
         if not tokens:
             raise PromptError("The prompt is empty, and this model needs some text to continue.")
-        if len(tokens) >= self._context:
-            raise self._too_long(str(len(tokens)))
-        return tokens
+        return self.fitting(tokens)
 
     def _refuse_huge(self, text: str) -> None:
         """Tokenising megabytes takes long, and a sample shows that they cannot fit."""

@@ -84,6 +84,8 @@ class Runner:
     def generate(self, request: Request, emit: Emit, constraint: Constraint | None = None) -> None:
         request = replace(request, options=request.options.seeded())
         options, prompt = request.options, self._prompts.build(request)
+        so_far = request.reply_so_far or ()
+        tokens = self._prompts.fitting([*prompt.tokens, *so_far])
         drafters = self._allowed_drafters(options)
         for progress in self._calibrator.prepare(options):
             emit(progress)
@@ -96,7 +98,7 @@ class Runner:
         policy = choose_policy(options, drafters, calibration, costs, acceptance, dialect.is_end)
         started = RunStarted(
             started_at=datetime.now(UTC).isoformat(timespec="seconds"),
-            request=request,
+            request=replace(request, reply_so_far=UNSET),
             engine=self._loaded,
             rendered_prompt=prompt.text,
             prompt_tokens=prompt.tokens,
@@ -112,16 +114,19 @@ class Runner:
         emit(started)
         if not request.reuse_cache:
             self._pair.clear_draft_caches()
-        prefill = self._prefill(request, prompt, exact=policy.exact)
-        reply = Reply(prompt.tokens, options, self._target.context, dialect, dialect.turn_end)
+        prefill = self._prefill(request, prompt, tokens, exact=policy.exact)
+        if options.max_tokens:
+            options = replace(options, max_tokens=max(1, options.max_tokens - len(so_far)))
+        reply = Reply(tokens, options, self._target.context, dialect, dialect.turn_end)
         cursor = ConstraintCursor(constraint, len(prompt.tokens)) if constraint else None
         sampler = Sampler(options.sampling, cursor)
         parts = self._target, prefill, policy.controller, sampler, costs, reply
         generation = Generation(*parts, files=self._pair.files)
+        generation.rolls_back_freely = not self._target.needs_checkpoints
         lookup = self._pair.lookup
         lookup.recalls = request.recall is True
         if lookup not in policy.controller.drafters:  # it feeds the draft model all the same
-            lookup.start(prompt.tokens, sampler)
+            lookup.start(tokens, sampler)
         self._pair.expect_turn(prefill.checkpoint or prompt.turn_start)
         try:
             generation.run(emit, time_baseline=request.time_baseline)
@@ -161,12 +166,14 @@ class Runner:
                 return teacher_force_backwards(drafter, prompt, reply, sampler, self._target)
         return teacher_force(drafter, prompt, reply, sampler)
 
-    def _prefill(self, request: Request, prompt: RenderedPrompt, *, exact: bool) -> Prefill:
-        prefill = Prefill(self._target, self._layout, prompt.tokens, self._target.chunk)
+    def _prefill(
+        self, request: Request, prompt: RenderedPrompt, tokens: list[int], *, exact: bool
+    ) -> Prefill:
+        prefill = Prefill(self._target, self._layout, tokens, self._target.chunk)
         prefill.reuse_cache, calibration = request.reuse_cache, self._calibrator.calibration
         prefill.checkpoint = prompt.turn_start if self._target.needs_checkpoints else 0
         if exact and not calibration.batch_invariant:
-            prefill.exact_sizes = calibration.exact_sizes
+            prefill.exact_sizes, prefill.chunk_limit = calibration.exact_sizes, len(prompt.tokens)
             if calibration.exactness_is_free:  # small passes are cheap, so later turns use them
                 prefill.chunk_limit = self._prompts.first_turn(request, prompt).turn_start + 1
             else:  # only whole chunks can be kept

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from app.runs.opening import open_session
-from tests.support import tiny
+from tests.support.bad_files import BAD_FILES
 from tests.support.running import COMMAND, ROOT, draftscope, has_ended, wait_until
 
 SCHEMA = json.loads((ROOT / "docs/export.schema.json").read_text())
@@ -60,7 +60,8 @@ def test_compare_reports_a_measured_speed_up_and_sameness(pair, tmp_path):
     assert "Identical to the target alone, in all 20 tokens" in result.stderr
     assert result.stdout.decode() == run["text"]
     speeds = [one["stats"]["tokens_per_second"] for one in (run, alone)]
-    assert run["stats"]["speed_up"] == pytest.approx(speeds[0] / speeds[1])
+    most = run["stats"]["tokens_per_pass"]
+    assert run["stats"]["speed_up"] == pytest.approx(min(speeds[0] / speeds[1], most))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -112,7 +113,7 @@ def test_bad_input_exits_with_2_and_names_the_cause(pair, home, arguments, cause
 
 
 def test_a_pair_that_cannot_work_is_explained_before_anything_loads(pair, tmp_path, home):
-    draft = tiny.random_model(tmp_path / "d.gguf", architecture="eagle3")
+    BAD_FILES["EAGLE-3 drafter head"](draft := tmp_path / "d.gguf")
     result = draftscope(
         "generate", "--target", pair[0], "--draft", draft, "--prompt", "Hi", status=2
     )

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+from functools import partial
 
 import pytest
 
@@ -42,7 +43,9 @@ def test_the_other_streams_are_not_needed(generate, shell):
 
 def test_ctrl_c_during_the_imports_is_quiet():
     environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
-    with subprocess.Popen([*COMMAND, "doctor"], stderr=subprocess.PIPE, env=environment) as process:
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
+    options = {"stderr": subprocess.PIPE, "env": environment, "preexec_fn": heed}
+    with subprocess.Popen([*COMMAND, "doctor"], **options) as process:
         next(line for line in process.stderr if b"msgspec" in line)
         process.send_signal(signal.SIGINT)
         assert [line for line in process.stderr if not line.startswith(b"import time")] == []

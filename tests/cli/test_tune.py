@@ -5,13 +5,14 @@ import shutil
 import pytest
 
 from tests.support import tiny
+from tests.support.bad_files import BAD_FILES
 from tests.support.running import draftscope, draftscope_json
 
 
 def test_tune_tries_the_library_and_applies_its_winner(pair, home, tmp_path):
     (home / "models").mkdir(parents=True)
     shutil.copy(pair[1], home / "models/it's a draft.gguf")
-    tiny.random_model(home / "models/eagle.gguf", architecture="eagle3")
+    BAD_FILES["EAGLE-3 drafter head"](home / "models/eagle.gguf")
     job = ("--target", pair[0], "--max-tokens", 24)
     assert (
         "tune --apply" in draftscope("generate", *job, "--prompt", "Hi", "--tuned", status=2).stderr

@@ -8,8 +8,8 @@ TEXT = st.text("abé🦊\n", max_size=30)
 
 
 def assemble(pieces, stops=()):
-    """The texts as they were when released, and whether a stop string ended it."""
-    assembler, texts, stopped = TextAssembler(stops), [], False
+    """The texts as they were when released, and the stop string that ended it."""
+    assembler, texts, stopped = TextAssembler(stops), [], ""
     for piece in pieces:
         stopped = assembler.add(Token(id=0, text="", origin="plain", round=0), piece)
         texts += [token.text for token in assembler.release()]
@@ -22,7 +22,7 @@ def assemble(pieces, stops=()):
 def test_the_text_ends_just_before_the_stop_string(text, stop, size):
     data = text.encode()
     texts, stopped = assemble([data[at : at + size] for at in range(0, len(data), size)], [stop])
-    assert ("".join(texts), stopped) == (text.partition(stop)[0], stop in text)
+    assert ("".join(texts), stopped) == (text.partition(stop)[0], stop * (stop in text))
 
 
 def test_a_character_belongs_to_the_token_that_completes_it():
@@ -34,4 +34,4 @@ def test_a_character_that_never_completes_is_marked():
 
 
 def test_the_earliest_of_several_stop_strings_wins():
-    assert assemble([b"one two three"], ["three", "two"]) == (["one "], True)
+    assert assemble([b"one two three"], ["three", "two"]) == (["one "], "two")

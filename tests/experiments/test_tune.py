@@ -63,7 +63,7 @@ def test_the_best_length_follows_the_costs():
     [
         ([15, 15.2, 14.9], [11, 11, 11.1], "Fastest: a, at 1.50×", "a.gguf"),
         ([15, 15.2, 14.9], [15.1, 15, 14.8], "Too close to call between a and b", "a.gguf"),
-        ([14, 8, 12], [9, 9, 9], "Too close to call: a leads", "a.gguf"),
+        ([14, 8, 12], [9, 9, 9], "No clear difference from the target alone: a leads", "a.gguf"),
         ([9, 9.5, 9], [10.1, 10, 10.2], "No draft helps here", None),
     ],
 )

@@ -23,7 +23,7 @@ def test_the_prediction_gives_table_1_of_leviathan_et_al(acceptance, length, pub
 
 
 def test_a_runs_forecast_uses_its_own_agreement_and_costs():
-    run = made_up_run(kept=[2, 0], length=2, draft_ms=20)
+    run = made_up_run(kept=[2, 0], length=2, draft_ms=20, verify_ms=140)
     assert run.stats.agreement == pytest.approx(2 / 3, abs=0.01)
     forecast = speed_up_by_length(run)
     assert forecast[0] == 1
@@ -33,10 +33,10 @@ def test_a_runs_forecast_uses_its_own_agreement_and_costs():
 @pytest.mark.parametrize(
     ("shape", "words"),
     [
-        ({"kept": [0, 0, 1]}, "lost because acceptance was low"),
+        ({"kept": [0, 0, 1]}, "lost because guesses were often wrong: 11% were accepted"),
         ({"kept": [3, 2], "draft_ms": 400}, "lost because the draft is costly"),
         ({"kept": [3, 2], "verify_ms": 400}, "lost because verification is costly"),
-        ({"kept": [3]}, "gained because each round yielded 3.9 tokens"),
+        ({"kept": [3]}, "gained because it wrote 3.94 tokens a pass"),
     ],
 )
 def test_the_sentence_names_the_cause(shape, words):
@@ -48,7 +48,7 @@ def test_a_long_prompt_is_named_and_no_gain_is_claimed_without_a_baseline():
     assert "prompt" not in explain(run)
     run.prompt_read = replace(run.prompt_read, target_ms=60_000)
     assert "speeds up generation only" in explain(run)
-    run.prompt_read = PromptRead(cached_tokens=0, target_ms=1, draft_ms=1)
+    run.apply(PromptRead(cached_tokens=0, target_ms=1, draft_ms=1))
     assert "gained" not in explain(run)
 
 

@@ -13,7 +13,7 @@ from app.runs.export.formats import FORMATS, export_session
 from app.runs.opening import open_session
 from app.runs.replay import RECORDINGS, Replay, recording_path
 from app.runs.session import Session
-from tests.support.made_up import made_up_run
+from tests.support.made_up import WRONG, made_up_run
 from tests.support.running import draftscope
 
 NASTY = '<script>alert(1)</script> =1+1 "><img src=x>\n```\n# ![a](b) $x$ 🦊 @SUM(A1)'
@@ -46,7 +46,7 @@ def test_the_page_holds_text_and_charts_and_nothing_live(exported):
         value.startswith("#") for name, value in attributes if name.endswith(("href", "src"))
     )
     assert "".join(texts).count(NASTY) == 3
-    assert {("class", "accepted"), ("class", "corrected")} <= attributes
+    assert {("class", "accepted"), ("class", "corrected"), ("data-guess", WRONG)} <= attributes
     assert any(
         "Guessed by the draft model" in value for name, value in attributes if name == "data-tip"
     )

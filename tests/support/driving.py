@@ -1,8 +1,8 @@
 """Using the window as a person does."""
 
-from PySide6.QtCore import Qt
-from PySide6.QtGui import QKeySequence
-from PySide6.QtWidgets import QApplication
+from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
+from PySide6.QtGui import QDropEvent, QKeySequence
+from PySide6.QtWidgets import QApplication, QFileDialog
 
 from app.ui.state.engine import RunFeed
 from app.ui.state.task import Task
@@ -42,3 +42,17 @@ def send(qtbot, window, text, wait=True):
     else:
         qtbot.waitUntil(lambda: len(runs) > count and len(runs[-1].tokens) > 5, timeout=PATIENCE_MS)
     return runs[-1] if len(runs) > count else None
+
+
+def drop(window, *paths):
+    data = QMimeData()
+    data.setUrls([QUrl.fromLocalFile(str(path)) for path in paths])
+    keys = Qt.KeyboardModifier.NoModifier
+    window.dropEvent(QDropEvent(QPointF(), Qt.DropAction.CopyAction, data, LEFT, keys))
+
+
+def export(qtbot, window, monkeypatch, path, keys="Ctrl+E"):
+    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(path), ""))
+    press(qtbot, window, keys)
+    wait_until_idle(qtbot, window)
+    return path.read_bytes()

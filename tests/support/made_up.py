@@ -19,7 +19,7 @@ def made_up_events(text, *, prompt="Hi", kept=(3, 1, 0), length=3, draft_ms=30, 
     """A plain pass takes 100 ms."""
     started = open_session(ROOT / "tests/fixtures/v1/session.jsonl").runs[0].started
     costs = {
-        "pass_ms": {n: 80 + 20 * n for n in range(1, 14)},
+        "pass_ms": {n: 100 + max(0, verify_ms - 100) * (n - 1) / length for n in range(1, 14)},
         "guess_ms": {"model": draft_ms / length},
     }
     yield replace(started, request=request(prompt), **costs)

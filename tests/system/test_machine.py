@@ -3,7 +3,6 @@ import pytest
 
 from app.system.limits import cgroup_limit
 from app.system.machine import cgroup_quotas, usable_cores
-from app.system.units import format_speed_up
 
 
 def test_quotas_come_from_every_group_above_the_process(tmp_path):
@@ -27,14 +26,6 @@ def test_affinity_limits_the_cores():
         assert usable_cores() == 1
     finally:
         process.cpu_affinity(allowed)
-
-
-def test_a_slowdown_is_named_as_one():
-    assert [format_speed_up(ratio) for ratio in (1.5, 1.001, 0.8)] == [
-        "1.50× faster",
-        "Same speed",
-        "20% slower",
-    ]
 
 
 def test_a_control_group_s_memory_limit_is_the_least_on_the_way_up(tmp_path):

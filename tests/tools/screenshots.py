@@ -1,7 +1,7 @@
 """Makes the bundled recordings and the README's pictures, from real runs. Needs a display.
 
 python -m tests.tools.screenshots recordings    runs the starter pair
-python -m tests.tools.screenshots pictures      replays the edit in the window
+python -m tests.tools.screenshots pictures      replays the code in the window
 """
 
 import sys

@@ -78,7 +78,10 @@ def test_markdown_is_rendered_and_what_only_looks_like_markup_is_not(qtbot, tran
     assert (
         "obj.__init__() or __init__, <b>not</b> C:\\new\\_a 🦊 2*3*4 [x](http://y) &amp;" in shown
     )
-    assert '1. first item\n2. second\ndef f(x):  # note\n    return "s"\na │ long\n1 │ 2' in shown
+    assert (
+        '1. first item\n2. second\npython\ndef f(x):  # note\n    return "s"\na │ long\n1 │ 2'
+        in shown
+    )
     keyword = transcript.document().find("return").charFormat()
     assert keyword.foreground().color() == QColor(LIGHT.keyword)
 

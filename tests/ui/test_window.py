@@ -1,19 +1,25 @@
 import json
+import shutil
 import signal
 import subprocess
 import threading
 
 import psutil
 import pytest
+from PySide6.QtCore import Qt
 from PySide6.QtGui import QAction, QKeySequence
-from PySide6.QtWidgets import QFileDialog
+from PySide6.QtWidgets import QAbstractButton, QFileDialog, QMessageBox, QWidget
 
+from app import __version__
 from app.runs import charts
 from app.runs.colours import DARK
 from app.runs.opening import open_session
-from app.ui.widgets.actions import ACTIONS
+from app.runs.session import Session
+from app.ui.shell.menus import MENUS, ShortcutList
+from app.ui.widgets.actions import ACTIONS, PAGES
 from tests.support import tiny
 from tests.support.driving import PATIENCE_MS, field, press, send, set_fields, wait_until_idle
+from tests.support.made_up import made_up_run
 from tests.support.running import COMMAND, ROOT, has_ended, wait_until
 
 
@@ -139,7 +145,7 @@ def test_every_action_is_in_the_window_and_the_manual_under_its_own_key(open_win
     assert len(set(keys)) == len(keys)
     assert {QKeySequence(key) for key in keys} <= bound
     manual = (ROOT / "docs/using.md").read_text("utf-8")
-    first_keys = (action.keys.split()[0] for action in ACTIONS.values())
+    first_keys = (key for action in ACTIONS.values() for key in action.keys.split()[:1])
     assert [key for key in first_keys if f"`{key}`" not in manual] == []
 
 
@@ -172,3 +178,38 @@ def test_damaged_settings_are_told_of_once_the_window_is_up(qtbot, open_window, 
     window = open_window()
     qtbot.waitUntil(window.welcome.notice.isVisible)
     assert "settings.json is damaged" in window.welcome.notice.message.text()
+
+
+def test_the_menus_hold_every_action_and_the_chat_s_keys_stay_on_its_page(qtbot, open_window):
+    window = open_window(session=Session.of([made_up_run()]))
+    in_menus = {name for names in MENUS.values() for name in names}
+    assert [name for name in ACTIONS if not ACTIONS[name].local and name not in in_menus] == []
+    press(qtbot, window, "Ctrl+5")
+    press(qtbot, window, "Ctrl+Up")
+    assert window.chat.messenger.edited is None
+    press(qtbot, window, "F1")
+    listed = window.findChild(ShortcutList)
+    assert ("Find in this chat", "Ctrl+F", "Chat menu") in listed.table.rows.objects
+    listed.close()
+    window.keyed["about"].trigger()
+    assert f"Draftscope {__version__}" in window.findChild(QMessageBox).text()
+
+
+@pytest.mark.parametrize("page", [*PAGES, "Settings"])
+def test_a_page_fits_a_small_screen_and_names_its_controls(
+    qtbot, open_window, pair, tmp_path, page
+):
+    name = "Mistral-Small-3.1-24B-Instruct-2503-abliterated-imatrix-UD-Q4_K_XL"
+    models = [shutil.copy(path, tmp_path / f"{name}-{path.name}") for path in pair]
+    window = open_window(*models, session=Session.of([made_up_run()]))
+    window.compare.show_session(Session.of([made_up_run()] * 4, as_lanes=True))
+    window.keyed["settings"].trigger() if page == "Settings" else window.show_page(page)
+    window.resize(1024, 640)
+    wait_until_idle(qtbot, window)
+    assert window.size().toTuple() == (1024, 640)
+    for control in window.findChildren(QWidget):
+        if control.isVisible() and control.focusPolicy() & Qt.FocusPolicy.TabFocus:
+            text = control.text() if isinstance(control, QAbstractButton) else ""
+            assert any(map(str.isalpha, control.accessibleName() or text)), control
+            assert control.mapTo(window, control.rect().topRight()).x() < 1024, control
+            assert not text or control.width() >= control.sizeHint().width(), text

@@ -83,7 +83,7 @@ def test_an_inexact_run_does_not_taint_the_next_exact_one(load, pair, engines, k
 
 def test_a_stock_k_quant_is_exact_in_its_small_batches_alone(load, runtime, tmp_path):
     source, model = tiny.random_model(tmp_path / "f32.gguf", width=256), tmp_path / "q4.gguf"
-    quantise(runtime, Quantise(source=str(source), output=str(model), quant="Q4_K_M"))
+    quantise(runtime, Quantise(source=bytes(source), output=bytes(model), quant="Q4_K_M"))
     engine, options = (
         load(model, source, kernels="stock"),
         {"max_tokens": 60, "speculation": "model"},

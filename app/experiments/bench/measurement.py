@@ -68,7 +68,11 @@ class Trial(Struct, frozen=True, tag="trial"):
     def matches_plain(self, name: str, plain: str) -> bool:
         return self.readings[name].token_ids == self.readings[plain].token_ids
 
-    def speed_up(self, name: str, rival: str = ALONE) -> float:
+    def speed_up(self, name: str, plain: str = ALONE) -> float:
+        """Over plain decoding, so at most its tokens a pass."""
+        return min(self.speed_ratio(name, plain), self.readings[name].tokens_per_pass)
+
+    def speed_ratio(self, name: str, rival: str = ALONE) -> float:
         """0 where either reply was too short to time."""
         theirs = self.readings[rival].tokens_per_second
         return self.readings[name].tokens_per_second / theirs if theirs else 0.0

@@ -29,14 +29,46 @@ from .tables import HEADERS, csv_lines
 LEDGER, REPORT, REPLAYS = "trials.jsonl", "report.html", "replays"
 
 
-class Results:
-    """Holds its folder against other instances until it is closed."""
+class StoredResults:
+    """For reading only, so it needs no lock and no model."""
 
-    def __init__(self, folder: Path, benchmark: Benchmark, inputs: Inputs = ()) -> None:
+    def __init__(self, folder: Path, benchmark: Benchmark) -> None:
         self.folder, self.benchmark = folder, benchmark
         self.skipped: dict[int, str] = {}  # the reason, by prompt; resuming tries them again
         self.trials: list[Trial] = []
         self._lines: list[LedgerLine] = []  # those of the trials
+
+    def read(self) -> None:
+        for line in read_ledger(self.folder / LEDGER, self._content(LEDGER)):
+            if line and isinstance(trial := line.outcome, Trial) and self._is_planned(trial):
+                self._lines.append(line)
+                self.trials.append(trial)
+
+    def replay_path(self, trial: Trial, name: str) -> Path:
+        number = list(trial.readings).index(name)
+        return self.folder / REPLAYS / f"prompt{trial.prompt}-repeat{trial.repeat}-{number}.jsonl"
+
+    def report(self) -> bytes:
+        facts = self._lines[0].provenance
+        if len(names := self.benchmark.contenders) > 2:
+            facts = facts | {"draft": "; ".join(name for name in names if name != ALONE)}
+        tables = summarise(list(self.trials))
+        return render_page("report.html", tables=tables, facts=facts, skipped=dict(self.skipped))
+
+    def _is_planned(self, trial: Trial) -> bool:
+        has_prompt = trial.prompt in range(len(self.benchmark.prompts))
+        return has_prompt and self.benchmark.contenders.keys() <= trial.readings.keys()
+
+    def _content(self, name: str) -> bytes:
+        path = self.folder / name
+        return path.read_bytes() if path.exists() else b""
+
+
+class Results(StoredResults):
+    """Holds its folder against other instances until it is closed."""
+
+    def __init__(self, folder: Path, benchmark: Benchmark, inputs: Inputs = ()) -> None:
+        super().__init__(folder, benchmark)
         self._sizes: dict[str, int] = {}  # as we left the files
         self._inputs = [*inputs, *model_paths(*benchmark.models)]
         self._fingerprints = fingerprint(benchmark), fingerprint(benchmark, by_content=True)
@@ -61,10 +93,6 @@ class Results:
         planned = ((repeat, index) for repeat in range(self.benchmark.repeats) for index in prompts)
         return [one for one in planned if one not in done]
 
-    def replay_path(self, trial: Trial, name: str) -> Path:
-        number = list(trial.readings).index(name)
-        return self.folder / REPLAYS / f"prompt{trial.prompt}-repeat{trial.repeat}-{number}.jsonl"
-
     def add(self, outcome: Trial | Skipped, runs: Runs) -> None:
         """The record goes first, so a kill leaves the CSV files short at worst."""
         if isinstance(outcome, Skipped):
@@ -88,13 +116,8 @@ class Results:
             self._append(file, content)
 
     def write_report(self) -> None:
-        if trials := self.trials:
-            facts = self._lines[0].provenance
-            if len(names := self.benchmark.contenders) > 2:
-                facts = facts | {"draft": "; ".join(name for name in names if name != ALONE)}
-            tables = summarise(trials)
-            page = render_page("report.html", tables=tables, facts=facts, skipped=self.skipped)
-            write_output(self.folder / REPORT, page, self._inputs)
+        if self.trials:
+            write_output(self.folder / REPORT, self.report(), self._inputs)
 
     def close(self) -> None:
         self._lock.release()
@@ -120,11 +143,9 @@ class Results:
         self._sizes = self._measured(*HEADERS, LEDGER)
 
     def _is_ours(self, line: LedgerLine, trial: Trial) -> bool:
-        return (
-            (line.fingerprint == self._fingerprints[0] or line.by_content == self._fingerprints[1])
-            and trial.prompt in range(len(self.benchmark.prompts))
-            and self.benchmark.contenders.keys() <= trial.readings.keys()
-        )
+        by_time, by_content = self._fingerprints
+        is_alike = line.fingerprint == by_time or line.by_content == by_content
+        return is_alike and self._is_planned(trial)
 
     def _rebuild(
         self, ours: list[tuple[LedgerLine, Trial]], line_count: int
@@ -170,10 +191,6 @@ class Results:
             if resumes
             else f"{self.folder} held other results. They are now in {aside}."
         )
-
-    def _content(self, name: str) -> bytes:
-        path = self.folder / name
-        return path.read_bytes() if path.exists() else b""
 
     def _measured(self, *names: str) -> dict[str, int]:
         paths = [self.folder / name for name in names]

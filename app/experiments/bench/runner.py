@@ -18,10 +18,11 @@ from ...protocol.settings import Options
 from ...runs.run import Run
 from ...system import paths
 from ...system.progress import Monitor
+from ...system.store import Stored
 from ..configuration import ALONE, Configuration, Testbed
 from .ledger import fingerprint
 from .measurement import Benchmark, Reading, Runs, Skipped, Trial
-from .results import Results
+from .results import Results, StoredResults
 from .summary import DetailSums, ReportTable, speed_up_sums
 
 WARM_UP = "Count."
@@ -30,11 +31,28 @@ WARM_UP = "Count."
 class Evaluation(NamedTuple):
     """How a benchmark stands, for the window."""
 
-    results: Results
+    results: StoredResults
     new_trials: list[Trial]
     skipped: list[tuple[int, str]]  # the first few
     speed_ups: ReportTable
     details: ReportTable
+
+
+class LastEvaluation(Stored, kw_only=True):
+    FILE = "last-evaluation.json"
+    folder: str = ""  # its name, under evaluations/
+    benchmark: Benchmark | None = None
+
+
+def last_evaluation() -> Evaluation | None:
+    last = LastEvaluation.load()
+    if last.benchmark is None:
+        return None
+    results = StoredResults(paths.home() / "evaluations" / last.folder, last.benchmark)
+    results.read()
+    names, trials = [name for name in last.benchmark.contenders if name != ALONE], results.trials
+    tables = speed_up_sums(names).add(trials), DetailSums(names).add(trials)
+    return Evaluation(results, trials, [], *tables) if trials else None
 
 
 def evaluate(benchmark: Benchmark, client: EngineClient, monitor: Monitor) -> Iterator[Evaluation]:
@@ -44,6 +62,8 @@ def evaluate(benchmark: Benchmark, client: EngineClient, monitor: Monitor) -> It
     folder = paths.home() / "evaluations" / fingerprint(benchmark)
     with closing(Results(folder, benchmark)) as results:
         for _ in chain([None], run_benchmark(results, client, monitor)):
+            if results.trials and not seen:
+                LastEvaluation(folder=folder.name, benchmark=benchmark).save()
             new, seen = results.trials[seen:], len(results.trials)
             skipped = list(islice(results.skipped.items(), 2))
             yield Evaluation(results, new, skipped, speed_ups.add(new), details.add(new))

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 
@@ -42,8 +42,19 @@ def _everything_last(categories: Iterable[str]) -> list[str]:
 class RatioSums:
     """Mean ratios by category. A further trial costs the same, however many came before."""
 
-    def __init__(self, title: str, names: list[str], ratio: Callable[[Trial, str], float]) -> None:
-        self._title, self._names, self._ratio = title, names, ratio
+    def __init__(
+        self,
+        title: str,
+        names: list[str],
+        ratio: Callable[[Trial, str], float],
+        drafting: Mapping[str, str],
+    ) -> None:
+        """`drafting` has the columns that are speed-ups, each with the contender that drafts.
+
+        Its tokens a pass cap the mean. To cap each trial would let noise count only downwards.
+        """
+        self._title, self._names, self._ratio, self._drafting = title, names, ratio, drafting
+        self._ceilings: dict[tuple[str, str], float] = defaultdict(float)  # summed over trials
         self._trials: Counter[str] = Counter()
         self._means: dict[tuple[str, str], RunningRatio] = defaultdict(RunningRatio)
 
@@ -53,14 +64,18 @@ class RatioSums:
                 self._trials[category] += 1
                 for name in self._names:
                     self._means[category, name].add(self._ratio(trial, name))
+                for name, contender in self._drafting.items():
+                    self._ceilings[category, name] += trial.readings[contender].tokens_per_pass
         table = ReportTable(self._title, ["category", "trials", *self._names], [])
         for row, category in enumerate(_everything_last(self._trials)):
-            means = [self._means[category, name].result() for name in self._names]
-            for column, mean in enumerate(means, 2):
-                if mean:
-                    table.heat[row, column] = max(-1, min(math.log2(mean.mean), 1))
-            cells = (str(mean or NOTHING) for mean in means)
-            table.rows.append([category, str(self._trials[category]), *cells])
+            table.rows.append(cells := [category, str(self._trials[category])])
+            for name in self._names:
+                mean, is_speed_up = self._means[category, name].result(), name in self._drafting
+                if mean and is_speed_up:
+                    mean = mean.capped(self._ceilings[category, name] / self._trials[category])
+                if mean and not mean.includes_one:
+                    table.heat[row, len(cells)] = max(-1, min(math.log2(mean.mean), 1))
+                cells.append(mean.as_speed_up() if mean and is_speed_up else str(mean or NOTHING))
         return table
 
 
@@ -102,7 +117,8 @@ class DetailSums:
 
 
 def speed_up_sums(names: list[str]) -> RatioSums:
-    return RatioSums("Speed-up over the target alone", names, Trial.speed_up)
+    drafting = {name: name for name in names}
+    return RatioSums("Speed-up over the target alone", names, Trial.speed_ratio, drafting)
 
 
 def summarise(trials: Sequence[Trial]) -> list[ReportTable]:
@@ -115,19 +131,19 @@ def summarise(trials: Sequence[Trial]) -> list[ReportTable]:
             if rival == BEST_PEER:
                 peers = [name for name in rivals if plain_of(name) == PLAIN_PEER]
                 rival = max(peers, key=lambda name: trial.readings[name].tokens_per_second)
-            return trial.speed_up(ours, rival)
+            return trial.speed_ratio(ours, rival)
 
         def whole_request(trial: Trial, rival: str) -> float:
             mine, theirs = trial.readings[ours], trial.readings[rival]
-            timed = trial.speed_up(ours, rival) > 0
+            timed = trial.speed_ratio(ours, rival) > 0
             return theirs.request_ms_for(len(mine.token_ids)) / mine.request_ms if timed else 0.0
 
         if len(rivals) > 1:
             title = f"Generation speed of {ours}, as a multiple of"
             columns = rivals + ([BEST_PEER] if PLAIN_PEER in rivals else [])
-            tables.append(RatioSums(title, columns, generation).add(trials))
+            tables.append(RatioSums(title, columns, generation, {ALONE: ours}).add(trials))
         title = f"Whole request of {ours}, prompt included, as a multiple of"
-        tables.append(RatioSums(title, rivals, whole_request).add(trials))
+        tables.append(RatioSums(title, rivals, whole_request, {ALONE: ours}).add(trials))
     return [*tables, _contenders(trials)]
 
 

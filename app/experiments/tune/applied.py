@@ -1,9 +1,15 @@
-"""The winners that were applied, by target."""
+"""What outlasts a tune: the winners that were applied, by target, and the last findings."""
 
 from pathlib import Path
 
 from ...system.store import Stored
 from ..configuration import Configuration
+from .ranking import Findings
+
+
+class LastTune(Stored, kw_only=True):
+    FILE = "last-tune.json"
+    findings: Findings | None = None
 
 
 class Applied(Stored):

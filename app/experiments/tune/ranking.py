@@ -6,6 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from ...runs.speed_up import UNCLEAR
 from ..configuration import Configuration
 from ..intervals import Ratio, mean_ratio
 from .other_tools import Commands
@@ -21,10 +22,15 @@ class Entrant:
     predicted: float
     speeds: list[float] = field(default_factory=list)  # by trial
     dropped: bool = False
+    tokens_per_pass: list[float] = field(default_factory=list)  # none in an older tune's trials
 
     def against(self, other: "Entrant") -> Ratio | None:
         pairs = zip(self.speeds, other.speeds, strict=False)
         return mean_ratio([ours / theirs for ours, theirs in pairs])
+
+    def speed_up(self, baseline: "Entrant") -> Ratio | None:
+        ratio, ceilings = self.against(baseline), self.tokens_per_pass
+        return ratio.capped(statistics.mean(ceilings)) if ratio and ceilings else ratio
 
 
 class RankedEntrant(Struct, frozen=True, kw_only=True):
@@ -36,10 +42,13 @@ class RankedEntrant(Struct, frozen=True, kw_only=True):
     tokens_per_second: float | None
     trials: int
 
+    @property
+    def ratio(self) -> Ratio:
+        return Ratio(self.speed_up, *self.interval or ())
+
     def cells(self) -> list[str]:
         speed = f"{self.tokens_per_second:.1f}" if self.tokens_per_second else "–"
-        ratio = Ratio(self.speed_up, *self.interval or ())
-        return [self.name, str(ratio), speed, str(self.trials), self.status]
+        return [self.name, self.ratio.as_speed_up(), speed, str(self.trials), self.status]
 
 
 class Findings(Struct, frozen=True, kw_only=True):
@@ -56,14 +65,14 @@ def ranked(entrants: list[Entrant], baseline: Entrant) -> list[Entrant]:
     """What was measured to the end comes before what was dropped or only predicted."""
 
     def key(one: Entrant) -> tuple[bool, bool, float]:
-        measured = one.against(baseline)
+        measured = one.speed_up(baseline)
         return not measured, one.dropped, -(measured.mean if measured else one.predicted)
 
     return sorted([baseline, *entrants], key=key)
 
 
 def row_of(one: Entrant, baseline: Entrant) -> RankedEntrant:
-    ratio = one.against(baseline)
+    ratio = one.speed_up(baseline)
     low, high = (ratio.low, ratio.high) if ratio and one is not baseline else (None, None)
     return RankedEntrant(
         name=one.configuration.name,
@@ -77,7 +86,7 @@ def row_of(one: Entrant, baseline: Entrant) -> RankedEntrant:
 
 
 def verdict(order: list[Entrant], baseline: Entrant) -> tuple[str, Configuration | None]:
-    gain = order[0].against(baseline)
+    gain = order[0].speed_up(baseline)
     if gain is None and len(order) == 1:
         return "Nothing could be measured in the time. Give it longer.", None
     if gain and gain.low is not None and gain.mean < WORTHWHILE:
@@ -94,7 +103,7 @@ def _lead(order: list[Entrant], gain: Ratio | None) -> str:
     if gain.low is None:
         return f"Too few trials to be sure; so far {name} leads, at {gain.mean:.2f}×."
     if not gain.is_surely_above_one:
-        return f"Too close to call: {name} leads at {gain}, which chance could explain."
+        return f"{UNCLEAR} from the target alone: {name} leads, at {gain}."
     speed, second = f"{gain.mean:.2f}× the speed of the target alone", order[1].configuration.name
     if (lead := best.against(order[1])) and not lead.is_surely_above_one:
         return f"Too close to call between {name} and {second}; the first runs at {speed}."

@@ -187,6 +187,7 @@ class Search:
         for runs in islice(trials, MOST_TRIALS - len(baseline.speeds)):
             for one, run in zip(racing, runs, strict=True):
                 one.speeds.append(run.stats.tokens_per_second)
+                one.tokens_per_pass.append(run.stats.tokens_per_pass)
             leader = ranked(racing[:-1], baseline)[0]
             for one in racing[:-1]:
                 lead = leader.against(one)

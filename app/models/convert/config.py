@@ -39,7 +39,7 @@ class ModelType(msgspec.Struct):
     quantization_config: object = None
 
 
-class Generation(msgspec.Struct):
+class GenerationConfig(msgspec.Struct):
     temperature: float | None = None
     top_k: int | None = None
     top_p: float | None = None
@@ -131,7 +131,7 @@ def write_sampling(writer: gguf.GGUFWriter, folder: Path) -> None:
     """The publisher's defaults."""
     if not (path := folder / "generation_config.json").exists():
         return
-    given = msgspec.json.decode(read_description(path), type=Generation)
+    given = msgspec.json.decode(read_description(path), type=GenerationConfig)
     values = {"temp": given.temperature, "top_p": given.top_p, "min_p": given.min_p}
     for key, value in (values | {"penalty_repeat": given.repetition_penalty}).items():
         if value is not None:

@@ -2,13 +2,15 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from typing import Any
 
-from huggingface_hub import ModelInfo
+from huggingface_hub import ModelInfo, get_session
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 from msgspec import Struct
 
 from ...system.progress import Monitor
 from ...system.units import format_parameters
-from .connection import HubError, explaining_hub_errors, hub_api
+from .connection import HubError, NotOnHubError, explaining_hub_errors, hub_api
 from .reference import parse_reference
 from .repository import Repository, fetch_repository
 
@@ -49,16 +51,26 @@ def search(words: str, monitor: Monitor) -> list[Hit]:
 
     def list_models() -> list[Hit]:
         with explaining_hub_errors("The search"):
-            found = hub_api().list_models(
-                filter="gguf",
-                search=words.strip(),
-                sort="downloads",
-                limit=RESULTS,
-                expand=["downloads", "gated", "gguf", "tags", "cardData"],
-            )
-            return [_hit(info) for info in found]
+            # Not HfApi.list_models, which retries for 23 s before it says that there is no network.
+            address = f"{hub_api().endpoint}/api/models"
+            query: dict[str, Any] = {
+                "filter": "gguf",
+                "search": words.strip(),
+                "sort": "downloads",
+                "limit": RESULTS,
+            }
+            query["expand"] = ["downloads", "gated", "gguf", "tags", "cardData"]
+            response = get_session().get(address, params=query, headers=build_hf_headers())
+            hf_raise_for_status(response)
+            return [_hit(ModelInfo(**item)) for item in response.json()[:RESULTS]]
 
-    return monitor.wait_for(list_models)
+    try:
+        return monitor.wait_for(list_models)
+    except NotOnHubError:  # the Hub itself answers any words, if only with an empty list
+        raise HubError(
+            "The Hub's search cannot be reached from here, so you may be offline or behind a "
+            "mirror. Check the network, HF_ENDPOINT and HF_TOKEN, or give a repository's id."
+        ) from None
 
 
 def add_files(hits: list[Hit], monitor: Monitor) -> list[Hit]:

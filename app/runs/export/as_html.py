@@ -43,11 +43,13 @@ def to_html(session: Session) -> bytes:
     return render_page("session.html", title=session.title, replies=replies, legend=legend)
 
 
-def _tokens(run: Run, span: PartSpan) -> Iterator[tuple[str, str, str]]:
+def _tokens(run: Run, span: PartSpan) -> Iterator[tuple[str, str, str, str]]:
     for index in range(run.token_at(span.start), run.token_at(span.end - 1) + 1):
         token, start = run.tokens[index], run.offsets[index]
         if text := token.text[max(0, span.start - start) : span.end - start]:
-            yield token.origin, text, _tip(run, index)
+            guess = run.guess_for(index) if token.origin == "corrected" else None
+            rejected = guess.label.translate(VISIBLE) if guess else ""
+            yield token.origin, text, _tip(run, index), rejected
 
 
 def _tip(run: Run, index: int) -> str:

@@ -38,6 +38,7 @@ class ExportedRun(Struct, kw_only=True):
     answer: str = ""
     finish_reason: events.FinishReason
     error: str | None
+    closing_pass_ms: list[events.Ms] | UnsetType = UNSET
     stats: Stats
     part_stats: dict[Part, PartStats] | UnsetType = UNSET
     sameness: Sameness | None
@@ -82,7 +83,7 @@ def from_json(path: Path, content: str) -> Session:
         for finished, start, end in zip(run.rounds, [0, *ends], ends, strict=False):
             session.apply(events.RoundFinished(finished, run.tokens[start:end]))
         rest = run.tokens[len(session.runs[-1].tokens) :]
-        session.apply(events.RunFinished(run.finish_reason, rest, run.error))
+        session.apply(events.RunFinished(run.finish_reason, rest, run.error, run.closing_pass_ms))
     return session
 
 
@@ -98,6 +99,7 @@ def _exported(run: Run) -> ExportedRun:
         answer=run.answer,
         finish_reason=run.finish_reason,
         error=run.finished.error,
+        closing_pass_ms=run.finished.baseline_pass_ms,
         stats=run.stats,
         part_stats=run.part_stats() or UNSET,
         sameness=compare(run, run.rerun) if run.rerun else None,

@@ -16,7 +16,7 @@ from ..session import Session
 from ..wording import provenance, run_figures
 
 LAYOUT = [[0, 0, 0, 1, 1, 1], [2, 2, 3, 3, 4, 4]]  # by index into CHARTS
-CAPTION_CHARACTERS = 160
+TITLE_CHARACTERS, CAPTION_CHARACTERS = 105, 160  # in a line
 STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -57,8 +57,10 @@ def _picture(run: Run, file_format: str, *, captioned: bool) -> bytes:
             _draw(axes, CHARTS[int(index)](run))
         if captioned:
             facts = (f"{name}: {value}" for name, value in provenance(run).items())
-            lines = (textwrap.shorten(_printable(fact), CAPTION_CHARACTERS) for fact in facts)
-            figure.suptitle(run_figures(run), fontweight="bold")
+            lines = (
+                textwrap.fill(_printable(one), CAPTION_CHARACTERS, max_lines=2) for one in facts
+            )
+            figure.suptitle(textwrap.fill(run_figures(run), TITLE_CHARACTERS), fontweight="bold")
             figure.supxlabel("\n".join(lines), x=0.01, ha="left", fontsize=8, color=LIGHT.muted)
         content = io.BytesIO()
         figure.savefig(content, format=file_format, dpi=150, metadata=NO_METADATA)

@@ -1,12 +1,12 @@
 """Writes a session in any format. CSV and Markdown are made here, and the others beside."""
 
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
 from ...system.writing import Inputs, csv_bytes, write_output
 from ..analysis import explain
+from ..attachments import fence_for
 from ..baseline import compare
 from ..session import Session
 from ..wording import part_lines, provenance, run_figures
@@ -83,5 +83,5 @@ def to_markdown(session: Session) -> bytes:
 
 
 def _fenced(text: str) -> str:
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    fence = fence_for(text)
     return f"{fence}text\n{text}\n{fence}"

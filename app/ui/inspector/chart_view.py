@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
-from PySide6.QtCore import Qt, Signal
+from PySide6.QtCore import QSize, Qt, Signal
 from PySide6.QtGui import QMouseEvent
 
 from ...runs.charts import Chart, Series
 from ..state.theme import Theme
 
-AXIS_WIDTH = 30
+AXIS_WIDTH, LEAST_HEIGHT = 30, 84
 KEYS = {"line": "━", "level": "╍╍", "bars": "■", "steps": "■"}
 
 
@@ -22,7 +22,7 @@ class ChartView(pg.PlotWidget):  # type: ignore[misc]
         super().__init__(enableMenu=False)
         self.setAccessibleName(chart.title)
         self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        self.setMinimumHeight(84)
+        self.setMinimumHeight(LEAST_HEIGHT)
         self._theme, self.chart = theme, chart
         plot = self.getPlotItem()
         plot.setMouseEnabled(x=False, y=False)
@@ -39,6 +39,10 @@ class ChartView(pg.PlotWidget):  # type: ignore[misc]
         theme.changed.connect(self._paint)
         self._paint()
         self.show_chart(chart)
+
+    def sizeHint(self) -> QSize:
+        """pyqtgraph's own would make the panel scroll."""
+        return QSize(LEAST_HEIGHT, LEAST_HEIGHT)
 
     def show_chart(self, chart: Chart, marked: int | None = None) -> None:
         self.chart = chart

@@ -15,6 +15,7 @@ from ..transcript.looks import LOOKS, mark
 from ..widgets.basics import CENTRE, fixed_family
 
 NAME_WIDTH, RANKING_WIDTH, SPACING, LONGEST_LABEL = 50, 116, 5, 14
+BOTH_RANKINGS_WIDTH = 540  # in a narrower strip, the guesses need the room of the draft's
 LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
 RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 
@@ -58,12 +59,14 @@ class RoundStrip(QWidget):
         if not self.columns:
             return
         guess, token = self.columns[self._focus]
-        right = self.width() - 2 * RANKING_WIDTH - 4 * SPACING
+        rankings = 2 if self.width() >= BOTH_RANKINGS_WIDTH else 1
+        right = self.width() - rankings * (RANKING_WIDTH + 2 * SPACING)
         with QPainter(self) as painter:
             self._paint_columns(painter, right)
             own = [Candidate(guess.id, guess.label, guess.draft_probability)] if guess else []
             drafted = guess.top if guess and guess.top else own
-            self._paint_ranking(painter, right + 2 * SPACING, "Draft's top", drafted, guess)
+            if rankings == 2:
+                self._paint_ranking(painter, right + 2 * SPACING, "Draft's top", drafted, guess)
             left = self.width() - RANKING_WIDTH
             self._paint_ranking(painter, left, "Target's top", token.top if token else (), token)
 

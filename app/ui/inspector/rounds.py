@@ -1,24 +1,26 @@
 """Steps through a run round by round."""
 
-from PySide6.QtCore import QSignalBlocker, Qt, QTimer
+from PySide6.QtCore import QSignalBlocker, Qt, QTimer, Signal
 from PySide6.QtWidgets import QFrame, QSlider
 
 from ...runs.wording import round_line, why_it_stopped
 from ..state.selection import Selection
 from ..state.theme import Theme
 from ..widgets.actions import action_button, add_actions
-from ..widgets.basics import Actions, column, label, row
+from ..widgets.basics import Actions, button, column, label, row
 from .round_strip import RoundStrip
 
 PLAY_INTERVAL_MS = 800
 
 
 class Inspector(QFrame):
+    dismissed = Signal()
+
     def __init__(self, selection: Selection, theme: Theme) -> None:
         super().__init__(objectName="card", accessibleName="Round inspector")
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         self._selection = selection
-        self.title, self.reason = label(role="section"), label(role="muted", minimumWidth=1)
+        self.title, self.reason = label(role="section"), label(role="muted", wordWrap=True)
         self.strip = RoundStrip(theme)
         self.slider = QSlider(Qt.Orientation.Horizontal, accessibleName="Round")
         self.slider.setFocusPolicy(Qt.FocusPolicy.NoFocus)
@@ -35,7 +37,8 @@ class Inspector(QFrame):
         }
         self.keyed = add_actions(self, slots)
         controls = [action_button(action, "small") for action in list(self.keyed.values())[:4]]
-        top = row(self.title, (self.slider, 1), *controls, spacing=6)
+        close = button("✕", self.dismissed.emit, "small", "Close the round inspector")
+        top = row(self.title, (self.slider, 1), row(*controls, close, spacing=0), spacing=6)
         self.setLayout(column(top, self.strip, self.reason, spacing=3, margin=(14, 6, 10, 6)))
         self.slider.valueChanged.connect(self.show_round)
         self.strip.token_chosen.connect(lambda token: selection.choose(selection.run, token))

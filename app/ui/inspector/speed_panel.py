@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import QTimer
+from PySide6.QtCore import QTimer, Signal
 from PySide6.QtGui import QAction, QShowEvent
 from PySide6.QtWidgets import QFrame, QWidget
 
@@ -12,17 +12,32 @@ from ...runs.analysis import explain
 from ...runs.baseline import compare
 from ...runs.run import Run, Stats
 from ...runs.wording import part_lines
-from ...system.units import format_speed_up
 from ..state.selection import Selection
 from ..state.theme import Theme
 from ..widgets.actions import action_button
-from ..widgets.basics import column, framed, label, row, set_tone, show_text, tabbed
+from ..widgets.basics import (
+    STRETCH,
+    button,
+    column,
+    framed,
+    label,
+    row,
+    scrolling,
+    set_tone,
+    show_text,
+    tabbed,
+)
 
 if TYPE_CHECKING:
     from .chart_view import ChartView
 
 NOTHING = "–"
-SOURCES = {"rerun": "in a full rerun", "passes": "timed briefly"}
+FIGURES = ("tokens/s", "accepted", "tokens a pass")
+SOURCES = {
+    "rerun": "From writing the same reply again, without guesses.",
+    "passes": "From passes timed before, during and after the reply. Where they disagree, the "
+    "speed-up is a range.",
+}
 FIRST_PAINT_MS = 100
 TABS = {
     "Speed": (charts.speed_chart, charts.passes_chart),
@@ -32,20 +47,32 @@ TABS = {
 
 
 class SpeedSummary(QWidget):
-    def __init__(self, idle_text: str) -> None:
+    def __init__(self, idle_text: str, corner: QWidget) -> None:
         super().__init__()
         self._idle_text = idle_text
-        self.headline, self.against = label(role="headline"), label(role="muted", wordWrap=True)
-        names = ("tokens/s", "accepted", "per pass")
-        self.figures = {name: label(role="figure") for name in names}
+        self.headline = label(role="headline", minimumWidth=1)
+        self.against = label(role="muted", wordWrap=True)
+        self.figures = {name: label(role="figure") for name in FIGURES}
         tiles = [
             (framed(column(figure, label(name, "muted"), spacing=0, margin=6), "tile"), 1)
             for name, figure in self.figures.items()
         ]
-        top = column(self.headline, self.against, spacing=0)
-        self.parts = label(role="muted", wordWrap=True)
-        self.setLayout(column(top, row(*tiles, spacing=6), self.parts))
+        self._tiles = framed(row(*tiles, spacing=6), "bare")
+        self.line, self.parts = (
+            label(wordWrap=True, visible=False),
+            label(role="muted", wordWrap=True),
+        )
+        top = row((self.headline, 1), column(corner, STRETCH), spacing=0)
+        top = column(top, self.against, self.line, spacing=0)
+        self.setLayout(column(top, self._tiles, self.parts, spacing=6))
         self.show_run(None)
+
+    def set_compact(self, compact: bool) -> None:
+        """A line in place of the tiles, for a narrow or low lane."""
+        self._tiles.setVisible(not compact)
+        self.line.setVisible(compact)
+        self.headline.setProperty("role", "title" if compact else "headline")
+        self.headline.style().polish(self.headline)
 
     def show_run(self, run: Run | None) -> None:
         stats, values = run.stats if run else None, [NOTHING] * 3
@@ -54,41 +81,53 @@ class SpeedSummary(QWidget):
             values = [f"{stats.tokens_per_second:.1f}", acceptance, f"{stats.tokens_per_pass:.2f}"]
         for figure, value in zip(self.figures.values(), values, strict=True):
             figure.setText(value)
+        named = (f"{value} {name}" for value, name in zip(values, FIGURES, strict=True))
+        self.line.setText(
+            " · ".join(one.replace(" ", "\xa0") for one in named if NOTHING not in one)
+        )
         show_text(self.parts, "\n".join(part_lines(run)) if run else "")
         headline, detail, tone = self._words(run, stats)
         self.headline.setText(headline)
         self.against.setText(detail)
+        self.against.setToolTip(SOURCES[stats.baseline.source] if stats and stats.baseline else "")
         set_tone(self.headline, tone)
 
     def _words(self, run: Run | None, stats: Stats | None) -> tuple[str, str, str]:
         if not run or not stats:
             return "Speed", self._idle_text, ""
         if not stats.tokens_per_second:
-            return "Speed", "There are not yet enough tokens to time.", ""
+            return "Speed", "Too few tokens to time.", ""
         if run.started.request.options.speculation == "off":
             return "Target alone", "One token a pass, with no guesses.", ""
-        if not stats.speed_up or not stats.baseline:
+        if not (speed_up := run.speed_up) or not stats.baseline:
             speed = f"{stats.tokens_per_second:.1f} tokens/s"
             return speed, "With no baseline, no speed-up is claimed.", ""
-        tone = "good" if stats.speed_up > 1.02 else "warning" if stats.speed_up < 0.98 else ""
-        alone, source = stats.baseline.tokens_per_second, SOURCES[stats.baseline.source]
-        detail = f"Target alone: {alone:.1f} tokens/s, {source}."
-        return format_speed_up(stats.speed_up), detail, tone
+        tone = "good" if speed_up.is_gain else "warning" if speed_up.is_loss else ""
+        rerun = ", rerun" * (stats.baseline.source == "rerun")
+        detail = f"Target alone: {stats.baseline.tokens_per_second:.1f} tokens/s{rerun}"
+        return str(speed_up), detail, tone
 
 
 class SpeedPanel(QFrame):
+    dismissed = Signal()
+
     def __init__(self, selection: Selection, theme: Theme, baseline: QAction) -> None:
         super().__init__(objectName="card", minimumWidth=340)
         self._selection, self._theme = selection, theme
         self._is_up = False
-        self.verdict = SpeedSummary("Send a prompt to see it against the target alone.")
+        close = button("✕", self.dismissed.emit, "small", "Close the speed panel")
+        self.verdict = SpeedSummary("Send a prompt to see it against the target alone.", close)
         self.views: dict[Callable[[Run | None], charts.Chart], ChartView] = {}
         self._layouts = {name: column(spacing=0) for name in TABS}
-        self.tabs = tabbed({name: framed(layout, "bare") for name, layout in self._layouts.items()})
+        self.tabs = tabbed(
+            "Charts", {name: framed(layout, "bare") for name, layout in self._layouts.items()}
+        )
         self.explanation, self.sameness = label(wordWrap=True), label(role="muted", wordWrap=True)
         self.compare_button = action_button(baseline)
         parts = (self.verdict, (self.tabs, 1), self.explanation, self.sameness, self.compare_button)
-        self.setLayout(column(*parts, spacing=6, margin=12))
+        self.setLayout(
+            column(scrolling(column(*parts, spacing=6, margin=(10, 6, 8, 10))), margin=2)
+        )
         self.tabs.currentChanged.connect(self._redraw)
         selection.changed.connect(self._redraw)
         self._redraw()

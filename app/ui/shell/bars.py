@@ -13,7 +13,7 @@ from ...system.units import counted
 from ..widgets.actions import PAGES, action_button
 from ..widgets.basics import STRETCH, label, plain_tip, row, set_tone
 
-BUTTONS = ("history", "new", "open", "replay", "export", "settings")
+BUTTONS = ("history", "new", "replay", "export", "settings")
 NEARLY_FULL = 0.9
 MOST_NAMED = 3
 
@@ -30,7 +30,7 @@ class TopBar(QFrame):
             self.tabs.setTabToolTip(self.tabs.addTab(page), actions[page].toolTip())
         buttons = [action_button(actions[name], "flat") for name in BUTTONS]
         parts = logo, name, self.tabs, STRETCH, *buttons
-        self.setLayout(row(*parts, spacing=4, margin=(14, 5, 10, 5)))
+        self.setLayout(row(*parts, spacing=4, margin=(14, 2, 10, 2)))
 
 
 class Status(QStatusBar):
@@ -38,7 +38,8 @@ class Status(QStatusBar):
         super().__init__(sizeGripEnabled=False)
         self.setContentsMargins(10, 0, 10, 0)
         self.placement, self.context = label("No model loaded", "muted"), label(role="muted")
-        self.build = label(role="muted")
+        self.build = label(role="muted", minimumWidth=1)
+        self.diagnosis: Diagnosis | None = None
         self.meter = QProgressBar(maximum=200, textVisible=False, accessibleName="Context used")
         self.meter.setFixedWidth(90)
         self.addWidget(self.placement)
@@ -47,6 +48,7 @@ class Status(QStatusBar):
         self.addPermanentWidget(self.meter)
 
     def show_diagnosis(self, diagnosis: Diagnosis) -> None:
+        self.diagnosis = diagnosis
         self.build.setText(f"· {diagnosis.summary}")
         lines = [*diagnosis.device_lines(), diagnosis.advice, diagnosis.kernels_problem]
         self.build.setToolTip(plain_tip("\n".join(filter(None, lines))))

@@ -1,9 +1,10 @@
 """The main window: its pages, and what passes between them."""
 
+import os
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, TypeVar, get_args
 
 from PySide6.QtCore import QByteArray, Qt, QTimer
 from PySide6.QtGui import QAction, QCloseEvent, QDragEnterEvent, QDropEvent, QIcon
@@ -12,20 +13,25 @@ from PySide6.QtWidgets import QFileDialog, QMainWindow, QStackedWidget
 from ...client.doctor import diagnose
 from ...gguf.model_file import model_paths
 from ...models import starter
-from ...protocol.errors import DraftscopeError
-from ...runs.opening import open_session
+from ...protocol.errors import DraftscopeError, reported_to
+from ...runs.opening import looks_like_session, open_session
 from ...runs.run import Run
 from ...runs.session import Session
 from ...system import paths
+from ...system.reading import first_bytes
+from ..pages.chat.composer import local_paths
+from ..pages.chat.drawer import SettingsDrawer
 from ..pages.chat.page import ChatPage
 from ..pages.welcome.page import WelcomePage
+from ..state.preferences import Layout
 from ..state.shared import WindowState
 from ..state.task import Task
 from ..widgets.actions import PAGES, add_actions
 from ..widgets.basics import Actions, column, framed
-from ..widgets.page import Page
+from ..widgets.page import JobPage, Page
 from .bars import Status, TopBar
-from .exporting import ask_and_export
+from .exporting import ask_and_export, exportable_picture
+from .menus import ShortcutList, add_menus, show_about
 
 if TYPE_CHECKING:
     from ..pages.compare.page import ComparePage
@@ -37,6 +43,7 @@ MESSAGE_MS = 6000
 CLOSE_WAIT_SECONDS = 2.0
 SMALLEST_ZOOM, LARGEST_ZOOM = -2, 16  # points
 EXPORT_WAIT_SECONDS = 60.0
+PANELS = ("history", "speed", "inspector")
 FULL_SCREEN = Qt.WindowState.WindowFullScreen
 
 SomePage = TypeVar("SomePage", bound=Page)
@@ -59,15 +66,21 @@ class Window(QMainWindow):
         self._choose_models(launch)
         self.pages, self.status = QStackedWidget(), Status()
         self.welcome, self.chat = self._added(WelcomePage(state)), self._added(ChatPage(state))
-        self.opening = Task(self, succeeded=self._show_session, failed=self._tell)
+        self.opening = Task(self, succeeded=self._show_opened, failed=self._tell)
         self.exporting = Task(self, succeeded=self._note_export, failed=self._tell)
         self.keyed = self._add_actions()
+        self._menus = add_menus(self, self.keyed | self.chat.keyed)
         self._lay_out()
         self._connect()
-        if launch.session:
-            self.conversation.show(launch.session)
-        if launch.session or launch.prompt or self.preferences.setup:
+        if launch.prompt or self.preferences.setup or not self.chat.composer.writing.is_blank:
             self.show_chat()
+        if launch.session and launch.prompt:
+            self._show_chat_session(launch.session)
+        elif launch.session:
+            self._show_opened((launch.session, ""))
+        elif (last := state.desk.now.session) and not launch.prompt:
+            reopening = Task(self, succeeded=self._resume)  # if it is gone, a new chat will do
+            reopening.start(lambda _: open_session(Path(os.fsdecode(last))))
         if prompt := launch.prompt:
             QTimer.singleShot(0, self, lambda: self.chat.messenger.send_text(prompt))
         self._update_actions()
@@ -105,8 +118,14 @@ class Window(QMainWindow):
         page.pair_ready.connect(self.show_chat)
         return page
 
+    @cached_property
+    def welcome_settings(self) -> SettingsDrawer:
+        self.welcome.body.addWidget(drawer := SettingsDrawer(self.state))
+        return drawer
+
     def _added(self, page: SomePage) -> SomePage:
         self.pages.addWidget(page)
+        page.content_changed.connect(self._update_actions)
         return page
 
     def _choose_models(self, launch: Launch) -> None:
@@ -121,12 +140,17 @@ class Window(QMainWindow):
     def _add_actions(self) -> dict[str, QAction]:
         slots: Actions = {
             **{page: partial(self.show_page, page) for page in PAGES},
-            "history": self._toggle_panels,
-            "new": lambda: self._show_session(Session()),
+            **{panel: partial(self._toggle_panel, panel) for panel in PANELS},
+            "new": lambda: self._show_chat_session(Session()),
             "open": self.ask_to_open,
             "replay": self._replay,
             "export": self.ask_to_export,
-            "settings": self._toggle_panels,
+            "picture": self._export_picture,
+            "settings": self._toggle_settings,
+            "reading": self._toggle_reading,
+            "layout": self._next_layout,
+            "shortcuts": lambda: ShortcutList(self).open(),
+            "about": lambda: show_about(self, self.status.diagnosis),
             "stop": self.stop,
             "zoom in": partial(self._zoom, 1),
             "zoom out": partial(self._zoom, -1),
@@ -134,9 +158,8 @@ class Window(QMainWindow):
             "quit": self.close,
         }
         actions = add_actions(self, slots)
-        for name, checked in (("history", self.preferences.now.view.history), ("settings", False)):
+        for name in (*PANELS, "settings", "reading"):
             actions[name].setCheckable(True)
-            actions[name].setChecked(checked)
         return actions
 
     def _lay_out(self) -> None:
@@ -160,8 +183,10 @@ class Window(QMainWindow):
         for signal in (feed.run_started, feed.busy_changed):
             signal.connect(lambda: self.status.show_engine(self.state.client.loaded))
         feed.run_changed.connect(self.status.show_run)
-        for signal in (self.conversation.replaced, feed.run_started, feed.busy_changed):
+        for signal in (feed.busy_changed, self.preferences.changed, self.pages.currentChanged):
             signal.connect(self._update_actions)
+        for signal in (self.conversation.replaced, feed.run_started):
+            signal.connect(self._note_open_chat)
 
     def show_page(self, name: str) -> None:
         self.header.tabs.setCurrentIndex(PAGES.index(name))
@@ -173,12 +198,15 @@ class Window(QMainWindow):
 
     def stop(self) -> None:
         """The page in view, or every other one if that is idle."""
+        if self.chat.isVisible() and self.chat.back_out():
+            return
         busy = [page for page in self.pages.findChildren(Page) if page.is_busy]
         for page in [page for page in busy if page.isVisible()] or busy:
             page.stop()
 
-    def open_path(self, path: Path) -> None:
-        self.opening.start(lambda _: open_session(path))
+    def open_path(self, path: Path, words: str = "") -> None:
+        """And finds `words` in it."""
+        self.opening.start(lambda _: (open_session(path), words))
 
     def ask_to_open(self) -> None:
         folder, filters = str(paths.sessions_folder()), "Sessions (*.jsonl *.json)"
@@ -186,22 +214,22 @@ class Window(QMainWindow):
             self.open_path(Path(name))
 
     def ask_to_export(self) -> None:
-        session = self.compare.session if self._is_comparing else self.conversation.session
-        name = "comparison" if self._is_comparing else self.conversation.journal.path.stem
-        now = self.preferences.now
-        inputs = [self.conversation.journal.path, *model_paths(now.target, now.draft)]
-        ask_and_export(self, session, f"draftscope-{name}", inputs, self.exporting)
+        ask_and_export(self, self._page.exportable(), self._inputs, self.exporting)
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
-        event.setAccepted(any(url.isLocalFile() for url in event.mimeData().urls()))
+        event.setAccepted(bool(local_paths(event.mimeData())))
 
     def dropEvent(self, event: QDropEvent) -> None:
-        """A session opens; anything else joins the library, where it stays in place."""
-        dropped = [Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()]
-        if dropped and dropped[0].suffix.lower() in (".json", ".jsonl"):
+        """A session opens, models join the library where they lie, and other files are attached."""
+        dropped = local_paths(event.mimeData())
+        models = [path for path in dropped if _holds_models(path)]
+        if len(dropped) == 1 and looks_like_session(dropped[0]):
             self.open_path(dropped[0])
-        else:
-            self.state.library.add(dropped)
+        elif texts := [path for path in dropped if path not in models]:
+            self.show_chat()
+            self.chat.composer.attach(texts)
+        if models:
+            self.state.library.add(models)
             self.models.tabs.setCurrentWidget(self.models.library_tab)
             self.show_page("Models")
 
@@ -215,12 +243,25 @@ class Window(QMainWindow):
             task.abandon(EXPORT_WAIT_SECONDS if task is self.exporting else CLOSE_WAIT_SECONDS)
         self.preferences.update(geometry=bytes(self.saveGeometry().data()))
         self.preferences.save()
+        self.state.desk.save()
         self.state.warnings.close()
         super().closeEvent(event)
 
     @property
-    def _is_comparing(self) -> bool:
-        return PAGES[self.header.tabs.currentIndex()] == "Compare"
+    def _page(self) -> Page:
+        page = self.pages.currentWidget()
+        assert isinstance(page, Page)
+        return page
+
+    @property
+    def _inputs(self) -> list[Path]:
+        now = self.preferences.now
+        return [self.conversation.journal.path, *model_paths(now.target, now.draft)]
+
+    def _export_picture(self) -> None:
+        with reported_to(self._tell):
+            if image := self._page.picture():
+                ask_and_export(self, exportable_picture(image), self._inputs, self.exporting)
 
     def _show_tab(self, index: int) -> None:
         if index:
@@ -242,19 +283,67 @@ class Window(QMainWindow):
         self.compare.race_recording("edit")
 
     def _inspect(self, run: Run, token: int) -> None:
-        self._show_session(Session.of([run]))
-        self.chat.selection.choose(self.conversation.session.turns[-1], token)
+        session = Session.of([run])
+        session.runs[0].lanes = run.lanes  # so that its verdict stays the same
+        self._show_chat_session(session)
+        self.preferences.update_view(inspector=True)
+        self.chat.selection.choose(session.runs[0], token)
         self.chat.inspector.setFocus()
 
-    def _show_session(self, session: Session) -> None:
+    def _show_opened(self, opened: tuple[Session, str]) -> None:
+        session, words = opened
+        if session.is_comparison:
+            self.show_page("Compare")
+            self.compare.show_session(session)
+        else:
+            self._show_chat_session(session)
+            if words:
+                self.chat.jump_to(words)
+
+    def _resume(self, session: Session) -> None:
+        """Unless the user has begun something else. The settings stay as they were left."""
+        if not (self.conversation.session.runs or self.conversation.feed.is_busy):
+            left = self.preferences.now
+            self.conversation.show(session)
+            self.preferences.update(system_prompt=left.system_prompt, options=left.options)
+            if self._page is self.welcome:
+                self.show_chat()
+
+    def _note_open_chat(self) -> None:
+        journal, source = self.conversation.journal.path, self.conversation.session.opened_from
+        path = journal if os.path.isfile(journal) else source
+        self.state.desk.update(session=os.fsencode(path.absolute()) if path else b"")
+
+    def _show_chat_session(self, session: Session) -> None:
         """A reply that is under way stops, and stays in the history."""
         self.conversation.show(session)
         self.show_chat()
 
-    def _toggle_panels(self) -> None:
+    def _toggle_panel(self, name: str) -> None:
+        """From another page, it opens."""
+        is_open = self._page is self.chat and getattr(self.preferences.now.view, name)
+        self.preferences.update_view(**{name: not is_open})
         self.show_chat()
-        self.preferences.update_view(history=self.keyed["history"].isChecked())
-        self.chat.show_settings(self.keyed["settings"].isChecked())
+        self._update_actions()
+
+    def _toggle_settings(self) -> None:
+        shown = self.keyed["settings"].isChecked()
+        if self._page not in (self.welcome, self.chat):
+            shown = True
+            self.show_page("Chat")
+        self.keyed["settings"].setChecked(shown)
+        self.chat.show_settings(shown)
+        if self._page is self.welcome or "welcome_settings" in vars(self):
+            self.welcome_settings.setVisible(shown)
+
+    def _toggle_reading(self) -> None:
+        is_coloured = self.preferences.now.view.is_coloured
+        self.preferences.update_view(layout="reading" if is_coloured else "formatted")
+
+    def _next_layout(self) -> None:
+        layouts = get_args(Layout)
+        place = layouts.index(self.preferences.now.view.layout)
+        self.preferences.update_view(layout=layouts[(place + 1) % len(layouts)])
 
     def _zoom(self, points: int) -> None:
         wanted = self.preferences.now.view.zoom + points
@@ -263,12 +352,22 @@ class Window(QMainWindow):
     def _update_actions(self) -> None:
         turns = self.conversation.session.turns
         self.keyed["replay"].setEnabled(bool(turns) and not self.conversation.feed.is_busy)
-        self.keyed["export"].setEnabled(bool(turns) or self._is_comparing)
+        page, view = self._page, self.preferences.now.view
+        self.keyed["export"].setEnabled(page.can_export)
+        self.keyed["picture"].setEnabled(page.can_export and not isinstance(page, JobPage))
+        self.keyed["reading"].setChecked(not view.is_coloured)
+        for name in PANELS:
+            self.keyed[name].setChecked(page is self.chat and getattr(view, name))
+        self._menus["Chat"].menuAction().setEnabled(page is self.chat)  # and with it, its keys
         self.status.show_run(turns[-1] if turns else None)
 
     def _note_export(self, path: Path) -> None:
         self.status.showMessage(f"Exported to {path}", MESSAGE_MS)
 
     def _tell(self, error: DraftscopeError) -> None:
-        if isinstance(page := self.pages.currentWidget(), Page):
-            page.notice.show_error(error)
+        self._page.notice.show_error(error)
+
+
+def _holds_models(path: Path) -> bool:
+    """Ollama's files have no suffix."""
+    return os.path.isdir(path) or path.suffix.lower() == ".gguf" or first_bytes(path, 4) == b"GGUF"

@@ -3,32 +3,40 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+import msgspec
 from PySide6.QtCore import QObject, Signal
 
 from ...client.service import EngineClient
 from ...models.measured import remember
 from ...protocol.errors import DraftscopeError
 from ...protocol.requests import Message, Request, Setup, messages_for
+from ...runs.attachments import TextFile, Writing
 from ...runs.baseline import baseline_request, baseline_setup
+from ...runs.continuation import Continuation
 from ...runs.journal import Journal
 from ...runs.run import Run
 from ...runs.session import Session
 from .engine import RunFeed
 from .preferences import Preferences
 
+FORCED_DRAFT_TOKENS = 3  # guessed: a usual length for other tools
+
 
 @dataclass(frozen=True)
 class Turn:
     """A message, and the conversation that it joins."""
 
-    text: str
+    writing: Writing
     follows: Run | None
     earlier: tuple[Message, ...]
+    continues: Run | None = None  # the reply to go on with
 
     def without_oldest(self) -> "Turn":
         """Drops the older half of the exchanges."""
         kept_exchanges = len(self.earlier) // 4
-        return replace(self, earlier=self.earlier[len(self.earlier) - 2 * kept_exchanges :])
+        return replace(
+            self, earlier=self.earlier[len(self.earlier) - 2 * kept_exchanges :], continues=None
+        )
 
 
 class Conversation(QObject):
@@ -60,29 +68,55 @@ class Conversation(QObject):
         self.session.switch_to(run)
         self.replaced.emit()
 
-    def next_turn(self, text: str) -> Turn:
+    def next_turn(self, writing: Writing) -> Turn:
         last = next(reversed(self.session.turns), None)
-        return Turn(text, last, self.session.messages(last))
+        return Turn(writing, last, self.session.messages(last))
 
-    def in_place_of(self, run: Run, text: str) -> Turn:
+    def in_place_of(self, run: Run, writing: Writing | None = None) -> Turn:
         earlier = (m for m in run.started.request.messages[:-1] if m.role != "system")
-        return Turn(text, self.session.before(run), tuple(earlier))
+        writing = writing or Writing.of(run.started.request)
+        return Turn(writing, self.session.before(run), tuple(earlier))
+
+    def files_before(self, run: Run) -> list[TextFile]:
+        """All that were attached up to it, the oldest first."""
+        turns = self.session.leading_to(run)
+        return [file for turn in turns for file in Writing.of(turn.started.request).files]
 
     def send(self, turn: Turn, setup: Setup, preferences: Preferences) -> bool:
         """False if it was not taken."""
         if not self._can_follow(turn.follows):
             return False
+        self.last_turn = turn
+        if turn.continues:
+            continuation = Continuation(turn.continues)
+            request = continuation.request(preferences.options.max_tokens)
+            self.feed.submit(setup, request, self.journal, continuation)
+            return True
         system = preferences.system_prompt if preferences.system_prompt.strip() else ""
+        prompt, attachments = turn.writing.rendered()
         request = Request(
-            messages=messages_for(turn.text, system, turn.earlier),
+            messages=messages_for(prompt, system, turn.earlier),
+            attachments=attachments or msgspec.UNSET,
             options=preferences.options,
             time_baseline=True,
             recall=True,
             follows=self.session.runs.index(turn.follows) if turn.follows else None,
         )
-        self.last_turn = turn
         self.feed.submit(setup, request, self.journal)
         return True
+
+    def draft_anyway(self, run: Run, drafter: str, setup: Setup) -> None:
+        """A new version with the same seed, so the same text, and the drafter in every round."""
+        if self._can_follow(run):
+            changed, request = msgspec.structs.replace, run.started.request
+            options = changed(
+                request.options, speculation=drafter, draft_tokens=FORCED_DRAFT_TOKENS
+            )
+            if run.finish_reason in ("cancelled", "error"):
+                options = changed(options, max_tokens=len(run.tokens))
+            self.last_turn = None
+            request = changed(request, options=options, time_baseline=True, lane=msgspec.UNSET)
+            self.feed.submit(setup, request, self.journal)
 
     def compare(self, run: Run, chosen: Setup) -> None:
         """Reruns it with the target alone, placed as it was then, whatever is chosen now."""

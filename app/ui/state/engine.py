@@ -9,6 +9,7 @@ from ...client.service import NO_JOB, Ended, EngineClient, Event, Handle
 from ...protocol.errors import CancelledError, DraftscopeError
 from ...protocol.events import Progress, RunEvent, RunStarted
 from ...protocol.requests import Request, Setup
+from ...runs.continuation import Continuation
 from ...runs.journal import Journal
 from .task import DRAIN_INTERVAL_MS, LARGEST_BATCH
 
@@ -35,9 +36,14 @@ class RunFeed(QObject):
         return bool(self._handles)
 
     def submit(
-        self, setup: Setup, request: Request | None = None, journal: Journal | None = None
+        self,
+        setup: Setup,
+        request: Request | None = None,
+        journal: Journal | None = None,
+        continuation: Continuation | None = None,
     ) -> None:
-        self._set_handles([*self._handles, self._client.submit(setup, request, journal)])
+        handle = self._client.submit(setup, request, journal, continuation)
+        self._set_handles([*self._handles, handle])
 
     def cancel(self) -> None:
         for handle in reversed(self._handles):  # the last first, so that none gets to start

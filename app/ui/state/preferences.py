@@ -16,16 +16,26 @@ from ...system.store import Stored
 
 ThemeName = Literal["system", "light", "dark"]
 Colouring = Literal["origin", "drafter", "confidence"]
+Layout = Literal["formatted", "tokens", "rejected", "reading"]
 SAVE_DELAY_MS = 500
 
 
 class View(msgspec.Struct, frozen=True, kw_only=True):
-    layout: Literal["formatted", "tokens", "rejected"] = "formatted"
+    layout: Layout = "formatted"
     colouring: Colouring = "origin"
     reasoning: bool = True
     inspector: bool = True
     history: bool = True
+    speed: bool = True
     zoom: int = 0  # points
+
+    @property
+    def is_coloured(self) -> bool:
+        return self.layout != "reading"
+
+    @property
+    def is_formatted(self) -> bool:
+        return self.layout in ("formatted", "reading")
 
 
 class ChatDefaults(msgspec.Struct, frozen=True):

@@ -6,6 +6,7 @@ from ...client.service import EngineClient
 from ...protocol.errors import LOG, DraftscopeError, listen_for_warnings
 from .chat_settings import ChatSettings
 from .conversation import Conversation
+from .desk import LiveDesk
 from .engine import EngineStatus
 from .library import LiveLibrary
 from .preferences import LivePreferences
@@ -36,7 +37,7 @@ class WindowState(QObject):
         self.warnings = Warnings(self)
         self.preferences = LivePreferences(self)
         self.theme, self.library = Theme(self.preferences.now.theme, self), LiveLibrary(self)
-        self.client = EngineClient()
+        self.desk, self.client = LiveDesk(self), EngineClient()
         self.engine = EngineStatus(self.client, self)
         self.conversation = Conversation(self.client, self)
         self.chat_settings = ChatSettings(self.preferences, self.conversation)

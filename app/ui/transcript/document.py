@@ -19,9 +19,11 @@ from PySide6.QtGui import (
     QTextFrameFormat,
 )
 
+from ...runs.attachments import Writing
 from ...runs.colours import Colours
 from ...runs.run import Run
 from ...runs.wording import run_footer
+from ...system.units import counted
 from ..widgets.basics import fixed_family
 from .highlighting import LexerNotReadyError
 from .lines import NOWHERE, STAND_INS, WINDOW, Line, LineSource, Piece, verbatim
@@ -33,6 +35,8 @@ SAME_WIDTH = re.compile(r"[^\U00010000-\U0010ffff]+|.", re.DOTALL)
 UNMARKED_SPACE = "\u2004"  # the token view draws a dot for an ordinary one
 QUIET_STYLES = ("comment", "quote", "quiet", "label", "rejected")
 LONGEST_PROMPT = 2 * WINDOW
+FRAME = QTextFormat.Property.UserProperty  # on a code block's lines: their kind
+FRAME_PADDING = 9
 
 
 class Span(Struct, gc=False):
@@ -41,7 +45,7 @@ class Span(Struct, gc=False):
     start: int
     end: int
     run: Run
-    part: Literal["prompt", "reply", "guess", "toggle"]
+    part: Literal["prompt", "reply", "guess", "toggle", "fence"]
     source: int  # an offset in the prompt or the reply; for a guess, its token
     characters: int
 
@@ -106,6 +110,7 @@ class Styles:
         self._inks = {name: getattr(colours, name) for name in ("keyword", "literal", "faint")}
         self._inks |= dict.fromkeys(QUIET_STYLES, colours.muted)
         self._characters: dict[str, QTextCharFormat] = {}
+        self._blocks: dict[object, QTextBlockFormat] = {}
 
     def characters(self, style: str) -> QTextCharFormat:
         if style not in self._characters:
@@ -125,10 +130,20 @@ class Styles:
         return self._characters[style]
 
     def block(self, line: Line) -> QTextBlockFormat:
+        if (key := (line.kind, line.indent, line.gap, line.framed)) not in self._blocks:
+            self._blocks[key] = self._block_format(line)
+        return self._blocks[key]
+
+    @staticmethod
+    def _block_format(line: Line) -> QTextBlockFormat:
         made = QTextBlockFormat()
-        made.setTopMargin(GAP * line.gap)
+        made.setTopMargin(GAP * line.gap + FRAME_PADDING * (line.kind == "fence"))
         indent = INDENT * max(line.indent, line.kind == "quote")
-        made.setLeftMargin(indent + 8 * (line.kind == "code"))
+        made.setLeftMargin(indent + FRAME_PADDING * (line.kind in ("code", "fence")))
+        if line.framed:
+            made.setProperty(FRAME, line.kind)
+            made.setRightMargin(FRAME_PADDING)
+            made.setBottomMargin(6 * (line.kind == "fence"))
         kind = QTextBlockFormat.LineHeightTypes.ProportionalHeight.value
         made.setLineHeight(LINE_HEIGHT_PERCENT, kind)
         return made
@@ -141,13 +156,14 @@ class Writer:
         styles: Styles,
         source_for: Callable[[Run], LineSource],
         *,
-        framed: bool,
+        prompts: bool,
+        footers: bool,
     ) -> None:
-        """`framed` puts the prompt above each reply and its figures below."""
+        """Each reply may have its prompt above it, and a footer with its figures."""
         document.clear()
         self.spans = Spans()
         self._cursor, self._styles, self._source_for = QTextCursor(document), styles, source_for
-        self._framed = framed
+        self._prompts, self._footers = prompts, footers
         self._finished_runs = 0
         self._source: LineSource | None = None
         self._open: list[tuple[Line, int, int]] = []  # with the position and span count before it
@@ -170,14 +186,14 @@ class Writer:
     def _step(self, run: Run, runs: list[Run]) -> bool:
         if self._source is None:
             self._source = self._source_for(run)
-            if self._framed:
+            if self._prompts:
                 self._write_prompt(run)
         settled, unsettled, has_more = self._source.take()
         self._replace_open(run, [*settled, *unsettled])
         del self._open[: len(settled)]
         if has_more or not (run.finished or run is not runs[-1]):
             return has_more
-        if self._framed:
+        if self._footers:
             footer = run_footer(run).replace(" ", UNMARKED_SPACE)
             self._write_line(run, Line("text", [Piece(footer, style="quiet")], gap=True))
         self._finished_runs, self._source, self._open = self._finished_runs + 1, None, []
@@ -196,13 +212,17 @@ class Writer:
             self._write_line(run, line)
 
     def _write_prompt(self, run: Run) -> None:
-        prompt, bubble = run.started.request.prompt, QTextFrameFormat()
+        writing, bubble = Writing.of(run.started.request), QTextFrameFormat()
         bubble.setBackground(QColor(self._styles.colours.window))
         bubble.setPadding(9)
         bubble.setBottomMargin(8)
         bubble.setTopMargin(12 if self._finished_runs else -10)
         self._cursor.insertFrame(bubble)
-        lines = verbatim(prompt[:LONGEST_PROMPT], 0, "text")
+        names = (f"{file.name}, {counted(file.line_count, 'line')}" for file in writing.files)
+        lines = [Line("text", [Piece(f"Attached: {name}", style="label")]) for name in names]
+        prompt, whole = writing.text, run.started.request.prompt
+        if prompt or not lines:
+            lines += verbatim(prompt[:LONGEST_PROMPT], len(whole) - len(prompt), "text")
         if len(prompt) > LONGEST_PROMPT:
             rest = f"… and {len(prompt) - LONGEST_PROMPT:,} more characters"
             lines.append(Line("text", [Piece(rest, style="quiet")]))
@@ -235,6 +255,7 @@ class Writer:
                     self.spans.append(Span(start, end, run, kind, source, len(part)))  # type: ignore[arg-type]
                     start, source = end, source + len(part)
             elif token is not None:
-                self.spans.append(Span(start, cursor.position(), run, "guess", token, 0))
+                role: Literal["fence", "guess"] = "fence" if line.kind == "fence" else "guess"
+                self.spans.append(Span(start, cursor.position(), run, role, token, 0))
             elif line.kind == "toggle":
                 self.spans.append(Span(start, cursor.position(), run, "toggle", 0, 0))

@@ -11,7 +11,7 @@ from ...runs.run import Run
 from .highlighting import highlighted
 from .lines import NOWHERE, WINDOW, Batch, Line, LineKind, Piece, break_point, verbatim
 
-LONG_CODE = 400
+LONG_CODE, LONGEST_LANGUAGE = 400, 24
 LITERAL_RULES = ["autolink", "entity", "escape", "html_block", "html_inline", "image", "link"]
 NOT_EMPHASIS = re.compile(r"_|(?<=\w)\*(?=\w)|(?<=\w)\*(?=\*\w)|(?<=\w\*)\*(?=\w)|\x00")
 EMPHASIS = {"strong": "bold", "em": "italic"}
@@ -23,10 +23,10 @@ def _parser() -> MarkdownIt:
 
 
 class Markdown:
-    """`origin` is the offset of `text` in the reply."""
+    """`origin` is the offset of `text` in the reply. `reopened`: its first fence is a repeat."""
 
-    def __init__(self, text: str, origin: int) -> None:
-        self._text, self._origin = text, origin
+    def __init__(self, text: str, origin: int, *, reopened: bool) -> None:
+        self._text, self._origin, self._reopened = text, origin, reopened
         self._masked = NOT_EMPHASIS.sub("x", text).replace("\r", " ")
         self._starts = [0, *accumulate(len(line) + 1 for line in text.split("\n"))]
         self.lines: list[Line] = []
@@ -91,7 +91,16 @@ class Markdown:
             self.open_fence = f"{token.markup}{token.info[:40]}\n"
         if count:
             language = token.info.strip().partition(" ")[0].lower()
-            self._add(highlighted(self._text[start:end], self._origin + start, language))
+            lines = highlighted(self._text[start:end], self._origin + start, language)
+            if fenced and (first or not self._reopened):
+                name = self._text[self._starts[first] : start].partition(token.markup)[2].strip()
+                heading = Piece(
+                    name[:LONGEST_LANGUAGE] or "text", NOWHERE, "quiet", self._origin + start
+                )
+                lines.insert(0, Line("fence", [heading]))
+            for line in lines:
+                line.framed = fenced
+            self._add(lines)
 
     def _inline(self, token: Token) -> list[list[Piece]]:
         rows: list[list[Piece]] = [[]]
@@ -191,7 +200,8 @@ class FormattedSource:
         return Batch(parsed.lines, [], True)
 
     def _parse(self, text: str) -> Markdown:
-        parsed = Markdown(self._fence + text, self._start - len(self._fence))
+        fence = self._fence
+        parsed = Markdown(fence + text, self._start - len(fence), reopened=bool(fence))
         if self._continues and parsed.lines:
             parsed.lines[0].gap = False
         return parsed

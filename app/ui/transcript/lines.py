@@ -11,14 +11,14 @@ STAND_INS = str.maketrans(
     | dict.fromkeys((0x2028, 0x2029, 0xFDD0, 0xFDD1, 0xFFFC), 0xFFFD)
 )
 
-LineKind = Literal["text", "code", "tokens", "heading", "quote", "toggle"]
+LineKind = Literal["text", "code", "tokens", "heading", "quote", "toggle", "fence"]
 
 
 class Piece(NamedTuple):
     text: str
     source: int = NOWHERE  # its offset in the reply; decoration has none, and is never copied
     style: str = ""  # words that document.Styles knows
-    token: int | None = None  # the token that a decoration belongs to
+    token: int | None = None  # the token that a decoration belongs to; for a fence, its offset
 
 
 @dataclass(slots=True)
@@ -27,6 +27,7 @@ class Line:
     pieces: list[Piece] = field(default_factory=list)
     indent: int = 0
     gap: bool = False  # above it
+    framed: bool = False  # part of a code block, whose first line is a "fence" with its language
 
 
 class Batch(NamedTuple):

@@ -15,7 +15,11 @@ from ..state.theme import Theme
 
 TINTS = (0.17, 0.29)  # neighbours alternate, which shows where one token ends
 SURE, UNSURE = 0.8, 0.4
-LINES = {"dotted": Qt.PenStyle.DotLine, "dashed": Qt.PenStyle.DashLine}
+LINES = {
+    "dotted": Qt.PenStyle.DotLine,
+    "dashed": Qt.PenStyle.DashLine,
+    "dash-dot": Qt.PenStyle.DashDotLine,
+}
 PADDING, SPACING = 4, 8
 
 
@@ -90,7 +94,7 @@ class Legend(QWidget):
         self._theme = theme
         self._looks: list[Look] = []
         self.entries: list[str] = []
-        self.setMinimumWidth(1)
+        self.setMinimumSize(1, self.fontMetrics().height() + 6)
         theme.changed.connect(self.update)
         self.show_run(None, "origin")
 

@@ -5,20 +5,21 @@ from html import escape
 
 from PySide6.QtCore import QMimeData, QPoint, QPointF, QRect, Qt, QTimer, Signal
 from PySide6.QtGui import QMouseEvent, QPainter, QPaintEvent, QPen, QTextDocument, QTextOption
-from PySide6.QtWidgets import QTextEdit, QToolTip
+from PySide6.QtWidgets import QApplication, QTextEdit, QToolTip
 
 from ...protocol.events import Candidate
 from ...runs.run import Run
 from ...runs.wording import VISIBLE, token_lines
 from ..state.preferences import View
 from ..state.theme import Theme
+from .code_frames import CodeFrame, code_at, frames_within, paint_frame
 from .document import Span, Spans, Styles, Writer
 from .formatted import FormattedSource
 from .lines import LineSource
 from .looks import Look, look_of, mark
 from .token_view import TokenSource
 
-FOLLOW_MARGIN = 24
+FOLLOW_MARGIN, COPIED_MS = 24, 1500
 LINE_SLACK = 12  # a point between two lines may count as either
 
 
@@ -60,20 +61,25 @@ class Geometry:
 class Transcript(QTextEdit):
     token_chosen = Signal(object, int)  # a run, and an index into its tokens
     reasoning_toggled = Signal()
+    written = Signal()  # all that the runs hold is in the document
 
-    def __init__(self, theme: Theme, *, framed: bool = True) -> None:
+    def __init__(self, theme: Theme, *, prompts: bool = True, footers: bool = True) -> None:
         super().__init__(readOnly=True, undoRedoEnabled=False, objectName="bare")
         self.setAccessibleName("Transcript")
         self.setMouseTracking(True)
         self.setAcceptDrops(False)  # they belong to the window
         flags = Qt.TextInteractionFlag
         self.setTextInteractionFlags(flags.TextSelectableByMouse | flags.TextSelectableByKeyboard)
-        self.document().setDocumentMargin(14 if framed else 2)
-        self._theme, self._framed, self._view = theme, framed, View()
+        self.document().setDocumentMargin(14 if prompts else 2)
+        self._theme, self._view = theme, View()
+        self._extras = {"prompts": prompts, "footers": footers}
         self._runs: list[Run] = []
         self._selected: tuple[Run, int] | None = None
         self._hovered: tuple[Run, int] | None = None
-        self._following = True
+        self._following, self.offers_copying = True, True
+        self._copied: int | None = None  # the position of the code block that just was
+        self._copied_timer = QTimer(self, singleShot=True, interval=COPIED_MS)
+        self._copied_timer.timeout.connect(self.viewport().update)
         self._backlog = QTimer(self, singleShot=True, interval=1, timeout=self.refresh)
         self.verticalScrollBar().rangeChanged.connect(self._follow)
         self.verticalScrollBar().valueChanged.connect(self._note_scroll)
@@ -100,11 +106,15 @@ class Transcript(QTextEdit):
         """Writes whatever the runs have gained."""
         if self._writer.write(self._runs):
             self._backlog.start()
+        else:
+            self._backlog.stop()
+            self.written.emit()
 
     def set_view(self, view: View) -> None:
         before, self._view = self._view, view
         self.zoomIn(view.zoom - before.zoom)
-        if (view.layout, view.reasoning) != (before.layout, before.reasoning):
+        same_text = view.layout == before.layout or (view.is_formatted and before.is_formatted)
+        if not same_text or view.reasoning != before.reasoning:
             self._rewrite()
         self.viewport().update()
 
@@ -114,7 +124,7 @@ class Transcript(QTextEdit):
             self._selected = selected
             self.viewport().update()
             if selected and (position := self.spans.position_of(*selected)) is not None:
-                self._reveal(position)
+                self.reveal(position)
 
     def token_at(self, point: QPoint) -> tuple[Run, int] | None:
         span, position = self._span_at(point)
@@ -124,8 +134,10 @@ class Transcript(QTextEdit):
         return (span.run, span.source) if span and span.part == "guess" else None
 
     def geometry_now(self) -> Geometry:
-        scrolled = QPointF(self.horizontalScrollBar().value(), self.verticalScrollBar().value())
-        return Geometry(self.document(), scrolled)
+        return Geometry(self.document(), self._scrolled)
+
+    def code_frames(self, area: QRect) -> list[CodeFrame]:
+        return list(frames_within(self.document(), *self._positions_in(area), self._scrolled))
 
     def createMimeDataFromSelection(self) -> QMimeData:
         cursor, data = self.textCursor(), QMimeData()
@@ -134,7 +146,10 @@ class Transcript(QTextEdit):
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
         super().mouseMoveEvent(event)
-        token = None if event.buttons() else self.token_at(event.position().toPoint())
+        point, shapes = event.position().toPoint(), Qt.CursorShape
+        is_button = self._copy_button_at(point) is not None
+        self.viewport().setCursor(shapes.PointingHandCursor if is_button else shapes.IBeamCursor)
+        token = self.token_at(point) if self._view.is_coloured and not event.buttons() else None
         if token != self._hovered or not QToolTip.isVisible():
             self._hovered, details = token, token_tooltip(*token) if token else ""
             QToolTip.showText(event.globalPosition().toPoint(), details, self)
@@ -142,16 +157,45 @@ class Transcript(QTextEdit):
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
         super().mouseReleaseEvent(event)
         span, _ = self._span_at(event.position().toPoint())
-        if span and span.part == "toggle":
+        if fence := self._copy_button_at(event.position().toPoint()):
+            QApplication.clipboard().setText(code_at(fence.run, fence.source))
+            self._copied = self.document().findBlock(fence.start).position()
+            self._copied_timer.start()
+            self.viewport().update()
+        elif span and span.part == "toggle":
             self.reasoning_toggled.emit()
         elif token := self.token_at(event.position().toPoint()):
             self.token_chosen.emit(*token)
 
     def paintEvent(self, event: QPaintEvent) -> None:
         super().paintEvent(event)
-        area = event.rect().adjusted(0, -LINE_SLACK, 0, LINE_SLACK)
-        start = self.cursorForPosition(QPoint(0, area.top())).position()
-        end = self.cursorForPosition(QPoint(self.width(), area.bottom())).position() + 1
+        start, end = self._positions_in(event.rect())
+        with QPainter(self.viewport()) as painter:
+            for frame in frames_within(self.document(), start, end, self._scrolled):
+                was_copied = self._copied_timer.isActive() and frame.position == self._copied
+                button = ("Copied" if was_copied else "Copy") * self.offers_copying
+                paint_frame(painter, self._theme.colours, frame, button)
+            if self._view.is_coloured:
+                self._paint_tokens(painter, start, end)
+
+    @property
+    def _scrolled(self) -> QPointF:
+        return QPointF(self.horizontalScrollBar().value(), self.verticalScrollBar().value())
+
+    def _positions_in(self, area: QRect) -> tuple[int, int]:
+        start = self.cursorForPosition(QPoint(0, area.top() - LINE_SLACK)).position()
+        end = self.cursorForPosition(QPoint(self.width(), area.bottom() + LINE_SLACK)).position()
+        return start, end + 1
+
+    def _copy_button_at(self, point: QPoint) -> Span | None:
+        for frame in self.code_frames(QRect(point, point)):
+            if frame.button.contains(point):
+                end = frame.position + self.document().findBlock(frame.position).length()
+                spans = self.spans.within(frame.position, end)
+                return next((span for span in spans if span.part == "fence"), None)
+        return None
+
+    def _paint_tokens(self, painter: QPainter, start: int, end: int) -> None:
         geometry, colouring = self.geometry_now(), self._view.colouring
         groups: dict[tuple[Look, int], list[QRect]] = {}
         chosen: list[QRect] = []
@@ -162,27 +206,27 @@ class Transcript(QTextEdit):
                 groups.setdefault((look, shade), []).extend(geometry.boxes(left, right))
             if (run, index) == self._selected:
                 chosen += geometry.boxes(left, right)
-        with QPainter(self.viewport()) as painter:
-            for (look, shade), boxes in groups.items():
-                mark(painter, self._theme.colours, boxes, look, shade)
-            painter.setPen(QPen(self.palette().text(), 2))
-            for box in chosen:
-                painter.drawRect(box.adjusted(0, -1, -1, 0))
+        for (look, shade), boxes in groups.items():
+            mark(painter, self._theme.colours, boxes, look, shade)
+        painter.setPen(QPen(self.palette().text(), 2))
+        for box in chosen:
+            painter.drawRect(box.adjusted(0, -1, -1, 0))
 
     def _span_at(self, point: QPoint) -> tuple[Span | None, int]:
         place = QPointF(point) + QPointF(0, self.verticalScrollBar().value())
         position = self.document().documentLayout().hitTest(place, Qt.HitTestAccuracy.ExactHit)
         return next(iter(self.spans.within(position, position + 1)), None), position
 
-    def _reveal(self, position: int) -> None:
+    def reveal(self, position: int) -> None:
         cursor, bar = self.textCursor(), self.verticalScrollBar()
         cursor.setPosition(position)
         place = self.cursorRect(cursor)
+        self._following = self._following and not self.is_writing
         if not self.viewport().rect().contains(place):
             bar.setValue(bar.value() + place.center().y() - self.viewport().height() // 2)
 
     def _source_for(self, run: Run) -> LineSource:
-        if self._view.layout == "formatted":
+        if self._view.is_formatted:
             return FormattedSource(run, show_reasoning=self._view.reasoning)
         return TokenSource(run, show_rejected=self._view.layout == "rejected")
 
@@ -190,9 +234,9 @@ class Transcript(QTextEdit):
         following, scrolled = self._following, self.verticalScrollBar().value()
         colours, option = self._theme.colours, self.document().defaultTextOption()
         marks = QTextOption.Flag.ShowTabsAndSpaces
-        option.setFlags(QTextOption.Flag(0) if self._view.layout == "formatted" else marks)
+        option.setFlags(QTextOption.Flag(0) if self._view.is_formatted else marks)
         styles = Styles(colours)
-        self._writer = Writer(self.document(), styles, self._source_for, framed=self._framed)
+        self._writer = Writer(self.document(), styles, self._source_for, **self._extras)
         self.document().setDefaultTextOption(option)
         self.refresh()
         self.verticalScrollBar().setValue(scrolled)

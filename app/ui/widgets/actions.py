@@ -21,6 +21,12 @@ PAGES = ("Chat", "Compare", "Tune", "Evaluate", "Models")
 ACTIONS = {
     **{page: DeclaredAction(page, f"Ctrl+{number}") for number, page in enumerate(PAGES, 1)},
     "history": DeclaredAction("History", "Ctrl+Y"),
+    "speed": DeclaredAction("Speed panel", "Ctrl+Shift+S"),
+    "inspector": DeclaredAction("Round inspector", "Ctrl+Shift+I"),
+    "reading": DeclaredAction("Reading mode", "Ctrl+D"),
+    "picture": DeclaredAction("Export a picture of the text…", "Ctrl+Shift+E"),
+    "shortcuts": DeclaredAction("Keyboard shortcuts", "F1"),
+    "about": DeclaredAction("About Draftscope", ""),
     "new": DeclaredAction("New chat", "Ctrl+N"),
     "open": DeclaredAction("Open…", "Ctrl+O"),
     "replay": DeclaredAction("Replay", "Ctrl+P"),
@@ -41,7 +47,19 @@ ACTIONS = {
     "edit": DeclaredAction("Edit", "Ctrl+Up", "Its prompt"),
     "regenerate": DeclaredAction("Regenerate", "Ctrl+R"),
     "reasoning": DeclaredAction("Fold the reasoning", "Ctrl+Shift+R"),
-    "inspector": DeclaredAction("Round inspector", "Ctrl+I"),
+    "continue": DeclaredAction("Continue", "Ctrl+G", "Go on with the reply from where it ended"),
+    "diff": DeclaredAction("Diff", "Ctrl+Shift+D", "What the reply changes in the attached file"),
+    "copy code": DeclaredAction("Copy its last code block", "Ctrl+Shift+K"),
+    "draft anyway": DeclaredAction(
+        "Draft anyway", "Ctrl+Shift+A", "Writes this reply again, with a draft in every round"
+    ),
+    "version": DeclaredAction("Next version", "Alt+Right"),
+    "attach": DeclaredAction("Attach text files…", "Ctrl+U"),
+    "find": DeclaredAction("Find in this chat", "Ctrl+F"),
+    "next match": DeclaredAction("Next match", "F3"),
+    "earlier match": DeclaredAction("The match before", "Shift+F3"),
+    "search": DeclaredAction("Search all chats", "Ctrl+Shift+F"),
+    "inspect": DeclaredAction("Go to the round inspector", "Ctrl+I"),
     "composer": DeclaredAction("Write a message", "Ctrl+L"),
     "earlier turn": DeclaredAction("The reply before", "Alt+Up"),
     "later turn": DeclaredAction("The next reply", "Alt+Down"),
@@ -63,7 +81,8 @@ def add_actions(owner: QWidget, slots: Mapping[str, Callable[[], object]]) -> di
     made = {}
     for name, slot in slots.items():
         text, keys, tip, local = ACTIONS[name]
-        made[name] = action = QAction(text, owner, toolTip=f"{tip or text} ({keys.split()[0]})")
+        hint = "".join(f" ({key})" for key in keys.split()[:1])
+        made[name] = action = QAction(text, owner, toolTip=f"{tip or text}{hint}")
         action.setShortcuts([QKeySequence(key) for key in keys.split()])
         if local:
             action.setShortcutContext(Qt.ShortcutContext.WidgetWithChildrenShortcut)
@@ -72,11 +91,11 @@ def add_actions(owner: QWidget, slots: Mapping[str, Callable[[], object]]) -> di
     return made
 
 
-def action_button(action: QAction, role: str = "") -> QPushButton:
-    made = button("", action.trigger, role, action.toolTip())
+def action_button(action: QAction, role: str = "", text: str = "") -> QPushButton:
+    made = button(text or action.text(), action.trigger, role, action.toolTip())
 
     def follow() -> None:
-        made.setText(action.text())
+        made.setText(text or action.text())
         made.setEnabled(action.isEnabled())
         made.setCheckable(action.isCheckable())
         made.setChecked(action.isChecked())

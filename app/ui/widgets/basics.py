@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QFontDatabase
+from PySide6.QtGui import QFontDatabase, QPaintEvent, QWheelEvent
 from PySide6.QtWidgets import (
     QBoxLayout,
     QComboBox,
@@ -17,6 +17,9 @@ from PySide6.QtWidgets import (
     QProgressBar,
     QPushButton,
     QScrollArea,
+    QStyle,
+    QStyleOptionComboBox,
+    QStylePainter,
     QTabWidget,
     QVBoxLayout,
     QWidget,
@@ -30,6 +33,7 @@ STRETCH = None
 CENTRE = Qt.AlignmentFlag.AlignCenter
 NO_BAR = Qt.ScrollBarPolicy.ScrollBarAlwaysOff
 SHRINKS = QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon
+WIDEST_POPUP = 700
 
 Margin = int | tuple[int, int, int, int]  # left, top, right, bottom
 Actions = dict[str, Callable[[], object]]
@@ -54,12 +58,42 @@ def button(text: str, action: Callable[[], object], role: str = "", tip: str = "
     made = QPushButton(text, toolTip=tip)
     made.setProperty("role", role)
     made.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+    if not any(map(str.isalpha, text)):  # a screen reader would spell the symbol
+        made.setAccessibleName(tip)
     made.clicked.connect(lambda: action())
     return made
 
 
-def choice(name: str, options: Mapping[str, object]) -> QComboBox:
-    made = QComboBox(accessibleName=name)
+class Choice(QComboBox):
+    """Leaves the wheel to whatever scrolls, and shortens a long text in the middle."""
+
+    def __init__(self, name: str, least_characters: int = 0) -> None:
+        super().__init__(accessibleName=name)
+        self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+        if least_characters:
+            self.setSizeAdjustPolicy(SHRINKS)
+            self.setMinimumContentsLength(least_characters)
+
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        event.ignore()
+
+    def showPopup(self) -> None:
+        self.view().setMinimumWidth(min(WIDEST_POPUP, self.view().sizeHintForColumn(0) + 24))
+        super().showPopup()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        self.initStyleOption(option := QStyleOptionComboBox())
+        box, field = QStyle.ComplexControl.CC_ComboBox, QStyle.SubControl.SC_ComboBoxEditField
+        room = self.style().subControlRect(box, option, field, self).width() - 2
+        middle = Qt.TextElideMode.ElideMiddle
+        option.currentText = self.fontMetrics().elidedText(self.currentText(), middle, room)
+        with (painter := QStylePainter(self)):
+            painter.drawComplexControl(box, option)
+            painter.drawControl(QStyle.ControlElement.CE_ComboBoxLabel, option)
+
+
+def choice(name: str, options: Mapping[str, object], least_characters: int = 0) -> QComboBox:
+    made = Choice(name, least_characters)
     for text, value in options.items():
         made.addItem(text, value)
     return made
@@ -121,11 +155,12 @@ def framed(layout: QLayout, style: str = "card") -> QFrame:
     return frame
 
 
-def tabbed(pages: Mapping[str, QWidget]) -> QTabWidget:
-    tabs = QTabWidget(documentMode=True)
+def tabbed(name: str, pages: Mapping[str, QWidget]) -> QTabWidget:
+    tabs = QTabWidget(documentMode=True, accessibleName=name)
+    tabs.tabBar().setAccessibleName(name)
     tabs.tabBar().setDrawBase(False)
-    for name, page in pages.items():
-        tabs.addTab(page, name)
+    for title, page in pages.items():
+        tabs.addTab(page, title)
     return tabs
 
 
@@ -141,7 +176,7 @@ class ProgressView(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.stage, self._detail, self._pace = label(minimumWidth=1), label(role="muted"), Pace()
-        self._bar = QProgressBar(maximum=1000, textVisible=False)
+        self._bar = QProgressBar(maximum=1000, textVisible=False, accessibleName="Progress")
         self.setLayout(column(row((self.stage, 1), self._detail), self._bar, spacing=4))
         self.hide()
 
@@ -178,6 +213,11 @@ class Notice(QFrame):
         for new in self.buttons.values():
             self._choices.addWidget(new)
         self.show()
+
+    def withdraw(self, message: str | None) -> None:
+        """Hides it, if that is what it says."""
+        if self.message.text() == message:
+            self.hide()
 
     def show_error(self, error: DraftscopeError) -> None:
         if not isinstance(error, CancelledError):

@@ -61,7 +61,7 @@ class Editor(NamedTuple):
 
 def editor_for(setting: Setting, kind: Any) -> Editor:
     if setting.choices:
-        box = choice(setting.label, dict(setting.choices))
+        box = choice(setting.label, dict(setting.choices), least_characters=8)
         return Editor(box, box.currentIndexChanged, box.currentData, partial(select, box))
     if kind is bool:
         tick = QCheckBox(setting.label)
@@ -87,7 +87,7 @@ def editor_for(setting: Setting, kind: Any) -> Editor:
 
 
 def servers_editor() -> Editor:
-    line = QLineEdit(placeholderText="HOST:PORT …")
+    line = QLineEdit(placeholderText="HOST:PORT …", accessibleName="RPC servers")
     return Editor(
         line,
         line.textChanged,

@@ -6,28 +6,34 @@ from pathlib import Path
 from typing import get_args
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QComboBox, QFileDialog, QWidget
+from PySide6.QtWidgets import QComboBox, QFileDialog, QPlainTextEdit, QWidget
 
-from ...experiments.prompts import CATEGORIES, Prompt, read_prompts, workload_prompts
+from ...experiments.prompts import CATEGORIES, Prompt, read_prompts, typed_prompts, workload_prompts
 from ...gguf.model_file import model_name
+from ...protocol.requests import well_formed
 from ..state.preferences import Colouring, LivePreferences
 from ..state.shared import WindowState
-from .actions import add_actions
-from .basics import SHRINKS, choice, plain_tip, row, select
+from .actions import ACTIONS
+from .basics import Choice, choice, column, plain_tip, row, select
 
-BROWSE = "\0browse"
+BROWSE, TYPED = "\0browse", "\0typed"
+TYPING_HINT = "One prompt to a line. For longer ones, put a line of --- between them."
 FILTERS = "Prompts (*.txt *.csv *.tsv *.json *.jsonl);;All files (*)"
 MODEL_FILTERS = "GGUF models (*.gguf *.GGUF);;All files (*)"
-LAYOUTS = {"Formatted": "formatted", "Tokens": "tokens", "Tokens and rejections": "rejected"}
-COLOURINGS = {f"Colour by {name}": name for name in get_args(Colouring)}
+LAYOUTS = {
+    "Formatted": "formatted",
+    "Tokens": "tokens",
+    "With rejections": "rejected",
+    "Reading": "reading",
+}
+COLOURINGS = {f"By {name}": name for name in get_args(Colouring)}
 
 
-class ModelPicker(QComboBox):
+class ModelPicker(Choice):
     picked = Signal(object)
 
     def __init__(self, role: str, none_text: str) -> None:
-        super().__init__(accessibleName=f"{role.title()} model", minimumContentsLength=12)
-        self.setSizeAdjustPolicy(SHRINKS)
+        super().__init__(f"{role.title()} model", least_characters=12)
         self._role, self._none_text = role, none_text
         self._chosen: str | None = None
         self.activated.connect(self._pick)
@@ -42,6 +48,7 @@ class ModelPicker(QComboBox):
             self.setItemData(self.count() - 1, plain_tip(path), Qt.ItemDataRole.ToolTipRole)
         self.addItem("Choose a file…", BROWSE)
         select(self, chosen)
+        self.setToolTip(plain_tip(self.currentText()))
 
     def _pick(self) -> None:
         path = self.currentData()
@@ -67,25 +74,45 @@ class TargetPicker(ModelPicker):
         self.offer(self._library.names, self._preferences.now.target)
 
 
-class PromptPicker(QComboBox):
-    def __init__(self) -> None:
-        super().__init__(accessibleName="Prompts", minimumContentsLength=12)
-        self.setSizeAdjustPolicy(SHRINKS)
-        for workload in CATEGORIES:
-            self.addItem(workload.title(), workload)
-        self.addItem("My own prompts…")
-        self.activated.connect(self._browse)
+class PromptPicker(QWidget):
+    def __init__(self, state: WindowState, page: str) -> None:
+        super().__init__()
+        self._desk, self._page = state.desk, page
+        offers = {workload.title(): workload for workload in CATEGORIES}
+        own = {"Typed or pasted": TYPED, "From a file…": BROWSE}
+        self.sets = choice("Prompts", offers | own, least_characters=12)
+        self.typed = QPlainTextEdit(state.desk.now.prompts.get(page, ""), tabChangesFocus=True)
+        self.typed.setAccessibleName("Typed prompts")
+        self.typed.setPlaceholderText(TYPING_HINT)
+        self.typed.setFixedHeight(4 * self.fontMetrics().lineSpacing() + 20)
+        self.setLayout(column(self.sets, self.typed, spacing=4))
+        select(self.sets, TYPED if self._text else None)
+        self._show_editor()
+        self.sets.currentIndexChanged.connect(self._show_editor)
+        self.sets.activated.connect(self._browse)
+        self.typed.textChanged.connect(self._keep)
 
     def reader(self) -> Callable[[], list[Prompt]]:
         """For a background thread, since a file may be long or bad."""
-        chosen = self.currentData()
+        if (chosen := self.sets.currentData()) == TYPED:
+            return partial(typed_prompts, self._text)
         return partial(read_prompts if isinstance(chosen, Path) else workload_prompts, chosen)
 
+    @property
+    def _text(self) -> str:
+        return well_formed(self.typed.toPlainText())
+
+    def _keep(self) -> None:
+        self._desk.update(prompts=self._desk.now.prompts | {self._page: self._text})
+
+    def _show_editor(self) -> None:
+        self.typed.setVisible(self.sets.currentData() == TYPED)
+
     def _browse(self, index: int) -> None:
-        if self.itemData(index) is None:
+        if self.sets.itemData(index) == BROWSE:
             if name := QFileDialog.getOpenFileName(self, "Choose prompts", "", FILTERS)[0]:
-                self.insertItem(index, Path(name).name, Path(name))
-            self.setCurrentIndex(index if name else 0)
+                self.sets.insertItem(index, Path(name).name, Path(name))
+            self.sets.setCurrentIndex(index if name else 0)
 
 
 class ViewBar(QWidget):
@@ -93,9 +120,9 @@ class ViewBar(QWidget):
         super().__init__()
         self._preferences = preferences
         self.layouts, self.colourings = choice("View", LAYOUTS), choice("Colouring", COLOURINGS)
-        keyed = add_actions(self, {"layout": self._next_layout})
-        self.layouts.setToolTip(keyed["layout"].toolTip())
-        self.setLayout(row(self.layouts, self.colourings))
+        self.layouts.setToolTip(f"How replies are shown ({ACTIONS['layout'].keys})")
+        self.colourings.setToolTip("What the colours stand for")
+        self.setLayout(row(self.layouts, self.colourings, spacing=6))
         self._follow()
         preferences.changed.connect(self._follow)
         for name, box in (("layout", self.layouts), ("colouring", self.colourings)):
@@ -104,9 +131,8 @@ class ViewBar(QWidget):
     def _store(self, name: str, box: QComboBox, _index: int) -> None:
         self._preferences.update_view(**{name: box.currentData()})
 
-    def _next_layout(self) -> None:
-        self.layouts.setCurrentIndex((self.layouts.currentIndex() + 1) % self.layouts.count())
-
     def _follow(self) -> None:
-        select(self.layouts, self._preferences.now.view.layout)
-        select(self.colourings, self._preferences.now.view.colouring)
+        view = self._preferences.now.view
+        select(self.layouts, view.layout)
+        select(self.colourings, view.colouring)
+        self.colourings.setEnabled(view.is_coloured)

@@ -11,6 +11,7 @@ from PySide6.QtCore import (
     Qt,
     Signal,
 )
+from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QHeaderView, QStackedWidget, QTreeView
 
 from .basics import CENTRE, label, plain_tip
@@ -18,6 +19,7 @@ from .basics import CENTRE, label, plain_tip
 Cells = Callable[[Any], Sequence[str]]
 AnyIndex = QModelIndex | QPersistentModelIndex
 ROOT = QModelIndex()
+FIRST_WIDTH, WIDEST_OTHER = 220, 240  # of columns, in pixels
 SIZED_ROWS = 40  # from those in view on, that a column is fitted to
 
 
@@ -67,8 +69,12 @@ class ObjectTable(QStackedWidget):
 
     chosen = Signal(object)
 
-    def __init__(self, name: str, columns: Sequence[str], cells: Cells) -> None:
+    def __init__(
+        self, name: str, columns: Sequence[str], cells: Cells, spare: Sequence[str] = ()
+    ) -> None:
+        """The `spare` columns give way, in their order, where the first would be too narrow."""
         super().__init__()
+        self._spare = [columns.index(column) for column in spare]
         self.rows = Rows(columns, cells, self)
         self.message = label(role="muted", wordWrap=True, alignment=CENTRE, margin=16)
         self.view = QTreeView(rootIsDecorated=False, uniformRowHeights=True, accessibleName=name)
@@ -76,6 +82,7 @@ class ObjectTable(QStackedWidget):
         self.view.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         header = self.view.header()
         header.setStretchLastSection(False)
+        header.setMaximumSectionSize(WIDEST_OTHER)
         header.setResizeContentsPrecision(SIZED_ROWS)
         header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
         header.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
@@ -84,6 +91,22 @@ class ObjectTable(QStackedWidget):
         self.addWidget(self.view)
         for signal in (self.rows.modelReset, self.rows.rowsInserted):
             signal.connect(lambda: self.setCurrentIndex(bool(self.rows.objects)))
+            signal.connect(self._fit_columns)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self._fit_columns()
+
+    def _fit_columns(self) -> None:
+        view, others = self.view, range(1, self.rows.columnCount()) if self._spare else ()
+        for at in self._spare:
+            view.showColumn(at)  # or it would have no width to ask for
+        widths = {
+            at: max(view.sizeHintForColumn(at), view.header().sectionSizeHint(at)) for at in others
+        }
+        room = self.width() - sum(min(width, WIDEST_OTHER) for width in widths.values())
+        for at in self._spare:
+            view.setColumnHidden(at, room < FIRST_WIDTH)
+            room += widths[at] if room < FIRST_WIDTH else 0
 
     @property
     def current(self) -> Any:

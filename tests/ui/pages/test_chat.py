@@ -36,7 +36,7 @@ def test_edit_and_regenerate_keep_every_version(qtbot, open_window, pair):
     assert (session.turns, len(edited.started.request.messages)) == ([edited], 1)
     assert window.chat.composer.text() == "half typed"
     assert "Two" not in window.chat.transcript.toPlainText()
-    qtbot.mouseClick(window.chat.reply_bar.version_button, LEFT)
+    qtbot.mouseClick(window.chat.reply_bar.buttons["version"], LEFT)
     wait_until_idle(qtbot, window)
     assert "Two" in window.chat.transcript.toPlainText()
     assert len(open_session(window.conversation.journal.path).replies) == 4

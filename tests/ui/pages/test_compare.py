@@ -1,5 +1,8 @@
+import re
+
 from PySide6.QtWidgets import QFileDialog
 
+from app.experiments.configuration import Configuration
 from tests.support.driving import LEFT, PATIENCE_MS, press, send, set_fields, wait_until_idle
 from tests.support.made_up import made_up_run
 
@@ -60,3 +63,33 @@ def test_a_comparison_waits_for_the_chat_and_escape_stops_the_page_in_view(
         "cancelled",
         [5, 5],
     )
+
+
+def test_a_comparison_has_one_baseline_and_reopens_as_one(qtbot, open_window, pair, home):
+    window = open_window(*pair)
+    set_fields(window, max_tokens=20)
+    press(qtbot, window, "Ctrl+2")
+    window.compare.lanes[1].length.setText("2")
+    window.compare.run_button.click()
+    wait_until_idle(qtbot, window)
+    shown = [
+        (lane.verdict.headline.text(), lane.verdict.against.text()) for lane in window.compare.lanes
+    ]
+    assert shown[0][1] == shown[1][1]
+    assert shown[0][1].startswith("Target alone: ")
+    window.close()
+
+    [stored] = home.glob("sessions/*")
+    unmarked = stored.with_name("older.jsonl")
+    unmarked.write_bytes(re.sub(rb',"lane":\d', b"", stored.read_bytes()))
+    for path in (stored, unmarked):
+        window = open_window()
+        window.open_path(path)
+        wait_until_idle(qtbot, window)
+        lanes = window.compare.lanes
+        assert window.compare.isVisible()
+        assert [(one.verdict.headline.text(), one.verdict.against.text()) for one in lanes] == shown
+        assert lanes[1].configuration == Configuration(draft=str(pair[1]), draft_tokens=2)
+    lanes[1].inspect_button.click()
+    verdict = window.chat.panel.verdict
+    assert (verdict.headline.text(), verdict.against.text()) == shown[1]

@@ -1,13 +1,12 @@
 from pathlib import Path
 
-from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
-from PySide6.QtGui import QDropEvent
+from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QMessageBox
 
 from app.gguf.memory import FreeMemory
 from app.models.catalogue import load_catalogue
 from tests.support import tiny
-from tests.support.driving import wait_until_idle
+from tests.support.driving import drop, wait_until_idle
 
 LEFT = Qt.MouseButton.LeftButton
 PATIENCE_MS = 60_000
@@ -31,11 +30,7 @@ def test_a_dropped_folder_gives_a_pair_without_the_network(qtbot, open_window, h
     target = tiny.random_model(tmp_path / "mine" / "<b>big.gguf", width=256)
     draft = tiny.random_model(tmp_path / "mine" / "small.gguf")
     (tmp_path / "mine" / "page.gguf").write_text("<html>")
-    window, data = open_window(), QMimeData()
-    data.setUrls([QUrl.fromLocalFile(str(tmp_path / "mine"))])
-    window.dropEvent(
-        QDropEvent(QPointF(), Qt.DropAction.CopyAction, data, LEFT, Qt.KeyboardModifier.NoModifier)
-    )
+    drop(window := open_window(), tmp_path / "mine")
     library, advisor = window.models.library_tab, window.models.advisor
     wait(qtbot, lambda: names(library.table) == ["<b>big", "small", "page"])
     assert "2 models and 1 pair" in window.welcome.found.text()
@@ -158,3 +153,26 @@ def test_choosing_rows_starts_no_engine(qtbot, open_window, home, monkeypatch):
         page.library_tab.table.choose(row)
         wait_until_idle(qtbot, window)
         assert len(names(page.advisor.drafts)) == 4
+
+
+def test_the_catalogue_says_what_fits_without_the_network(qtbot, open_window, hub, monkeypatch):
+    monkeypatch.setattr("app.ui.pages.models.tabs.free_memory", lambda _: FreeMemory(9 * 10**9))
+    window = open_window()
+    window.show_page("Models")
+    window.models.tabs.setCurrentWidget(catalogue := window.models.catalogue)
+    wait_until_idle(qtbot, window)
+    rows = catalogue.table.rows
+    fits = [rows.index(row, 3).data() for row in range(rows.rowCount())]
+    assert (fits[:3], fits[-1], hub.requests) == (["✓ Fits"] * 3, "✗ Too large", [])
+
+
+def test_a_search_that_is_not_served_does_not_blame_the_spelling(
+    qtbot, open_window, hub, monkeypatch
+):
+    from huggingface_hub import constants
+
+    monkeypatch.setattr(constants, "ENDPOINT", f"{hub.url}/mirror")
+    _, page = open_models(qtbot, open_window)
+    qtbot.keyClicks(page.search.words, "llama\r")
+    wait(qtbot, lambda: not page.search.task.is_busy)
+    assert "search cannot be reached" in page.search.table.message.text()

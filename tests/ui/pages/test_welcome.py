@@ -31,3 +31,17 @@ def test_a_first_launch_races_a_recording_offline(qtbot, open_window, hub):
     assert slow.verdict.headline.text() == "Target alone"
     press(qtbot, window, "Esc")
     assert (window.compare.player.is_playing, hub.requests) == (False, [])
+
+
+def test_settings_open_beside_the_cards_and_a_request_for_a_target_goes(qtbot, open_window, pair):
+    window = open_window()
+    press(qtbot, window, "Ctrl+,")
+    assert (window.welcome.starter_button.isVisible(), window.welcome_settings.isVisible()) == (
+        True,
+        True,
+    )
+    window.show_chat()
+    window.chat.messenger.send_text("Hi")
+    assert window.chat.notice.isVisible()
+    window.preferences.choose_target(str(pair[0]))
+    assert not window.chat.notice.isVisible()

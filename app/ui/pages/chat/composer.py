@@ -1,37 +1,76 @@
-"""Where the user types, and how that becomes a turn, with a way on when one fails."""
+"""Where the user types and attaches files."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from PySide6.QtCore import QObject, Qt, Signal
-from PySide6.QtGui import QKeyEvent
-from PySide6.QtWidgets import QComboBox, QPlainTextEdit
+from PySide6.QtCore import QMimeData, Qt, Signal
+from PySide6.QtGui import QKeyEvent, QTextCursor
+from PySide6.QtWidgets import QFileDialog, QPlainTextEdit, QPushButton, QWidget
 
-from ....gguf.model_file import identify
-from ....protocol.errors import DraftscopeError, EngineDiedError, PromptTooLongError
-from ....protocol.settings import DEFAULT_CONTEXT, MAX_CONTEXT, SETTINGS
-from ....runs.run import Run
-from ....runs.session import Session
-from ...state.conversation import Turn
+from ....protocol.errors import InputError, reported_to
+from ....protocol.requests import well_formed
+from ....protocol.settings import SETTINGS
+from ....runs.attachments import MOST_FILES, TextFile, Writing
+from ....system.units import counted
 from ...state.shared import WindowState
-from ...widgets.basics import Actions, Notice, select
+from ...widgets.basics import STRETCH, Choice, button, plain_tip, row, select
 
 FEWEST_LINES, MOST_LINES = 2, 7
+LONGEST_NAME = 180  # pixels
 
 
 class Composer(QPlainTextEdit):
     submitted = Signal()
+    files_changed = Signal()
+    failed = Signal(object)
 
     def __init__(self) -> None:
         super().__init__(tabChangesFocus=True)
+        self.files: tuple[TextFile, ...] = ()
         self.setAccessibleName("Message")
-        self.setPlaceholderText("Write a message. Enter sends; Shift+Enter starts a new line.")
+        self.setPlaceholderText("Write a message, or drop a text file. Enter sends.")
         self.document().documentLayout().documentSizeChanged.connect(self._fit)
         self._fit()
 
     def text(self) -> str:
         """As typed: toPlainText would turn no-break spaces into plain ones."""
-        return self.document().toRawText().replace("\u2029", "\n")
+        return well_formed(self.document().toRawText().replace("\u2029", "\n"))
+
+    @property
+    def writing(self) -> Writing:
+        return Writing(self.text(), self.files)
+
+    def show_writing(self, writing: Writing) -> None:
+        self.setPlainText(writing.text)
+        self.moveCursor(QTextCursor.MoveOperation.End)
+        self._set_files(writing.files)
+
+    def ask_to_attach(self) -> None:
+        self.attach(list(map(Path, QFileDialog.getOpenFileNames(self, "Attach text files")[0])))
+
+    def attach(self, paths: Sequence[Path]) -> None:
+        """One that cannot be read is told of, and the others are attached."""
+        for path in paths:
+            if len(self.files) == MOST_FILES:
+                self.failed.emit(InputError(f"A message holds at most {MOST_FILES} files."))
+                break
+            with reported_to(self.failed.emit):
+                self._set_files(tuple(dict.fromkeys([*self.files, TextFile.read(path)])))
+        self.setFocus()
+
+    def detach(self, file: TextFile) -> None:
+        self._set_files(tuple(other for other in self.files if other != file))
+        self.setFocus()
+
+    def canInsertFromMimeData(self, source: QMimeData) -> bool:
+        return bool(local_paths(source)) or super().canInsertFromMimeData(source)
+
+    def insertFromMimeData(self, source: QMimeData) -> None:
+        if paths := local_paths(source):
+            self.attach(paths)
+        else:
+            super().insertFromMimeData(source)
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         composing = self.textCursor().block().layout().preeditAreaText()
@@ -46,13 +85,51 @@ class Composer(QPlainTextEdit):
         lines = min(max(int(self.document().size().height()), FEWEST_LINES), MOST_LINES)
         self.setFixedHeight(lines * self.fontMetrics().lineSpacing() + 24)
 
+    def _set_files(self, files: tuple[TextFile, ...]) -> None:
+        self.files = files
+        self.files_changed.emit()
 
-class ReasoningSwitch(QComboBox):
+
+def local_paths(data: QMimeData) -> list[Path]:
+    return [Path(url.toLocalFile()) for url in data.urls() if url.isLocalFile()]
+
+
+class AttachedFiles(QWidget):
+    """A button for each, which removes it."""
+
+    def __init__(self, composer: Composer) -> None:
+        super().__init__(visible=False, minimumWidth=1)
+        self._composer, self._row = composer, row(STRETCH, spacing=4)
+        self.buttons: list[QPushButton] = []
+        self.setLayout(self._row)
+        composer.files_changed.connect(self._redraw)
+
+    def _redraw(self) -> None:
+        for old in self.buttons:
+            old.hide()
+            old.deleteLater()
+        self.buttons = list(map(self._button, self._composer.files))
+        for place, new in enumerate(self.buttons):
+            self._row.insertWidget(place, new)
+        self.setVisible(bool(self.buttons))
+
+    def _button(self, file: TextFile) -> QPushButton:
+        name = self.fontMetrics().elidedText(file.name, Qt.TextElideMode.ElideMiddle, LONGEST_NAME)
+        tip = plain_tip(f"{file.name}, {counted(file.line_count, 'line')}. Click to remove it.")
+        remove = partial(self._composer.detach, file)
+        made = button(f"{name.replace('&', '&&')}  ✕", remove, "chip", tip)
+        made.setAccessibleName(f"Remove {file.name}")
+        made.setMinimumWidth(1)
+        return made
+
+
+class ReasoningSwitch(Choice):
     """Shown only for a target whose template has such a switch."""
 
     def __init__(self, state: WindowState) -> None:
         setting = SETTINGS["reasoning"].setting
-        super().__init__(accessibleName=setting.label, toolTip=setting.help)
+        super().__init__(setting.label)
+        self.setToolTip(setting.help)
         self._preferences, self._chat = state.preferences, state.chat_settings
         for _, value in setting.choices:
             self.addItem(f"Reasoning {value}", value)
@@ -64,120 +141,3 @@ class ReasoningSwitch(QComboBox):
     def follow(self) -> None:
         select(self, self._preferences.now.options.reasoning)
         self.setVisible(bool(self._chat.profile and self._chat.profile.has_reasoning_switch))
-
-
-class Messenger(QObject):
-    def __init__(self, state: WindowState, composer: Composer, notice: Notice) -> None:
-        super().__init__(composer)
-        self._conversation, self._preferences = state.conversation, state.preferences
-        self._composer, self._notice = composer, notice
-        self._edited: Run | None = None
-        self._told: tuple[Run, int] | None = None  # how many of its dropped drafters were
-        self._typed_before_edit = ""
-        self._is_sending_typed = False  # until the engine takes the composer's text, or refuses it
-        composer.submitted.connect(self.send)
-        feed = state.conversation.feed
-        state.conversation.replaced.connect(self._forget_session)
-        feed.run_started.connect(self._note_start)
-        feed.run_changed.connect(self._note_end)
-        feed.busy_changed.connect(lambda: self._hold_typed(False))
-        for signal in (feed.failed, state.engine.died):
-            signal.connect(self._show_error)
-
-    def send(self) -> None:
-        """The text stays in the composer until the engine takes it, so a refusal loses nothing."""
-        text, conversation = self._composer.text(), self._conversation
-        if text.strip() and self._edited:
-            self._send(conversation.in_place_of(self._edited, text))
-        elif text.strip():
-            self._send(conversation.next_turn(text))
-
-    def send_text(self, text: str) -> None:
-        if not self._conversation.feed.is_busy:
-            self._composer.setPlainText(text)
-            self.send()
-
-    def edit(self, run: Run) -> None:
-        if not self._edited:
-            self._typed_before_edit = self._composer.text()
-        self._edited = run
-        self._composer.setPlainText(run.started.request.prompt)
-        self._composer.setFocus()
-        self._notice.tell(
-            "Editing an earlier message. Sending starts a new version, and keeps the old one.",
-            {"Cancel the edit": self._end_edit},
-        )
-
-    def regenerate(self, run: Run) -> None:
-        self._send(self._conversation.in_place_of(run, run.started.request.prompt))
-
-    def compare(self, run: Run) -> None:
-        setup, wanted = self._preferences.setup, run.started.engine.target.id
-        if setup and identify(Path(setup.target)).matches(wanted):
-            self._conversation.compare(run, setup)
-        else:
-            self._notice.tell(f"To compare, choose this reply's target: {wanted.file}.")
-
-    def _send(self, turn: Turn) -> None:
-        if (setup := self._preferences.setup) is None:
-            self._notice.tell("Choose a target model above, then send again.")
-        elif self._conversation.send(turn, setup, self._preferences.now):
-            self._hold_typed(turn.text == self._composer.text())
-
-    def _hold_typed(self, held: bool) -> None:
-        self._is_sending_typed = held
-        self._composer.setReadOnly(held)
-
-    def _forget_session(self) -> None:
-        """An edit, and the ways on that a notice offers, belong to the session that was open."""
-        self._end_edit()
-        if self._notice.buttons:
-            self._notice.hide()
-
-    def _end_edit(self) -> None:
-        if self._edited:
-            self._edited = None
-            self._composer.setPlainText(self._typed_before_edit)
-
-    def _note_start(self, run: Run) -> None:
-        if self._is_sending_typed:
-            self._composer.clear()
-            self._hold_typed(False)
-            self._end_edit()
-        if run.started.notices and run.started.request.baseline_for is None:
-            self._notice.tell(" ".join(run.started.notices))
-
-    def _note_end(self, run: Run) -> None:
-        if run.finished and run.finished.error:
-            self._notice.tell(run.finished.error)
-        elif run.finished and run.finish_reason == "context":
-            ways = self._ways_to_room()
-            self._notice.tell("The context is full, so the reply was cut short.", ways)
-        elif run.dropped and self._told != (run, len(run.dropped)):
-            self._told = run, len(run.dropped)
-            self._notice.tell(" ".join(run.dropped))
-
-    def _show_error(self, error: DraftscopeError) -> None:
-        setup = self._preferences.setup
-        if isinstance(error, EngineDiedError) and setup:
-            reload: Actions = {"Reload the models": partial(self._conversation.feed.submit, setup)}
-            self._notice.tell(str(error), reload, error.log_tail)
-        elif isinstance(error, PromptTooLongError):
-            self._notice.tell(f"{str(error).partition('. ')[0]}.", self._ways_to_room())
-        else:
-            self._notice.tell(str(error))
-
-    def _ways_to_room(self) -> Actions:
-        turn = self._conversation.last_turn
-        if turn is None:
-            return {}
-        ways: Actions = {"Double the context": partial(self._send_with_more_room, turn)}
-        if turn.earlier:
-            ways["Leave out the oldest turns"] = partial(self._send, turn.without_oldest())
-            ways["New chat"] = lambda: self._conversation.show(Session())
-        return ways
-
-    def _send_with_more_room(self, turn: Turn) -> None:
-        context = self._preferences.now.placement.context or DEFAULT_CONTEXT
-        self._preferences.update_settings(context=min(2 * context, MAX_CONTEXT))
-        self._send(turn)

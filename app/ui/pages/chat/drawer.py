@@ -29,17 +29,17 @@ PREFERENCES = {
 
 class SettingsDrawer(QFrame):
     def __init__(self, state: WindowState) -> None:
-        super().__init__(objectName="card")
+        super().__init__(objectName="card", minimumWidth=340)
         self._preferences, self._chat = preferences, chat = state.preferences, state.chat_settings
         self._form = form = QFormLayout(verticalSpacing=6)
         form.setContentsMargins(12, 4, 8, 12)
         form.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
         self.editors: dict[str, Editor] = {}
-        self.presets = choice("Preset", {})
+        self.presets = choice("Preset", {}, least_characters=8)
         tip = "New chats start with this system prompt and sampling"
         self.keep_buttons = [
-            button("This model", chat.keep_for_model, tip=f"{tip}, with this target."),
-            button("All models", chat.keep_for_all, tip=f"{tip}, unless a model has its own."),
+            button("This model", chat.keep_for_model, "chip", f"{tip}, with this target."),
+            button("All models", chat.keep_for_all, "chip", f"{tip}, unless a model has its own."),
         ]
         for group in SECTIONS:
             form.addRow(heading := label(TITLES.get(group, group), "section"))

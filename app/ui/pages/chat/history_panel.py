@@ -1,9 +1,19 @@
 """The stored sessions and the bundled recordings, with search, rename and delete."""
 
+from datetime import date, datetime
 from pathlib import Path
 
-from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QFrame, QInputDialog, QLineEdit, QListView
+from PySide6.QtCore import QLocale, QRect, QSize, Qt, Signal
+from PySide6.QtGui import QColor, QFont, QFontMetrics, QPainter
+from PySide6.QtWidgets import (
+    QFrame,
+    QInputDialog,
+    QLineEdit,
+    QListView,
+    QStyle,
+    QStyledItemDelegate,
+    QStyleOptionViewItem,
+)
 
 from ....protocol.errors import reported_to
 from ....protocol.requests import well_formed
@@ -13,13 +23,14 @@ from ....runs.replay import RECORDINGS, recording_path
 from ....runs.session import Session
 from ...state.conversation import Conversation
 from ...state.task import Task
+from ...state.theme import Theme
 from ...widgets.actions import action_button, add_actions
-from ...widgets.basics import NO_BAR, column, confirm, row
-from ...widgets.table import Rows
+from ...widgets.basics import NO_BAR, button, column, confirm, row
+from ...widgets.table import AnyIndex, Rows
 
-WIDTH = 190
+WIDTH, PADDING = 190, 6
 RECORDED = [
-    StoredSession(recording_path(name), opening=f"▸ {title}") for name, title in RECORDINGS.items()
+    StoredSession(recording_path(name), opening=title) for name, title in RECORDINGS.items()
 ]
 
 
@@ -29,11 +40,69 @@ def _cells(one: StoredSession) -> tuple[str, str]:
     return one.title, f"{one.title}\n{one.changed:%x %H:%M}"
 
 
-class HistoryPanel(QFrame):
-    open_wanted = Signal(object)
-    failed = Signal(object)
+def caption(one: StoredSession) -> str:
+    if one in RECORDED:
+        return "Recording"
+    return _day(one.changed) + " · Compare" * one.has_lanes
 
-    def __init__(self, conversation: Conversation) -> None:
+
+def _day(when: datetime) -> str:
+    if name := {0: "Today", 1: "Yesterday"}.get((date.today() - when.date()).days):
+        return f"{name} {when:%H:%M}"
+    month = QLocale().monthName(when.month, QLocale.FormatType.ShortFormat)
+    return f"{when.day} {month} {when.year}"
+
+
+class EntryPainter(QStyledItemDelegate):
+    """A title above its date and, during a search, above the text around the match."""
+
+    def __init__(self, rows: Rows, search: QLineEdit, theme: Theme) -> None:
+        super().__init__(rows)
+        self._rows, self._search, self._theme = rows, search, theme
+
+    def sizeHint(self, option: QStyleOptionViewItem, index: AnyIndex) -> QSize:
+        lines = 3 if self._search.text().strip() else 2
+        return QSize(1, lines * option.fontMetrics.height() + 2 * PADDING)
+
+    def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: AnyIndex) -> None:
+        one, colours = self._rows.objects[index.row()], self._theme.colours
+        option.widget.style().drawPrimitive(
+            QStyle.PrimitiveElement.PE_PanelItemViewItem, option, painter, option.widget
+        )
+        small = QFont(option.font)
+        small.setPointSize(small.pointSize() - 1)
+        bold = QFont(small)
+        bold.setBold(True)
+        before, match, after = one.snippet(self._search.text().strip())
+        lines = (
+            [(one.title, option.font, colours.text)],
+            [(caption(one), small, colours.muted)],
+            [
+                (before, small, colours.muted),
+                (match, bold, colours.text),
+                (after, small, colours.muted),
+            ],
+        )
+        inner, height = option.rect.adjusted(PADDING, PADDING, -2, 0), option.fontMetrics.height()
+        painter.save()
+        for number, pieces in enumerate(lines):
+            box = QRect(inner.left(), inner.top() + number * height, inner.width(), height)
+            for text, font, ink in pieces:
+                metrics = QFontMetrics(font)
+                shown = metrics.elidedText(text, Qt.TextElideMode.ElideRight, max(0, box.width()))
+                painter.setFont(font)
+                painter.setPen(QColor(ink))
+                painter.drawText(box, Qt.AlignmentFlag.AlignVCenter, shown)
+                box.setLeft(box.left() + metrics.horizontalAdvance(shown))
+        painter.restore()
+
+
+class HistoryPanel(QFrame):
+    open_wanted = Signal(object, str)  # a path, and the text to find in it
+    failed = Signal(object)
+    dismissed = Signal()
+
+    def __init__(self, conversation: Conversation, theme: Theme) -> None:
         super().__init__(objectName="card")
         self.setFixedWidth(WIDTH)
         self._conversation, self._history = conversation, History()
@@ -42,22 +111,30 @@ class HistoryPanel(QFrame):
         self.rows = Rows(["Chat"], _cells, self)
         self.list = QListView(accessibleName="Chats", uniformItemSizes=True)
         self.list.setModel(self.rows)
+        self.list.setItemDelegate(EntryPainter(self.rows, self.search, theme))
         self.list.setHorizontalScrollBarPolicy(NO_BAR)
         self.keyed = add_actions(self.list, {"rename": self._rename, "delete": self._ask_to_delete})
         actions = row(*(action_button(one, "small") for one in self.keyed.values()), spacing=0)
-        self.setLayout(column(self.search, (self.list, 1), actions, spacing=6, margin=8))
+        close = button("✕", self.dismissed.emit, "small", "Close the history")
+        top = row((self.search, 1), close, spacing=2)
+        self.setLayout(column(top, (self.list, 1), actions, spacing=6, margin=8))
 
         self.task = Task(self, succeeded=self._take)
         self.search.textChanged.connect(self._fill)
         self.list.selectionModel().currentChanged.connect(self._update_actions)
         for signal in (self.list.clicked, self.list.activated):
-            signal.connect(lambda index: self.open_wanted.emit(self.rows.objects[index.row()].path))
+            signal.connect(lambda index: self._open(index.row()))
+        self.search.returnPressed.connect(lambda: self._open(0))
         conversation.feed.busy_changed.connect(self._follow_run)
         conversation.replaced.connect(self._fill)
         self.refresh()
 
     def refresh(self) -> None:
         self.task.start(lambda _: self._history.list())
+
+    def _open(self, place: int) -> None:
+        for one in self.rows.objects[place : place + 1]:
+            self.open_wanted.emit(one.path, one.snippet(self.search.text().strip())[1])
 
     def _follow_run(self, busy: bool) -> None:
         self.setEnabled(not busy)

@@ -3,6 +3,7 @@
 from functools import partial
 
 from PySide6.QtCore import Signal
+from PySide6.QtGui import QImage, QKeyEvent
 from PySide6.QtWidgets import QSplitter, QStackedWidget, QWidget
 
 from ....experiments.prompts import load_examples
@@ -14,8 +15,10 @@ from ...inspector.speed_panel import SpeedPanel
 from ...state.player import Player
 from ...state.selection import Selection
 from ...state.shared import WindowState
+from ...transcript.find_bar import FindBar
+from ...transcript.picture import picture_of
 from ...transcript.view import Transcript
-from ...widgets.actions import add_actions
+from ...widgets.actions import action_button, add_actions
 from ...widgets.basics import (
     CENTRE,
     STRETCH,
@@ -27,14 +30,19 @@ from ...widgets.basics import (
     label,
     plain_tip,
     row,
+    scrolling,
 )
-from ...widgets.page import Page
+from ...widgets.exports import exportable_session
+from ...widgets.page import Exportable, Page
 from ...widgets.pickers import ViewBar
-from .composer import Composer, Messenger, ReasoningSwitch
+from .composer import AttachedFiles, Composer, ReasoningSwitch
 from .drawer import SettingsDrawer
 from .history_panel import HistoryPanel
+from .messenger import Messenger
 from .pair_bar import PairBar
 from .reply_bar import ReplyBar
+
+EDITING = "Editing an earlier message. Sending keeps the old version."
 
 
 class Examples(QWidget):
@@ -55,10 +63,12 @@ class Examples(QWidget):
             "Edits and code are easy to guess, so they speed up most.\n"
             "A story is hard to guess. Try both and compare the colours.",
             "muted",
+            wordWrap=True,
             alignment=CENTRE,
         )
         offers = row(STRETCH, column(*self.buttons.values(), spacing=6), STRETCH)
-        self.setLayout(column(STRETCH, title, hint, offers, STRETCH, spacing=12, margin=12))
+        parts = column(STRETCH, title, hint, offers, STRETCH, spacing=12, margin=12)
+        self.setLayout(column(scrolling(parts)))
 
 
 class ChatPage(Page):
@@ -68,19 +78,27 @@ class ChatPage(Page):
         theme = state.theme
         self.selection, self.player = Selection(self), Player(self)
         self.pair_bar, self.view_bar = PairBar(state), ViewBar(state.preferences)
-        self.progress, self.history = ProgressView(), HistoryPanel(state.conversation)
+        self.progress, self.history = ProgressView(), HistoryPanel(state.conversation, theme)
         self.examples, self.transcript = Examples(), Transcript(theme)
         self.inspector, self.composer = Inspector(self.selection, theme), Composer()
+        self.attached, self.find_bar = AttachedFiles(self.composer), FindBar(self.transcript, theme)
         self.messenger = Messenger(state, self.composer, self.notice)
         self.reply_bar = ReplyBar(state, self.selection, self.messenger)
         self.send_button = button("Send", self._send_or_stop, "primary")
-        self.send_button.setMinimumWidth(96)
+        self.send_button.setMinimumWidth(72)
         self.panel = SpeedPanel(self.selection, theme, self.reply_bar.keyed["baseline"])
         self.drawer = SettingsDrawer(state)
         self.reasoning_switch = ReasoningSwitch(state)
         self._views, self._side = QStackedWidget(), QStackedWidget()
         self._replayed: list[Run] = []
         self._pair_problem: str | None = None
+        self._shows_settings = False
+        self.keyed = add_actions(self, self._slots()) | self.reply_bar.keyed
+        cancel = button("Cancel the edit", self.messenger.end_edit, "chip")
+        self.edit_banner = framed(
+            row((label(EDITING, wordWrap=True), 1), cancel, margin=6), "notice"
+        )
+        self.edit_banner.hide()
         self._lay_out()
         self._connect()
         self.reasoning_switch.follow()
@@ -89,10 +107,12 @@ class ChatPage(Page):
     def _lay_out(self) -> None:
         self._views.addWidget(self.examples)
         self._views.addWidget(self.transcript)
-        reading = framed(column((self._views, 1), self.reply_bar, spacing=0, margin=2))
-        writing = row(
-            (self.composer, 1), column(STRETCH, self.reasoning_switch, self.send_button, spacing=4)
-        )
+        parts = self.find_bar, (self._views, 1), self.reply_bar
+        reading = framed(column(*parts, spacing=0, margin=2))
+        attach = action_button(self.keyed["attach"], "chip", "Attach…")
+        buttons = column(STRETCH, attach, self.send_button, spacing=3)
+        extras = row((self.attached, 99), STRETCH, self.reasoning_switch)
+        writing = column(self.edit_banner, extras, row((self.composer, 1), buttons), spacing=4)
         splitter = QSplitter(childrenCollapsible=False, handleWidth=8)
         left = column((reading, 1), self.inspector, self.progress, writing)
         splitter.addWidget(framed(left, "bare"))
@@ -101,7 +121,7 @@ class ChatPage(Page):
         splitter.addWidget(self._side)
         splitter.setStretchFactor(0, 1)
         splitter.setSizes([700, 350])
-        top = row((self.pair_bar, 1), self.view_bar, spacing=24)
+        top = row((self.pair_bar, 1), self.view_bar, spacing=14)
         body = row(self.history, (splitter, 1))
         self.setLayout(column(top, self.notice, (body, 1), margin=10))
 
@@ -123,14 +143,74 @@ class ChatPage(Page):
         self.examples.chosen.connect(self.messenger.send_text)
         self.transcript.token_chosen.connect(selection.choose)
         self.transcript.reasoning_toggled.connect(self.toggle_reasoning)
-        slots: Actions = {
+        self.messenger.editing_changed.connect(self.edit_banner.setVisible)
+        panels = {"history": self.history, "inspector": self.inspector, "speed": self.panel}
+        for name, panel in panels.items():
+            panel.dismissed.connect(partial(self._preferences.update_view, **{name: False}))  # type: ignore[attr-defined]
+        for signal in (self._conversation.replaced, feed.run_started):
+            signal.connect(lambda *_: self.content_changed.emit())
+
+    def _slots(self) -> Actions:
+        return {
+            "attach": self.composer.ask_to_attach,
+            "find": self.find_bar.open,
+            "next match": partial(self.find_bar.step, 1),
+            "earlier match": partial(self.find_bar.step, -1),
+            "search": self._search_history,
             "reasoning": self.toggle_reasoning,
-            "inspector": self._toggle_inspector,
+            "inspect": self._toggle_inspector,
             "composer": self.composer.setFocus,
             "earlier turn": partial(self._select_turn, -1),
             "later turn": partial(self._select_turn, 1),
         }
-        add_actions(self, slots)
+
+    @property
+    def can_export(self) -> bool:
+        return bool(self._conversation.session.runs)
+
+    def exportable(self) -> Exportable:
+        return exportable_session(self._conversation.session, self._conversation.journal.path.stem)
+
+    def picture(self) -> QImage | None:
+        run = self.selection.run
+        return picture_of([run], self._preferences.now.view, self.state.theme) if run else None
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        """Typing that no control has a use for goes to the composer."""
+        if event.text().strip() and event.text().isprintable() and not self.composer.hasFocus():
+            self.composer.setFocus()
+            self.composer.keyPressEvent(event)
+        else:
+            super().keyPressEvent(event)
+
+    def back_out(self) -> bool:
+        """Esc closes the search, or ends an edit, unless it is needed to stop a reply."""
+        if self.find_bar.isVisible() and (self.find_bar.words.hasFocus() or not self.is_busy):
+            self.find_bar.dismiss()
+            self.composer.setFocus()
+        elif self.messenger.edited and not self.is_busy:
+            self.messenger.end_edit()
+        else:
+            return False
+        return True
+
+    def jump_to(self, words: str) -> None:
+        """Even to a match in another version, or in reasoning that is folded."""
+        session, wanted = self._conversation.session, words.casefold()
+        for run in (*session.turns, *session.replies):
+            is_shown = wanted in f"{run.started.request.prompt}\n{run.answer}".casefold()
+            if is_shown or wanted in run.text.casefold():
+                if run not in session.turns:
+                    self._conversation.switch_to(run)
+                if not is_shown:
+                    self._preferences.update_view(reasoning=True)
+                self.find_bar.open(words)
+                return
+
+    def _search_history(self) -> None:
+        self._preferences.update_view(history=True)
+        self.history.search.selectAll()
+        self.history.search.setFocus()
 
     @property
     def is_busy(self) -> bool:
@@ -140,7 +220,7 @@ class ChatPage(Page):
         self.player.stop()
         if self.is_busy:
             self._conversation.feed.cancel()
-            self.send_button.setText("Stopping…")
+            self.send_button.setText("Stopping")
 
     def replay(self) -> None:
         self._replayed = []
@@ -148,7 +228,9 @@ class ChatPage(Page):
         self.send_button.setText("Stop" if self.player.is_playing else "Send")
 
     def show_settings(self, shown: bool) -> None:
+        self._shows_settings = shown
         self._side.setCurrentWidget(self.drawer if shown else self.panel)
+        self._show_view()
 
     def _select_turn(self, step: int) -> None:
         turns, run = self._conversation.session.turns, self.selection.run
@@ -159,6 +241,8 @@ class ChatPage(Page):
         self._preferences.update_view(reasoning=not self._preferences.now.view.reasoning)
 
     def _toggle_inspector(self) -> None:
+        if not self._preferences.now.view.is_coloured:
+            self._preferences.update_view(layout="formatted")
         self._preferences.update_view(inspector=not self.inspector.hasFocus())
         (self.inspector if self._preferences.now.view.inspector else self.composer).setFocus()
 
@@ -170,6 +254,7 @@ class ChatPage(Page):
 
     def _show_session(self) -> None:
         self.player.stop()
+        self.find_bar.dismiss()
         turns = self._conversation.session.turns
         self._show_runs(turns)
         self.selection.choose(turns[-1] if turns else None)
@@ -181,9 +266,11 @@ class ChatPage(Page):
         self._show_view()
 
     def _show_view(self) -> None:
-        view, reading = self._preferences.now.view, self._views.currentWidget() is self.transcript
+        view, has_text = self._preferences.now.view, self._views.currentWidget() is self.transcript
         self.transcript.set_view(view)
-        self.inspector.setVisible(view.inspector and reading)
+        self.inspector.setVisible(view.inspector and view.is_coloured and has_text)
+        self.reply_bar.setVisible(has_text)
+        self._side.setVisible(view.speed or self._shows_settings)
         self.history.setVisible(view.history)
 
     def _begin_run(self, run: Run) -> None:
@@ -212,6 +299,6 @@ class ChatPage(Page):
     def _show_pair_problem(self, error: DraftscopeError | None) -> None:
         if error:
             self.notice.tell(str(error))
-        elif self.notice.message.text() == self._pair_problem:
-            self.notice.hide()
+        else:
+            self.notice.withdraw(self._pair_problem)
         self._pair_problem = str(error) if error else None

@@ -1,9 +1,13 @@
 """The two model pickers, and the verdict on the pair."""
 
+from pathlib import Path
+
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
-from ....gguf.pairing import OWN_HEAD, Verdict, check_setup
+from ....gguf.model_file import open_model
+from ....gguf.pairing import OWN_HEAD, check_setup
+from ....models.advice import SAME_MODEL, pair_warnings
 from ....protocol.errors import DraftscopeError
 from ....protocol.requests import Setup
 from ...state.shared import WindowState
@@ -27,7 +31,7 @@ class PairBar(QWidget):
         self.draft.picked.connect(preferences.choose_draft)
         target = label("Target", "section"), (self.target, 2)
         draft = label("Draft", "section"), (self.draft, 2)
-        self.setLayout(row(*target, *draft, self.verdict, spacing=10))
+        self.setLayout(row(*target, *draft, self.verdict, spacing=8))
         self.task = Task(self, succeeded=self._accept, failed=self._refuse)
         library.changed.connect(self._offer_drafts)
         preferences.changed.connect(self._follow)
@@ -43,16 +47,10 @@ class PairBar(QWidget):
             self._shown = pair
             self._offer_drafts()
             self._say("Checking…" if target else "", "", "")
-            self.task.start(
-                lambda _: check_setup(Setup(target=target, draft=draft)) if target else False
-            )
+            self.task.start(lambda _: _judge(target, draft) if target else ("", "", ""))
 
-    def _accept(self, verdict: Verdict | bool | None) -> None:
-        if isinstance(verdict, Verdict):
-            text = "✓ Its own head" if verdict == OWN_HEAD else VERDICTS[verdict.verdict]
-            self._say(text, "good" if verdict.shares_tokenizer else "warning", verdict.reason)
-        elif verdict is None:
-            self._say("Lookup only", "", "Guesses are copied from earlier in the conversation.")
+    def _accept(self, words: tuple[str, str, str]) -> None:
+        self._say(*words)
         self.judged.emit(None)
 
     def _refuse(self, error: DraftscopeError) -> None:
@@ -63,3 +61,17 @@ class PairBar(QWidget):
         self.verdict.setText(text)
         self.verdict.setToolTip(plain_tip(reason))
         set_tone(self.verdict, tone)
+
+
+def _judge(target: str, draft: str | None) -> tuple[str, str, str]:
+    """The verdict, its tone and its reason."""
+    verdict = check_setup(Setup(target=target, draft=draft))
+    if verdict is None or draft is None:
+        return "Lookup only", "", "Guesses are copied from earlier in the conversation."
+    if verdict == OWN_HEAD:
+        return "✓ Its own head", "good", verdict.reason
+    warnings = pair_warnings(*(open_model(Path(model)).profile for model in (target, draft)))
+    if Path(target).samefile(draft):
+        return "✗ Same model", "warning", SAME_MODEL
+    tone = "good" if verdict.shares_tokenizer and not warnings else "warning"
+    return VERDICTS[verdict.verdict], tone, " ".join([verdict.reason, *warnings])

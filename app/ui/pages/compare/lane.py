@@ -3,10 +3,12 @@
 from pathlib import Path
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QFrame, QPlainTextEdit
+from PySide6.QtGui import QResizeEvent
+from PySide6.QtWidgets import QBoxLayout, QFrame, QPlainTextEdit, QWidget
 
 from ....experiments.configuration import Configuration
 from ....gguf.model_file import model_name
+from ....protocol.drafters import uses_draft_file
 from ....protocol.requests import well_formed
 from ....protocol.settings import SETTINGS
 from ....runs.analysis import explain
@@ -15,37 +17,65 @@ from ....runs.wording import provenance
 from ...inspector.speed_panel import SpeedSummary
 from ...state.theme import Theme
 from ...transcript.view import Transcript
-from ...widgets.basics import button, choice, column, label, plain_tip, row, select
+from ...widgets.basics import (
+    button,
+    choice,
+    column,
+    framed,
+    label,
+    plain_tip,
+    row,
+    select,
+    show_text,
+)
 from ...widgets.fields import NumberField
 from ...widgets.pickers import ModelPicker
+
+ONE_LINE_WIDTH = 440  # from here on, the settings fit side by side
+TILES_WIDTH, TILES_HEIGHT = 340, 500
 
 
 class Lane(QFrame):
     removed = Signal()
+    inspect_wanted = Signal()
 
     def __init__(self, prompt: str, configuration: Configuration, theme: Theme) -> None:
-        super().__init__(objectName="card")
+        super().__init__(objectName="card", minimumWidth=220)
         self._draft = configuration.draft
         self._drafts: dict[str, str] = {}
         self.run: Run | None = None
         self.prompt = QPlainTextEdit(prompt, placeholderText="Prompt", tabChangesFocus=True)
         self.prompt.setAccessibleName("Prompt")
-        self.prompt.setFixedHeight(2 * self.fontMetrics().lineSpacing() + 24)
+        self.prompt.setFixedHeight(2 * self.fontMetrics().lineSpacing() + 20)
         self.draft = ModelPicker("draft", "No draft model")
-        self.drafters = choice("Drafters", dict(SETTINGS["speculation"].setting.choices))
+        self.drafters = choice("Drafters", dict(SETTINGS["speculation"].setting.choices), 5)
         select(self.drafters, configuration.speculation)
         self.length = NumberField(SETTINGS["draft_tokens"].setting, configuration.draft_tokens)
-        self.length.setPlaceholderText("K: auto")
-        self.length.setFixedWidth(66)
-        self.recorded = label(role="muted", minimumWidth=1, visible=False)
-        self.verdict = SpeedSummary("Not run yet.")
-        self.transcript = Transcript(theme, framed=False)
-        self.explanation = label(role="muted", wordWrap=True)
+        self.length.setFixedWidth(60)
+        self.drafters.setToolTip(SETTINGS["speculation"].setting.help)
+        self.recorded = label(role="muted", wordWrap=True, minimumWidth=1, visible=False)
+        tip = "Step through this reply on the chat page"
+        self.inspect_button = button("Inspect", self.inspect_wanted.emit, "small", tip)
+        self.verdict = SpeedSummary("Not run yet.", QWidget())
+        self.transcript = Transcript(theme, prompts=False, footers=False)
+        self.transcript.setMinimumHeight(60)
+        self.explanation = label(role="small", wordWrap=True, visible=False)
         remove = button("✕", self.removed.emit, "small", "Remove this lane")
-        settings = row((self.draft, 1), self.drafters, self.length, (self.recorded, 1), spacing=6)
-        parts = (row((self.prompt, 1), remove, spacing=2), settings, self.verdict)
-        self.setLayout(column(*parts, (self.transcript, 1), self.explanation, margin=12))
+        drafting = row((self.drafters, 1), label("Guesses", "muted"), self.length, spacing=6)
+        self._settings_line = row((self.draft, 1), drafting, spacing=4)
+        self._settings = framed(self._settings_line, "bare")
+        top = row((self.prompt, 1), remove, spacing=2), self._settings, self.recorded, self.verdict
+        bottom = (self.transcript, 1), self.explanation, self.inspect_button
+        self.setLayout(column(*top, *bottom, spacing=5, margin=(10, 10, 8, 4)))
+        self.inspect_button.hide()
         self.draft.picked.connect(self._pick)
+        self.drafters.currentIndexChanged.connect(self._show_whether_drafted)
+        self._show_whether_drafted()
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        is_wide, ways = self.width() >= ONE_LINE_WIDTH, QBoxLayout.Direction
+        self._settings_line.setDirection(ways.LeftToRight if is_wide else ways.TopToBottom)
+        self.verdict.set_compact(self.width() < TILES_WIDTH or self.height() < TILES_HEIGHT)
 
     @property
     def text(self) -> str:
@@ -58,12 +88,13 @@ class Lane(QFrame):
 
     def show_source(self, recording: Run | None) -> None:
         """A recording names its own models, in place of the settings."""
-        for widget in (self.draft, self.drafters, self.length):
-            widget.setVisible(recording is None)
+        self._settings.setVisible(recording is None)
         self.recorded.setVisible(recording is not None)
         if recording:
-            file = recording.started.engine.target.file
-            self.recorded.setText(f"A recording of {model_name(Path(file))}")
+            engine, drafters = recording.started.engine, recording.started.guess_ms
+            draft = engine.draft if any(map(uses_draft_file, drafters)) else None
+            names = [model_name(Path(model.file)) for model in (engine.target, draft) if model]
+            self.recorded.setText(f"Recorded on {' with '.join(names)}")
             facts = (f"{name}: {value}" for name, value in provenance(recording).items())
             self.recorded.setToolTip(plain_tip("\n".join(facts)))
 
@@ -73,11 +104,15 @@ class Lane(QFrame):
             self.transcript.show_runs([run] if run else [])
         self.transcript.refresh()
         self.verdict.show_run(run)
-        self.explanation.setText(explain(run) if run and run.finished else "")
+        show_text(self.explanation, explain(run) if run and run.finished else "")
+        self.inspect_button.setVisible(bool(run and run.finished and run.tokens))
 
     def offer_drafts(self, names: dict[str, str]) -> None:
         self._drafts = names
         self.draft.offer(names, self._draft)
+
+    def _show_whether_drafted(self) -> None:
+        self.draft.setEnabled(uses_draft_file(self.drafters.currentData()))
 
     def _pick(self, path: str | None) -> None:
         self._draft = path

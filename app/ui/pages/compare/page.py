@@ -1,28 +1,32 @@
 """Runs several prompts, drafts or settings one after another, and races their recordings."""
 
 from functools import partial
+from pathlib import Path
 
 from PySide6.QtCore import Signal
+from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QMenu
 
 from ....experiments.configuration import BASELINE, Configuration, lane_jobs
 from ....experiments.prompts import load_examples
+from ....protocol.drafters import uses_draft_file
 from ....protocol.events import Progress
 from ....runs.journal import Journal
 from ....runs.opening import open_session
 from ....runs.replay import RECORDINGS, recording_path
 from ....runs.run import Run
-from ....runs.session import Session
+from ....runs.session import MOST_LANES, Session
 from ...state.engine import RunFeed
 from ...state.player import Player
 from ...state.shared import WindowState
 from ...transcript.looks import Legend
+from ...transcript.picture import picture_of
 from ...widgets.basics import STRETCH, ProgressView, button, column, label, row
-from ...widgets.page import Page
+from ...widgets.exports import exportable_session
+from ...widgets.page import NO_TARGET, Exportable, Page
 from ...widgets.pickers import TargetPicker, ViewBar
 from .lane import Lane
 
-MOST_LANES = 4
 CONTRAST = ("Code", "Story")
 
 
@@ -36,6 +40,7 @@ class ComparePage(Page):
         self.feed, self.player = RunFeed(state.client, self), Player(self)
         self._originals: list[Run] = []  # by lane
         self._copies: list[Run] = []  # those that a race plays
+        self._source: Path | None = None  # where the runs are stored
         self.progress, self._row = ProgressView(), row()
         self.contrast_button = button("Code against a story", self.show_contrast)
         self.recordings_button = button("Recordings", lambda: None)
@@ -50,12 +55,12 @@ class ComparePage(Page):
         self.run_button = button("Run", self._run_or_stop, "primary")
         self.run_button.setMinimumWidth(96)
         self._legend = Legend(state.theme)
-        target = label("Target", "section"), (TargetPicker(state), 1)
+        target = label("Target", "section"), (TargetPicker(state), 3)
         top = row(*target, STRETCH, self.contrast_button, self.recordings_button, self.add_button)
         looks = ViewBar(preferences), self._legend
-        bottom = row(*looks, STRETCH, (self.progress, 4), self.race_button, self.run_button)
+        bottom = row(*looks, STRETCH, (self.progress, 9), self.race_button, self.run_button)
         self.setLayout(column(top, self.notice, (self._row, 1), bottom, margin=10))
-        self.feed.run_started.connect(lambda run: self._originals.append(run))
+        self.feed.run_started.connect(self._note_start)
         self.feed.run_changed.connect(self._show_growth)
         self.feed.progressed.connect(self.progress.show_progress)
         self.feed.failed.connect(self.notice.show_error)
@@ -69,7 +74,43 @@ class ComparePage(Page):
 
     @property
     def session(self) -> Session:
-        return Session.of(lane.run for lane in self.lanes if lane.run)
+        return Session.of(self._originals, as_lanes=True)
+
+    @property
+    def can_export(self) -> bool:
+        return bool(self._originals)
+
+    def exportable(self) -> Exportable:
+        session = self.session
+        session.opened_from = self._source
+        return exportable_session(session, "comparison")
+
+    def picture(self) -> QImage | None:
+        view, runs = self._preferences.now.view, self._originals
+        return picture_of(runs, view, self.state.theme) if runs else None
+
+    def show_session(self, session: Session) -> None:
+        """A stored comparison. A lane whose models are not at hand names them instead."""
+        self._clear()
+        now = self._preferences.now
+        known = (*self.state.library.drafts_for(now.target), now.draft)
+        drafts = {Path(path).name: path for path in known if path}
+        for run in session.replies:
+            engine, options = run.started.engine, run.started.request.options
+            file = (
+                engine.draft.file if engine.draft and uses_draft_file(options.speculation) else ""
+            )
+            settings = Configuration(
+                draft=drafts.get(file),
+                speculation=options.speculation,
+                draft_tokens=options.draft_tokens,
+            )
+            lane = self._add(run.started.request.prompt, settings)
+            is_at_hand = Path(now.target or "").name == engine.target.file and file in ("", *drafts)
+            lane.show_source(None if is_at_hand else run)
+            lane.show_run(run)
+        self._originals, self._source = session.replies, session.opened_from
+        self._update()
 
     def show_contrast(self) -> None:
         """Without a model, the recordings make the same point."""
@@ -88,6 +129,7 @@ class ComparePage(Page):
         for run in runs:
             configuration = self._usual if run.started.guess_ms else BASELINE
             self._add(run.started.request.prompt, configuration).show_source(run)
+            run.lanes = list(runs)
         self._originals = runs
         self._replay()
 
@@ -109,6 +151,7 @@ class ComparePage(Page):
         lane = Lane(prompt, configuration, self.state.theme)
         lane.removed.connect(partial(self._dismiss, lane))
         lane.transcript.token_chosen.connect(self._inspect)
+        lane.inspect_wanted.connect(lambda: self.inspect_wanted.emit(lane.run, 0))
         self.lanes.append(lane)
         self._row.addWidget(lane, 1)
         self._offer_drafts()
@@ -165,20 +208,31 @@ class ComparePage(Page):
         lanes = [(one.text, one.configuration) for one in self.lanes]
         if self.is_busy:
             self.stop()
-        elif setup is None or not all(prompt.strip() for prompt, _ in lanes):
-            self.notice.tell("Choose a target, and give every lane a prompt.")
+        elif setup is None:
+            self.notice.tell(NO_TARGET)
+        elif not all(prompt.strip() for prompt, _ in lanes):
+            self.notice.tell("Give every lane a prompt.")
         else:
             for lane in self.lanes:
                 lane.show_run(None)
                 lane.show_source(None)
             self.notice.hide()
             self._originals, journal = [], Journal(Session())
+            self._source = journal.path
             for job in lane_jobs(lanes, setup, self._preferences.now.options):
                 self.feed.submit(*job, journal)
             self.progress.show_progress(Progress("Starting"))
 
+    def _note_start(self, run: Run) -> None:
+        self._originals.append(run)
+        for one in self._originals:
+            one.lanes = list(self._originals)
+        self.content_changed.emit()
+
     def _show_growth(self, run: Run) -> None:
-        self.lanes[self._originals.index(run)].show_run(run)
+        """The other lanes too, since each new timing moves the baseline that they share."""
+        for lane, one in zip(self.lanes, self._originals, strict=False):
+            lane.show_run(one) if one is run or run.finished else lane.verdict.show_run(one)
         self.progress.setVisible(not run.rounds)
 
     def _update(self) -> None:
@@ -193,8 +247,10 @@ class ComparePage(Page):
         self._legend.show_run(
             runs[-1] if runs and view.colouring == "drafter" else None, view.colouring
         )
+        self._legend.setVisible(view.is_coloured and idle)
         for lane in self.lanes:
             lane.transcript.set_view(view)
+        self.content_changed.emit()
 
 
 def _recording(name: str) -> Run:

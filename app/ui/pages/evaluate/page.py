@@ -1,34 +1,46 @@
 """Which draft is best on these prompts?"""
 
+from pathlib import Path
+
 from msgspec.structs import replace
 from PySide6.QtCore import Qt, QUrl, Signal
 from PySide6.QtGui import QColor, QDesktopServices
 from PySide6.QtWidgets import QHeaderView, QListWidget, QTableWidget, QTableWidgetItem
 
 from ....experiments.bench.measurement import MAX_REPEATS, Benchmark, Trial
-from ....experiments.bench.results import Results
-from ....experiments.bench.runner import Evaluation, evaluate
+from ....experiments.bench.results import StoredResults
+from ....experiments.bench.runner import Evaluation, evaluate, last_evaluation
 from ....experiments.bench.summary import EVERYTHING, ReportTable, configurations_in
 from ....experiments.configuration import ALONE, DEFAULT_TOKENS, Configuration
+from ....gguf.model_file import model_name
 from ....protocol.requests import Setup
 from ....protocol.settings import SETTINGS, Setting
+from ....system.writing import Inputs, write_output
 from ...state.shared import WindowState
-from ...state.task import Work
+from ...state.task import Task, Work
 from ...state.theme import Theme
-from ...widgets.basics import NO_BAR, button, column, label, row, show_text, tabbed
+from ...widgets.basics import NO_BAR, button, column, label, plain_tip, row, show_text, tabbed
 from ...widgets.fields import NumberField
-from ...widgets.page import JobPage
+from ...widgets.page import Exportable, JobPage
 from ...widgets.table import ObjectTable
 
 DEFAULT_REPEATS, MOST_ROWS = 2, 1000
 CONFIGURATION = Qt.ItemDataRole.UserRole
-RUN_COLUMNS = ("Prompt", "Configuration", "Repeat", "Speed-up", "Per pass", "Text")
-DETAIL_COLUMNS = ("Category", "Configuration", "Per pass", "Agreement", "By position", "Same text")
+RUN_COLUMNS = ("Prompt", "Configuration", "Repeat", "Speed-up", "Tokens a pass", "Text")
+DETAIL_COLUMNS = (
+    "Category",
+    "Configuration",
+    "Tokens a pass",
+    "Agreement",
+    "By position",
+    "Same text",
+)
 RUNS_TAB = "Runs (Enter opens a replay)"
 PURPOSE = (
     "Runs each prompt on every ticked configuration and on the target alone. Results are saved as "
     "they arrive; start again with the same choices to resume."
 )
+EXPORTS = {"html": "The report, as a web page", "csv": "CSV, a row for each run"}
 FIRST_RATIO = 2  # after the category and the count of trials
 HOTTEST_TINT = 0.5
 
@@ -43,6 +55,7 @@ class HeatMap(QTableWidget):
         self.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
         self.horizontalHeader().setTextElideMode(Qt.TextElideMode.ElideMiddle)
         self.verticalHeader().setMaximumWidth(160)
+        self.verticalHeader().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
         theme.changed.connect(lambda: self.show_table(self._table))
 
     @property
@@ -61,6 +74,8 @@ class HeatMap(QTableWidget):
         self.setRowCount(len(rows))
         self.setColumnCount(len(names))
         self.setHorizontalHeaderLabels(names)
+        for x, name in enumerate(names):
+            self.horizontalHeaderItem(x).setToolTip(plain_tip(name))  # type: ignore[union-attr]
         self.setVerticalHeaderLabels([cells[0] for cells in rows])
         for y, cells in enumerate(rows):
             for x, text in enumerate(cells[FIRST_RATIO:]):
@@ -76,8 +91,8 @@ class EvaluatePage(JobPage):
     replay_wanted = Signal(object)  # a session's path
 
     def __init__(self, state: WindowState) -> None:
-        super().__init__(state)
-        self.results: Results | None = None
+        super().__init__(state, "evaluate")
+        self.results: StoredResults | None = None
         self._trials: list[Trial] = []
         self.repeats = NumberField(Setting("Repeats", "", 1, MAX_REPEATS, str(DEFAULT_REPEATS)))
         limit = SETTINGS["max_tokens"].setting._replace(least=2, unset=str(DEFAULT_TOKENS))
@@ -86,12 +101,15 @@ class EvaluatePage(JobPage):
         self.form.addRow("Token limit", self.tokens)
         self.configurations = QListWidget(accessibleName="Configurations", spacing=2)
         self.configurations.setHorizontalScrollBarPolicy(NO_BAR)
+        self.configurations.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         self.heat_map, self.skipped = HeatMap(state.theme), label(role="muted", wordWrap=True)
-        self.runs = ObjectTable("Runs", RUN_COLUMNS, lambda run: self._run_cells(*run))
+        self.runs = ObjectTable("Runs", RUN_COLUMNS, lambda run: self._run_cells(*run), ["Repeat"])
         self.details = ObjectTable("Details", DETAIL_COLUMNS, list)
-        tabs = tabbed({RUNS_TAB: self.runs, "Acceptance and sameness": self.details})
-        self.folder_button = button("Open the report and CSV files", self._open_folder)
-        top = row((label("Speed-up over the target alone", "title"), 1), self.folder_button)
+        tabs = tabbed("Results", {RUNS_TAB: self.runs, "Acceptance and sameness": self.details})
+        self.folder_button = button("Open its folder", self._open_folder)
+        self.source = label(role="muted", minimumWidth=1)
+        title = column(label("Speed-up over the target alone", "title"), self.source, spacing=0)
+        top = row((title, 1), self.folder_button)
         choices = column(label("Configurations", "section"), (self.configurations, 1), spacing=4)
         results = column(top, (self.heat_map, 1), (tabs, 1), self.skipped)
         self.lay_out("Which draft is best?", PURPOSE, (choices, 1), results)
@@ -104,6 +122,27 @@ class EvaluatePage(JobPage):
         self._list_runs()
         self.folder_button.setEnabled(False)
         self.skipped.hide()
+        reading = Task(self, succeeded=self._show_last, failed=self.notice.show_error)
+        reading.start(lambda _: last_evaluation())
+
+    @property
+    def can_export(self) -> bool:
+        return bool(self._trials)
+
+    def exportable(self) -> Exportable:
+        assert self.results
+        results = self.results
+
+        def write(suffix: str, path: Path, inputs: Inputs) -> None:
+            table = results.folder / "runs.csv"
+            content = results.report() if suffix == "html" else table.read_bytes()
+            write_output(path, content, [*inputs, table])
+
+        return Exportable("evaluation", EXPORTS, write)
+
+    def _show_last(self, last: Evaluation | None) -> None:
+        if last and self.results is None and not self.is_busy:
+            self._show([last])
 
     def work_for(self, setup: Setup) -> Work:
         now, read = self.state.preferences.now, self.prompts.reader()
@@ -150,6 +189,8 @@ class EvaluatePage(JobPage):
         self._trials += new_trials
         self.runs.rows.append(self._chosen_runs(new_trials), MOST_ROWS)
         self.folder_button.setEnabled(bool(self._trials))
+        self.content_changed.emit()
+        self.source.setText(f"Target: {model_name(Path(results.benchmark.setup.target))}")
         reasons = (f"Prompt {index + 1} was skipped. {why}" for index, why in skipped)
         show_text(self.skipped, " ".join(reasons))
 

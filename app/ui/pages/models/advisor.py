@@ -3,7 +3,7 @@
 from functools import partial
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QComboBox, QFrame
+from PySide6.QtWidgets import QFrame
 
 from ....gguf.memory import context_for, estimate_bytes
 from ....models.advice import Advice
@@ -16,10 +16,10 @@ from ....protocol.errors import DraftscopeError
 from ....system.units import counted, format_bytes, format_parameters
 from ...state.shared import WindowState
 from ...state.task import Task, Work
-from ...widgets.basics import SHRINKS, button, column, framed, label, row, set_tone, show_text
+from ...widgets.basics import Choice, button, column, framed, label, row, set_tone, show_text
 from ...widgets.table import ObjectTable
 
-COLUMNS = ("Drafts, best first", "Speed-up", "Download")
+COLUMNS = ("Drafts, best first", "Speed-up", "To fetch")
 NO_DRAFT = "No draft model"
 LOOKUP_ONLY = "Lookup alone copies guesses from the conversation. It helps with edits, and is free."
 
@@ -27,7 +27,7 @@ LOOKUP_ONLY = "Lookup alone copies guesses from the conversation. It helps with 
 def _cells(draft: Advice | str) -> list[str]:
     if isinstance(draft, str):
         return [draft, "", ""]
-    download = "here" if draft.path else format_bytes(draft.size_bytes)
+    download = "nothing" if draft.path else format_bytes(draft.size_bytes)
     return [draft.name, draft.speed_up_text, download]
 
 
@@ -36,13 +36,14 @@ class Advisor(QFrame):
 
     def __init__(self, state: WindowState) -> None:
         super().__init__(objectName="card")
-        self.setFixedWidth(450)
+        self.setMinimumWidth(360)
+        self.setMaximumWidth(450)
         self._library, self._preferences = state.library, state.preferences
         self._shortlist: Shortlist | None = None
-        self.title = label(role="title", wordWrap=True)
+        self.title = label(role="title", wordWrap=True, minimumWidth=1)
         self.facts = label(role="muted", wordWrap=True)
-        self.files = QComboBox(accessibleName="Quantisation", sizeAdjustPolicy=SHRINKS)
-        self.drafts = ObjectTable(COLUMNS[0], COLUMNS, _cells)
+        self.files = Choice("Quantisation", least_characters=12)
+        self.drafts = ObjectTable(COLUMNS[0], COLUMNS, _cells, COLUMNS[2:])
         self.reason, self.memory = label(wordWrap=True), label(wordWrap=True)
         self.warnings = label(tone="warning", wordWrap=True)
         self.hub_button = button("Find drafts on the Hub", self._ask_hub)
@@ -69,8 +70,8 @@ class Advisor(QFrame):
         entries, context = self._library.entries, self._context
         self.task.abandon()
         if choice is None:
-            hint = "Its drafts appear here, ranked for this machine."
-            self._show_message("Choose a target", hint)
+            hint = "Select a model on the left, to see its drafts ranked for this machine."
+            self._show_message("Drafts", hint)
         elif isinstance(choice, Reference):
             self._start(choice.repository, partial(shortlist_remote, choice, entries, context))
         elif choice.problem:

@@ -23,15 +23,15 @@ class ModelsPage(Page):
         self._awaited: tuple[Download | str, Download | str | None] | None = None
         self.queue = DownloadQueue(self)
         self.library_tab = LibraryTab(state.library)
-        self.catalogue = CatalogueTab()
+        self.catalogue = CatalogueTab(state.preferences)
         self.search = SearchTab()
         self.advisor, self.downloads = Advisor(state), DownloadsView(self.queue)
         self._tabs = self.library_tab, self.catalogue, self.search
-        self.tabs = tabbed(dict(zip(TAB_NAMES, self._tabs, strict=True)))
+        self.tabs = tabbed("Where to look", dict(zip(TAB_NAMES, self._tabs, strict=True)))
         for tab in self._tabs:
             tab.setContentsMargins(0, 10, 0, 0)
             tab.chosen.connect(self.advisor.consider)
-        body = row((framed(column(self.tabs, margin=12)), 1), self.advisor, spacing=10)
+        body = row((framed(column(self.tabs, margin=12)), 2), (self.advisor, 1), spacing=10)
         self.setLayout(column(self.notice, (body, 1), self.downloads, spacing=10, margin=12))
         self.tabs.currentChanged.connect(self._clear_choice)
         self.advisor.pair_wanted.connect(self._get_pair)

@@ -3,8 +3,11 @@
 from pathlib import Path
 
 from PySide6.QtCore import Signal
+from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QFileDialog, QLineEdit, QWidget
 
+from ....client.doctor import free_memory
+from ....gguf.memory import FreeMemory
 from ....models.catalogue import CataloguePair, load_catalogue
 from ....models.downloads import DownloadRequest
 from ....models.hub.reference import Reference, parse_reference
@@ -12,11 +15,19 @@ from ....models.library import ADDED, LibraryEntry, is_ours
 from ....system.progress import Monitor
 from ....system.units import counted, format_bytes
 from ...state.library import LiveLibrary
+from ...state.preferences import LivePreferences
 from ...state.task import Task
 from ...widgets.basics import STRETCH, button, column, confirm, label, row
 from ...widgets.table import ObjectTable
 
 COLUMNS = ("Model", "Architecture", "Params", "Quant", "Size", "Context", "Source")
+SPARE = ("Context", "Architecture", "Params")
+FITS = {
+    "fits": "✓ Fits",
+    "tight": "Tight",
+    "split": "Partly on the GPU",
+    "too large": "✗ Too large",
+}
 EMPTY = (
     "No models yet. Drop a folder or a GGUF file on this window, or look under Suggested pairs.\n"
     "Models from LM Studio, Ollama, Jan, GPT4All and the Hugging Face cache appear by themselves."
@@ -29,7 +40,7 @@ class LibraryTab(QWidget):
     def __init__(self, library: LiveLibrary) -> None:
         super().__init__()
         self._library = library
-        self.table = ObjectTable("Models on this computer", COLUMNS, LibraryEntry.cells)
+        self.table = ObjectTable("Models on this computer", COLUMNS, LibraryEntry.cells, SPARE)
         self.partners = label(role="muted", wordWrap=True)
         self.delete_button = button("Delete…", self._ask_to_delete)
         tip = "The files stay where they are."
@@ -79,10 +90,13 @@ class CatalogueTab(QWidget):
     chosen = Signal(object)  # a Reference, or None
     pair_wanted = Signal(object, object)
 
-    def __init__(self) -> None:
+    def __init__(self, preferences: LivePreferences) -> None:
         super().__init__()
-        columns = "Target", "Draft", "Quant", "Download", "Suits"
-        self.table = ObjectTable("Suggested pairs", columns, _cells)
+        self._preferences = preferences
+        self._free: FreeMemory | None = None
+        self._survey = Task(self, succeeded=self._show_fit)
+        columns = "Target", "Draft", "Download", "On this machine"
+        self.table = ObjectTable("Suggested pairs", columns, self._cells)
         self.table.fill(load_catalogue(), "")
         self._note = label(role="muted", wordWrap=True)
         tip = "Reads headers from the Hub."
@@ -93,10 +107,33 @@ class CatalogueTab(QWidget):
         self.table.chosen.connect(self._show_choice)
         self._show_choice(None)
 
+    def showEvent(self, event: QShowEvent) -> None:
+        self._survey.start(free_memory)
+
+    def _show_fit(self, free: FreeMemory) -> None:
+        self._free = free
+        self.table.rows.layoutChanged.emit()
+        self._describe(self.table.current)
+
+    def _needed_bytes(self, pair: CataloguePair) -> int:
+        return pair.needed_bytes(self._preferences.now.placement.context)
+
+    def _cells(self, pair: CataloguePair) -> list[str]:
+        fit = FITS[self._free.fit(self._needed_bytes(pair))] if self._free else ""
+        target = f"{pair.target.name}, {pair.target.quantisation}"
+        return [target, pair.draft.name, format_bytes(pair.size_bytes), fit]
+
+    def _describe(self, pair: CataloguePair | None) -> None:
+        words = ["Sizes and fit are estimates, made without the network."]
+        if pair:
+            words = [pair.note, f"Suits: {pair.machine}. From {pair.target.repository}."]
+            words += [self._free.describe(self._needed_bytes(pair))] if self._free else []
+        self._note.setText(" ".join(words))
+
     def _show_choice(self, pair: CataloguePair | None) -> None:
         self.check_button.setEnabled(pair is not None)
         self.download_button.setEnabled(pair is not None)
-        self._note.setText(f"{pair.note} From {pair.target.repository}." if pair else "")
+        self._describe(pair)
         self.chosen.emit(None)
 
     def _look_up(self) -> None:
@@ -109,11 +146,6 @@ class CatalogueTab(QWidget):
             for one in (pair.target, pair.draft)
         )
         self.pair_wanted.emit(*wanted)
-
-
-def _cells(pair: CataloguePair) -> list[str]:
-    size = f"about {format_bytes(pair.size_bytes)}"
-    return [pair.target.name, pair.draft.name, pair.target.quantisation, size, pair.machine]
 
 
 class SearchTab(QWidget):

@@ -49,18 +49,23 @@ class WelcomePage(Page):
             ),
             spacing=14,
         )
-        title = label("Watch a small model speed up a large one", "headline", alignment=CENTRE)
+        title = label(
+            "Watch a small model speed up a large one", "headline", alignment=CENTRE, wordWrap=True
+        )
         idea = label(
             "A draft model guesses the next few tokens; the target checks them in one pass.\n"
             "The text is the target's own, and each token shows where it came from.",
             "muted",
             alignment=CENTRE,
+            wordWrap=True,
         )
         key = row(STRETCH, Legend(state.theme), STRETCH)
         parts = title, idea, key, cards, self.progress, self.notice
         content = framed(column(*parts, spacing=18), "bare")
         content.setMaximumWidth(CONTENT_WIDTH)
-        self.setLayout(column(STRETCH, row(STRETCH, (content, 100), STRETCH), STRETCH, margin=24))
+        middle = column(STRETCH, row(STRETCH, (content, 100), STRETCH), STRETCH, margin=14)
+        self.body = row((middle, 1), margin=10)  # the settings open in it, beside the cards
+        self.setLayout(self.body)
         self.task.progressed.connect(self.progress.show_progress)
         self.task.busy_changed.connect(self._show_busy)
         self.task.succeeded.connect(self._use_pair)

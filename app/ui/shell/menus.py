@@ -1,0 +1,77 @@
+"""The menu bar, and the two dialogs under Help."""
+
+from collections.abc import Mapping
+
+from PySide6.QtCore import Qt, qVersion
+from PySide6.QtGui import QAction, QKeySequence
+from PySide6.QtWidgets import QDialog, QMainWindow, QMenu, QMessageBox, QWidget
+
+from ... import __version__
+from ...client.doctor import Diagnosis
+from ...runs.wording import kernels_name
+from ...system import paths
+from ..widgets.actions import ACTIONS, PAGES
+from ..widgets.basics import STRETCH, button, column, row
+from ..widgets.table import ObjectTable
+
+LINE = ""
+MENUS = {
+    "&File": ("new", "open", LINE, "export", "picture", LINE, "settings", LINE, "quit"),
+    "&Chat": (
+        *("composer", "attach", LINE, "continue", "regenerate", "edit", "version", LINE),
+        *("copy", "copy code", "diff", LINE, "baseline", "draft anyway", "inspect", LINE),
+        *("earlier turn", "later turn", "reasoning", LINE),
+        *("find", "next match", "earlier match", "search"),
+    ),
+    "&View": (
+        *("reading", "layout", LINE, "history", "speed", "inspector", LINE),
+        *("zoom in", "zoom out", "full screen"),
+    ),
+    "&Go": (*PAGES, LINE, "replay", "stop"),
+    "&Help": ("shortcuts", "about"),
+}
+TYPING = (("Send", "Enter", "Message"), ("New line", "Shift+Enter", "Message"))
+
+
+def add_menus(window: QMainWindow, actions: Mapping[str, QAction]) -> dict[str, QMenu]:
+    menus = {}
+    for title, names in MENUS.items():
+        menus[title[1:]] = menu = window.menuBar().addMenu(title)
+        for name in names:
+            menu.addAction(actions[name]) if name else menu.addSeparator()
+    return menus
+
+
+class ShortcutList(QDialog):
+    def __init__(self, parent: QWidget) -> None:
+        super().__init__(parent, windowTitle="Keyboard shortcuts")
+        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        places = {name: f"{title[1:]} menu" for title in MENUS for name in MENUS[title] if name}
+        for name in ACTIONS:
+            places.setdefault(name, "History" if name in ("rename", "delete") else "Inspector")
+        self.table = ObjectTable("Keyboard shortcuts", ("Action", "Keys", "Where"), list)
+        rows = (_row(name, place) for name, place in places.items() if ACTIONS[name].keys)
+        self.table.fill([*TYPING, *rows], "")
+        close = row(STRETCH, button("Close", self.accept, "primary"))
+        self.setLayout(column((self.table, 1), close, margin=12))
+        self.resize(540, 540)
+
+
+def _row(name: str, place: str) -> tuple[str, str, str]:
+    text, keys, tip, _ = ACTIONS[name]
+    key = QKeySequence(keys.split()[0]).toString(QKeySequence.SequenceFormat.NativeText)
+    return (text.rstrip("…") if len(text) > 1 else tip), key, place
+
+
+def show_about(parent: QWidget, diagnosis: Diagnosis | None) -> None:
+    lines = ["Speculative decoding on llama.cpp, made visible. Under the MIT licence.", ""]
+    if diagnosis:
+        lines.append(f"llama-cpp-python {diagnosis.build.llama_cpp_python}, {diagnosis.summary}")
+        lines.append(f"{diagnosis.hardware.processor}, {kernels_name(diagnosis.kernels)}")
+    lines += [f"Qt {qVersion()}", f"Chats and settings are in {paths.home()}"]
+    box = QMessageBox(parent, windowTitle="About Draftscope", textFormat=Qt.TextFormat.PlainText)
+    box.setIconPixmap(parent.windowIcon().pixmap(56))
+    box.setText("\n".join([f"Draftscope {__version__}", *lines]))
+    box.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+    box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    box.open()

@@ -1,0 +1,44 @@
+"""What was left lying open or half typed. It comes back after a restart or a crash."""
+
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+from PySide6.QtCore import QObject, QTimer
+
+from ...protocol.errors import DraftscopeError
+from ...runs.attachments import Writing
+from ...system.store import Stored
+
+SAVE_DELAY_MS = 300
+
+
+class Desk(Stored, kw_only=True):
+    FILE = "desk.json"
+    session: bytes = b""  # the open chat's path, which need not be UTF-8
+    unsent: Writing = Writing()
+    set_aside: Writing = Writing()  # what was typed before an edit of an earlier message began
+    prompts: dict[str, str] = {}  # those typed into Tune and Evaluate, by page
+
+
+class LiveDesk(QObject):
+    def __init__(self, parent: QObject) -> None:
+        super().__init__(parent)
+        self.now = Desk.load()
+        self._timer = QTimer(self, singleShot=True, interval=SAVE_DELAY_MS, timeout=self._write)
+
+    def update(self, **changes: Any) -> None:
+        """The timer is not put back, so typing without a pause is saved too."""
+        if (updated := replace(self.now, **changes)) != self.now:
+            self.now = updated
+            if not self._timer.isActive():
+                self._timer.start()
+
+    def save(self) -> None:
+        if self._timer.isActive():
+            self._timer.stop()
+            self._write()
+
+    def _write(self) -> None:
+        with suppress(DraftscopeError):  # the chat and the settings tell of a full disk
+            self.now.save()
