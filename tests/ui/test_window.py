@@ -208,7 +208,8 @@ def test_a_page_fits_a_small_screen_and_names_its_controls(
     wait_until_idle(qtbot, window)
     assert window.size().toTuple() == (1024, 640)
     for control in window.findChildren(QWidget):
-        if control.isVisible() and control.focusPolicy() & Qt.FocusPolicy.TabFocus:
+        is_tab_stop = control.focusPolicy() & Qt.FocusPolicy.TabFocus and not control.focusProxy()
+        if control.isVisible() and is_tab_stop:
             text = control.text() if isinstance(control, QAbstractButton) else ""
             assert any(map(str.isalpha, control.accessibleName() or text)), control
             assert control.mapTo(window, control.rect().topRight()).x() < 1024, control

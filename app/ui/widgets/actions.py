@@ -20,7 +20,7 @@ class DeclaredAction(NamedTuple):
 PAGES = ("Chat", "Compare", "Tune", "Evaluate", "Models")
 ACTIONS = {
     **{page: DeclaredAction(page, f"Ctrl+{number}") for number, page in enumerate(PAGES, 1)},
-    "history": DeclaredAction("History", "Ctrl+Y"),
+    "history": DeclaredAction("History", "Ctrl+Shift+H Ctrl+Y"),  # Ctrl+Y is Redo on Windows
     "speed": DeclaredAction("Speed panel", "Ctrl+Shift+S"),
     "inspector": DeclaredAction("Round inspector", "Ctrl+Shift+I"),
     "reading": DeclaredAction("Reading mode", "Ctrl+D"),

@@ -152,7 +152,7 @@ def test_escape_ends_an_edit_and_no_notice_hides_one(qtbot, open_window, pair):
 def test_reading_mode_and_closed_panels_outlast_a_restart(qtbot, open_window):
     window = open_window(session=Session.of([made_up_run()]))
     assert is_coloured(window.chat.transcript)
-    for keys in ("Ctrl+D", "Ctrl+Y", "Ctrl+Shift+S"):
+    for keys in ("Ctrl+D", "Ctrl+Shift+H", "Ctrl+Shift+S"):
         press(qtbot, window, keys)
     window.chat.inspector.dismissed.emit()
     window.close()
