@@ -115,6 +115,8 @@ def _is_users(turn: object) -> bool:
 def _from_table(content: str) -> Iterator[Prompt]:
     """The delimiter is whichever one lays bare a column that is named like a prompt."""
     csv.field_size_limit(MAX_BYTES)
+    if content.lstrip().startswith("```"):  # pasted from a chat; the search skips the first fence
+        content = content.rstrip().removesuffix("```")
     candidates = []
     for delimiter in ",;\t":
         for at, row in enumerate(islice(_rows(content, delimiter), HEADER_SEARCH_ROWS)):

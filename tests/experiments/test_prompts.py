@@ -16,6 +16,7 @@ TABLE = 'id,prompt\n1,"Name a café, please"\n2,=1+1; why?\n'
         ("a.txt", "\n Name a café, please \n\n=1+1; why?"),
         ("a.CSV", TABLE),
         ("a.csv", 'Prompts\n\nID; Prompt \n1;Name a café, please\n;\n2;"=1+1; why?"\n'),
+        ("a.csv", '```csv\nprompt\n"Name a café, please"\n=1+1; why?\n```\n'),
         ("a.tsv", "prompt\tnote\nName a café, please\tx\n=1+1; why?\t\n"),
         ("a.json", json.dumps(PROMPTS, indent=1, ensure_ascii=False)),
         ("a.jsonl", "\n\n".join(json.dumps({"turns": [text, "More"]}) for text in PROMPTS)),
