@@ -85,7 +85,7 @@ class Reply:
             self._first_ms = now_ms
         agreed = draft.agreements([pick.token for pick in picks])
         finished = events.Round(
-            drafted=guessed,
+            drafted=tuple(guessed),
             accepted=self._accepted,
             draft_ms=round(draft_ms, 3),
             verify_ms=round(verify_ms, 3),

@@ -59,7 +59,7 @@ class Guess(Struct, frozen=True, kw_only=True, gc=False):
 class Round(Struct, frozen=True, kw_only=True, gc=False):
     """One pass of the target, with the draft that it checked."""
 
-    drafted: list[int]
+    drafted: tuple[int, ...]  # no list: the collector would walk one for each round
     accepted: Count
     draft_ms: Ms
     verify_ms: Ms

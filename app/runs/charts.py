@@ -77,8 +77,8 @@ def time_chart(run: Run | None) -> Chart:
 
 def position_chart(run: Run | None) -> Chart:
     """Of the guesses that the target reached at each position."""
-    positions = range(min(len(run.checked_by_position), MOST_POSITIONS) if run else 0)
-    shares = [100 * run.kept_by_position[p] / run.checked_by_position[p] for p in positions if run]
+    positions = run.by_position[:MOST_POSITIONS] if run else []
+    shares = [100 * kept / reached for kept, reached in positions]
     bars = Series("", "bars", "accepted", range(len(shares)), shares)
     names = [str(position + 1) for position in range(max(len(shares), 4))]
     return Chart("Accepted by draft position, %", "position", [bars], names)

@@ -100,7 +100,7 @@ def _line(event: RunEvent | SessionStarted) -> bytes:
     return msgspec.json.encode(event) + b"\n"
 
 
-def read_journal(path: Path, first: str, lines: Iterator[str]) -> Session:
+def read_journal(path: Path, first: str | bytes, lines: Iterator[str | bytes]) -> Session:
     """Raises ValueError for damage anywhere but in the last line."""
     version = msgspec.json.decode(first, type=Versioned).format_version
     require_known_version(path, version, FORMAT_VERSION)

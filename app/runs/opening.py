@@ -1,6 +1,8 @@
 """Opens a stored or exported session, whichever the file holds."""
 
+import io
 import re
+from itertools import filterfalse
 from pathlib import Path
 
 from ..protocol.errors import InputError
@@ -23,16 +25,14 @@ def open_session(path: Path) -> Session:
     if not path.exists() and stored.exists():
         path = stored
     data = read_bytes(path, MAX_SESSION_BYTES)
+    is_journal = data.startswith(OWN_JOURNAL_START)
+    is_stored = is_journal and path.parent.resolve() == stored.parent.resolve()
+    size, is_whole = len(data), data.endswith(b"}\n")
     # A crash can tear a journal's last line inside a character, which would hide its encoding.
-    is_torn = data.startswith(OWN_JOURNAL_START) and not data[-9:].rstrip().endswith(b"}")
-    text = decode_text(data[: data.rfind(b"\n") + 1] if is_torn else data, path)
-    lines = filter(str.strip, text.split("\n"))
+    if is_journal and not data[-9:].rstrip().endswith(b"}"):
+        data = data[: data.rfind(b"\n") + 1]
     try:
-        first = next(lines, "")
-        if JOURNAL_START.search(first, 0, LONGEST_HEADER):
-            session = read_journal(path, first, lines)
-        else:
-            session = from_json(path, text)
+        session = _read_stored(path, data) if is_stored else _read_brought(path, data)
         for run in session.runs:
             _check(run)
     except (ValueError, IndexError, RecursionError) as error:
@@ -43,11 +43,23 @@ def open_session(path: Path) -> Session:
     session.opened_from = path
     for run in (lanes := session.replies if session.is_comparison else []):
         run.lanes = lanes
-    whole = data[:1] == b"{" and data.endswith(b"}\n") and all(r.finished for r in session.runs)
-    whole = whole and len(text.encode()) == len(data)  # or what we append would not match it
-    if whole and path.suffix == ".jsonl" and path.parent.resolve() == stored.parent.resolve():
-        session.source = stored, len(data)
+    if is_stored and is_whole and path.suffix == ".jsonl" and all(r.finished for r in session.runs):
+        session.source = stored, size
     return session
+
+
+def _read_stored(path: Path, data: bytes) -> Session:
+    """We wrote it, in UTF-8. Decoding it whole would copy it thrice and hold up the window."""
+    lines = filterfalse(bytes.isspace, io.BytesIO(data))
+    return read_journal(path, next(lines, b""), lines)
+
+
+def _read_brought(path: Path, data: bytes) -> Session:
+    text = decode_text(data, path)
+    lines = filter(str.strip, text.split("\n"))
+    if JOURNAL_START.search(first := next(lines, ""), 0, LONGEST_HEADER):
+        return read_journal(path, first, lines)
+    return from_json(path, text)
 
 
 def looks_like_session(path: Path) -> bool:
@@ -60,8 +72,8 @@ def _check(run: Run) -> None:
     for finished in run.rounds:
         if not 0 <= finished.accepted <= len(finished.drafted) <= MAX_DRAFT_TOKENS:
             raise ValueError("a round keeps more than it drafted")
+    starts = [run.first_token_of(index) for index in range(len(run.rounds) + 1)]
     for index, token in enumerate(run.tokens):
-        if not 0 <= token.round < len(run.rounds) or not (
-            run.first_token_of(token.round) <= index < run.first_token_of(token.round + 1)
-        ):
+        at = token.round
+        if not (0 <= at < len(starts) - 1 and starts[at] <= index < starts[at + 1]):
             raise ValueError("a token belongs to no round")

@@ -2,7 +2,7 @@
 
 import statistics
 from bisect import bisect_left, bisect_right
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from itertools import pairwise, starmap
 from typing import Any
@@ -69,12 +69,11 @@ class Run:
         self.rerun: Run | None = None
         self.lanes: list[Run] = []  # those of its comparison, which share one baseline
         self.dropped: list[str] = []  # a sentence for each drafter that failed
-        self.origins: Counter[Origin] = Counter()
-        self.guesses_by_drafter: Counter[str] = Counter()
+        self.origins: defaultdict[Origin, int] = defaultdict(int)
+        self.guesses_by_drafter: defaultdict[str, int] = defaultdict(int)
         # Running sums keep a live update cheap however long the run gets.
         self.offsets = [0]  # where each token starts in the text, then where the text ends
-        self.kept_by_position: Counter[int] = Counter()
-        self.checked_by_position: Counter[int] = Counter()
+        self._rounds_by_outcome: defaultdict[tuple[int, int], int] = defaultdict(int)
         self._drafted = self._accepted = self._offered = self._agreed = self._guessed_rounds = 0
         self._draft_ms = self._verify_ms = 0.0
         self._tokens_by_round: list[int] = []
@@ -106,7 +105,7 @@ class Run:
         Its time is unknown, so it ends where the run's speed stays what it was.
         """
         lost = [token for token in tokens if token.round == len(self.rounds)]
-        kept = [token.id for token in lost if token.origin == "accepted"]
+        kept = tuple(token.id for token in lost if token.origin == "accepted")
         end_ms = self.stats.generation_ms * (1 + len(lost) / max(1, self._generated - 1))
         times: dict[str, Any] = {"draft_ms": 0.0, "verify_ms": 0.0, "end_ms": round(end_ms, 3)}
         return Round(drafted=kept, accepted=len(kept), draft_end="limit", **times)
@@ -125,9 +124,7 @@ class Run:
         self._offered += finished.offered
         self._agreed += finished.agreed
         self._guessed_rounds += finished.offered > 0
-        for position in range(min(finished.accepted + 1, len(finished.drafted))):
-            self.checked_by_position[position] += 1
-            self.kept_by_position[position] += position < finished.accepted
+        self._rounds_by_outcome[finished.accepted, len(finished.drafted)] += 1
         self._drafted_by_round.append(self._drafted)
         self._tokens_by_round.append(len(self.rounds) + self._accepted)
 
@@ -136,6 +133,16 @@ class Run:
         for token in tokens:
             self.origins[token.origin] += 1
             self.offsets.append(self.offsets[-1] + len(token.text))
+
+    @property
+    def by_position(self) -> list[tuple[int, int]]:
+        """For each draft position, the guesses that were kept and that the target reached."""
+        kept, reached = Counter[int](), Counter[int]()
+        for (accepted, drafted), rounds in self._rounds_by_outcome.items():
+            for position in range(min(accepted + 1, drafted)):
+                reached[position] += rounds
+                kept[position] += rounds * (position < accepted)
+        return [(kept[position], reached[position]) for position in range(len(reached))]
 
     def events(self) -> Iterator[RunEvent]:
         """The events that fold to this run."""

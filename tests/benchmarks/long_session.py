@@ -48,6 +48,17 @@ def frames_until(done):
     return sorted(1000 * (after - before) for before, after in pairwise(ticks))
 
 
+def settle(window):
+    frames_until(lambda: window.status.build.text() and window.chat.panel.views)
+    settled = time.perf_counter() + 1
+    frames_until(lambda: time.perf_counter() > settled)
+
+
+def close(window):
+    window.state.desk.update(session=b"")  # or the next window would open it twice
+    window.close()
+
+
 def stream(source, tokens):
     import msgspec
 
@@ -56,9 +67,7 @@ def stream(source, tokens):
 
     window = open_window()
     print(f"The window appeared after {time.perf_counter() - BEGAN:.2f} s")
-    frames_until(lambda: window.status.build.text() and window.chat.panel.views)
-    settled = time.perf_counter() + 1
-    frames_until(lambda: time.perf_counter() > settled)
+    settle(window)
     conversation, decoder = window.conversation, msgspec.json.Decoder(RunEvent)
 
     def play(handle):
@@ -90,23 +99,27 @@ def stream(source, tokens):
         f"Longest {[round(ms) for ms in frames[-5:]]} ms, {sum(ms > 50 for ms in frames)} of "
         f"{len(frames)} over 50 ms; Stop took {1000 * (time.perf_counter() - began):.0f} ms"
     )
-    window.close()
+    close(window)
 
 
-def reopen():
+def reopen(when):
+    """At launch, the window's own start-up shares the time."""
     from app.system import paths
 
-    window, began = open_window(), time.perf_counter()
+    window = open_window()
+    if when == "later":
+        settle(window)
+    began = time.perf_counter()
     window.open_path(next(paths.sessions_folder().glob("*")))
     frames_until(lambda: window.conversation.session.runs)
     shown = time.perf_counter() - began
     frames_until(lambda: not window.chat.transcript.is_writing)
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
     print(
-        f"Reopened in {shown:.2f} s, laid out by {time.perf_counter() - began:.2f} s, "
+        f"Reopened {when} in {shown:.2f} s, laid out by {time.perf_counter() - began:.2f} s, "
         f"peak {peak_mb:.0f} MB"
     )
-    window.close()
+    close(window)
 
 
 def main(kind, tokens=100_000):
@@ -121,7 +134,8 @@ def main(kind, tokens=100_000):
         )
         with source.open("wb") as file:
             file.writelines(msgspec.json.encode(event) + b"\n" for event in made_up_events(text))
-        for step in (["stream", source, str(tokens)], ["reopen"]):
+        reopenings = [["reopen", "at launch"], ["reopen", "later"]] * 3
+        for step in (["stream", source, str(tokens)], *reopenings):
             command = [sys.executable, "-m", __spec__.name, *step]
             subprocess.run(command, env=os.environ | {"DRAFTSCOPE_HOME": home}, check=True)
 
@@ -130,7 +144,7 @@ if __name__ == "__main__":
     match sys.argv[1:]:
         case ["stream", source, tokens]:
             stream(source, int(tokens))
-        case ["reopen"]:
-            reopen()
+        case ["reopen", when]:
+            reopen(when)
         case arguments:
             main(*arguments)

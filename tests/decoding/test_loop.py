@@ -23,7 +23,7 @@ def engine(load, alphabet):
 def test_a_perfect_draft_gives_exactly_these_origins(engine):
     run = generate(engine, speculation="model", draft_tokens=3, max_tokens=10)
     assert (run.text, origins(run)) == ("abcdefghij", "paaabaaabp")
-    assert [(r.drafted, r.accepted) for r in run.rounds[:2]] == [([], 0), (list(b"bcd"), 3)]
+    assert [(r.drafted, r.accepted) for r in run.rounds[:2]] == [((), 0), (tuple(b"bcd"), 3)]
     assert [token.round for token in run.tokens] == [0, 1, 1, 1, 1, 2, 2, 2, 2, 3]
 
 

@@ -38,7 +38,7 @@ def drafter_of(kind):
 
 
 def drafts_by_position(run):
-    return {run.first_token_of(n): tuple(r.drafted) for n, r in enumerate(run.rounds) if r.drafted}
+    return {run.first_token_of(n): r.drafted for n, r in enumerate(run.rounds) if r.drafted}
 
 
 @pytest.mark.parametrize("kind", EVERY_FORM)

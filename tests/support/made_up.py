@@ -60,7 +60,7 @@ def made_up_events(text, *, prompt="Hi", kept=(3, 1, 0), length=3, draft_ms=30, 
             "end_ms": number * (draft_ms + verify_ms + 1),
         }
         counts = {"accepted": right, "agreed": right, "offered": min(right + 1, len(guesses))}
-        drafted = [guess.id for guess in guesses]
+        drafted = tuple(guess.id for guess in guesses)
         yield RoundFinished(
             Round(drafted=drafted, guesses=guesses, draft_end="fixed", **timings, **counts), tokens
         )

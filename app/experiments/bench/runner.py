@@ -150,7 +150,6 @@ class _Contenders:
         if teacher_force and (drafters := list(run.started.guess_ms)):
             hits = self._testbed.teacher_force(run.started, ids, self._monitor, drafters[-1:])
             agreement = hits.agreement(drafters[-1])
-        reached = run.checked_by_position
         return Reading(
             token_ids=ids,
             tokens_per_second=stats.tokens_per_second,
@@ -159,6 +158,6 @@ class _Contenders:
             drafted=stats.drafted,
             accepted=stats.accepted,
             memory_bytes=sum(process.memory_info().rss for process in processes),
-            by_position=[(run.kept_by_position[at], reached[at]) for at in range(len(reached))],
+            by_position=run.by_position,
             agreement=agreement,
         )

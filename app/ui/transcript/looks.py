@@ -1,6 +1,8 @@
 """How a token looks under each colouring, and the legend. Each colour has a cue for greyscale."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from PySide6.QtCore import QLine, QRect, QRectF, QSize, Qt
 from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen
@@ -84,7 +86,9 @@ def mark(
     if look.cue == "boxed":
         painter.drawRects([box.adjusted(0, 0, -1, -1) for box in boxes])
     else:
-        painter.drawLines([QLine(box.bottomLeft(), box.bottomRight()) for box in boxes])
+        # Coordinates, not QPoints: freeing any Qt object hands the GIL to a waiting worker.
+        corners: Iterator[Any] = map(QRect.getCoords, boxes)
+        painter.drawLines([QLine(left, low, right, low) for left, _, right, low in corners])
     painter.restore()
 
 
