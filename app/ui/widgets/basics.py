@@ -86,7 +86,9 @@ class Choice(QComboBox):
         box, field = QStyle.ComplexControl.CC_ComboBox, QStyle.SubControl.SC_ComboBoxEditField
         room = self.style().subControlRect(box, option, field, self).width() - 2
         middle = Qt.TextElideMode.ElideMiddle
-        option.currentText = self.fontMetrics().elidedText(self.currentText(), middle, room)
+        # A box as wide as it asked to be holds its text, though rounding may say otherwise.
+        if self.sizeAdjustPolicy() == SHRINKS or self.width() < self.sizeHint().width():
+            option.currentText = self.fontMetrics().elidedText(self.currentText(), middle, room)
         with (painter := QStylePainter(self)):
             painter.drawComplexControl(box, option)
             painter.drawControl(QStyle.ControlElement.CE_ComboBoxLabel, option)
