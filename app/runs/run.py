@@ -73,6 +73,7 @@ class Run:
         self.guesses_by_drafter: defaultdict[str, int] = defaultdict(int)
         # Running sums keep a live update cheap however long the run gets.
         self.offsets = [0]  # where each token starts in the text, then where the text ends
+        # Keyed by (accepted, drafted), from which by_position follows.
         self._rounds_by_outcome: defaultdict[tuple[int, int], int] = defaultdict(int)
         self._drafted = self._accepted = self._offered = self._agreed = self._guessed_rounds = 0
         self._draft_ms = self._verify_ms = 0.0

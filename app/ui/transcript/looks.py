@@ -86,7 +86,7 @@ def mark(
     if look.cue == "boxed":
         painter.drawRects([box.adjusted(0, 0, -1, -1) for box in boxes])
     else:
-        # Coordinates, not QPoints: freeing any Qt object hands the GIL to a waiting worker.
+        # Coordinates spare two QPoints a box, in the costliest step of painting dense text.
         corners: Iterator[Any] = map(QRect.getCoords, boxes)
         painter.drawLines([QLine(left, low, right, low) for left, _, right, low in corners])
     painter.restore()
