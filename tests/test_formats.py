@@ -27,6 +27,7 @@ from app.runs.export.as_json import schema, to_json
 from app.runs.export.formats import FORMATS, export_session
 from app.runs.journal import Journal
 from app.runs.opening import open_session
+from app.server.settings import ServerSettings
 from app.ui.state.desk import Desk
 from app.ui.state.preferences import Preferences
 from tests.support.running import ROOT, files_limited_to
@@ -217,5 +218,11 @@ def test_the_desk_and_the_last_results_open(home):
     shutil.copytree(V1, home)
     desk = Desk.load()
     assert (desk.unsent.text, desk.unsent.files[0].name) == ("Half typed", "stats.py")
+    server = ServerSettings.load()
+    assert (server.port, server.hosts, server.store_megabytes) == (
+        8081,
+        ("host.docker.internal",),
+        50,
+    )
     assert LastTune.load().findings.ranking[0].trials > 0
     assert LastEvaluation.load().benchmark.prompts[0].text == "One"

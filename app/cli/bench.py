@@ -13,7 +13,7 @@ from typer import Option
 from ..client.service import EngineClient
 from ..experiments.bench.measurement import MAX_REPEATS, Benchmark, Skipped
 from ..experiments.configuration import Configuration
-from ..experiments.prompts import read_prompts
+from ..experiments.prompts import Workload, read_prompts, workload_prompts
 from ..gguf.pairing import check_setup
 from ..models.library import find_model
 from ..models.starter import choose_setup
@@ -30,16 +30,23 @@ CONFIG_HELP = "One more configuration, such as speculation=lookup or draft=D,dra
 @with_common_flags
 def bench(
     flags: CommonFlags,
-    prompts: Annotated[Path, Option(help="Text, CSV, TSV, JSON or JSON Lines.")],
+    prompts: Annotated[Path | None, Option(help="Text, CSV, TSV, JSON or JSON Lines.")] = None,
     out: Annotated[Path | None, Option(help="The results' folder. A rerun resumes.")] = None,
     repeats: Annotated[int, Option(min=1, max=MAX_REPEATS, help="How often each prompt runs.")] = 3,
     config: Annotated[list[str] | None, Option(help=CONFIG_HELP)] = None,
     peer: Annotated[Path | None, Option(help="A llama-server to run beside Draftscope.")] = None,
     peer_flags: Annotated[str, Option(help="More flags for the tuned llama-server.")] = "",
     dry_run: Annotated[bool, Option("--dry-run", help="Print the prompts and stop.")] = False,
+    workload: Annotated[
+        Workload | None, Option(help="Bundled prompts, or the server's stored requests.")
+    ] = None,
 ) -> None:
     """Time a prompt set with each --draft and --config, and with the target alone."""
-    prompt_set = read_prompts(prompts)
+    if (prompts is None) == (workload is None):
+        raise InputError("Give the prompts in one way: --prompts FILE or --workload NAME.")
+    if peer and workload == "served":
+        raise InputError("A peer is sent bare prompts, not served requests. Leave out --peer.")
+    prompt_set = read_prompts(prompts) if prompts else workload_prompts(workload or "mixed")
     if dry_run:
         print_json([prompt.text for prompt in prompt_set])
         return
@@ -67,7 +74,7 @@ def bench(
             peer=well_formed(str(peer)) if peer else None,
             peer_flags=extra_flags,
         )
-        with closing(Results(out, benchmark, [prompts])) as results:
+        with closing(Results(out, benchmark, [prompts] if prompts else [])) as results:
             if results.trials:
                 say(f"Resuming: {counted(len(results.trials), 'trial')} done already.")
             try:

@@ -47,6 +47,7 @@ ContextFlag = Annotated[
     ),
 ]
 JsonFlag = Annotated[bool, Option("--json", help="Print one JSON value.")]
+TunedFlag = Annotated[bool, Option("--tuned", help="Use what `tune --apply` stored.")]
 _model = partial(Option, metavar="GGUF", rich_help_panel="Models")
 
 

@@ -5,11 +5,12 @@ from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
+from msgspec import UNSET
+from msgspec.structs import replace
 from typer import Option
 
 from ..client.service import EngineClient
-from ..experiments.configuration import Configuration
-from ..experiments.tune.applied import tuned_for
+from ..experiments.tune.applied import required_tuning
 from ..gguf.model_file import model_paths
 from ..gguf.pairing import check_setup
 from ..models.measured import remember
@@ -17,17 +18,25 @@ from ..models.starter import choose_setup
 from ..protocol.errors import InputError
 from ..protocol.events import Origin, RoundFinished, RunFinished, RunStarted
 from ..protocol.pipe import Report
-from ..protocol.requests import MAX_PROMPT_BYTES, Message, Request, messages_for, well_formed
+from ..protocol.requests import (
+    MAX_PROMPT_BYTES,
+    MAX_SCHEMA_BYTES,
+    Message,
+    Request,
+    messages_for,
+    well_formed,
+)
 from ..runs.baseline import baseline_request, compare
 from ..runs.export.as_json import to_json
 from ..runs.journal import Journal
 from ..runs.run import Run
+from ..runs.schemas import checked_schema
 from ..runs.session import Session
 from ..runs.wording import part_lines
-from ..system.reading import read_text
+from ..system.reading import STDIN, named, read_text
 from ..system.units import counted
 from ..system.writing import check_output, write_output
-from .flags import CommonFlags, with_common_flags
+from .flags import CommonFlags, TunedFlag, with_common_flags
 from .messages import read_messages
 from .terminal import monitored, printable, say, write
 
@@ -48,12 +57,21 @@ def generate(
     compare: Annotated[
         bool, Option("--compare", help="Rerun with the target alone; report speed-up and sameness.")
     ] = False,
-    tuned: Annotated[bool, Option("--tuned", help="Use what `tune --apply` stored.")] = False,
+    tuned: TunedFlag = False,
+    json_schema: Annotated[
+        Path | None, Option(help="A file with the JSON schema that the reply must follow.")
+    ] = None,
+    prediction_file: Annotated[
+        Path | None, Option(help="A text that the reply will probably resemble.")
+    ] = None,
 ) -> None:
     """Generate one reply."""
+    inputs = [file for file in (prompt_file, messages_file, json_schema, prediction_file) if file]
+    if inputs.count(STDIN) > 1:
+        raise InputError("Only one of the files can be standard input (-). Name the others.")
     messages = _messages(prompt, prompt_file, messages_file, well_formed(flags.system or ""))
+    asked = _steered(Request(messages=messages), json_schema, prediction_file)
     options, placement = flags.settings()
-    inputs = [file for file in (prompt_file, messages_file) if file]
     if log:
         check_output(log, inputs)
     session = Session()
@@ -63,7 +81,7 @@ def generate(
         setup = choose_setup(flags.target, flags.one_draft(), placement, monitor)
         inputs += model_paths(setup.target, setup.draft)
         if tuned:
-            setup, options = _tuned(setup.target).applied_to(setup, options)
+            setup, options = required_tuning(setup.target).applied_to(setup, options)
             inputs += model_paths(setup.draft)
         if log:
             check_output(log, inputs)
@@ -84,7 +102,7 @@ def generate(
             return session.runs[-1]
 
         try:
-            run = complete(Request(messages=messages, options=options))
+            run = complete(replace(asked, options=options))
             say(_summary(run))
             if compare:
                 say(_comparison(run, complete(baseline_request(run, 0))))
@@ -96,10 +114,13 @@ def generate(
                 write_output(log, to_json(session), inputs)
 
 
-def _tuned(target: str) -> Configuration:
-    if (winner := tuned_for(target)) is None:
-        raise InputError("Nothing is stored for this target. Run `draftscope tune --apply` first.")
-    return winner
+def _steered(request: Request, schema: Path | None, prediction: Path | None) -> Request:
+    if schema:
+        text = read_text(schema, MAX_SCHEMA_BYTES)
+        request = replace(request, json_schema=checked_schema(text, named(schema)))
+    if prediction:
+        request = replace(request, prediction=read_text(prediction, MAX_PROMPT_BYTES) or UNSET)
+    return request
 
 
 def _messages(
@@ -137,6 +158,8 @@ def _summary(run: Run) -> str:
     parts.append(f"prompt {stats.prompt_ms / 1000:.1f} s")
     full = "\nThe context is full, so the reply was cut short. Raise --context for more."
     summary = "\n".join([", ".join(parts) + ".", *part_lines(run)])
+    if run.started.request.json_schema and run.finish_reason in ("length", "stop"):
+        summary += "\nThe reply was cut before its end, so it may not be whole JSON."
     return summary + (full if run.finish_reason == "context" else "")
 
 

@@ -24,7 +24,9 @@ from .terminal import monitored, print_json, print_table, say, show
 def tune(
     flags: CommonFlags,
     minutes: Annotated[float, Option(help="The time budget.")] = 3,
-    workload: Annotated[Workload, Option(help="Which bundled prompts to use.")] = "mixed",
+    workload: Annotated[
+        Workload, Option(help="Which bundled prompts to use, or the server's stored requests.")
+    ] = "mixed",
     prompts: Annotated[Path | None, Option(help="Your own prompts, in place of those.")] = None,
     apply: Annotated[bool, Option("--apply", help="Store the winner for this target.")] = False,
     as_json: JsonFlag = False,

@@ -42,6 +42,9 @@ class Detokenizer(Protocol):
     def label(self, token: int) -> str:
         """A readable name, for control tokens and parts of characters too."""
 
+    def spelling(self, token: int) -> bytes:
+        """Its piece, or a control token's name."""
+
     def is_end(self, token: int) -> bool: ...
 
 

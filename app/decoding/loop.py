@@ -16,7 +16,7 @@ from .drafters.base import Drafter, DrafterError, PricedDrafter
 from .interfaces import LanguageModel
 from .prefill import Prefill
 from .reply import Reply
-from .sampling import NotANumberError, Pick, Sampler
+from .sampling import NotANumberError, Pick, Sampler, log_probabilities
 
 BASELINE_PASSES, BASELINE_BUDGET_MS = 5, 300  # guessed: enough for a median, and hardly noticed
 
@@ -32,6 +32,7 @@ class Generation:
     clock: Callable[[], float] = time.perf_counter
     files: Mapping[str, str] = field(default_factory=dict)  # the target's, and each drafter's
     rolls_back_freely: bool = True  # or else undoing a pass may mean reading the reply again
+    logprobs: int | None = None  # as in the request
 
     def run(self, emit: Emit, *, time_baseline: bool = False) -> None:
         """Stop arrives as an error from any pass, of the target or of a drafter."""
@@ -62,6 +63,8 @@ class Generation:
         picks: list[Pick] = []
         for position, (row, guess) in enumerate(zip(rows, [*guessed, None], strict=True)):
             picks.append(self.sampler.pick(row, history, guessed[:position]))
+            if self.logprobs is not None:
+                picks[-1].logprobs = log_probabilities(row, picks[-1].token, self.logprobs)
             if picks[-1].token != guess:
                 break
 

@@ -7,6 +7,7 @@ from msgspec import UNSET
 
 from ..protocol import events
 from ..protocol.markers import overlap
+from ..protocol.requests import Infill
 from ..protocol.settings import Options
 from .control.acceptance import Offer
 from .control.draft import Draft
@@ -38,6 +39,7 @@ class Reply:
         self._round = 0
         self._accepted = 0
         self._first_ms: float | None = None
+        self._elapsed_ms = 0.0
 
     @property
     def is_empty(self) -> bool:
@@ -62,34 +64,42 @@ class Reply:
             probability=_rounded(pick.probability_of(pick.token)),
             top=self._top(pick),
         )
+        if pick.logprobs:
+            spelling = self._vocabulary.spelling
+            token.logprobs = tuple(events.Logprob(t, spelling(t), log) for t, log in pick.logprobs)
         ends = self._vocabulary.is_end(pick.token)
         if stop := self._text.add(token, b"" if ends else self._vocabulary.piece(pick.token)):
             self.finish_reason = "stop" if stop in self._stops else "end"
         elif ends:
             self.finish_reason = "end"
-        elif self.remaining == 0:
-            at_limit = len(self.history) - self._prompt_length == self._token_limit
-            self.finish_reason = "length" if at_limit else "context"
+        else:
+            self.finish_reason = self._limit_reached(token)
+
+    def _limit_reached(self, token: events.Token) -> events.FinishReason | None:
+        if self.remaining:
+            return None
+        at_limit = len(self.history) - self._prompt_length == self._token_limit
+        return "length" if at_limit else "context"
 
     def add_round(
         self, draft: Draft, picks: Sequence[Pick], draft_ms: float, verify_ms: float, now_ms: float
     ) -> events.RoundFinished:
         """Tokens enter the reply only with their round. Picks past its end are dropped."""
-        guessed = draft.tokens
+        if self._first_ms is None:
+            self._first_ms = now_ms
+        guessed, self._elapsed_ms = draft.tokens, now_ms - self._first_ms
         for count, (pick, guess) in enumerate(zip(picks, [*guessed, None], strict=False), 1):
             self._add(pick, guess, drafted=bool(guessed))
             if self.finish_reason:
                 picks = picks[:count]
                 break
-        if self._first_ms is None:
-            self._first_ms = now_ms
         agreed = draft.agreements([pick.token for pick in picks])
         finished = events.Round(
             drafted=tuple(guessed),
             accepted=self._accepted,
             draft_ms=round(draft_ms, 3),
             verify_ms=round(verify_ms, 3),
-            end_ms=round(now_ms - self._first_ms, 3),
+            end_ms=round(self._elapsed_ms, 3),
             draft_end=draft.end,
             guesses=tuple(
                 self._guess(guess, picks[index] if index < len(picks) else None)
@@ -129,6 +139,28 @@ class Reply:
         return tuple(
             [events.Candidate(token, label(token), _rounded(share)) for token, share in top]
         )
+
+
+class InfillReply(Reply):
+    """Also ends where llama-server's /infill does: at a dedent, or at a line break once late."""
+
+    rules: Infill
+    _indent: int | None = None  # of the current line, while it is blank; the first is exempt
+
+    def _limit_reached(self, token: events.Token) -> events.FinishReason | None:
+        for at, character in enumerate(token.text):
+            if character == "\n":
+                self._indent = 0
+            elif self._indent is not None and character in " \t\r":
+                self._indent += character != "\r"
+            elif self._indent is not None and self._indent < self.rules.indent:
+                token.text = token.text[:at]
+                return "stop"
+            else:
+                self._indent = None
+        if "\n" in token.text and 0 < self.rules.patience_ms < self._elapsed_ms:
+            return "length"
+        return super()._limit_reached(token)
 
 
 def _rounded(probability: float) -> float:

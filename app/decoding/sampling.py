@@ -5,27 +5,24 @@ only on seed, position and token id, so the text does not depend on who drafted 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..protocol.errors import DraftscopeError
+from ..protocol.requests import Biases
 from ..protocol.settings import Sampling
 from .constraint import ConstraintCursor
 from .interfaces import Logits
+from .noise import LUCKY_NOISE, Floats, Ids, gumbel_noise, lucky_ids
 
 RECORDED_CANDIDATES = 40
 PENALTY_WINDOW = 64  # llama.cpp's repeat_last_n
 COLUMN_HEIGHT = 64  # guessed: logits to a column in `largest`
-_GOLDEN = 0x9E3779B97F4A7C15
-_MASK = 2**64 - 1
+LEAST_LOGPROB = -9999.0  # OpenAI's stand-in for minus infinity, which JSON lacks
 
-Ids = NDArray[np.intp]
-Floats = NDArray[np.float64]
+Bias = Callable[[Logits, Sequence[int], Sequence[int]], Logits]  # given the history and the draft
 
 
 class NotANumberError(DraftscopeError):
@@ -42,16 +39,22 @@ class Pick:
     ids: list[int]  # the likeliest tokens, best first
     probabilities: list[float]  # before temperature, normalised over the candidates
     scores: list[float]  # logits plus noise, for the leading candidates that were in the running
+    logprobs: Sequence[tuple[int, float]] = ()  # the target's, on request
 
     def probability_of(self, token: int) -> float:
         return self.probabilities[self.ids.index(token)] if token in self.ids else 0.0
 
 
 class Sampler:
-    """In llama.cpp's order: constraint, repeat penalty, top-k, top-p, min-p, then temperature."""
+    """In llama.cpp's order: constraint, penalties, top-k, top-p, min-p, then temperature."""
 
-    def __init__(self, settings: Sampling, constraint: ConstraintCursor | None = None) -> None:
-        self._settings, self._constraint = settings, constraint
+    def __init__(
+        self,
+        settings: Sampling,
+        constraint: ConstraintCursor | None = None,
+        bias: Bias | None = None,
+    ) -> None:
+        self._settings, self._constraint, self._bias = settings, constraint, bias
         self._seed = settings.seed or 0
 
     def allows(self, token: int, history: Sequence[int], draft: Sequence[int]) -> bool:
@@ -62,9 +65,13 @@ class Sampler:
         settings = self._settings
         if self._constraint:
             logits = np.where(self._constraint.mask(history, draft), logits, np.float32(-np.inf))
+        if self._bias:
+            logits = self._bias(logits, history, draft)
         if settings.repeat_penalty != 1:
             recent = [*history[-PENALTY_WINDOW:], *draft][-PENALTY_WINDOW:]
             logits = _penalised(logits, recent, settings.repeat_penalty)
+        if settings.temperature and not (settings.top_k or settings.min_p):
+            return self._pick_among_all(logits, len(history) + len(draft))
         ids = largest(logits, max(RECORDED_CANDIDATES, self._candidates_needed(logits)))
         scores = np.subtract(logits[ids], logits[ids[0]], dtype=np.float64)
         weights = np.exp(scores)
@@ -79,12 +86,39 @@ class Sampler:
         probabilities = weights[:listed] / running[-1]
         return Pick(int(ids[best]), ids[:listed].tolist(), probabilities.tolist(), contest.tolist())
 
+    def _pick_among_all(self, logits: Logits, position: int) -> Pick:
+        """Without sorting the vocabulary, or drawing noise for more than a sliver of it."""
+        ids, top_p = largest(logits, RECORDED_CANDIDATES), self._settings.top_p
+        scores = logits - logits[ids[0]]
+        weights = np.exp(scores)
+        total, token = float(weights.sum()), self._winner(scores, ids, position, -math.inf)
+        # A winner outside the nucleus rules itself out, and all that are no likelier.
+        while top_p < 1 and scores[token] and weights @ (scores > scores[token]) >= top_p * total:
+            token = self._winner(scores, ids, position, scores[token])
+        ids = ids if token in ids else np.append(ids, token)
+        contest = self._contest(scores, ids, position)
+        contest = contest[contest <= contest[ids == token]]
+        return Pick(token, ids.tolist(), (weights[ids] / total).tolist(), contest.tolist())
+
+    def _winner(self, scores: Logits, leaders: Ids, position: int, floor: float) -> int:
+        """Of the tokens above `floor`. To win, a token is lucky, or else needs no luck."""
+        ids = np.concatenate((leaders, lucky_ids(self._seed, position, len(scores))))
+        ids = ids[scores[ids] > floor]
+        contest = self._contest(scores, ids, position)
+        least = float(contest.max()) - self._settings.temperature * LUCKY_NOISE
+        if least > scores[leaders[-1]]:
+            return int(ids[contest.argmax()])
+        in_reach = np.flatnonzero(scores > np.float64(max(floor, least)))
+        ids = np.append(in_reach, ids[contest.argmax()])
+        return int(ids[self._contest(scores, ids, position).argmax()])
+
+    def _contest(self, scores: Logits, ids: Ids, position: int) -> Floats:
+        return scores[ids] + self._settings.temperature * gumbel_noise(self._seed, position, ids)
+
     def _candidates_needed(self, logits: Logits) -> int:
         settings = self._settings
         if settings.temperature == 0 or settings.top_k:
             return settings.top_k if settings.temperature else 1
-        if settings.min_p == 0:
-            return len(logits)
         return int(np.count_nonzero(logits >= logits.max() + math.log(settings.min_p))) + 1
 
     def _survivors(self, weights: Floats, running: Floats, logits: Logits) -> int:
@@ -121,33 +155,26 @@ def largest(logits: Logits, count: int) -> Ids:
     return ids[(-logits[ids]).argsort(kind="stable")[:count]]
 
 
-def gumbel_noise(seed: int, position: int, ids: Ids) -> Floats:
-    """Counter-based, so that only the surviving tokens need any."""
-    key = _position_key(seed, position)
-    # A few survivors are the rule, and plain integers beat a dozen NumPy calls on so few.
-    if len(ids) <= 12:
-        few = [_mix(key + token * _GOLDEN) >> 12 for token in ids.tolist()]
-        return np.array([-math.log(-math.log((bits + 0.5) * 2.0**-52)) for bits in few])
-    many = _mix(ids.astype(np.uint64) * _GOLDEN + key) >> 12
-    return np.asarray(-np.log(-np.log((many + 0.5) * 2.0**-52)))
-
-
-@lru_cache(maxsize=256)
-def _position_key(seed: int, position: int) -> int:
-    return int(_mix(_mix(seed + _GOLDEN) + position * _GOLDEN))
-
-
-def _mix(bits: Any) -> Any:
-    """SplitMix64's output function, for an int or an array of uint64."""
-    bits = bits & _MASK
-    bits = ((bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9) & _MASK
-    bits = ((bits ^ (bits >> 27)) * 0x94D049BB133111EB) & _MASK
-    return bits ^ (bits >> 31)
-
-
 def _penalised(logits: Logits, recent: list[int], penalty: float) -> Logits:
     ids = [token for token in set(recent) if token < len(logits)]
     changed = logits.copy()
     seen = changed[ids]
     changed[ids] = np.where(seen > 0, seen / penalty, seen * penalty)
     return changed
+
+
+def biased(logits: Logits, reply: Sequence[int], biases: Biases) -> Logits:
+    changed = logits.copy()
+    changed[list(biases.logit_bias)] += np.array(list(biases.logit_bias.values()), np.float32)
+    if reply and (biases.presence or biases.frequency):
+        ids, counts = np.unique(reply, return_counts=True)
+        changed[ids] -= biases.presence + biases.frequency * counts
+    return changed
+
+
+def log_probabilities(logits: Logits, token: int, rivals: int) -> list[tuple[int, float]]:
+    """The token's, then those of the likeliest."""
+    ids = [token, *largest(logits, max(1, rivals))[:rivals].tolist()]
+    shifted = logits - logits.max()
+    values = np.maximum(shifted[ids] - math.log(np.exp(shifted).sum()), LEAST_LOGPROB)
+    return list(zip(ids, values.tolist(), strict=True))

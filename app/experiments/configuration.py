@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import cast
 
-from msgspec import Struct
+from msgspec import UNSET, Struct
 from msgspec.structs import asdict, replace
 
 from ..client.service import EngineClient
@@ -19,6 +19,7 @@ from ..protocol.settings import Options
 from ..runs.run import Run
 from ..system.progress import Monitor
 from ..system.units import counted
+from .prompts import Prompt
 
 ALONE = "target alone"
 DEFAULT_TOKENS = 128  # in Compare and Evaluate
@@ -88,9 +89,13 @@ class Testbed:
             self.client.submit(self.setup).wait(monitor)
         return options
 
-    def generate(self, text: str, options: Options, monitor: Monitor, *, reuse_cache: bool) -> Run:
-        messages = messages_for(text, self._system)
-        request = Request(messages=messages, options=options, reuse_cache=reuse_cache)
+    def generate(
+        self, prompt: Prompt, options: Options, monitor: Monitor, *, reuse_cache: bool
+    ) -> Run:
+        request = Request(messages=messages_for(prompt.text, self._system), options=options)
+        if prompt.served:
+            request = _replayed(prompt.served, options)
+        request = replace(request, reuse_cache=reuse_cache)
         with self._dropping_a_failed_draft():
             run = self.client.submit(self.setup, request).finished_run(monitor)
             if run.dropped:  # its speed is not this configuration's
@@ -113,6 +118,20 @@ class Testbed:
         except DraftscopeError:
             self.setup = replace(self.setup, draft=None)
             raise
+
+
+def _replayed(served: Request, options: Options) -> Request:
+    """As its client sent it, with the experiment's speculation, and no longer than its limit."""
+    own = served.options
+    options = replace(
+        own,
+        max_tokens=min(filter(None, (own.max_tokens, options.max_tokens)), default=None),
+        speculation=options.speculation,
+        draft_tokens=options.draft_tokens,
+        exact=options.exact,
+    )
+    infill = served.infill and replace(served.infill, patience_ms=0.0)  # or speed would alter text
+    return replace(served, options=options, infill=infill or UNSET, served=UNSET, recall=UNSET)
 
 
 def lane_jobs(

@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Literal
 
 import msgspec
+from msgspec import UNSET, UnsetType
 
 from ..protocol.errors import InputError
-from ..protocol.requests import well_formed
+from ..protocol.requests import Request, well_formed
+from ..runs.served import served_requests
 from ..system import paths
 from ..system.reading import read_text
 
@@ -22,7 +24,8 @@ MAX_PROMPTS = 100_000
 PROMPT_KEYS = ("prompt", "prompts", "turns", "messages", "question", "instruction", "text")
 UNCATEGORISED = "all"
 HEADER_SEARCH_ROWS = 20
-Workload = Literal["mixed", "code", "edits", "chat", "writing"]
+MOST_SERVED = 24
+Workload = Literal["mixed", "code", "edits", "chat", "writing", "served"]
 CATEGORIES: dict[Workload, tuple[str, ...]] = {
     "mixed": ("code", "chat", "code edit", "writing", "json", "text edit"),
     "code": ("code",),
@@ -36,6 +39,7 @@ CATEGORIES: dict[Workload, tuple[str, ...]] = {
 class Prompt:
     text: str
     category: str = UNCATEGORISED
+    served: Request | UnsetType = UNSET  # the whole request, where the server took it
 
 
 def read_prompts(path: Path) -> list[Prompt]:
@@ -152,8 +156,33 @@ def _from_rows(
 
 
 def workload_prompts(workload: Workload) -> list[Prompt]:
+    if workload == "served":
+        return served_prompts()
     prompts = read_prompts(paths.resource("prompts/sample.jsonl"))
     return dealt([one for kind in CATEGORIES[workload] for one in prompts if one.category == kind])
+
+
+def served_prompts() -> list[Prompt]:
+    """The latest that the server stored, each once."""
+    found: dict[bytes, Prompt] = {}
+    for request in served_requests():
+        kinds = {
+            "infill": request.infill,
+            "prediction": request.prediction,
+            "schema": request.json_schema,
+            "tools": request.tools,
+            "completion": request.options.raw,
+        }
+        category = next(filter(kinds.get, kinds), "chat")
+        asked = msgspec.json.encode(
+            [request.messages, request.prompt_tokens or (), request.infill or (), category]
+        )
+        found.setdefault(asked, Prompt(request.prompt, category, request))
+        if len(found) == MOST_SERVED:
+            break
+    if not found:
+        raise InputError("The server has stored no requests yet. Use it with its storage on.")
+    return dealt(list(found.values()))
 
 
 def dealt(prompts: list[Prompt]) -> list[Prompt]:

@@ -21,9 +21,7 @@ class Checkpoints:
             self._turns = [*self._turns, length][-TURN_CHECKPOINTS:]
         if length == 0 or length in self._states:
             return
-        size = llama_cpp.llama_state_seq_get_size_ext(self._context, 0, PARTIAL)
-        state = self._states[length] = (ctypes.c_uint8 * size)()
-        llama_cpp.llama_state_seq_get_data_ext(self._context, state, size, 0, PARTIAL)
+        self._states[length] = get_state(self._context, PARTIAL)
         if len(self._states) > self._most:
             # Thins them so that gaps grow with age.
             saved = [0, *self._states]
@@ -40,5 +38,24 @@ class Checkpoints:
         if not self._states:
             return 0
         saved, state = next(reversed(self._states.items()))
-        done = llama_cpp.llama_state_seq_set_data_ext(self._context, state, len(state), 0, PARTIAL)
-        return saved if done else 0
+        return saved if set_state(self._context, state, PARTIAL) else 0
+
+    def copy(self) -> "Checkpoints":
+        """It shares the states, which never change."""
+        twin = Checkpoints(self._context, self._most)
+        twin._states, twin._turns = dict(self._states), list(self._turns)
+        return twin
+
+
+def state_bytes(context: Any, flags: int = 0) -> int:
+    return int(llama_cpp.llama_state_seq_get_size_ext(context, 0, flags))
+
+
+def get_state(context: Any, flags: int = 0) -> Any:
+    state = (ctypes.c_uint8 * state_bytes(context, flags))()
+    llama_cpp.llama_state_seq_get_data_ext(context, state, len(state), 0, flags)
+    return state
+
+
+def set_state(context: Any, state: Any, flags: int = 0) -> bool:
+    return bool(llama_cpp.llama_state_seq_set_data_ext(context, state, len(state), 0, flags))

@@ -1,6 +1,7 @@
 """A model whose KV cache or recurrent state can be rolled back, whatever its architecture."""
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import llama_cpp
 import numpy as np
@@ -9,9 +10,16 @@ from msgspec.structs import replace
 from ..decoding.interfaces import Logits
 from ..gguf.memory import CHECKPOINTS, SMALLEST_CACHE, SNAPSHOTS, TURN_CHECKPOINTS
 from ..protocol.errors import DraftscopeError
-from .checkpoints import Checkpoints
+from .checkpoints import Checkpoints, get_state, set_state, state_bytes
 from .context import Context, States
 from .weights import Weights
+
+
+class SavedCache(NamedTuple):
+    tokens: list[int]
+    state: Any  # llama.cpp's
+    checkpoints: Checkpoints
+    rows: list[States]  # of the states and features that a head reads
 
 
 class Model:
@@ -65,6 +73,29 @@ class Model:
         if not self._drop_after(length):
             self._restore_checkpoint()
         return len(self.tokens)
+
+    def saved_bytes(self) -> int:
+        return state_bytes(self.ctx.handle)
+
+    def save(self) -> SavedCache:
+        rows = [one[: len(self.tokens)].copy() for one in self._rows_for_heads]
+        state = get_state(self.ctx.handle)
+        return SavedCache(list(self.tokens), state, self._checkpoints.copy(), rows)
+
+    def restore(self, saved: SavedCache) -> None:
+        """Into an empty cache, so that the cells lie as they did. If that fails it stays empty."""
+        self.roll_back(0)
+        if not set_state(self.ctx.handle, saved.state):
+            self.ctx.clear()
+            return
+        self.tokens += saved.tokens
+        self._checkpoints, self._last_pass_start = saved.checkpoints.copy(), len(self.tokens)
+        for own, rows in zip(self._rows_for_heads, saved.rows, strict=True):
+            own[: len(rows)] = rows
+
+    @property
+    def _rows_for_heads(self) -> list[States]:
+        return [one for one in (self.states, self.features) if one is not None]
 
     def keep_features(self, layers: Sequence[int]) -> None:
         """The inputs of these layers. One past the last stands for the last one's output."""

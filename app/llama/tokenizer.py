@@ -64,6 +64,13 @@ class Tokenizer:
         tokens = llama_cpp.llama_vocab_get_suppress_tokens(self._vocab, ctypes.byref(count))
         return [tokens[index] for index in range(count.value)]
 
+    @cached_property
+    def fim(self) -> dict[str, int]:
+        """Those of its tokens for filling in the middle that it has, by llama.cpp's names."""
+        names = ("pre", "suf", "mid", "rep", "sep")
+        found = {name: getattr(llama_cpp, f"llama_vocab_fim_{name}")(self._vocab) for name in names}
+        return {name: token for name, token in found.items() if token >= 0}
+
     def encode(self, text: str) -> list[int]:
         """Plain text: anything that looks like a control token stays text."""
         data = text.encode("utf-8")
@@ -75,9 +82,16 @@ class Tokenizer:
             self._refuse_unspellable(text)
         return list(with_stack_for(text, tokenize))
 
-    def encode_continuation(self, text: str) -> list[int]:
-        """Text from the middle of other text, so with no space added in front."""
-        return self.encode_marked(_ANCHOR + text, _UNTYPED)[self._anchor_length :]
+    def encode_special(self, text: str) -> list[int]:
+        return self.encode_marked(text, _UNTYPED)
+
+    def encode_continuation(self, text: str, kept: Iterable[str] = ()) -> list[int]:
+        """Text from the middle of other text, so with no space added in front.
+
+        The control tokens in `kept` stay text.
+        """
+        marked = self.marked(text, kept, _UNTYPED)
+        return self.encode_marked(_ANCHOR + marked, _UNTYPED)[self._anchor_length :]
 
     @cached_property
     def _anchor_length(self) -> int:

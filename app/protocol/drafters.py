@@ -19,6 +19,13 @@ LOOKUP_PRIORS: Priors = {
     "agreed": (0.03, -0.18, 0.43, 1.04, -0.07),
     "disputed": (-3.18, 0.59, 0.66, -0.7, 0.88),
 }
+# Guessed. A prediction's first signal is its own log-odds, and a forced token is certain.
+PREDICTION_PRIORS: Priors = {
+    "alone": (-0.2, 0.9, 0.0, 0.0, 0.8),
+    "agreed": (0.3, 0.8, 0.0, 0.3, 0.6),
+    "disputed": (-0.8, 0.8, 0.0, -0.5, 0.6),
+}
+CERTAIN_PRIORS: Priors = dict.fromkeys(MODEL_PRIORS, (8.0, 0.0, 0.0, 0.0, 0.0))
 
 
 class DrafterKind(NamedTuple):
@@ -33,6 +40,7 @@ class DrafterKind(NamedTuple):
     file_kind: str = ""  # of a head's GGUF, for people
     spec_type: str = ""  # llama-server's counterpart
     if_missing: str = "That drafter cannot run with these models. Use auto."
+    per_request: bool = False  # a request brings it, and it joins whichever others are allowed
 
 
 DRAFTERS = {kind.name: kind for kind in (
@@ -61,19 +69,28 @@ DRAFTERS = {kind.name: kind for kind in (
         uses_file=True, reads_states=True, file_kind="DFlash head", spec_type="draft-dflash",
         if_missing="Give the target's DFlash file as the draft (--draft), or use auto.",
     ),
+    DrafterKind(
+        "prediction", "Prediction", "Copied from the prediction", "bonus", "dash-dot",
+        PREDICTION_PRIORS, per_request=True,
+    ),
+    DrafterKind(
+        "grammar", "Forced", "Forced by the schema", "faint", "dotted", CERTAIN_PRIORS,
+        per_request=True,
+    ),
 )}  # fmt: skip
+CHOOSABLE = {name: kind for name, kind in DRAFTERS.items() if not kind.per_request}
 
 if TYPE_CHECKING:
     Speculation = str
 else:
-    Speculation = Literal["auto", *DRAFTERS, "off"]
+    Speculation = Literal["auto", *CHOOSABLE, "off"]
 
 
 def allowed_drafters(speculation: Speculation) -> list[DrafterKind]:
     """The cheapest first: those without weights, then heads, then models. "head" is any head."""
     kinds = [
         kind
-        for kind in DRAFTERS.values()
+        for kind in CHOOSABLE.values()
         if speculation in ("auto", kind.name) or (speculation == "head" and kind.reads_states)
     ]
     return sorted(kinds, key=lambda kind: (kind.uses_file, not kind.reads_states))

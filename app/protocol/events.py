@@ -31,6 +31,14 @@ class Candidate(Struct, frozen=True, array_like=True, gc=False):
     probability: Share
 
 
+class Logprob(Struct, frozen=True, array_like=True, gc=False):
+    """[id, bytes, logprob]: over the whole vocabulary, before any constraint or sampling."""
+
+    id: int
+    spelling: bytes
+    logprob: float
+
+
 class Token(Struct, kw_only=True, gc=False):
     """One token of the reply."""
 
@@ -41,6 +49,7 @@ class Token(Struct, kw_only=True, gc=False):
     label: str = ""  # its own bytes, made readable; `text` is empty for part of a character
     probability: Share = 0.0
     top: tuple[Candidate, ...] = ()
+    logprobs: tuple[Logprob, ...] | UnsetType = UNSET  # its own, then the likeliest tokens'
 
 
 class Guess(Struct, frozen=True, kw_only=True, gc=False):
@@ -180,6 +189,7 @@ class RunStarted(Struct, frozen=True, kw_only=True, tag="run_started"):
     idle: list[str] = []  # those that the controller left out at the start, as too costly
     notices: list[str] = []
     markers: Markers | UnsetType = UNSET  # of its reasoning, where no common family has them
+    call_syntax: str | UnsetType = UNSET  # a key of CALL_SYNTAXES, where it may call tools
 
 
 class PromptRead(Struct, frozen=True, kw_only=True, tag="prompt_read"):

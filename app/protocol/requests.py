@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from operator import attrgetter
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
@@ -10,9 +10,11 @@ from msgspec.structs import replace
 from .drafters import Speculation, allowed_drafters, uses_draft_file
 from .settings import Options, Placement
 
-Role = Literal["system", "user", "assistant"]
+Role = Literal["system", "user", "assistant", "tool"]
 
 MAX_PROMPT_BYTES = 16_000_000
+MAX_SCHEMA_BYTES = 1_000_000
+EXTRA_LEFT_OUT = "The oldest of the extra files were left out, since the context is full."
 
 
 def well_formed(text: str) -> str:
@@ -20,10 +22,18 @@ def well_formed(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
+class ToolCall(Struct, frozen=True):
+    id: str
+    name: str
+    arguments: str  # JSON
+
+
 class Message(Struct, frozen=True):
     role: Role
     content: str
     reasoning_content: str | UnsetType = UNSET  # if unset, any reasoning is still in the content
+    tool_calls: tuple[ToolCall, ...] | UnsetType = UNSET
+    tool_call_id: str | UnsetType = UNSET  # the call that a tool's message answers
 
 
 def messages_for(prompt: str, system: str, earlier: Iterable[Message] = ()) -> tuple[Message, ...]:
@@ -39,6 +49,40 @@ class Attachment(Struct, frozen=True):
     end: int
 
 
+class Tools(Struct, frozen=True, omit_defaults=True):
+    """The functions that the model is told of."""
+
+    functions: tuple[dict[str, Any], ...]  # each with a name, and perhaps description, parameters
+    choice: Literal["auto", "required", "none"] = "auto"
+    only: str = ""  # the one that must be called
+    parallel: bool = True
+
+
+class Biases(Struct, frozen=True, omit_defaults=True):
+    """OpenAI's: logit[t] += logit_bias[t] - presence * (count[t] > 0) - frequency * count[t]."""
+
+    presence: float = 0.0
+    frequency: float = 0.0
+    logit_bias: dict[int, float] = {}
+    ignore_end: bool = False  # no token may end the reply
+
+
+class Infill(Struct, frozen=True, omit_defaults=True):
+    """Fill in the middle: the last message is the text before the gap."""
+
+    suffix: str
+    extra: tuple[tuple[str, str], ...] = ()  # other files' names and text, oldest first
+    indent: int = 0  # a line with less ends the reply
+    patience_ms: float = 0.0  # after so long, a line break does
+
+
+class Served(Struct, frozen=True):
+    """Where a request to the server came in."""
+
+    route: str
+    client: str  # the first word of its User-Agent
+
+
 class Request(Struct, frozen=True, kw_only=True, tag="generate"):
     messages: tuple[Message, ...]
     options: Options = Options()
@@ -52,10 +96,30 @@ class Request(Struct, frozen=True, kw_only=True, tag="generate"):
     attachments: tuple[Attachment, ...] | UnsetType = UNSET
     # The reply goes on after these tokens, which count towards its limit. Never stored.
     reply_so_far: tuple[int, ...] | UnsetType = UNSET
+    json_schema: str | UnsetType = UNSET  # as JSON, which keeps the order of its properties
+    prediction: str | UnsetType = UNSET  # a text that the reply will probably resemble
+    tools: Tools | UnsetType = UNSET
+    biases: Biases | UnsetType = UNSET
+    logprobs: int | UnsetType = UNSET  # record each token's, and those of so many rivals
+    template_values: dict[str, Any] | UnsetType = UNSET
+    # These three are for raw completion.
+    parse_special: bool | UnsetType = UNSET  # typed control tokens count as such
+    prompt_tokens: tuple[int, ...] | UnsetType = UNSET  # in place of the messages
+    infill: Infill | UnsetType = UNSET
+    served: Served | UnsetType = UNSET
 
     @property
     def prompt(self) -> str:
         return self.messages[-1].content if self.messages else ""
+
+    @property
+    def goes_on(self) -> bool:
+        """Whether the last message is the start of the reply."""
+        return any(one.role == "assistant" and not one.tool_calls for one in self.messages[-1:])
+
+    @property
+    def callable_tools(self) -> Tools | None:
+        return self.tools if self.tools and self.tools.choice != "none" else None
 
 
 class Setup(Struct, frozen=True, kw_only=True, tag="load"):

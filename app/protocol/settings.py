@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 from msgspec import Struct
 from msgspec.structs import asdict, fields, replace
 
-from .drafters import DRAFTERS, Speculation
+from .drafters import CHOOSABLE, Speculation
 from .errors import InputError
 
 KernelChoice = Literal["auto", "stock"]
@@ -78,7 +78,7 @@ class Sampling(Struct, frozen=True, kw_only=True):
 
 
 _reply, _speculation = partial(Setting, group="Reply"), partial(Setting, group="Speculation")
-_DRAFTERS = (("All", "auto"), *((one.label, one.name) for one in DRAFTERS.values()), ("Off", "off"))
+_DRAFTERS = (("All", "auto"), *((k.label, k.name) for k in CHOOSABLE.values()), ("Off", "off"))
 
 
 class Options(Struct, frozen=True, kw_only=True):

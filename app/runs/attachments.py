@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from ..protocol.errors import InputError
 from ..protocol.requests import Attachment, Request, well_formed
@@ -25,7 +25,7 @@ class TextFile(Struct, frozen=True):
         if not path.is_file():  # a pipe would never end
             raise InputError(f"{path} is not a file. Choose a text file.")
         if not (text := read_text(path, MAX_FILE_BYTES)).strip():
-            raise InputError(f"{path} is empty, so there is nothing to attach.")
+            raise InputError(f"{path} is empty. Choose a file with text in it.")
         return cls(" ".join(well_formed(path.name).split()), text)
 
     @property
@@ -34,16 +34,19 @@ class TextFile(Struct, frozen=True):
 
 
 class Writing(Struct, frozen=True):
-    """A message as the user made it: what they typed, and the files."""
+    """A message as the user made it: what they typed, the files, and what steers the reply."""
 
     text: str = ""
     files: tuple[TextFile, ...] = ()
+    json_schema: str | UnsetType = UNSET
+    prediction: str | UnsetType = UNSET
 
     @classmethod
     def of(cls, request: Request) -> "Writing":
         prompt, attached = request.prompt, request.attachments or ()
         files = tuple(TextFile(one.name, prompt[one.start : one.end]) for one in attached)
-        return cls(prompt[attached[-1].end :].partition("\n\n")[2] if attached else prompt, files)
+        text = prompt[attached[-1].end :].partition("\n\n")[2] if attached else prompt
+        return cls(text, files, request.json_schema, request.prediction)
 
     @property
     def is_blank(self) -> bool:

@@ -14,6 +14,7 @@ from ..protocol.requests import Request
 from ..system import paths
 from ..system.writing import explaining_write_errors
 from .attachments import Writing
+from .served import is_served
 
 TITLE_CHARACTERS = 80
 SNIPPET_BEFORE, SNIPPET_AFTER = 10, 80  # characters around a match
@@ -80,7 +81,8 @@ class History:
         known = {}
         for path in paths.sessions_folder().glob("*.jsonl"):
             with suppress(OSError):
-                known[path] = _caught_up(self._known.get(path) or StoredSession(path))
+                if not is_served(path):  # an editor's requests would bury the chats
+                    known[path] = _caught_up(self._known.get(path) or StoredSession(path))
         self._known = known
         return sorted(known.values(), key=lambda stored: stored.stamp[1], reverse=True)
 

@@ -22,9 +22,9 @@ from .session import FORMAT_VERSION, MAX_SESSION_BYTES, Session, SessionStarted
 class Journal:
     """Records a session. A stored one goes on in its file, unless another writer has touched it."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, path: Path | None = None) -> None:
         self._session = session
-        self.path, self._size = session.source or (_new_path(), 0)
+        self.path, self._size = session.source or (path or new_path(), 0)
         self._unwritten = bytearray()
         self._lock = threading.Lock()  # the client's thread appends while the window's renames
 
@@ -69,7 +69,7 @@ class Journal:
 
     def _make_current(self) -> None:
         if not self._is_current():
-            self.path = _new_path() if self._size else self.path
+            self.path = new_path() if self._size else self.path
             self._size, self._unwritten = 0, bytearray(journal_bytes(self._session))
 
 
@@ -91,9 +91,9 @@ def rename_stored(path: Path, title: str) -> int:
     return len(content)
 
 
-def _new_path() -> Path:
+def new_path(suffix: str = ".jsonl") -> Path:
     stamp = datetime.now().strftime("%Y%m%d-%H%M%S")
-    return paths.sessions_folder() / f"{stamp}-{secrets.token_hex(3)}.jsonl"
+    return paths.sessions_folder() / f"{stamp}-{secrets.token_hex(3)}{suffix}"
 
 
 def _line(event: RunEvent | SessionStarted) -> bytes:

@@ -12,6 +12,7 @@ from ..system.reading import decode_text, first_bytes, read_bytes
 from .export.as_json import from_json
 from .journal import read_journal
 from .run import Run
+from .served import is_served
 from .session import MAX_SESSION_BYTES, Session
 
 JOURNAL_START = re.compile(r'(?<!\\)"type"\s*:\s*"session"')
@@ -43,7 +44,9 @@ def open_session(path: Path) -> Session:
     session.opened_from = path
     for run in (lanes := session.replies if session.is_comparison else []):
         run.lanes = lanes
-    if is_stored and is_whole and path.suffix == ".jsonl" and all(r.finished for r in session.runs):
+    # A chat must not go on in a file of the server's, which its cap will delete.
+    is_chat = is_stored and path.suffix == ".jsonl" and not is_served(path)
+    if is_chat and is_whole and all(run.finished for run in session.runs):
         session.source = stored, size
     return session
 

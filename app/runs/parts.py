@@ -1,6 +1,6 @@
 """Splits a reply into reasoning and answer as it streams, however its markers fall into tokens.
 
-Another kind of part, such as a tool call, is a state in PART_OF and its markers in `_moves`.
+Tool calls end it: from their first trigger on, the reply is for a CallParser.
 """
 
 import copy
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
 
+from ..protocol.call_syntaxes import CallSyntax
 from ..protocol.markers import COMMON_FAMILIES, Markers, overlap
 
 Part = Literal["reasoning", "answer"]
@@ -20,6 +21,7 @@ State = Literal[
     "answer",
     "reasoning header",
     "answer header",
+    "calls",
 ]
 Families = tuple[Markers, ...]
 
@@ -41,8 +43,10 @@ class PartSpan:
 
 
 class ReplyParser:
-    def __init__(self, own: Markers | None, prompt: str) -> None:
+    def __init__(self, own: Markers | None, prompt: str, calls: CallSyntax | None = None) -> None:
         """The prompt may have opened the reasoning already."""
+        self.calls_start: int | None = None  # the offset of their first trigger
+        self._calls = calls
         self.spans: list[PartSpan] = []
         self.length = 0  # of all that it was fed
         self._held = ""  # may yet turn out to be a marker, or the space before one
@@ -56,8 +60,23 @@ class ReplyParser:
         self._held, self.length = self._held + text, self.length + len(text)
         while self._held:
             step = self._leave_edge if self._state in EDGES else self._read_to_marker
-            if not step(_moves(self._state, self._families), is_last):
+            if not step(self._moves(), is_last):
                 return
+
+    def _moves(self) -> "Moves":
+        moves, calls = _moves(self._state, self._families), self._calls
+        if not calls or self._state in ("opened", "reasoning", "calls"):
+            return moves
+        if calls.only_at_start and self._state not in EDGES:
+            return moves
+        return moves | dict.fromkeys(calls.triggers, ("calls", self._families))
+
+    def _pass(self, text: str, marker: str, moves: "Moves") -> None:
+        """`text` is all that is held from the marker on."""
+        self._held = text[len(marker) :]
+        self._state, self._families = moves[marker]
+        if self._state == "calls":
+            self.calls_start = self.length - len(text)
 
     def finished(self) -> "ReplyParser":
         """A copy that holds nothing back, for a reply that ends here."""
@@ -75,8 +94,7 @@ class ReplyParser:
         if could_grow and not is_last:
             return False
         if marker := max(filter(rest.startswith, moves), key=len, default=""):
-            self._held = rest[len(marker) :]
-            self._state, self._families = moves[marker]
+            self._pass(rest, marker, moves)
         else:  # a reply without markers is all answer, its first space too
             self._held = self._held if self._state == "start" else rest
             self._state = EDGES[self._state]
@@ -87,8 +105,7 @@ class ReplyParser:
         if found := [(at, marker) for marker in moves if (at := held.find(marker)) >= 0]:
             at, marker = min(found)
             self._show(len(held[:at].rstrip()))
-            self._held = held[at + len(marker) :]
-            self._state, self._families = moves[marker]
+            self._pass(held[at:], marker, moves)
             return True
         if moves and not is_last:
             held = held[: len(held) - max(overlap(held, marker) for marker in moves)]
@@ -128,6 +145,7 @@ def _moves(state: State, families: Families) -> Moves:
             "answer": {one.end: "between"} if len(families) == 1 else {},
             "reasoning header": {one.body: "opened"},
             "answer header": {one.body: "begun"},
+            "calls": {},
         }
         moves |= {marker: (to, (one,)) for marker, to in by_state[state].items() if marker}
     return moves

@@ -2,7 +2,9 @@
 
 from ..protocol.drafters import DRAFTERS
 from ..protocol.events import DraftEnd, FinishReason, GuessOutcome, ModelInfo, Origin, Round
+from ..protocol.requests import Request
 from ..system.units import counted, format_bytes
+from .attachments import Writing
 from .run import Run
 
 MARKS: dict[Origin | GuessOutcome, str] = {
@@ -78,6 +80,23 @@ def token_lines(run: Run, index: int) -> list[str]:
     elif token.origin == "plain":
         lines.append(why_it_stopped(run.rounds[token.round]))
     return [*lines, f"Round {token.round + 1}: {round_line(run.rounds[token.round])}"]
+
+
+def request_notes(request: Request) -> list[str]:
+    """What came with a prompt, beside its text."""
+    files = Writing.of(request).files
+    notes = [f"Attached: {file.name}, {counted(file.line_count, 'line')}" for file in files]
+    earlier = len(request.messages) - 1 if request.served else 0
+    extras = {
+        counted(earlier, "earlier message"): earlier,
+        counted(len(request.tools.functions) if request.tools else 0, "tool"): request.tools,
+        "a JSON schema": request.json_schema,
+        "a prediction": request.prediction,
+        "the text after the gap": request.infill,
+    }
+    if given := [name for name, value in extras.items() if value]:
+        notes.append(f"With {', '.join(given)}")
+    return notes
 
 
 def run_footer(run: Run) -> str:

@@ -1,18 +1,27 @@
-"""What a model's template and vocabulary reveal about its replies: their markers and their end."""
+"""What a model's template and vocabulary reveal about its replies: markers, calls and the end."""
 
 import re
 from contextlib import suppress
+from functools import cached_property
 
 from ..llama.tokenizer import Tokenizer
+from ..protocol.call_syntaxes import CALL_ID, CALL_SYNTAXES, STAND_IN
 from ..protocol.errors import PromptError
 from ..protocol.markers import COMMON_FAMILIES, RARER_FAMILIES, Markers
-from ..protocol.requests import Message
+from ..protocol.requests import Message, ToolCall
 from ..runs.parts import families_for
 from .template import ChatTemplate
 
 TAG = re.compile(r"<[^<>\s]{1,60}>|\[[^\[\]\n]{1,60}\]")
 THOUGHT, ANSWER, QUESTION = "7thought7", "7answer7", "7question7"  # found again in a rendering
 EXCHANGE = (Message("user", "Hi"), Message("assistant", ANSWER, THOUGHT))
+FUNCTION, PURPOSE = "f7function7", "7purpose7"
+PARAMETERS = {"type": "object", "properties": {"x": {"type": "integer", "description": "X"}}}
+CALLING = (
+    Message("user", "Hi"),
+    Message("assistant", "", tool_calls=(ToolCall(CALL_ID, FUNCTION, '{"x": 1}'),)),
+    Message("tool", ANSWER, tool_call_id=CALL_ID),
+)
 LONGEST_MARKER = 100
 
 
@@ -21,7 +30,7 @@ class Dialect:
 
     def __init__(self, tokenizer: Tokenizer, template: ChatTemplate | None) -> None:
         """With no template, as in raw completion, only the vocabulary speaks."""
-        self._tokenizer, self.label = tokenizer, tokenizer.label
+        self._tokenizer, self.label, self.spelling = tokenizer, tokenizer.label, tokenizer.spelling
         source = template.source if template else ""
         reply = _sample(template, *EXCHANGE)
         between = _sample(template, *EXCHANGE, Message("user", QUESTION))
@@ -35,7 +44,12 @@ class Dialect:
         families = [*filter(None, [self.markers])]
         families += [one for one in COMMON_FAMILIES.values() if _tags(one) <= special]
         marking = {tag for one in families for tag in _tags(one)}
-        self._spelt = {tokenizer.controls[tag] for tag in marking & tokenizer.controls.keys()}
+        own_syntax = _call_syntax(template) if template else None
+        self.has_tools, self.call_syntax = bool(own_syntax), own_syntax or STAND_IN
+        calling = set(TAG.findall(" ".join(CALL_SYNTAXES[self.call_syntax].texts)))
+        spelt = (marking | calling if template else marking) & tokenizer.controls.keys()
+        self._spelt = {tokenizer.controls[tag] for tag in spelt}
+        self._unspelt = tokenizer.controls.keys() - spelt
         self._spelt.discard(tokenizer.eos)
 
         ending = self._ending(between)
@@ -56,6 +70,14 @@ class Dialect:
         ends = token == self._end_token or self._tokenizer.is_end(token)
         return ends and token not in self._spelt
 
+    @cached_property
+    def ends(self) -> list[int]:
+        return list(filter(self.is_end, range(self._tokenizer.size)))
+
+    def encode(self, text: str) -> list[int]:
+        """The reverse of `piece`, for a part of a reply."""
+        return self._tokenizer.encode_continuation(text, self._unspelt)
+
     def _ending(self, sample: str) -> str:
         """What the template puts after an answer. GGUF files often fail to mark it as an end."""
         if not (found := re.search(f"{ANSWER}(.*){QUESTION}", sample, re.DOTALL)):
@@ -73,6 +95,18 @@ def _sample(template: ChatTemplate | None, *messages: Message) -> str:
     with suppress(PromptError):  # a real prompt will say what is wrong
         return template.render(messages, "on", asks=False) if template else ""
     return ""
+
+
+def _call_syntax(template: ChatTemplate) -> str | None:
+    """The one that it writes a call in, provided that it shows the tools and their results too."""
+    functions = [{"name": FUNCTION, "description": PURPOSE, "parameters": PARAMETERS}]
+    with suppress(PromptError):
+        sample = template.render(CALLING, functions=functions)
+        for name, syntax in CALL_SYNTAXES.items() if PURPOSE in sample and ANSWER in sample else ():
+            first = {"json": '{"x": 1}', "xml": "<parameter=x>", "gemma": "x:1"}[syntax.arguments]
+            if syntax.openings[0] + FUNCTION + syntax.named[0] + first in sample:
+                return name
+    return None
 
 
 def _tags(markers: Markers) -> set[str]:

@@ -11,6 +11,7 @@ from ..gguf.model_file import open_draft, open_model
 from ..llama.heads import Head
 from ..llama.model import Model
 from ..llama.runtime import Runtime, StopFlag
+from ..llama.shelf import Shelf
 from ..protocol.drafters import DRAFTERS, allowed_drafters
 from ..protocol.errors import InputError
 from ..protocol.events import Emit, Loaded
@@ -27,7 +28,7 @@ class LoadedPair:
         self.file = open_model(Path(setup.target))
         self.target, self.own_head = self._loader.target(self.file, setup)
         self._build = runtime.build(self.target.weights.kernels)
-        self.lookup = LookupDrafter()
+        self.lookup, self.shelf = LookupDrafter(), Shelf(self.target)
         self.draft: Model | Head | None = None
         self.drafters: list[Drafter] = []
         self._draft_choice: object = None
@@ -42,6 +43,7 @@ class LoadedPair:
         choice = setup.draft, place.draft_threads or threads, place.draft_gpu_layers
         if choice == self._draft_choice:
             return
+        self.shelf.clear()  # another head needs other states beside each cache
         if self.draft:
             self.draft.close()
             self.target.keep_features(())

@@ -1,18 +1,32 @@
 """From a conversation to the target's prompt tokens."""
 
+import json
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
+import msgspec
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from ..decoding.interfaces import common_prefix
 from ..llama.tokenizer import Tokenizer
+from ..protocol.call_syntaxes import CALL_SYNTAXES
 from ..protocol.errors import InputError, PromptError, PromptTooLongError
-from ..protocol.requests import MAX_PROMPT_BYTES, Message, Request
+from ..protocol.requests import (
+    EXTRA_LEFT_OUT,
+    MAX_PROMPT_BYTES,
+    Message,
+    Request,
+    ToolCall,
+    well_formed,
+)
 from ..runs.parts import ReplyParser, families_for
 from ..system.units import format_bytes
 from .dialect import Dialect
+from .infill import infill_tokens
 from .template import CHATML, TRANSCRIPT, ChatTemplate
+from .turns import arguments_of, one_call_a_turn, with_tools_as_text
 
 PRIVATE_USE = range(0xF0000, 0x10FFFE)
 SAMPLE_CHARACTERS = 200_000
@@ -46,22 +60,17 @@ class PromptBuilder:
         self._template = ChatTemplate(template_source, bos_text, eos_text)
 
     def build(self, request: Request) -> RenderedPrompt:
-        typed = "".join(m.content + (m.reasoning_content or "") for m in request.messages)
-        self._refuse_huge(typed)
         if request.options.raw:
-            text = "".join(
-                message.content + ("\n\n" if message.role == "system" else "")
-                for message in request.messages
-            )
-            tokens = self._checked(self._tokenizer.encode(text))
-            return RenderedPrompt(text, tokens, [], self._raw_dialect, len(tokens) - 1)
+            return self._raw(request)
+        typed = _typed(request)
+        self._refuse_huge(typed)
         # Typed control tokens and markers get a mark that nobody typed, which keeps them text.
         used, reasoning = set(typed), request.options.reasoning
         mark = next(chr(code) for code in PRIVATE_USE if chr(code) not in used)
-        bare = self._template.render(GREETING, reasoning, asks=False)
-        asking = self._template.render(GREETING, reasoning)
-        marked = [self._marked(self._with_reasoning_apart(m), mark) for m in request.messages]
-        text = self._template.render(marked, reasoning)
+        extra = self._marked_values(request.template_values or {}, mark)
+        bare = self._template.render(GREETING, reasoning, asks=False, extra=extra)
+        asking = self._template.render(GREETING, reasoning, extra=extra)
+        text = self._render(request, mark, extra)
         self._refuse_huge(text)
         tokens = self._checked(self._tokenizer.encode_marked(text, mark))
         ask = self._tokenizer.encode_marked(asking[common_prefix(bare, asking) :], mark)
@@ -69,13 +78,51 @@ class PromptBuilder:
         notices = self._notices + [NO_SWITCH] * (reasoning != "auto" and not self._has_switch)
         return RenderedPrompt(text.replace(mark, ""), tokens, notices, self._dialect, turn_start)
 
+    def _render(self, request: Request, mark: str, extra: dict[str, Any]) -> str:
+        turns = [self._marked(self._with_reasoning_apart(m), mark) for m in request.messages]
+        functions = self._marked_values(
+            list(request.tools.functions if request.tools else ()), mark
+        )
+        if not self._dialect.has_tools:
+            turns, functions = with_tools_as_text(turns, functions), []
+        elif not CALL_SYNTAXES[self._dialect.call_syntax].again:
+            turns = list(one_call_a_turn(turns))
+        reasoning = request.options.reasoning
+        render = partial(self._template.render, functions=functions, extra=extra)
+        if not request.goes_on:
+            return render(turns, reasoning)
+        cut = f"{mark}end{mark}"  # where the reply takes over from the assistant's own turn
+        turns[-1] = replace(turns[-1], content=turns[-1].content + cut)
+        return render(turns, reasoning, asks=False).partition(cut)[0]
+
+    def _raw(self, request: Request) -> RenderedPrompt:
+        tokenizer, notices = self._tokenizer, []
+        text = "".join(m.content + "\n\n" * (m.role == "system") for m in request.messages)
+        self._refuse_huge(text)
+        if request.prompt_tokens:
+            tokens = list(request.prompt_tokens)
+            if not 0 <= min(tokens) <= max(tokens) < tokenizer.size:
+                raise PromptError(f"A prompt's token ids must be from 0 to {tokenizer.size - 1}.")
+        elif infill := request.infill:
+            for part in (infill.suffix, *(text for _, text in infill.extra)):
+                self._refuse_huge(part)
+            reply = min(request.options.max_tokens or self._context, self._context // 4)
+            tokens, is_cut = infill_tokens(tokenizer, text, infill, self._context - reply - 1)
+            tokens, notices = self._checked(tokens), [EXTRA_LEFT_OUT] * is_cut
+        else:
+            encode = tokenizer.encode_special if request.parse_special else tokenizer.encode
+            tokens = self._checked(encode(text))
+        if request.prompt_tokens or request.infill:
+            text = b"".join(map(tokenizer.spelling, self.fitting(tokens))).decode(errors="replace")
+        return RenderedPrompt(text, tokens, notices, self._raw_dialect, len(tokens) - 1)
+
     def first_turn(self, request: Request, prompt: RenderedPrompt) -> RenderedPrompt:
         """The prompt as it was when the conversation began."""
         roles = [message.role for message in request.messages]
         if "assistant" not in roles[1:] or "user" not in roles[: roles.index("assistant")]:
             return prompt
         opening = request.messages[: roles.index("assistant")]
-        return self.build(Request(messages=opening, options=request.options))
+        return self.build(replace(request, messages=opening))
 
     def fitting(self, tokens: list[int]) -> list[int]:
         """Refuses tokens that leave no room for a reply."""
@@ -104,12 +151,29 @@ class PromptBuilder:
         was_opened = closed[0] == own and not own.body and own.open not in text
         parser = ReplyParser(own, closed[0].open if was_opened else "")
         parser.feed(text, is_last=True)
-        return Message("assistant", *(parser.text_of(one, text) for one in ("answer", "reasoning")))
+        answer, reasoning = (parser.text_of(one, text) for one in ("answer", "reasoning"))
+        return replace(message, content=answer, reasoning_content=reasoning)
 
     def _marked(self, message: Message, mark: str) -> Message:
         dialect, texts = self._dialect, (message.content, message.reasoning_content or "")
         kept = dialect.kept_in_replies if message.role == "assistant" else dialect.kept_in_typing
-        return Message(message.role, *(self._tokenizer.marked(text, kept, mark) for text in texts))
+        content, reasoning = (self._tokenizer.marked(text, kept, mark) for text in texts)
+        calls = []
+        for call in message.tool_calls or ():
+            values = self._marked_values([call.id, call.name, arguments_of(call)], mark)
+            calls.append(ToolCall(values[0], values[1], json.dumps(values[2])))
+        answered = self._marked_values(message.tool_call_id, mark)
+        return Message(message.role, content, reasoning, tuple(calls) or UNSET, answered)
+
+    def _marked_values(self, value: Any, mark: str) -> Any:
+        """Every string in a JSON value."""
+        if isinstance(value, str):
+            return self._tokenizer.marked(well_formed(value), self._dialect.kept_in_typing, mark)
+        if isinstance(value, dict):
+            return dict(self._marked_values([list(item) for item in value.items()], mark))
+        if isinstance(value, list):
+            return [self._marked_values(one, mark) for one in value]
+        return value
 
     def _checked(self, tokens: list[int]) -> list[int]:
         bos = self._tokenizer.bos
@@ -136,3 +200,11 @@ class PromptBuilder:
             f"The prompt has {count} tokens, and the context holds {self._context}, reply "
             "included. Shorten the prompt, start a new chat or raise the context (--context)."
         )
+
+
+def _typed(request: Request) -> str:
+    """All the text that goes into the template."""
+    texts = [m.content + (m.reasoning_content or "") for m in request.messages]
+    texts += [c.name + c.arguments for m in request.messages for c in m.tool_calls or ()]
+    values = filter(None, (request.tools, request.template_values))
+    return "".join([*texts, *(msgspec.json.encode(value).decode() for value in values)])

@@ -9,7 +9,7 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from ..decoding.calibration import calibration_path
-from ..decoding.constraint import Constraint, ConstraintCursor
+from ..decoding.constraint import Constraint
 from ..decoding.control.acceptance import AcceptanceModel
 from ..decoding.control.costs import PassCosts
 from ..decoding.control.policy import choose_policy
@@ -17,7 +17,7 @@ from ..decoding.drafters.base import Drafter, PricedDrafter
 from ..decoding.drafters.translated import TranslatedDrafter
 from ..decoding.loop import Generation
 from ..decoding.prefill import CacheLayout, Prefill
-from ..decoding.reply import Reply
+from ..decoding.reply import InfillReply, Reply
 from ..decoding.sampling import Sampler
 from ..decoding.teacher_forcing import teacher_force, teacher_force_backwards
 from ..llama.heads import AssistantHead, Head
@@ -34,6 +34,7 @@ from ..system.limits import memory_limit
 from .calibrator import Calibrator
 from .pair import LoadedPair
 from .prompt import PromptBuilder, RenderedPrompt
+from .steering import Steerer
 
 TOO_LARGE_TO_PACK = (
     "Draftscope's faster CPU kernels are not in use, since the target does not fit in the free "
@@ -62,7 +63,8 @@ class Runner:
             )
         template = self._pair.file.header.text("tokenizer.chat_template")
         self._prompts = PromptBuilder(self._target.tokenizer, template, self._target.context)
-        self._layout = CacheLayout()
+        self._steerer = Steerer(self._target.tokenizer, self._target.context)
+        self._layout, self._has_served = CacheLayout(), False
 
     @property
     def loaded(self) -> Loaded:
@@ -87,6 +89,8 @@ class Runner:
         so_far = request.reply_so_far or ()
         tokens = self._prompts.fitting([*prompt.tokens, *so_far])
         drafters = self._allowed_drafters(options)
+        steering = self._steerer.steering(request, prompt, constraint)
+        drafters = [*steering.drafters, *drafters] if drafters else []
         for progress in self._calibrator.prepare(options):
             emit(progress)
         calibration = self._calibrator.calibration
@@ -106,23 +110,25 @@ class Runner:
             pass_ms={size: round(costs.ms(size), 3) for size in range(1, LONGEST_FORECAST + 2)},
             guess_ms=_guess_ms(policy.controller.drafters),
             idle=[drafter.name for drafter in policy.controller.idle],
-            notices=[*self._notices(), *prompt.notices, *policy.notices],
+            notices=[*self._notices(), *prompt.notices, *steering.notices, *policy.notices],
             markers=UNSET
             if dialect.markers in COMMON_FAMILIES.values()
             else dialect.markers or UNSET,
+            call_syntax=dialect.call_syntax if request.callable_tools else UNSET,
         )
         emit(started)
         if not request.reuse_cache:
             self._pair.clear_draft_caches()
+        else:
+            self._find_cache(request, tokens)
         prefill = self._prefill(request, prompt, tokens, exact=policy.exact)
         if options.max_tokens:
             options = replace(options, max_tokens=max(1, options.max_tokens - len(so_far)))
-        reply = Reply(tokens, options, self._target.context, dialect, dialect.turn_end)
-        cursor = ConstraintCursor(constraint, len(prompt.tokens)) if constraint else None
-        sampler = Sampler(options.sampling, cursor)
+        reply, sampler = self._reply(request, options, prompt, tokens), steering.sampler
         parts = self._target, prefill, policy.controller, sampler, costs, reply
         generation = Generation(*parts, files=self._pair.files)
         generation.rolls_back_freely = not self._target.needs_checkpoints
+        generation.logprobs = None if request.logprobs is UNSET else request.logprobs
         lookup = self._pair.lookup
         lookup.recalls = request.recall is True
         if lookup not in policy.controller.drafters:  # it feeds the draft model all the same
@@ -165,6 +171,23 @@ class Runner:
             if backwards:
                 return teacher_force_backwards(drafter, prompt, reply, sampler, self._target)
         return teacher_force(drafter, prompt, reply, sampler)
+
+    def _find_cache(self, request: Request, tokens: list[int]) -> None:
+        """The shelf costs memory, so it stays empty until the server's clients share the engine."""
+        self._has_served |= bool(request.served)
+        if self._has_served:
+            draft = self._pair.draft if isinstance(self._pair.draft, Model) else None
+            self._layout = self._pair.shelf.swap_for(tokens, self._layout, draft)
+
+    def _reply(
+        self, request: Request, options: Options, prompt: RenderedPrompt, tokens: list[int]
+    ) -> Reply:
+        parts = tokens, options, self._target.context, prompt.dialect, prompt.dialect.turn_end
+        if not request.infill:
+            return Reply(*parts)
+        reply = InfillReply(*parts)
+        reply.rules = request.infill
+        return reply
 
     def _prefill(
         self, request: Request, prompt: RenderedPrompt, tokens: list[int], *, exact: bool

@@ -54,5 +54,5 @@ def drop(window, *paths):
 def export(qtbot, window, monkeypatch, path, keys="Ctrl+E"):
     monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(path), ""))
     press(qtbot, window, keys)
-    wait_until_idle(qtbot, window)
+    qtbot.waitUntil(lambda: not window.exporting.is_busy, timeout=PATIENCE_MS)
     return path.read_bytes()

@@ -1,11 +1,13 @@
 """Real GGUF files that llama.cpp runs in a millisecond. Token ids 0 to 255 are bytes."""
 
+import re
 from itertools import pairwise
 
 import gguf
 import numpy as np
 
 from app.gguf.header import read_header
+from app.worker.dialect import TAG
 
 from .architectures import FEATURE_LAYERS, HEAD, describe, tensor_shapes
 from .checkpoints import byte_characters
@@ -44,6 +46,15 @@ def random_model(path, *, noise=0.0, seed=0, architecture="llama", width=64, spr
         return values
 
     return write_model(path, architecture, width, weights, **options)
+
+
+def model_for_template(path, source):
+    """Its template's tags are its special tokens, as in the real one."""
+    tags = sorted({tag for tag in TAG.findall(source) if re.match(r"<[|｜]|\[/?[A-Z_]+]", tag)})
+    controls = [tag for tag in tags if tag not in CONTROLS]
+    thinks = ["<think>", "</think>"] * ("<think>" in source)
+    shape = {"extra_controls": controls, "extra_tokens": thinks, "context": 16384, "width": 32}
+    return random_model(path, template=source, **shape)
 
 
 def model_with_head(folder, kind, make=random_model, **options):

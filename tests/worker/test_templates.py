@@ -11,7 +11,6 @@ from app.protocol.errors import PromptError
 from app.protocol.requests import Message
 from app.runs.parts import ReplyParser
 from app.system.progress import Monitor
-from app.worker.dialect import TAG
 from app.worker.prompt import PromptBuilder
 from app.worker.template import ChatTemplate
 from tests.support import tiny
@@ -46,18 +45,9 @@ def chat_templates(templates):
     return {name: source for name, source in templates.items() if not NO_CHAT.search(name)}
 
 
-def model_for(path, source):
-    """Its template's tags are its special tokens, as in the real one."""
-    tags = sorted({tag for tag in TAG.findall(source) if re.match(r"<[|｜]|\[/?[A-Z_]+]", tag)})
-    controls = [tag for tag in tags if tag not in tiny.CONTROLS]
-    thinks = ["<think>", "</think>"] * ("<think>" in source)
-    shape = {"extra_controls": controls, "extra_tokens": thinks, "context": 16384, "width": 32}
-    return tiny.random_model(path, template=source, **shape)
-
-
 def test_three_turns_on_every_template(load, tmp_path, chat_templates):
     for name, source in chat_templates.items():
-        engine = load(model_for(tmp_path / "m.gguf", source), context=8192)
+        engine = load(tiny.model_for_template(tmp_path / "m.gguf", source), context=8192)
         for length in (2, 4, 6):
             run = generate(engine, messages=CHAT[:length], max_tokens=2, speculation="off")
             run.require_success()
@@ -75,7 +65,7 @@ def test_a_template_for_something_else_says_so(templates):
 def test_what_a_template_writes_of_reasoning_parses_back(load, tmp_path, chat_templates):
     parsed = 0
     for name, source in chat_templates.items():
-        target = load(model_for(tmp_path / "m.gguf", source))._target
+        target = load(tiny.model_for_template(tmp_path / "m.gguf", source))._target
         builder = PromptBuilder(target.tokenizer, source, 8192)
         prompt = builder.build(request(messages=CHAT[1:2], reasoning="on"))
         whole = builder._template.render([Message(*turn) for turn in CHAT[1:3]], "on", asks=False)
@@ -102,7 +92,7 @@ def test_500_turns_render_on_every_template(chat_templates):
 def test_our_tokens_are_llama_servers(load, tmp_path, chat_templates):
     different = {}
     for name, source in chat_templates.items():
-        model = model_for(tmp_path / "m.gguf", source)
+        model = tiny.model_for_template(tmp_path / "m.gguf", source)
         target = load(model)._target
         builder = PromptBuilder(target.tokenizer, source, 16384)
         flags = ["-m", model, "-t", "1", "--no-warmup", "--no-reasoning-preserve"]

@@ -3,12 +3,17 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
+from ...protocol.drafters import DRAFTERS
 from ...protocol.errors import CancelledError
 from ...protocol.events import DraftEnd
 from ..drafters.base import Drafter, DrafterError, PricedDrafter, Proposal
 from ..sampling import NotANumberError, Sampler
 from .acceptance import AcceptanceModel, Offer
+
+# A request's own drafters get the credit for any guess that they share, so that it can be counted.
+CREDITED = [kind.name for kind in DRAFTERS.values() if kind.per_request]
 
 
 class Draft:
@@ -49,8 +54,12 @@ class Draft:
 
     def append(self, guess: Offer) -> None:
         """The rest of a block holds only while the draft follows it."""
-        self.guesses.append(guess)
         token, blocks = guess.proposal.token, self._blocks.items()
+        for block in filter(None, map(self._blocks.get, CREDITED)):
+            if block[0].token == token:
+                guess = replace(guess, proposal=block[0])
+                break
+        self.guesses.append(guess)
         self._blocks = {name: rest[1:] for name, rest in blocks if rest and rest[0].token == token}
 
     def agreements(self, chosen: Sequence[int]) -> list[bool]:

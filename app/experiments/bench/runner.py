@@ -20,12 +20,13 @@ from ...system import paths
 from ...system.progress import Monitor
 from ...system.store import Stored
 from ..configuration import ALONE, Configuration, Testbed
+from ..prompts import Prompt
 from .ledger import fingerprint
 from .measurement import Benchmark, Reading, Runs, Skipped, Trial
 from .results import Results, StoredResults
 from .summary import DetailSums, ReportTable, speed_up_sums
 
-WARM_UP = "Count."
+WARM_UP = Prompt("Count.")
 
 
 class Evaluation(NamedTuple):
@@ -115,7 +116,7 @@ class _Contenders:
                 self._peers[name] = peer
 
     def measure(self, index: int, repeat: int) -> tuple[dict[str, Reading], Runs]:
-        options, text = self._benchmark.options.seeded(repeat), self._benchmark.prompts[index].text
+        options, prompt = self._benchmark.options.seeded(repeat), self._benchmark.prompts[index]
         # One of ours opens, since it supplies the prompt's tokens; the rest take turns.
         names, turn = [*self._ours, *self._peers], index + repeat
         first = names[turn % len(self._ours)]
@@ -125,7 +126,7 @@ class _Contenders:
         quiet = Monitor(cancel=self._monitor.cancel)
         for name in (first, *others[turn:], *others[:turn]):
             if name in self._ours:
-                runs[name], request_ms = self._run(self._ours[name], text, options, quiet)
+                runs[name], request_ms = self._run(self._ours[name], prompt, options, quiet)
                 readings[name] = self._read(runs[name], request_ms, teacher_force=repeat == 0)
             else:
                 tokens = runs[first].started.prompt_tokens
@@ -136,11 +137,11 @@ class _Contenders:
         return {name: readings[name] for name in names}, runs
 
     def _run(
-        self, configuration: Configuration, text: str, options: Options, monitor: Monitor
+        self, configuration: Configuration, prompt: Prompt, options: Options, monitor: Monitor
     ) -> tuple[Run, float]:
         options = self._testbed.load(configuration, options, monitor)
         began = time.perf_counter()
-        run = self._testbed.generate(text, options, monitor, reuse_cache=False)
+        run = self._testbed.generate(prompt, options, monitor, reuse_cache=False)
         return run, 1000 * (time.perf_counter() - began)
 
     def _read(self, run: Run, request_ms: float, *, teacher_force: bool) -> Reading:

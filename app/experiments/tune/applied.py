@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from ...protocol.errors import InputError
 from ...system.store import Stored
 from ..configuration import Configuration
 from .ranking import Findings
@@ -20,6 +21,12 @@ class Applied(Stored):
 def tuned_for(target: str) -> Configuration | None:
     winner = Applied.load().winners.get(str(Path(target).resolve()))
     return winner if winner and (winner.draft is None or Path(winner.draft).exists()) else None
+
+
+def required_tuning(target: str) -> Configuration:
+    if (winner := tuned_for(target)) is None:
+        raise InputError("Nothing is stored for this target. Run `draftscope tune --apply` first.")
+    return winner
 
 
 def apply(target: str, winner: Configuration) -> None:

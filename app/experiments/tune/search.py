@@ -29,6 +29,7 @@ from ...system.machine import usable_cores
 from ...system.progress import Monitor
 from ...system.units import format_duration
 from ..configuration import BASELINE, Configuration, Testbed
+from ..prompts import Prompt
 from .other_tools import FixedSetting, commands
 from .playout import adaptive, best_fixed
 from .ranking import WORTHWHILE, Entrant, Findings, ranked, row_of, verdict
@@ -114,7 +115,9 @@ class Search:
             state.baseline.configuration = replace(BASELINE, threads=threads)
             state.notes.append(f"Threads tried: {', '.join(map(str, counts))}.")
         brief = replace(tuning.options, max_tokens=2)
-        single_ms = self._generate(state.baseline.configuration, "Hi", brief).started.pass_ms[1]
+        single_ms = self._generate(
+            state.baseline.configuration, Prompt("Hi"), brief
+        ).started.pass_ms[1]
         tokens = int(1000 * REPLY_SHARE * tuning.seconds / max(single_ms, 1e-3))
         limit = max(SHORTEST_REPLY, min(tokens, LONGEST_REPLY))
         state.max_tokens = tuning.options.max_tokens or limit
@@ -204,7 +207,7 @@ class Search:
             with suppress(PromptError):
                 for one in racing[shift:] + racing[:shift]:
                     with self._leaving_out(one, racing):
-                        runs[one] = self._generate(one.configuration, prompt.text, options)
+                        runs[one] = self._generate(one.configuration, prompt, options)
                 self._state.turn = turn + 1
                 if all(run.stats.tokens_per_second for run in runs.values()):
                     yield [runs[one] for one in racing]
@@ -226,10 +229,10 @@ class Search:
             state.entrants = [one for one in state.entrants if one.speeds or one is not entrant]
             state.fixed = {name: one for name, one in state.fixed.items() if one.draft != draft}
 
-    def _generate(self, configuration: Configuration, text: str, options: Options) -> Run:
+    def _generate(self, configuration: Configuration, prompt: Prompt, options: Options) -> Run:
         self._say("")
         options = self._testbed.load(configuration, options, self._monitor)
-        return self._testbed.generate(text, options, self._monitor, reuse_cache=True)
+        return self._testbed.generate(prompt, options, self._monitor, reuse_cache=True)
 
     def _time_threads(self, counts: list[int], *, draft_only: bool = False) -> ThreadTimings:
         job = TimeThreads(counts, 1000 * THREADS_SHARE * self._tuning.seconds, draft_only)

@@ -30,6 +30,7 @@ class ExportedRun(Struct, kw_only=True):
     idle: list[str]
     notices: list[str]
     markers: Markers | UnsetType = UNSET
+    call_syntax: str | UnsetType = UNSET
     rendered_prompt: str
     prompt_tokens: list[int]
     prompt_read: events.PromptRead | None

@@ -11,7 +11,7 @@ from ...runs.run import Run
 from ...runs.wording import kernels_name
 from ...system.units import counted
 from ..widgets.actions import PAGES, action_button
-from ..widgets.basics import STRETCH, label, plain_tip, row, set_tone
+from ..widgets.basics import STRETCH, label, plain_tip, row, set_tone, show_text
 
 BUTTONS = ("history", "new", "replay", "export", "settings")
 NEARLY_FULL = 0.9
@@ -44,6 +44,8 @@ class Status(QStatusBar):
         self.meter.setFixedWidth(90)
         self.addWidget(self.placement)
         self.addWidget(self.build, 1)
+        self.serving = label(tone="good", visible=False)
+        self.addPermanentWidget(self.serving)
         self.addPermanentWidget(self.context)
         self.addPermanentWidget(self.meter)
 
@@ -64,6 +66,9 @@ class Status(QStatusBar):
             where = f"Target: {_where(target)}" + (f" · Draft: {_where(draft)}" if draft else "")
         parts = where, counted(target.threads, "thread"), kernels_name(loaded.build.kernels_used)
         self.placement.setText(" · ".join(parts))
+
+    def show_server(self, address: str) -> None:
+        show_text(self.serving, address and f"Serving at {address.removeprefix('http://')}")
 
     def show_run(self, run: Run | None) -> None:
         context = run.started.engine.target.context if run else 0

@@ -18,7 +18,7 @@ LINE = ""
 MENUS = {
     "&File": ("new", "open", LINE, "export", "picture", LINE, "settings", LINE, "quit"),
     "&Chat": (
-        *("composer", "attach", LINE, "continue", "regenerate", "edit", "version", LINE),
+        *("composer", "attach", "steer", LINE, "continue", "regenerate", "edit", "version", LINE),
         *("copy", "copy code", "diff", LINE, "baseline", "draft anyway", "inspect", LINE),
         *("earlier turn", "later turn", "reasoning", LINE),
         *("find", "next match", "earlier match", "search"),

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from ..pages.compare.page import ComparePage
     from ..pages.evaluate.page import EvaluatePage
     from ..pages.models.page import ModelsPage
+    from ..pages.server.page import ServerPage
     from ..pages.tune.page import TunePage
 
 MESSAGE_MS = 6000
@@ -85,6 +86,7 @@ class Window(QMainWindow):
             QTimer.singleShot(0, self, lambda: self.chat.messenger.send_text(prompt))
         self._update_actions()
         self.state.library.refresh()
+        self.state.server.resume()
         Task(self, succeeded=self.status.show_diagnosis).start(diagnose)
 
     # These pages are imported and built when first shown, so that the window appears sooner.
@@ -116,6 +118,14 @@ class Window(QMainWindow):
 
         page = self._added(ModelsPage(self.state))
         page.pair_ready.connect(self.show_chat)
+        return page
+
+    @cached_property
+    def server(self) -> "ServerPage":
+        from ..pages.server.page import ServerPage
+
+        page = self._added(ServerPage(self.state))
+        page.requests.inspect_wanted.connect(self._inspect)
         return page
 
     @cached_property
@@ -170,9 +180,11 @@ class Window(QMainWindow):
         self.restoreGeometry(QByteArray(self.preferences.now.geometry))
 
     def _connect(self) -> None:
-        feed = self.conversation.feed
+        feed, server = self.conversation.feed, self.state.server
         self.preferences.save_failed.connect(self.chat.notice.tell)
         self.state.warnings.raised.connect(self._tell)
+        server.failed.connect(self._tell)
+        server.changed.connect(lambda: self.status.show_server(server.address * server.is_ready))
         self.header.tabs.currentChanged.connect(self._show_tab)
         self.welcome.pair_ready.connect(self.state.library.refresh)
         self.welcome.pair_ready.connect(self.show_chat)

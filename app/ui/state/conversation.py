@@ -97,6 +97,8 @@ class Conversation(QObject):
         request = Request(
             messages=messages_for(prompt, system, turn.earlier),
             attachments=attachments or msgspec.UNSET,
+            json_schema=turn.writing.json_schema,
+            prediction=turn.writing.prediction,
             options=preferences.options,
             time_baseline=True,
             recall=True,

@@ -10,6 +10,7 @@ from .desk import LiveDesk
 from .engine import EngineStatus
 from .library import LiveLibrary
 from .preferences import LivePreferences
+from .server import LiveServer
 from .theme import Theme
 
 
@@ -40,5 +41,6 @@ class WindowState(QObject):
         self.desk, self.client = LiveDesk(self), EngineClient()
         self.engine = EngineStatus(self.client, self)
         self.conversation = Conversation(self.client, self)
+        self.server = LiveServer(self.client, self.preferences, self)
         self.chat_settings = ChatSettings(self.preferences, self.conversation)
         self.preferences.changed.connect(lambda: self.theme.choose(self.preferences.now.theme))

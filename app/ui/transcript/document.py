@@ -22,8 +22,7 @@ from PySide6.QtGui import (
 from ...runs.attachments import Writing
 from ...runs.colours import Colours
 from ...runs.run import Run
-from ...runs.wording import run_footer
-from ...system.units import counted
+from ...runs.wording import request_notes, run_footer
 from ..widgets.basics import fixed_family
 from .highlighting import LexerNotReadyError
 from .lines import NOWHERE, STAND_INS, WINDOW, Line, LineSource, Piece, verbatim
@@ -218,8 +217,8 @@ class Writer:
         bubble.setBottomMargin(8)
         bubble.setTopMargin(12 if self._finished_runs else -10)
         self._cursor.insertFrame(bubble)
-        names = (f"{file.name}, {counted(file.line_count, 'line')}" for file in writing.files)
-        lines = [Line("text", [Piece(f"Attached: {name}", style="label")]) for name in names]
+        notes = request_notes(run.started.request)
+        lines = [Line("text", [Piece(note, style="label")]) for note in notes]
         prompt, whole = writing.text, run.started.request.prompt
         if prompt or not lines:
             lines += verbatim(prompt[:LONGEST_PROMPT], len(whole) - len(prompt), "text")

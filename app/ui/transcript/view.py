@@ -91,6 +91,10 @@ class Transcript(QTextEdit):
         return self._writer.spans
 
     @property
+    def runs(self) -> list[Run]:
+        return self._runs
+
+    @property
     def is_writing(self) -> bool:
         return self._backlog.isActive()
 

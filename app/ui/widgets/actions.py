@@ -17,7 +17,7 @@ class DeclaredAction(NamedTuple):
     local: bool = False  # only while its owner has the focus
 
 
-PAGES = ("Chat", "Compare", "Tune", "Evaluate", "Models")
+PAGES = ("Chat", "Compare", "Tune", "Evaluate", "Models", "Server")
 ACTIONS = {
     **{page: DeclaredAction(page, f"Ctrl+{number}") for number, page in enumerate(PAGES, 1)},
     "history": DeclaredAction("History", "Ctrl+Shift+H Ctrl+Y"),  # Ctrl+Y is Redo on Windows
@@ -55,6 +55,9 @@ ACTIONS = {
     ),
     "version": DeclaredAction("Next version", "Alt+Right"),
     "attach": DeclaredAction("Attach text files…", "Ctrl+U"),
+    "steer": DeclaredAction(
+        "Schema and prediction…", "Ctrl+J", "Hold the reply to a JSON schema, or predict it"
+    ),
     "find": DeclaredAction("Find in this chat", "Ctrl+F"),
     "next match": DeclaredAction("Next match", "F3"),
     "earlier match": DeclaredAction("The match before", "Shift+F3"),

@@ -79,7 +79,7 @@ class PromptPicker(QWidget):
         super().__init__()
         self._desk, self._page = state.desk, page
         offers = {workload.title(): workload for workload in CATEGORIES}
-        own = {"Typed or pasted": TYPED, "From a file…": BROWSE}
+        own = {"The server's requests": "served", "Typed or pasted": TYPED, "From a file…": BROWSE}
         self.sets = choice("Prompts", offers | own, least_characters=12)
         self.typed = QPlainTextEdit(state.desk.now.prompts.get(page, ""), tabChangesFocus=True)
         self.typed.setAccessibleName("Typed prompts")

@@ -118,5 +118,10 @@ class ObjectTable(QStackedWidget):
         self.message.setText(if_empty)
         self.rows.replace(objects)
 
+    def refresh(self) -> None:
+        """The objects have changed in place."""
+        self.view.viewport().update()
+        self.view.header().resizeSections()
+
     def choose(self, row: int) -> None:
         self.view.setCurrentIndex(self.rows.index(row, 0))

@@ -1,1 +1,1 @@
-"""A file for each name in DRAFTERS, with `build(pair)`: the drafter, or None if it cannot run."""
+"""A file for each name in CHOOSABLE, with `build(pair)`: the drafter, or None if it cannot run."""

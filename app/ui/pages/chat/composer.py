@@ -1,9 +1,11 @@
 """Where the user types and attaches files."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
+from msgspec import UNSET, UnsetType
+from msgspec.structs import replace
 from PySide6.QtCore import QMimeData, Qt, Signal
 from PySide6.QtGui import QKeyEvent, QTextCursor
 from PySide6.QtWidgets import QFileDialog, QPlainTextEdit, QPushButton, QWidget
@@ -18,33 +20,41 @@ from ...widgets.basics import STRETCH, Choice, button, plain_tip, row, select
 
 FEWEST_LINES, MOST_LINES = 2, 7
 LONGEST_NAME = 180  # pixels
+STEERING = {"json_schema": "JSON schema", "prediction": "Prediction"}
 
 
 class Composer(QPlainTextEdit):
     submitted = Signal()
-    files_changed = Signal()
+    extras_changed = Signal()  # the files, the schema or the prediction
     failed = Signal(object)
 
     def __init__(self) -> None:
         super().__init__(tabChangesFocus=True)
-        self.files: tuple[TextFile, ...] = ()
+        self._extras = Writing()
         self.setAccessibleName("Message")
         self.setPlaceholderText("Write a message, or drop a text file. Enter sends.")
         self.document().documentLayout().documentSizeChanged.connect(self._fit)
         self._fit()
 
     def text(self) -> str:
-        """As typed: toPlainText would turn no-break spaces into plain ones."""
-        return well_formed(self.document().toRawText().replace("\u2029", "\n"))
+        return typed_text(self)
+
+    @property
+    def files(self) -> tuple[TextFile, ...]:
+        return self._extras.files
 
     @property
     def writing(self) -> Writing:
-        return Writing(self.text(), self.files)
+        return replace(self._extras, text=self.text())
 
     def show_writing(self, writing: Writing) -> None:
         self.setPlainText(writing.text)
         self.moveCursor(QTextCursor.MoveOperation.End)
-        self._set_files(writing.files)
+        self._set_extras(writing)
+
+    def steer(self, **changes: str | UnsetType) -> None:
+        self._set_extras(replace(self._extras, **changes))
+        self.setFocus()
 
     def ask_to_attach(self) -> None:
         self.attach(list(map(Path, QFileDialog.getOpenFileNames(self, "Attach text files")[0])))
@@ -86,39 +96,53 @@ class Composer(QPlainTextEdit):
         self.setFixedHeight(lines * self.fontMetrics().lineSpacing() + 24)
 
     def _set_files(self, files: tuple[TextFile, ...]) -> None:
-        self.files = files
-        self.files_changed.emit()
+        self._set_extras(replace(self._extras, files=files))
+
+    def _set_extras(self, writing: Writing) -> None:
+        self._extras = writing
+        self.extras_changed.emit()
+
+
+def typed_text(edit: QPlainTextEdit) -> str:
+    """toPlainText would turn no-break spaces into plain ones."""
+    return well_formed(edit.document().toRawText().replace("\u2029", "\n"))
 
 
 def local_paths(data: QMimeData) -> list[Path]:
     return [Path(url.toLocalFile()) for url in data.urls() if url.isLocalFile()]
 
 
-class AttachedFiles(QWidget):
-    """A button for each, which removes it."""
+class Attached(QWidget):
+    """A button for each file, and for a schema and a prediction. It removes that."""
 
     def __init__(self, composer: Composer) -> None:
         super().__init__(visible=False, minimumWidth=1)
         self._composer, self._row = composer, row(STRETCH, spacing=4)
         self.buttons: list[QPushButton] = []
         self.setLayout(self._row)
-        composer.files_changed.connect(self._redraw)
+        composer.extras_changed.connect(self._redraw)
 
     def _redraw(self) -> None:
         for old in self.buttons:
             old.hide()
             old.deleteLater()
-        self.buttons = list(map(self._button, self._composer.files))
+        composer, self.buttons = self._composer, []
+        for file in composer.files:
+            about = f"{file.name}, {counted(file.line_count, 'line')}"
+            self.buttons.append(self._button(file.name, about, partial(composer.detach, file)))
+        for field, name in STEERING.items():
+            if getattr(composer.writing, field):
+                remove = partial(composer.steer, **{field: UNSET})
+                self.buttons.append(self._button(name, name, remove))
         for place, new in enumerate(self.buttons):
             self._row.insertWidget(place, new)
         self.setVisible(bool(self.buttons))
 
-    def _button(self, file: TextFile) -> QPushButton:
-        name = self.fontMetrics().elidedText(file.name, Qt.TextElideMode.ElideMiddle, LONGEST_NAME)
-        tip = plain_tip(f"{file.name}, {counted(file.line_count, 'line')}. Click to remove it.")
-        remove = partial(self._composer.detach, file)
-        made = button(f"{name.replace('&', '&&')}  ✕", remove, "chip", tip)
-        made.setAccessibleName(f"Remove {file.name}")
+    def _button(self, name: str, about: str, remove: Callable[[], None]) -> QPushButton:
+        short = self.fontMetrics().elidedText(name, Qt.TextElideMode.ElideMiddle, LONGEST_NAME)
+        tip = plain_tip(f"{about}. Click to remove it.")
+        made = button(f"{short.replace('&', '&&')}  ✕", remove, "chip", tip)
+        made.setAccessibleName(f"Remove {name}")
         made.setMinimumWidth(1)
         return made
 

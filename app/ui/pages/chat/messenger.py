@@ -35,7 +35,7 @@ class Messenger(QObject):
         self._restore()
         composer.submitted.connect(self.send)
         composer.failed.connect(notice.show_error)
-        for signal in (composer.textChanged, composer.files_changed):
+        for signal in (composer.textChanged, composer.extras_changed):
             signal.connect(self._keep)
         feed = state.conversation.feed
         state.conversation.replaced.connect(self._forget_session)
@@ -56,7 +56,7 @@ class Messenger(QObject):
     def send_text(self, text: str) -> None:
         """Whatever is half typed stays."""
         if not self._conversation.feed.is_busy:
-            if self._composer.writing.is_blank:
+            if self._composer.writing == Writing():
                 self._composer.show_writing(Writing(text))
             self._send(self._conversation.next_turn(Writing(text)))
 
@@ -118,7 +118,9 @@ class Messenger(QObject):
         parts = self._desk.now.set_aside, self._desk.now.unsent
         text = "\n\n".join(part.text for part in parts if part.text)
         files = dict.fromkeys(file for part in parts for file in part.files)
-        self._composer.show_writing(Writing(text, tuple(files)))
+        schema = parts[1].json_schema or parts[0].json_schema
+        prediction = parts[1].prediction or parts[0].prediction
+        self._composer.show_writing(Writing(text, tuple(files), schema, prediction))
 
     def _forget_session(self) -> None:
         """An edit, and the ways on that a notice offers, belong to the session that was open."""
@@ -128,7 +130,7 @@ class Messenger(QObject):
 
     def _note_start(self, run: Run) -> None:
         if self._is_sending_typed:
-            self._composer.show_writing(Writing())
+            self._composer.show_writing(Writing(json_schema=run.started.request.json_schema))
             self._hold_typed(False)
             self.end_edit()
         if run.started.notices and run.started.request.baseline_for is None:

@@ -35,12 +35,13 @@ from ...widgets.basics import (
 from ...widgets.exports import exportable_session
 from ...widgets.page import Exportable, Page
 from ...widgets.pickers import ViewBar
-from .composer import AttachedFiles, Composer, ReasoningSwitch
+from .composer import Attached, Composer, ReasoningSwitch
 from .drawer import SettingsDrawer
 from .history_panel import HistoryPanel
 from .messenger import Messenger
 from .pair_bar import PairBar
 from .reply_bar import ReplyBar
+from .steering import SteeringDialog
 
 EDITING = "Editing an earlier message. Sending keeps the old version."
 
@@ -81,7 +82,7 @@ class ChatPage(Page):
         self.progress, self.history = ProgressView(), HistoryPanel(state.conversation, theme)
         self.examples, self.transcript = Examples(), Transcript(theme)
         self.inspector, self.composer = Inspector(self.selection, theme), Composer()
-        self.attached, self.find_bar = AttachedFiles(self.composer), FindBar(self.transcript, theme)
+        self.attached, self.find_bar = Attached(self.composer), FindBar(self.transcript, theme)
         self.messenger = Messenger(state, self.composer, self.notice)
         self.reply_bar = ReplyBar(state, self.selection, self.messenger)
         self.send_button = button("Send", self._send_or_stop, "primary")
@@ -110,7 +111,9 @@ class ChatPage(Page):
         parts = self.find_bar, (self._views, 1), self.reply_bar
         reading = framed(column(*parts, spacing=0, margin=2))
         attach = action_button(self.keyed["attach"], "chip", "Attach…")
-        buttons = column(STRETCH, attach, self.send_button, spacing=3)
+        steer = action_button(self.keyed["steer"], "chip", "{ }")
+        steer.setAccessibleName(self.keyed["steer"].text())
+        buttons = column(STRETCH, row(attach, steer, spacing=3), self.send_button, spacing=3)
         extras = row((self.attached, 99), STRETCH, self.reasoning_switch)
         writing = column(self.edit_banner, extras, row((self.composer, 1), buttons), spacing=4)
         splitter = QSplitter(childrenCollapsible=False, handleWidth=8)
@@ -153,6 +156,7 @@ class ChatPage(Page):
     def _slots(self) -> Actions:
         return {
             "attach": self.composer.ask_to_attach,
+            "steer": self.ask_to_steer,
             "find": self.find_bar.open,
             "next match": partial(self.find_bar.step, 1),
             "earlier match": partial(self.find_bar.step, -1),
@@ -193,6 +197,17 @@ class ChatPage(Page):
         else:
             return False
         return True
+
+    def ask_to_steer(self) -> None:
+        turns = self._conversation.session.turns
+        files = [
+            *(self._conversation.files_before(turns[-1]) if turns else ()),
+            *self.composer.files,
+        ]
+        at_hand = {file.name: file.text for file in files}
+        if turns and turns[-1].answer:
+            at_hand["The last answer"] = turns[-1].answer
+        SteeringDialog(self.composer, at_hand).open()
 
     def jump_to(self, words: str) -> None:
         """Even to a match in another version, or in reasoning that is folded."""

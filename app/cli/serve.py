@@ -1,0 +1,86 @@
+"""`draftscope serve`."""
+
+from contextlib import closing
+from typing import Annotated
+
+from typer import Option
+
+from ..client.service import EngineClient
+from ..experiments.tune.applied import required_tuning
+from ..gguf.pairing import check_setup
+from ..models.starter import choose_setup
+from ..protocol.errors import CancelledError
+from ..protocol.requests import well_formed
+from ..runs.served import ServedStore
+from ..runs.wording import run_figures
+from ..server.settings import DEFAULT_HOST, DEFAULT_PORT, KEY_VARIABLE, ServerSettings
+from ..server.traffic import Exchange, Listening
+from .flags import CommonFlags, TunedFlag, with_common_flags
+from .terminal import monitored, say
+
+
+@with_common_flags
+def serve(
+    flags: CommonFlags,
+    host: Annotated[str, Option(help="Off loopback, a key is required.")] = DEFAULT_HOST,
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = DEFAULT_PORT,
+    api_key: Annotated[
+        str, Option(envvar=KEY_VARIABLE, show_default=False, help="What clients must send.")
+    ] = "",
+    allow_host: Annotated[
+        list[str] | None, Option(help="Another name that it answers to. Repeatable.")
+    ] = None,
+    allow_origin: Annotated[
+        list[str] | None, Option(help="A web page's origin that may call it. Repeatable.")
+    ] = None,
+    store: Annotated[
+        bool | None, Option(help="Store the runs as sessions. Default: yes, or as in the window.")
+    ] = None,
+    store_mb: Annotated[
+        int | None, Option(min=1, help="Beyond this, the oldest stored runs are deleted.")
+    ] = None,
+    tuned: TunedFlag = False,
+) -> None:
+    """Serve OpenAI's API, and llama.cpp's /infill. The reply's options are the defaults."""
+    from ..server import serving  # these bring Starlette and Uvicorn
+    from ..server.bodies import Defaults
+    from ..server.guards import Access
+
+    options, placement = flags.settings()
+    access = Access(host, port, api_key, tuple(allow_host or ()), tuple(allow_origin or ()))
+    stored = ServerSettings.load()
+    sessions = ServedStore(
+        is_on=stored.store if store is None else store, megabytes=store_mb or stored.store_megabytes
+    )
+    exchanges: dict[int, Exchange] = {}
+    with (
+        serving.listen(access) as listener,
+        monitored() as (monitor, line),
+        closing(EngineClient()) as client,
+    ):
+        setup = choose_setup(flags.target, flags.one_draft(), placement, monitor)
+        if tuned:
+            setup, options = required_tuning(setup.target).applied_to(setup, options)
+        check_setup(setup)
+        system = well_formed(flags.system or "")
+        defaults = Defaults(setup.trimmed_for(options.speculation), options, system)
+        for news in serving.serve(listener, access, client, lambda: defaults, sessions, monitor):
+            line.clear()
+            if isinstance(news, Listening):
+                say(
+                    f"Ready at {news.address}/v1. Ctrl-C stops it." if news.is_ready else "Loading…"
+                )
+                continue
+            exchanges.setdefault(news.number, Exchange(news.served)).apply(news.event)
+            if exchanges[news.number].ended:
+                say(_line(exchanges.pop(news.number)))
+    raise CancelledError("Stopped.")
+
+
+def _line(exchange: Exchange) -> str:
+    """With none of its text."""
+    route, run = " ".join(exchange.served.route.split()), exchange.run
+    parts = [f"{exchange.arrived:%X} {route}: {exchange.status}."]
+    if run and exchange.reading:
+        parts.append(f"{exchange.reading}. Reply: {run_figures(run)}.")
+    return " ".join([*parts, *exchange.remarks])

@@ -1,0 +1,29 @@
+"""A JSON schema as users bring it."""
+
+import json
+
+from ..protocol.errors import InputError
+from ..protocol.requests import MAX_SCHEMA_BYTES, well_formed
+from ..system.units import format_bytes
+
+EXAMPLE = '{"type": "object", "properties": {"name": {"type": "string"}}}'
+WRAPPERS = ("response_format", "json_schema", "schema")  # as in a request to OpenAI
+# An object with none of these allows anything, so it is likelier a sample of the reply.
+KEYWORDS = {"type", "properties", "items", "enum", "const", "$ref", "anyOf", "oneOf", "allOf"}
+
+
+def checked_schema(text: str, source: str, indent: int | None = None) -> str:
+    """As plain JSON. `source` names it in errors."""
+    if len(text) > MAX_SCHEMA_BYTES:
+        raise InputError(f"{source} is over {format_bytes(MAX_SCHEMA_BYTES)}. Shorten it.")
+    try:
+        schema = json.loads(text)
+        for wrapper in WRAPPERS:
+            if isinstance(schema, dict) and isinstance(schema.get(wrapper), dict):
+                schema = schema[wrapper]
+        plain = well_formed(json.dumps(schema, ensure_ascii=False, allow_nan=False, indent=indent))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{source} is not valid JSON ({error}). Correct it.") from error
+    if not isinstance(schema, dict) or (schema and not schema.keys() & KEYWORDS):
+        raise InputError(f"{source} is JSON, but no JSON schema. Give one such as {EXAMPLE}.")
+    return plain

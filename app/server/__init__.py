@@ -1,0 +1,1 @@
+"""The OpenAI-compatible server: one more client of the engine."""

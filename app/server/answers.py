@@ -1,0 +1,204 @@
+"""The JSON that each route answers with, whole or as the chunks of a stream."""
+
+import secrets
+import time
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import ClassVar
+
+from .. import __version__
+from ..protocol.events import Logprob, Token
+from ..protocol.requests import EXTRA_LEFT_OUT
+from ..runs.tool_calls import CallPiece
+from .bodies import Body, ChatBody, CompletionBody, InfillBody
+from .choices import ChoiceReader, Delta, Json, usage_of
+
+STOP_TYPES = {"end": "eos", "stop": "word"}  # llama-server's; any other is a "limit"
+
+
+class Answer:
+    """In OpenAI's shapes. A stream is: an opening, pieces and a finish for each choice; usage."""
+
+    BODY: ClassVar[type[Body]]
+    OBJECTS: ClassVar[tuple[str, str]]  # whole, and a chunk
+    PREFIX: ClassVar[str] = "cmpl"
+    LAST_EVENT: ClassVar[bytes] = b"data: [DONE]\n\n"
+
+    def __init__(self, body: Body, model: str) -> None:
+        self.body, self.choices = body, list[ChoiceReader]()
+        self._head = {
+            "id": f"{self.PREFIX}-{secrets.token_hex(12)}",
+            "created": int(time.time()),
+            "model": model,
+            "system_fingerprint": f"draftscope-{__version__}",
+        }
+
+    def whole(self) -> Json:
+        choices = [self._choice(one, self._whole(one), is_last=True) for one in self.choices]
+        return self._head | {"object": self.OBJECTS[0], "choices": choices} | self._usage()
+
+    def opening(self, choice: ChoiceReader) -> Iterator[Json]:
+        raise NotImplementedError
+
+    def chunks(self, choice: ChoiceReader, piece: Delta) -> Iterator[Json]:
+        raise NotImplementedError
+
+    def finish(self, choice: ChoiceReader) -> Json:
+        raise NotImplementedError
+
+    def closing(self) -> Iterator[Json]:
+        if self.body.stream_options and self.body.stream_options.include_usage:
+            yield self._head | {"object": self.OBJECTS[1], "choices": []} | self._usage()
+
+    def _whole(self, choice: ChoiceReader) -> Json:
+        raise NotImplementedError
+
+    def _usage(self) -> Json:
+        return {"usage": usage_of(self.choices, self.body.n), "timings": self.choices[-1].timings}
+
+    def _chunk(self, choice: ChoiceReader, fields: Json, *, is_last: bool = False) -> Json:
+        choices = [self._choice(choice, fields, is_last=is_last)]
+        timings = {"timings": choice.timings} if is_last else {}
+        return self._head | {"object": self.OBJECTS[1], "choices": choices} | timings
+
+    def _choice(self, choice: ChoiceReader, fields: Json, *, is_last: bool) -> Json:
+        reason = choice.finish_reason if is_last else None
+        return {"index": choice.index, "logprobs": None, **fields, "finish_reason": reason}
+
+
+class ChatAnswer(Answer):
+    BODY, OBJECTS, PREFIX = ChatBody, ("chat.completion", "chat.completion.chunk"), "chatcmpl"
+
+    def opening(self, choice: ChoiceReader) -> Iterator[Json]:
+        yield self._chunk(choice, {"delta": {"role": "assistant", "content": None}})
+
+    def chunks(self, choice: ChoiceReader, piece: Delta) -> Iterator[Json]:
+        """A chunk holds one kind of thing: many clients read no further than the first."""
+        names = {"reasoning": "reasoning_content", "answer": "content"}
+        deltas: list[Json] = [{names[part]: text} for part, text in piece.parts.items()]
+        deltas += [{"tool_calls": [{"index": one.number} | _call(one)]} for one in piece.calls]
+        logprobs = _chat_logprobs(piece.tokens)
+        for delta in deltas or [{}] * bool(logprobs):
+            yield self._chunk(choice, {"delta": delta, "logprobs": logprobs})
+            logprobs = None
+
+    def finish(self, choice: ChoiceReader) -> Json:
+        is_empty = "answer" not in choice.whole.parts and not choice.whole.calls
+        return self._chunk(choice, {"delta": {"content": ""} if is_empty else {}}, is_last=True)
+
+    def _whole(self, choice: ChoiceReader) -> Json:
+        whole, calls = choice.whole, list[Json]()
+        message: Json = {"role": "assistant", "content": whole.parts.get("answer", "")}
+        if "reasoning" in whole.parts:
+            message["reasoning_content"] = whole.parts["reasoning"]
+        for piece in whole.calls:
+            if piece.name:
+                calls.append(_call(piece))
+            else:
+                calls[-1]["function"]["arguments"] += piece.arguments
+        if calls:
+            message |= {"content": message["content"] or None, "tool_calls": calls}
+        return {"message": message, "logprobs": _chat_logprobs(whole.tokens)}
+
+
+class CompletionAnswer(Answer):
+    BODY, OBJECTS = CompletionBody, ("text_completion", "text_completion")
+    body: CompletionBody
+    _offset = 0  # of the next piece, in its choice's text
+
+    def opening(self, choice: ChoiceReader) -> Iterator[Json]:
+        self._offset = 0
+        if echo := self._echo(choice):
+            yield self._chunk(choice, {"text": echo})
+
+    def chunks(self, choice: ChoiceReader, piece: Delta) -> Iterator[Json]:
+        logprobs = _completion_logprobs(piece.tokens, self._offset)
+        self._offset += len(piece.text)
+        if piece.text or logprobs:
+            yield self._chunk(choice, {"text": piece.text, "logprobs": logprobs})
+
+    def finish(self, choice: ChoiceReader) -> Json:
+        return self._chunk(choice, {"text": ""}, is_last=True)
+
+    def _whole(self, choice: ChoiceReader) -> Json:
+        text = self._echo(choice) + choice.whole.text
+        return {"text": text, "logprobs": _completion_logprobs(choice.whole.tokens, 0)}
+
+    def _echo(self, choice: ChoiceReader) -> str:
+        started = choice.run.started
+        return (started.request.prompt or started.rendered_prompt) if self.body.echo else ""
+
+
+class InfillAnswer(Answer):
+    """In llama-server's shapes."""
+
+    BODY, LAST_EVENT = InfillBody, b""
+
+    def whole(self) -> Json:
+        return self.finish(self.choices[0]) | {"content": self.choices[0].whole.text}
+
+    def opening(self, choice: ChoiceReader) -> Iterator[Json]:
+        yield from ()
+
+    def chunks(self, choice: ChoiceReader, piece: Delta) -> Iterator[Json]:
+        if piece.text:
+            yield {"index": 0, "content": piece.text, "stop": False}
+
+    def finish(self, choice: ChoiceReader) -> Json:
+        run = choice.run
+        return {
+            "index": 0,
+            "content": "",
+            "stop": True,
+            "model": self._head["model"],
+            "stop_type": STOP_TYPES.get(run.finish_reason, "limit"),
+            "tokens_predicted": len(choice.whole.tokens),
+            "tokens_evaluated": len(run.started.prompt_tokens),
+            "tokens_cached": max(0, run.context_used - 1),
+            "truncated": run.finish_reason == "context" or EXTRA_LEFT_OUT in run.started.notices,
+            "timings": choice.timings,
+        }
+
+    def closing(self) -> Iterator[Json]:
+        yield from ()
+
+
+def _call(piece: CallPiece) -> Json:
+    if not piece.name:
+        return {"function": {"arguments": piece.arguments}}
+    function = {"name": piece.name, "arguments": piece.arguments}
+    return {"id": f"call_{secrets.token_hex(12)}", "type": "function", "function": function}
+
+
+def _rated(tokens: list[Token]) -> Iterator[tuple[Token, tuple[Logprob, ...]]]:
+    """Without those that add nothing to the text, unless they are part of a character."""
+    for token in tokens:
+        if token.logprobs and (token.text or "\ufffd" in _text(token.logprobs[0])):
+            yield token, token.logprobs
+
+
+def _text(entry: Logprob) -> str:
+    return entry.spelling.decode(errors="replace")
+
+
+def _chat_logprobs(tokens: list[Token]) -> Json | None:
+    def described(entry: Logprob) -> Json:
+        return {"token": _text(entry), "logprob": entry.logprob, "bytes": list(entry.spelling)}
+
+    content = [
+        described(own) | {"top_logprobs": list(map(described, rivals))}
+        for _, (own, *rivals) in _rated(tokens)
+    ]
+    return {"content": content} if content else None
+
+
+def _completion_logprobs(tokens: list[Token], offset: int) -> Json | None:
+    if not (rated := list(_rated(tokens))):
+        return None
+    offsets = accumulate((len(token.text) for token, _ in rated[:-1]), initial=offset)
+    return {
+        "tokens": [_text(entries[0]) for _, entries in rated],
+        "token_logprobs": [entries[0].logprob for _, entries in rated],
+        "top_logprobs": [{_text(one): one.logprob for one in entries} for _, entries in rated],
+        "text_offset": list(offsets),
+    }

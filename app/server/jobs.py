@@ -1,0 +1,86 @@
+"""The server's jobs in the engine's queue, and their events on the server's own loop."""
+
+import asyncio
+import queue
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import count
+
+from ..client.service import Ended, EngineClient, Event, Handle
+from ..protocol.errors import CancelledError, DraftscopeError, warn
+from ..protocol.requests import Request, Served, Setup
+from ..runs.served import ServedStore
+from .refusals import RefusalError
+from .traffic import Note
+
+MOST_JOBS = 64  # waiting or running
+
+
+@dataclass(eq=False)
+class ServedJob:
+    number: int
+    served: Served
+    handle: Handle
+    events: asyncio.Queue[Event] = field(default_factory=asyncio.Queue)
+
+
+class ServedJobs:
+    """All but `close` runs on the loop."""
+
+    def __init__(self, client: EngineClient, store: ServedStore) -> None:
+        self.notes: queue.SimpleQueue[Note] = queue.SimpleQueue()
+        self._client, self._store, self._numbers = client, store, count(1)
+        self._jobs: dict[int, ServedJob] = {}
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._told: str | None = None  # the last problem of the disk's
+        self._unsubscribe = client.subscribe(self._carry)
+
+    def submit(self, setup: Setup, requests: list[Request], *, is_stored: bool) -> list[ServedJob]:
+        if len(self._jobs) + len(requests) > MOST_JOBS:
+            message = f"The queue is full, at {MOST_JOBS} replies. Try again when some have ended."
+            raise RefusalError(message, 429, code="queue_full")
+        self._loop, jobs = asyncio.get_running_loop(), []
+        for request in requests:
+            assert request.served
+            journal = self._store.journal() if is_stored else None
+            handle = self._client.submit(setup, request, journal)
+            self._jobs[handle.id] = job = ServedJob(next(self._numbers), request.served, handle)
+            jobs.append(job)
+        return jobs
+
+    def note_refusal(self, served: Served, error: DraftscopeError) -> None:
+        self.notes.put(Note(next(self._numbers), served, Ended(error)))
+
+    def cancel_all(self) -> None:
+        cancel(list(self._jobs.values()))
+
+    def close(self) -> None:
+        """Once the loop has stopped."""
+        self._unsubscribe()
+        self.cancel_all()
+        for job in self._jobs.values():
+            self.notes.put(Note(job.number, job.served, Ended(CancelledError())))
+
+    def _carry(self, job_id: int, event: Event) -> None:
+        if self._loop:
+            with suppress(RuntimeError):  # it has closed
+                self._loop.call_soon_threadsafe(self._deliver, job_id, event)
+
+    def _deliver(self, job_id: int, event: Event) -> None:
+        if job := self._jobs.get(job_id):
+            job.events.put_nowait(event)
+            self.notes.put(Note(job.number, job.served, event))
+            if isinstance(event, Ended):
+                self._settle(self._jobs.pop(job_id).handle)
+
+    def _settle(self, handle: Handle) -> None:
+        if handle.journal:
+            self._store.add(handle.journal.path)
+            if (problem := handle.journal_problem) and not self._told:
+                warn(problem)
+            self._told = problem
+
+
+def cancel(jobs: list[ServedJob]) -> None:
+    for job in reversed(jobs):  # the last first, so that none gets to start
+        job.handle.cancel()

@@ -1,0 +1,90 @@
+"""Messages and tools as OpenAI's clients write them."""
+
+import json
+import re
+from typing import Any, Literal
+
+from msgspec import UNSET, Struct
+
+from ..protocol.errors import InputError
+from ..protocol.requests import Message, Role, ToolCall, Tools
+
+FUNCTION_NAME = re.compile(r"[\w.:/-]{1,128}")  # wider than OpenAI's, for MCP's tools
+
+
+class ContentPart(Struct):
+    type: str
+    text: str | None = None
+
+
+Content = str | list[ContentPart] | None
+
+
+def text_of(content: Content, separator: str = "\n") -> str:
+    if not isinstance(content, list):
+        return content or ""
+    if other := next((part.type for part in content if part.text is None), None):
+        raise InputError(f"Only text can be read, and a part is {other[:40]!r}. Leave it out.")
+    return separator.join(part.text or "" for part in content)
+
+
+class WireFunction(Struct):
+    """As it is offered, chosen or called."""
+
+    name: str
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+    arguments: str | dict[str, Any] | None = None
+
+
+class WireTool(Struct):
+    function: WireFunction
+    id: str | None = None
+
+    def call(self) -> ToolCall:
+        arguments = self.function.arguments or "{}"
+        text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+        return ToolCall(self.id or "", self.function.name, text)
+
+
+ToolChoice = Literal["auto", "required", "any", "none"] | WireTool
+
+
+class WireMessage(Struct):
+    role: Role | Literal["developer"]
+    content: Content = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None  # as Ollama and vLLM call it
+    tool_calls: list[WireTool] | None = None
+    tool_call_id: str | None = None
+
+    def message(self) -> Message:
+        return Message(
+            "system" if self.role == "developer" else self.role,
+            text_of(self.content),
+            self.reasoning_content or self.reasoning or UNSET,
+            tuple(one.call() for one in self.tool_calls or ()) or UNSET,
+            self.tool_call_id or UNSET,
+        )
+
+
+def tools_of(offered: list[WireTool], choice: ToolChoice, *, parallel: bool) -> Tools | None:
+    functions = {one.function.name: one.function for one in offered}
+    if odd := [name for name in functions if not FUNCTION_NAME.fullmatch(name)]:
+        raise InputError(
+            f"A tool is named {odd[0][:130]!r}. Use up to 128 letters, digits and _.:/-"
+        )
+    only = choice.function.name if isinstance(choice, WireTool) else ""
+    is_required = choice not in ("auto", "none")
+    if (only and only not in functions) or (is_required and not functions):
+        raise InputError("tool_choice asks for a tool that is not among the tools. Add it there.")
+    described = tuple(
+        {
+            "name": one.name,
+            "description": one.description or "",
+            "parameters": one.parameters or {"type": "object", "properties": {}},
+        }
+        for one in functions.values()
+    )
+    mode: Any = "required" if is_required else choice
+    return Tools(described, mode, only, parallel) if functions else None

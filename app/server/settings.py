@@ -1,0 +1,47 @@
+"""The server's stored settings."""
+
+from pathlib import Path
+
+from ..system import paths
+from ..system.store import Stored
+from ..system.writing import explaining_write_errors
+
+DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8080  # as llama-server's, which clients assume
+KEY_VARIABLE = "DRAFTSCOPE_API_KEY"
+DEFAULT_MEGABYTES = 200
+
+
+def address_of(host: str, port: int) -> str:
+    """As a client on this machine would call it."""
+    host = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+class ServerSettings(Stored, kw_only=True):
+    """The window's. Only those for storage hold for `serve` too."""
+
+    FILE = "server.json"
+    is_on: bool = False
+    host: str = DEFAULT_HOST
+    port: int = DEFAULT_PORT
+    key: str = ""
+    allowed: tuple[str, ...] = ()  # further Hosts and Origins
+    store: bool = True
+    store_megabytes: int = DEFAULT_MEGABYTES
+
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        return tuple(one for one in self.allowed if "://" not in one)
+
+    @property
+    def origins(self) -> tuple[str, ...]:
+        return tuple(one for one in self.allowed if "://" in one or one == "*")
+
+    def save(self, path: Path | None = None) -> None:
+        """The file is the user's alone before the key goes into it."""
+        path = path or paths.home() / self.FILE
+        if not path.exists():
+            Stored.save(ServerSettings(), path)
+        with explaining_write_errors(path):
+            path.chmod(0o600)
+        Stored.save(self, path)

@@ -1,0 +1,78 @@
+"""What the server tells those who watch it: the terminal, or the window."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
+
+from ..client.service import Ended, Event
+from ..protocol.errors import CancelledError
+from ..protocol.events import Progress, RunEvent, RunStarted
+from ..protocol.requests import Served
+from ..runs.run import Run
+from ..system.units import counted
+
+ENDINGS = {"length": "Token limit", "context": "Context full", "error": "Failed"}
+
+
+class Listening(NamedTuple):
+    address: str
+    is_ready: bool  # or else the models are still loading
+
+
+class Note(NamedTuple):
+    """An event of one reply. A request that is refused at the door has only an Ended."""
+
+    number: int
+    served: Served
+    event: Event
+
+
+@dataclass(eq=False)
+class Exchange:
+    """A fold over one reply's notes, on the watcher's own thread."""
+
+    served: Served
+    arrived: datetime = field(default_factory=datetime.now)
+    run: Run | None = None
+    ended: Ended | None = None
+    progress: Progress | None = None
+
+    def apply(self, event: Event) -> None:
+        if isinstance(event, Ended):
+            self.ended = event
+        elif isinstance(event, Progress):
+            self.progress = event
+        elif isinstance(event, RunStarted):
+            self.run = Run(event)
+        elif self.run and isinstance(event, RunEvent):
+            self.run.apply(event)
+
+    @property
+    def problem(self) -> str:
+        error = self.ended.error if self.ended else None
+        if error and not isinstance(error, CancelledError):
+            return str(error)
+        return (self.run and self.run.finished and self.run.finished.error) or ""
+
+    @property
+    def remarks(self) -> list[str]:
+        notices = [*self.run.started.notices, *self.run.dropped] if self.run else []
+        return list(filter(None, [*notices, self.problem]))
+
+    @property
+    def reading(self) -> str:
+        """What its prompt cost."""
+        if not (self.run and (read := self.run.prompt_read)):
+            return ""
+        tokens, seconds = len(self.run.started.prompt_tokens), self.run.stats.prompt_ms / 1000
+        return f"Prompt: {counted(tokens, 'token')}, {read.cached_tokens:,} cached, {seconds:.1f} s"
+
+    @property
+    def status(self) -> str:
+        if not self.ended:
+            return "Waiting" if not self.run else "Writing" if self.run.rounds else "Reading"
+        if self.problem:
+            return "Failed" if self.run else "Refused"
+        if not self.run or self.run.finish_reason == "cancelled":
+            return "Cancelled"
+        return ENDINGS.get(self.run.finish_reason, "Done")

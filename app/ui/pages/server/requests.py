@@ -1,0 +1,136 @@
+"""The Server page's right side: the requests as they come, and one of them in colour."""
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QCheckBox, QSplitter, QStackedWidget, QWidget
+
+from ....runs.run import Run
+from ....runs.wording import run_figures
+from ....server.traffic import Exchange
+from ...state.server import MOST_SHOWN
+from ...state.shared import WindowState
+from ...transcript.looks import Legend
+from ...transcript.view import Transcript
+from ...widgets.basics import CENTRE, ProgressView, button, column, framed, label, row, show_text
+from ...widgets.pickers import ViewBar
+from ...widgets.table import ObjectTable
+
+COLUMNS = ("Request", "Time", "Client", "Status", "Tokens", "Tokens/s", "A pass")
+SPARE = ("Client", "Time", "Tokens")
+NONE_YET = "No requests yet. Each appears here as it comes, with its reply in colour."
+LONGEST_SUMMARY = 120
+
+
+def _cells(exchange: Exchange) -> list[str]:
+    run, served, figures = exchange.run, exchange.served, ["", "", ""]
+    prompt = run.started.request.prompt[-LONGEST_SUMMARY:].strip() if run else ""
+    if run and run.rounds:
+        stats = run.stats
+        speed = f"{stats.tokens_per_second:.1f}" if stats.tokens_per_second else ""
+        figures = [f"{stats.tokens:,}", speed, f"{stats.tokens_per_pass:.2f}" if speed else ""]
+    where = f"{exchange.arrived:%X}", served.client.partition("/")[0]
+    tip = f"{served.route} from {served.client or 'an unnamed client'}"
+    return [prompt or served.route, *where, exchange.status, *figures, tip]
+
+
+class RequestsView(QWidget):
+    inspect_wanted = Signal(object, int)  # a run, and one of its tokens
+    chosen = Signal()
+
+    def __init__(self, state: WindowState) -> None:
+        super().__init__()
+        self._preferences, self._server = state.preferences, state.server
+        self._token = 0
+        self.table = ObjectTable("Requests", COLUMNS, _cells, SPARE)
+        self.transcript, self._legend = Transcript(state.theme, footers=False), Legend(state.theme)
+        self.message = label(role="muted", wordWrap=True, alignment=CENTRE, margin=16)
+        self.figures, self.progress = label(role="muted", wordWrap=True), ProgressView()
+        self.follow = QCheckBox("Follow", checked=True, toolTip="Show the reply being written")
+        tip = "Step through this reply on the chat page"
+        self.inspect_button = button("Inspect", self._inspect, "chip", tip)
+        self._views = QStackedWidget()
+        self._views.addWidget(self.message)
+        self._views.addWidget(self.transcript)
+        footer = column(
+            self.progress, row((self.figures, 1), self.inspect_button), margin=(10, 0, 6, 6)
+        )
+        splitter = QSplitter(Qt.Orientation.Vertical, childrenCollapsible=False, handleWidth=8)
+        splitter.addWidget(framed(column(self.table, margin=6)))
+        splitter.addWidget(framed(column((self._views, 1), footer, spacing=4, margin=2)))
+        splitter.setSizes([150, 340])
+        looks = row(ViewBar(state.preferences), (self._legend, 1), self.follow)
+        self.setLayout(column((splitter, 1), looks))
+        self.table.chosen.connect(self._show_chosen)
+        self.table.view.clicked.connect(self._stop_following)
+        self.table.view.activated.connect(self._inspect)
+        self.transcript.token_chosen.connect(self._choose_token)
+        self.follow.toggled.connect(self._follow)
+        state.server.arrived.connect(lambda new: self.table.rows.append(new, MOST_SHOWN))
+        state.server.advanced.connect(self._note_growth)
+        state.preferences.changed.connect(self._show_view)
+        self.table.fill(state.server.exchanges, NONE_YET)
+        self._show_chosen()
+        self._follow()
+
+    @property
+    def run(self) -> Run | None:
+        return self.table.current.run if self.table.current else None
+
+    def _note_growth(self, changed: set[Exchange]) -> None:
+        self.table.refresh()
+        self._follow()
+        if self.table.current in changed:
+            self._show_growth()
+
+    def _follow(self) -> None:
+        """The reply that is being written, or else the latest request that is not waiting."""
+        shown = list(enumerate(self.table.rows.objects))
+        begun = [at for at, one in shown if one.run or one.ended or one.progress]
+        writing = [at for at, one in shown if one.run and not one.ended]
+        if self.follow.isChecked() and shown:
+            self.table.choose((writing or begun or [0])[-1])
+
+    def _stop_following(self) -> None:
+        self.follow.setChecked(False)
+
+    def _show_chosen(self) -> None:
+        self._token = 0
+        self._show_growth()
+
+    def _show_growth(self) -> None:
+        exchange, run = self.table.current, self.run
+        if self.transcript.runs != (runs := [run] if run else []):
+            self.transcript.show_runs(runs)
+            self.chosen.emit()
+        self.transcript.refresh()
+        self._views.setCurrentWidget(self.transcript if run else self.message)
+        self.message.setText((exchange.problem or f"{exchange.status}.") if exchange else "")
+        show_text(self.figures, _figures(exchange) if run else "")
+        self.inspect_button.setVisible(bool(run and run.finished and run.tokens))
+        if exchange and exchange.progress and not (exchange.ended or (run and run.rounds)):
+            self.progress.show_progress(exchange.progress)
+        else:
+            self.progress.hide()
+        self._show_view()
+
+    def _show_view(self) -> None:
+        view = self._preferences.now.view
+        self.transcript.set_view(view)
+        self._legend.show_run(self.run, view.colouring)
+        self._legend.setVisible(view.is_coloured)
+
+    def _choose_token(self, run: Run, token: int) -> None:
+        self._token = token
+        self._stop_following()
+        self.transcript.select(run, token)
+
+    def _inspect(self) -> None:
+        if (run := self.run) and run.finished and run.tokens:
+            self.inspect_wanted.emit(run, self._token)
+
+
+def _figures(exchange: Exchange) -> str:
+    lines = [
+        exchange.reading,
+        run_figures(exchange.run) if exchange.run and exchange.run.rounds else "",
+    ]
+    return "\n".join(filter(None, [*lines, *exchange.remarks]))

@@ -1,0 +1,135 @@
+"""The server as the window runs it: on whichever page is shown, with the chosen models."""
+
+from collections import deque
+from collections.abc import Iterator
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+from PySide6.QtCore import QObject, Signal
+
+from ...client.service import EngineClient
+from ...protocol.errors import reported_to
+from ...protocol.settings import Options
+from ...runs.served import ServedStore
+from ...server.refusals import RefusalError
+from ...server.settings import ServerSettings, address_of
+from ...server.traffic import Exchange, Listening, Note
+from ...system.progress import Monitor
+from .preferences import LivePreferences
+from .task import Task
+
+if TYPE_CHECKING:
+    from ...server.bodies import Defaults
+
+MOST_SHOWN = 100  # requests
+
+
+class LiveServer(QObject):
+    changed = Signal()  # its settings, or whether it listens
+    arrived = Signal(object)  # a list of new Exchanges
+    advanced = Signal(object)  # the set of those that changed
+    failed = Signal(object)
+
+    def __init__(self, client: EngineClient, preferences: LivePreferences, parent: QObject) -> None:
+        super().__init__(parent)
+        self.settings = ServerSettings.load()
+        self.listening: Listening | None = None
+        self.exchanges = deque[Exchange](maxlen=MOST_SHOWN)
+        self.is_stopping = False
+        self._client, self._preferences = client, preferences
+        self._open: dict[int, Exchange] = {}
+        self._task = Task(self, produced=self._take, failed=self.failed, busy_changed=self._settle)
+
+    @cached_property
+    def store(self) -> ServedStore:
+        return ServedStore(is_on=self.settings.store, megabytes=self.settings.store_megabytes)
+
+    @property
+    def is_on(self) -> bool:
+        return self._task.is_busy
+
+    @property
+    def is_ready(self) -> bool:
+        return bool(self.listening and self.listening.is_ready and not self.is_stopping)
+
+    @property
+    def status(self) -> str:
+        if self.is_stopping or not self.is_on:
+            return "Stopping…" if self.is_stopping else "Off"
+        return "On" if self.is_ready else "Loading…"
+
+    @property
+    def address(self) -> str:
+        settings = self.settings
+        return (
+            self.listening.address if self.listening else address_of(settings.host, settings.port)
+        )
+
+    def resume(self) -> None:
+        """If it was left on."""
+        if self.settings.is_on and self._preferences.setup:
+            self.switch(True)
+
+    def switch(self, on: bool) -> None:
+        self.update(is_on=on)
+        if on and not self.is_on:
+            self._task.start(partial(self._serve, self.settings, self.store))
+        elif self.is_on and not on:
+            self.is_stopping = True
+            self._task.cancel()
+            self.changed.emit()
+
+    def update(self, **changes: Any) -> None:
+        if (updated := replace(self.settings, **changes)) != self.settings:
+            self.settings = updated
+            self.store.is_on, self.store.megabytes = updated.store, updated.store_megabytes
+            with reported_to(self.failed.emit):
+                updated.save()
+            self.changed.emit()
+
+    def _serve(
+        self, settings: ServerSettings, store: ServedStore, monitor: Monitor
+    ) -> Iterator[Listening | Note]:
+        from ...server import serving  # these bring Starlette and Uvicorn
+        from ...server.guards import Access
+
+        access = Access(
+            settings.host, settings.port, settings.key, settings.hosts, settings.origins
+        )
+        return serving.serve(
+            serving.listen(access), access, self._client, self._defaults, store, monitor
+        )
+
+    def _defaults(self) -> "Defaults":
+        """On the server's thread. The open chat's sampling and system prompt are its own."""
+        from ...server.bodies import Defaults
+
+        setup, chosen = self._preferences.setup, self._preferences.now.options
+        if setup is None:
+            raise RefusalError("No model is chosen. Choose a target in Draftscope's window.", 503)
+        options = Options(
+            speculation=chosen.speculation, draft_tokens=chosen.draft_tokens, exact=chosen.exact
+        )
+        return Defaults(setup, options)
+
+    def _take(self, news: list[Listening | Note]) -> None:
+        new, changed = [], set()
+        for item in news:
+            if isinstance(item, Listening):
+                self.listening = item
+                self.changed.emit()
+                continue
+            if item.number not in self._open:
+                new.append(self._open.setdefault(item.number, Exchange(item.served)))
+            changed.add(exchange := self._open[item.number])
+            exchange.apply(item.event)
+            if exchange.ended:
+                del self._open[item.number]
+        self.exchanges += new
+        self.arrived.emit(new)
+        self.advanced.emit(changed)
+
+    def _settle(self, _is_busy: bool) -> None:
+        self.listening, self.is_stopping = None, False
+        self.changed.emit()

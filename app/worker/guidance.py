@@ -1,0 +1,120 @@
+"""A request's schema and tools as a Constraint, through llguidance."""
+
+import json
+from collections.abc import Sequence
+
+import numpy as np
+from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
+from msgspec.structs import replace
+
+from ..decoding.constraint import Constraint, Mask
+from ..llama.tokenizer import Tokenizer
+from ..protocol.call_syntaxes import CALL_SYNTAXES, Schema
+from ..protocol.errors import DraftscopeError, PromptError
+from ..protocol.requests import Request, Tools
+from .dialect import Dialect
+from .grammar import reply_grammar
+
+SPECIAL = b"\xff"  # llguidance's prefix for a token that no text matches
+ANY_OBJECT = {"type": "object"}
+
+
+class Guide:
+    """The vocabulary as llguidance wants it. Building its trie takes up to a second."""
+
+    bos_token_id = None
+    special_token_ids = ()
+
+    def __init__(self, tokenizer: Tokenizer, dialect: Dialect) -> None:
+        self._dialect, self.ends = dialect, dialect.ends
+        if not self.ends:
+            raise PromptError("This model has no end token, so it cannot follow a schema.")
+        self.eos_token_id, ends = self.ends[0], set(self.ends)
+        self.tokens = [
+            (token not in ends and dialect.piece(token)) or SPECIAL + tokenizer.spelling(token)
+            for token in range(tokenizer.size)
+        ]
+        self._bytes = {piece[0]: token for token, piece in enumerate(self.tokens) if not piece[1:]}
+        self.trie = LLTokenizer(TokenizerWrapper(self), eos_token=self.ends)
+
+    def __call__(self, text: str) -> list[int]:
+        """Forced text in the model's usual tokens, or byte by byte if those would change it."""
+        data = text.encode()
+        try:
+            tokens = self._dialect.encode(text)
+        except PromptError:
+            tokens = []
+        if b"".join(self.tokens[token] for token in tokens) == data:
+            return tokens
+        return [self._bytes[byte] for byte in data if byte in self._bytes]
+
+    def constraint(self, request: Request, prompt: str, notices: list[str]) -> Constraint:
+        """`prompt` is as rendered: it may have opened the reasoning."""
+        schema = _parsed(request.json_schema) if request.json_schema else None
+        tools = request.callable_tools
+        if (matcher := self._matcher(schema, tools, prompt)).is_error() and tools:
+            # One tool's odd schema must not cost an agent all its requests.
+            functions = tuple(self._loosened(one, notices) for one in tools.functions)
+            matcher = self._matcher(schema, replace(tools, functions=functions), prompt)
+        if matcher.is_error():
+            raise PromptError(
+                f"The JSON schema cannot be enforced ({_cause(matcher)}). Correct or remove that "
+                "part of it."
+            )
+        return GrammarConstraint(matcher, len(self.tokens), self.ends)
+
+    def _matcher(self, schema: Schema | None, tools: Tools | None, prompt: str) -> LLMatcher:
+        syntax, markers = CALL_SYNTAXES[self._dialect.call_syntax], self._dialect.markers
+        source = reply_grammar(schema, tools, syntax, markers, prompt)
+        return LLMatcher(self.trie, LLMatcher.grammar_from_lark(source), log_level=0)
+
+    def _loosened(self, function: Schema, notices: list[str]) -> Schema:
+        if not (alone := self._matcher(None, Tools((function,)), "")).is_error():
+            return function
+        notices.append(f"The arguments of {function['name']} go unchecked ({_cause(alone)}).")
+        properties = function["parameters"].get("properties")
+        keys = {"properties": dict.fromkeys(properties, True)} if type(properties) is dict else {}
+        return function | {"parameters": ANY_OBJECT | keys}
+
+
+class GrammarConstraint:
+    def __init__(self, matcher: LLMatcher, size: int, ends: Sequence[int]) -> None:
+        self._matcher, self._size, self._ends = matcher, size, list(ends)
+        self._past_end = 0  # a draft of fixed length may go on after the end token
+
+    def mask(self) -> Mask:
+        if self._past_end:
+            return np.isin(np.arange(self._size), self._ends)
+        bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+        if self._matcher.is_error():  # it raises nothing
+            raise DraftscopeError(
+                f"The schema could not be followed further ({_cause(self._matcher)}). Simplify it."
+            )
+        return np.unpackbits(bits, count=self._size, bitorder="little").view(np.bool_)
+
+    def advance(self, token: int) -> None:
+        if self._past_end or token in self._ends:
+            self._past_end += 1
+        else:
+            self._matcher.consume_token(token)
+
+    def roll_back(self, count: int) -> None:
+        ignored = min(count, self._past_end)
+        self._past_end -= ignored
+        if count > ignored:
+            self._matcher.rollback(count - ignored)
+
+
+def _parsed(text: str) -> Schema:
+    try:
+        if isinstance(schema := json.loads(text), dict):
+            return schema
+    except (ValueError, RecursionError):
+        pass
+    raise PromptError('The JSON schema is not a JSON object. Give one such as {"type": "object"}.')
+
+
+def _cause(matcher: LLMatcher) -> str:
+    """Without the place in our own grammar, and the listing of it."""
+    line = matcher.get_error().partition("\n")[0]
+    return line.rpartition("failed to compile JSON schema: ")[2][:300]

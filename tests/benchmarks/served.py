@@ -1,0 +1,213 @@
+"""The server's speed through HTTP, on the starter pair. Contenders take turns.
+
+python -m tests.benchmarks.served overhead
+python -m tests.benchmarks.served sampling
+python -m tests.benchmarks.served prediction|schema LLAMA_SERVER [PEER'S SETTING]...
+"""
+
+import bisect
+import colorsys
+import fnmatch
+import json
+import re
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import NamedTuple
+
+import gguf
+import jsonschema
+import numpy as np
+
+from app.experiments.bench.peer import Peer
+from app.experiments.configuration import LOOKUP_FLAGS
+from app.experiments.intervals import mean_ratio
+from app.experiments.prompts import workload_prompts
+from app.models.starter import DRAFT, TARGET
+from app.system.machine import usable_cores
+from app.system.progress import Monitor
+from tests.support import tiny
+from tests.support.running import draftscope
+from tests.support.serving import serving
+
+PAIR = ("--target", TARGET.path, "--draft", DRAFT.path)
+LOGITS, LINES = 152_000, 100
+NO_CUT = {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0}
+WITH_DRAFT = ["-md", DRAFT.path, "--spec-type"]
+PEER_SETTINGS = {
+    "plain": [],
+    "draft": [*WITH_DRAFT, "draft-simple"],
+    "draft+ngram": [*WITH_DRAFT, "draft-simple,ngram-simple", *LOOKUP_FLAGS],
+    "ngram": ["--spec-type", "ngram-simple"],
+    "ngram-4-31": ["--spec-type", "ngram-simple", *LOOKUP_FLAGS[:-1], "31"],
+    "ngram-mod": ["--spec-type", "ngram-mod"],
+}
+EDITS = {
+    bisect: "Rename the variable mid to middle",
+    colorsys: "Rename the constant ONE_THIRD to THIRD",
+    fnmatch: "Rename the function _compile_pattern to _matcher",
+}
+TEXT, WHOLE = {"type": "string", "maxLength": 60}, {"type": "integer"}
+RECORDS = {
+    "planets": {"name": TEXT, "number_of_moons": WHOLE, "has_rings": {"type": "boolean"}},
+    "novels": {"title": TEXT, "author": TEXT, "year_published": WHOLE},
+    "employees": {"full_name": TEXT, "email_address": TEXT, "team": {"enum": ["sales", "design"]}},
+    "cities": {"name": TEXT, "country": TEXT, "population": WHOLE},
+    "bug reports": {"summary": TEXT, "severity": {"enum": ["low", "high"]}, "line_number": WHOLE},
+    "recipes": {"name": TEXT, "main_ingredient": TEXT, "cooking_minutes": WHOLE},
+}
+
+
+class Timed(NamedTuple):
+    text: str
+    tokens: int
+    seconds: float  # the whole request
+    speed: float  # tokens after the first, a second, as the client sees them
+
+
+def timed(http, prompt, **fields):
+    body = {"messages": [{"role": "user", "content": prompt}], "temperature": 0, "stream": True}
+    body |= {"cache_prompt": False, "stream_options": {"include_usage": True}} | fields
+    began, first, text = time.perf_counter(), None, ""
+    with http.stream("POST", "/v1/chat/completions", json=body) as answer:
+        for line in answer.raise_for_status().iter_lines():
+            if line.startswith("data: {"):
+                chunk = json.loads(line[6:])
+                if piece := chunk["choices"] and chunk["choices"][0]["delta"].get("content"):
+                    first, text = first or time.perf_counter(), text + piece
+    ended, tokens = time.perf_counter(), chunk["usage"]["completion_tokens"]
+    return Timed(text, tokens, ended - began, (tokens - 1) / (ended - first))
+
+
+def in_turns(contenders, turn):
+    """Calls each once, beginning with another every turn."""
+    names = [*contenders][turn % len(contenders) :] + [*contenders][: turn % len(contenders)]
+    return {name: contenders[name]() for name in names}
+
+
+def overhead():
+    ratios = []
+    with serving(*PAIR) as server, tempfile.TemporaryDirectory() as folder:
+
+        def command(prompt):
+            flags = "--temperature", 0, "--max-tokens", 96, "--log", (log := Path(folder, "log"))
+            draftscope("generate", *PAIR, "--prompt", prompt, *flags)
+            [run] = json.loads(log.read_bytes())["runs"]
+            return Timed(run["answer"], 0, 0, run["stats"]["tokens_per_second"])
+
+        for turn, one in enumerate(workload_prompts("mixed")):
+            ways = {
+                "http": lambda one=one: timed(server.http, one.text, max_tokens=96),
+                "generate": lambda one=one: command(one.text),
+            }
+            found = in_turns(ways, turn)
+            assert found["http"].text == found["generate"].text
+            ratios.append(found["http"].speed / found["generate"].speed)
+    print(f"Through HTTP, over generate: {mean_ratio(ratios)}, on {len(ratios)} prompts")
+
+
+def widened(source, output):
+    """With more tokens, each as unlikely as the rarest that it has. Its embeddings are tied."""
+    reader, writer = gguf.GGUFReader(source), gguf.GGUFWriter(output, "llama")
+    values = {key: field for key, field in reader.fields.items() if not key.startswith("GGUF.")}
+    tokens = values["tokenizer.ggml.tokens"].contents()
+    more = LOGITS - len(tokens)
+    changed = {
+        "tokenizer.ggml.tokens": tokens + [f"<unused{number}>" for number in range(more)],
+        "tokenizer.ggml.token_type": values["tokenizer.ggml.token_type"].contents() + [5] * more,
+        "llama.vocab_size": LOGITS,
+    }
+    for key in values.keys() - {"general.architecture"}:
+        writer.add_key_value(key, changed.get(key) or values[key].contents(), *values[key].types)
+    for tensor in reader.tensors:
+        data = tensor.data
+        if tensor.name == "token_embd.weight":
+            data = np.concatenate([data, data[[tokens.index("<jupyter_script>")] * more]])
+        writer.add_tensor(tensor.name, data, raw_dtype=tensor.tensor_type)
+    return tiny.finish(writer)
+
+
+def sampling():
+    with tempfile.TemporaryDirectory() as folder:
+        target, draft = (widened(one.path, Path(folder, one.path.name)) for one in (TARGET, DRAFT))
+        for speculation, tokens in (("off", 24), ("auto", 64)):
+            ratios = []
+            flags = "--target", target, "--draft", draft, "--speculation", speculation
+            with serving(*flags) as server:
+                for turn, one in enumerate(workload_prompts("mixed")):
+                    asked = {"prompt": one.text, "max_tokens": tokens, "seed": turn}
+                    ways = {
+                        "ours": lambda a=asked: timed(server.http, temperature=0.8, **a),
+                        "no cut": lambda a=asked: timed(server.http, **a, **NO_CUT),
+                    }
+                    found = in_turns(ways, turn)
+                    ratios.append(found["no cut"].speed / found["ours"].speed)
+            print(f"Speculation {speculation}: no top-k, over our defaults: {mean_ratio(ratios)}")
+
+
+def edits():
+    for module, change in EDITS.items():
+        lines = Path(module.__file__).read_text("utf-8").splitlines(keepends=True)
+        code = "".join(lines[:LINES])
+        prompt = f"```python\n{code}```\n\n{change}. Reply with the whole file, comments and all."
+        # The file is cut at 100 lines, so a model may go on; the limit is about its length.
+        limit = len(re.findall(r"\w+|\S|\n", code))
+        yield prompt, {"max_tokens": limit}, {"prediction": {"type": "content", "content": code}}
+
+
+def records():
+    for name, properties in RECORDS.items():
+        record = {"type": "object", "properties": properties, "required": [*properties]}
+        schema = {"type": "array", "items": record, "minItems": 4, "maxItems": 4}
+        wanted = {"type": "json_schema", "json_schema": {"name": "records", "schema": schema}}
+        prompt = f"List four {name} as JSON, each with its {', '.join(properties)}."
+        yield prompt, {"response_format": wanted, "max_tokens": 400}, {}
+
+
+def against_the_peer(tasks, program, *settings):
+    base = ["-m", TARGET.path, "-t", str(usable_cores()), "-c", "4096", "-np", "1", "-fa", "on"]
+    rows = []
+    with ExitStack() as running:
+        clients = {}
+        for name in settings or PEER_SETTINGS:
+            flags = [*base, "--cache-ram", "0", *PEER_SETTINGS[name]]
+            peer = running.enter_context(closing(Peer(program, flags)))
+            peer.wait_until_ready(Monitor())
+            clients[name] = peer._client
+        ours = running.enter_context(serving(*PAIR)).http
+        for turn, (prompt, common, own) in enumerate(tasks):
+            sent = {name: (client, common) for name, client in clients.items()}
+            sent |= {"ours": (ours, common | own)} | (
+                {"unpredicted": (ours, common)} if own else {}
+            )
+            ways = {
+                name: lambda http=http, fields=fields, prompt=prompt: timed(http, prompt, **fields)
+                for name, (http, fields) in sent.items()
+            }
+            rows.append(found := in_turns(ways, turn))
+            if wanted := common.get("response_format"):
+                jsonschema.validate(json.loads(found["ours"].text), wanted["json_schema"]["schema"])
+            for name, one in sorted(found.items()):
+                same = "the same text" if one.text == found["ours"].text else "another text"
+                print(
+                    f"{turn} {name}: {one.seconds:.1f} s, {one.tokens} at {one.speed:.1f}/s, {same}",
+                    flush=True,
+                )
+    for title, names in {
+        "llama-server's best": clients,
+        "ours unpredicted": ["unpredicted"],
+    }.items():
+        if rows[0].keys() >= {*names}:
+            whole = (min(row[name].seconds for name in names) / row["ours"].seconds for row in rows)
+            speed = (row["ours"].speed / max(row[name].speed for name in names) for row in rows)
+            print(f"Over {title}: whole request {mean_ratio(whole)}, speed {mean_ratio(speed)}")
+
+
+if __name__ == "__main__":
+    what, *peer = sys.argv[1:]
+    if tasks := {"prediction": edits, "schema": records}.get(what):
+        against_the_peer(tasks(), *peer)
+    else:
+        {"overhead": overhead, "sampling": sampling}[what]()

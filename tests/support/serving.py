@@ -1,0 +1,72 @@
+"""`draftscope serve` in a process of its own, as its clients meet it."""
+
+import json
+import re
+import signal
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx2
+import openai
+import psutil
+
+from .running import COMMAND, wait_until
+
+HI = [{"role": "user", "content": "Hi"}]
+
+
+@dataclass
+class RunningServer:
+    process: subprocess.Popen
+    log: Path
+    address: str
+    sdk: openai.OpenAI
+    http: httpx2.Client
+
+    def chat(self, prompt="Hi", **fields):
+        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        return self.sdk.chat.completions.create(model="any", messages=messages, **fields)
+
+    def events(self, route, **body):
+        """Of a stream, with its last one as text if that is no JSON."""
+        text = self.http.post(route, json=body | {"stream": True}).raise_for_status().text
+        found = re.findall("^data: (.*)$", text, re.MULTILINE)
+        return [one if one == "[DONE]" else json.loads(one) for one in found]
+
+    def lines(self, count):
+        """One for each request that has ended, once there are so many."""
+        wait_until(lambda: self.log.read_text().partition("Ready at")[2].count("\n") > count)
+        return self.log.read_text().partition("Ready at")[2].splitlines()[1:]
+
+    @property
+    def engine(self):
+        children = psutil.Process(self.process.pid).children()
+        return max(children, key=lambda child: child.memory_info().rss)
+
+
+def sdk_for(address, key="none"):
+    direct = openai.DefaultHttpxClient(trust_env=False)
+    return openai.OpenAI(base_url=f"{address}/v1", api_key=key, max_retries=0, http_client=direct)
+
+
+@contextmanager
+def serving(*arguments, key=""):
+    command = [*COMMAND, "serve", "--port", "0", *map(str, arguments), "--api-key", key]
+    with tempfile.TemporaryDirectory() as folder, (log := Path(folder, "log")).open("wb") as out:
+        process = subprocess.Popen(command, stdout=out, stderr=out)
+        try:
+            wait_until(lambda: "Ctrl-C" in log.read_text() or process.poll() is not None, 600)
+            assert process.poll() is None, log.read_text()
+            address = re.search(r"Ready at (\S+)/v1", log.read_text())[1]
+            headers = {"Authorization": f"Bearer {key}"} if key else {}
+            http = httpx2.Client(base_url=address, headers=headers, timeout=600, trust_env=False)
+            with http, sdk_for(address, key or "none") as sdk:
+                yield RunningServer(process, log, address, sdk, http)
+        finally:
+            process.send_signal(signal.SIGINT)
+            status = process.wait(30)
+        assert "Traceback" not in log.read_text(), log.read_text()
+        assert status == 130, log.read_text()
