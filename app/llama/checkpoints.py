@@ -8,6 +8,7 @@ import llama_cpp
 from ..gguf.memory import TURN_CHECKPOINTS
 
 PARTIAL = llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
+WHOLE_CACHE = -1  # as a sequence. One sequence's state lacks what has left a sliding window.
 
 
 class Checkpoints:
@@ -47,15 +48,15 @@ class Checkpoints:
         return twin
 
 
-def state_bytes(context: Any, flags: int = 0) -> int:
-    return int(llama_cpp.llama_state_seq_get_size_ext(context, 0, flags))
+def state_bytes(context: Any, flags: int = 0, sequence: int = 0) -> int:
+    return int(llama_cpp.llama_state_seq_get_size_ext(context, sequence, flags))
 
 
-def get_state(context: Any, flags: int = 0) -> Any:
-    state = (ctypes.c_uint8 * state_bytes(context, flags))()
-    llama_cpp.llama_state_seq_get_data_ext(context, state, len(state), 0, flags)
+def get_state(context: Any, flags: int = 0, sequence: int = 0) -> Any:
+    state = (ctypes.c_uint8 * state_bytes(context, flags, sequence))()
+    llama_cpp.llama_state_seq_get_data_ext(context, state, len(state), sequence, flags)
     return state
 
 
-def set_state(context: Any, state: Any, flags: int = 0) -> bool:
-    return bool(llama_cpp.llama_state_seq_set_data_ext(context, state, len(state), 0, flags))
+def set_state(context: Any, state: Any, flags: int = 0, sequence: int = 0) -> bool:
+    return bool(llama_cpp.llama_state_seq_set_data_ext(context, state, len(state), sequence, flags))

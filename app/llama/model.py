@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from ..decoding.interfaces import Logits
 from ..gguf.memory import CHECKPOINTS, SMALLEST_CACHE, SNAPSHOTS, TURN_CHECKPOINTS
 from ..protocol.errors import DraftscopeError
-from .checkpoints import Checkpoints, get_state, set_state, state_bytes
+from .checkpoints import WHOLE_CACHE, Checkpoints, get_state, set_state, state_bytes
 from .context import Context, States
 from .weights import Weights
 
@@ -75,17 +75,17 @@ class Model:
         return len(self.tokens)
 
     def saved_bytes(self) -> int:
-        return state_bytes(self.ctx.handle)
+        return state_bytes(self.ctx.handle, sequence=WHOLE_CACHE)
 
     def save(self) -> SavedCache:
         rows = [one[: len(self.tokens)].copy() for one in self._rows_for_heads]
-        state = get_state(self.ctx.handle)
+        state = get_state(self.ctx.handle, sequence=WHOLE_CACHE)
         return SavedCache(list(self.tokens), state, self._checkpoints.copy(), rows)
 
     def restore(self, saved: SavedCache) -> None:
         """Into an empty cache, so that the cells lie as they did. If that fails it stays empty."""
         self.roll_back(0)
-        if not set_state(self.ctx.handle, saved.state):
+        if not set_state(self.ctx.handle, saved.state, sequence=WHOLE_CACHE):
             self.ctx.clear()
             return
         self.tokens += saved.tokens

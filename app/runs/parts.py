@@ -42,6 +42,12 @@ class PartSpan:
     end: int
 
 
+def opened_by(prompt: str, families: Families) -> Markers | None:
+    """The family whose reasoning the prompt leaves open."""
+    ending = prompt[-200:].rstrip()
+    return next((one for one in families if ending.endswith(one.open + one.body)), None)
+
+
 class ReplyParser:
     def __init__(self, own: Markers | None, prompt: str, calls: CallSyntax | None = None) -> None:
         """The prompt may have opened the reasoning already."""
@@ -52,9 +58,8 @@ class ReplyParser:
         self._held = ""  # may yet turn out to be a marker, or the space before one
         self._state: State = "start"
         self._families = families_for(own)
-        ending = prompt[-200:].rstrip()
-        if opened := [one for one in self._families if ending.endswith(one.open + one.body)]:
-            self._state, self._families = "opened", (opened[0],)
+        if opened := opened_by(prompt, self._families):
+            self._state, self._families = "opened", (opened,)
 
     def feed(self, text: str, *, is_last: bool = False) -> None:
         self._held, self.length = self._held + text, self.length + len(text)

@@ -16,6 +16,7 @@ from ..protocol.call_syntaxes import (
 )
 from ..protocol.markers import COMMON_FAMILIES, RARER_FAMILIES, Markers
 from ..protocol.requests import Tools
+from ..runs.parts import families_for, opened_by
 
 # With one layout more text is forced, and a reply cannot lose itself in white space.
 LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
@@ -40,6 +41,7 @@ class Grammar:
     def reasoning(self, markers: Markers | None, prompt: str) -> str:
         """What may come first. It is free text, up to its closing marker."""
         ending = prompt[-200:].rstrip()
+        markers = opened_by(prompt, families_for(markers)) or markers
         if not markers or ending.endswith(markers.close):
             return ""
         rest = f"{self._until(markers.close)} SPACE? {_literal(markers.lead)}"
@@ -122,7 +124,7 @@ class Grammar:
             return self._gemma_string()
         if kind == "array":
             item = self._rule(self._gemma(found.get("items"), root, depth - 1))
-            return f'"[" ({item} ("," {item})*)? "]"'
+            return f'"[" {_items(item, found.get("minItems"), found.get("maxItems"))} "]"'
         if kind == "object":
             return f'"{{" {self._gemma_members(found, root, depth)}'
         return self._any_gemma()
@@ -192,6 +194,15 @@ def _members(
         return f"({optional} {after * (most > 1)})?"
     between = f" {after} {separator} "
     return f"({optional} {separator}){{0,{most}}} {between.join(required)} {after}"
+
+
+def _items(item: str, least: object, most: object) -> str:
+    least = least if type(least) is int and least > 0 else 0
+    limit = most - 1 if type(most) is int else ""
+    if most == 0:
+        return ""
+    several = item if limit == 0 else f'{item} ("," {item}){{{max(0, least - 1)},{limit}}}'
+    return several if least else f"({several})?"
 
 
 def _closed(schema: Any) -> Any:

@@ -190,9 +190,9 @@ def against_the_peer(tasks, program, *settings):
             if wanted := common.get("response_format"):
                 jsonschema.validate(json.loads(found["ours"].text), wanted["json_schema"]["schema"])
             for name, one in sorted(found.items()):
-                same = "the same text" if one.text == found["ours"].text else "another text"
+                same = "" if one.text == found["ours"].text else ", another text"
                 print(
-                    f"{turn} {name}: {one.seconds:.1f} s, {one.tokens} at {one.speed:.1f}/s, {same}",
+                    f"{turn} {name}: {one.seconds:.1f} s, {one.tokens} at {one.speed:.1f}/s{same}",
                     flush=True,
                 )
     for title, names in {

@@ -10,6 +10,7 @@ from app.protocol.errors import InputError
 from app.protocol.requests import Biases, Served
 from app.runs.schemas import checked_schema
 from tests.support import tiny
+from tests.support.architectures import ARCHITECTURES
 from tests.support.running import LONG_PROMPT, generate, ids
 
 SCHEMA = {
@@ -66,13 +67,21 @@ def test_after_a_change_a_prediction_resumes_nearby_and_not_at_a_look_alike():
     assert guess.token == prediction[43]
 
 
-@pytest.mark.parametrize("architecture", ["llama", "qwen35", "gemma4"])
-def test_two_conversations_keep_their_caches_and_their_text(load, tmp_path, architecture):
-    model = tiny.random_model(tmp_path / "m.gguf", architecture=architecture)
-    engine, job = load(model), {"max_tokens": 8, "served": Served("", "")}
+@pytest.mark.parametrize(
+    ("kind", "window_cache"),
+    [*((one, False) for one in (*ARCHITECTURES, "qwen35 file", "llama eagle3")), ("gemma3", True)],
+)
+def test_two_conversations_keep_their_caches_and_their_text(load, tmp_path, kind, window_cache):
+    if " " in kind:
+        models = tiny.model_with_head(tmp_path, kind)
+    else:
+        models = [tiny.random_model(tmp_path / "m.gguf", architecture=kind)] * 2
+    engine = load(*models, window_cache=window_cache)
+    job = {"max_tokens": 12, "draft_tokens": 3, "served": Served("", "")}
     prompts = LONG_PROMPT, LONG_PROMPT[::-1], "A title?"
     first, again = ([generate(engine, prompt, **job) for prompt in prompts] for _ in range(2))
     assert list(map(ids, first)) == list(map(ids, again))
+    assert [run.stats.accepted for run in first] == [run.stats.accepted for run in again]
     assert [run.prompt_read.cached_tokens > 690 for run in again] == [True, True, False]
 
 

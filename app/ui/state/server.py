@@ -39,7 +39,9 @@ class LiveServer(QObject):
         self.is_stopping = False
         self._client, self._preferences = client, preferences
         self._open: dict[int, Exchange] = {}
-        self._task = Task(self, produced=self._take, failed=self.failed, busy_changed=self._settle)
+        self._task = Task(
+            self, produced=self._take, failed=self.failed.emit, busy_changed=self._settle
+        )
 
     @cached_property
     def store(self) -> ServedStore:
