@@ -45,6 +45,7 @@ class Status(QStatusBar):
         self.addWidget(self.placement)
         self.addWidget(self.build, 1)
         self.serving = label(tone="good", visible=False)
+        self.serving.setContentsMargins(0, 0, 8, 0)
         self.addPermanentWidget(self.serving)
         self.addPermanentWidget(self.context)
         self.addPermanentWidget(self.meter)

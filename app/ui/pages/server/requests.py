@@ -10,11 +10,21 @@ from ...state.server import MOST_SHOWN
 from ...state.shared import WindowState
 from ...transcript.looks import Legend
 from ...transcript.view import Transcript
-from ...widgets.basics import CENTRE, ProgressView, button, column, framed, label, row, show_text
+from ...widgets.basics import (
+    CENTRE,
+    STRETCH,
+    ProgressView,
+    button,
+    column,
+    framed,
+    label,
+    row,
+    show_text,
+)
 from ...widgets.pickers import ViewBar
 from ...widgets.table import ObjectTable
 
-COLUMNS = ("Request", "Time", "Client", "Status", "Tokens", "Tokens/s", "A pass")
+COLUMNS = ("Request", "Time", "Client", "Status", "Tokens", "Tokens/s", "Tokens a pass")
 SPARE = ("Client", "Time", "Tokens")
 NONE_YET = "No requests yet. Each appears here as it comes, with its reply in colour."
 LONGEST_SUMMARY = 120
@@ -51,13 +61,16 @@ class RequestsView(QWidget):
         self._views.addWidget(self.message)
         self._views.addWidget(self.transcript)
         footer = column(
-            self.progress, row((self.figures, 1), self.inspect_button), margin=(10, 0, 6, 6)
+            self.progress,
+            row((self.figures, 99), STRETCH, self.follow, self.inspect_button),
+            margin=(10, 0, 6, 6),
         )
         splitter = QSplitter(Qt.Orientation.Vertical, childrenCollapsible=False, handleWidth=8)
         splitter.addWidget(framed(column(self.table, margin=6)))
-        splitter.addWidget(framed(column((self._views, 1), footer, spacing=4, margin=2)))
+        self._reply = framed(column((self._views, 1), footer, spacing=4, margin=2))
+        splitter.addWidget(self._reply)
         splitter.setSizes([150, 340])
-        looks = row(ViewBar(state.preferences), (self._legend, 1), self.follow)
+        looks = row(ViewBar(state.preferences), (self._legend, 1))
         self.setLayout(column((splitter, 1), looks))
         self.table.chosen.connect(self._show_chosen)
         self.table.view.clicked.connect(self._stop_following)
@@ -98,6 +111,7 @@ class RequestsView(QWidget):
 
     def _show_growth(self) -> None:
         exchange, run = self.table.current, self.run
+        self._reply.setVisible(bool(self.table.rows.objects))
         if self.transcript.runs != (runs := [run] if run else []):
             self.transcript.show_runs(runs)
             self.chosen.emit()
@@ -129,8 +143,7 @@ class RequestsView(QWidget):
 
 
 def _figures(exchange: Exchange) -> str:
-    lines = [
-        exchange.reading,
-        run_figures(exchange.run) if exchange.run and exchange.run.rounds else "",
-    ]
-    return "\n".join(filter(None, [*lines, *exchange.remarks]))
+    """While it is being written, the table has its speed."""
+    run = exchange.run
+    reply = run_figures(run) if run and exchange.ended else ""
+    return "\n".join(filter(None, [exchange.reading, reply, *exchange.remarks]))

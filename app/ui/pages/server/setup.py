@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from PySide6.QtGui import QFont, QTextOption
+from PySide6.QtGui import QFont
 from PySide6.QtWidgets import (
     QApplication,
     QCheckBox,
@@ -47,7 +47,7 @@ class ClientSettings(QWidget):
         self.text = QPlainTextEdit(readOnly=True, tabChangesFocus=True)
         self.text.setAccessibleName("The client's settings")
         self.text.setFont(QFont(fixed_family(), self.font().pointSize() - 1))
-        self.text.setWordWrapMode(QTextOption.WrapMode.WrapAtWordBoundaryOrAnywhere)
+        self.text.setLineWrapMode(QPlainTextEdit.LineWrapMode.NoWrap)
         self._place = label(role="muted", wordWrap=True)
         top = row((self.clients, 1), self.copy_button)
         self.setLayout(column(top, self._place, (self.text, 1), margin=(0, 10, 0, 0)))
@@ -85,7 +85,7 @@ class ServerForm(QWidget):
         self.allowed = QLineEdit(" ".join(settings.allowed), accessibleName="Also allow")
         self.allowed.setPlaceholderText("Names and origins")
         self.allowed.setToolTip("Such as host.docker.internal or https://example.com")
-        self.store = QCheckBox("Store requests in the history", checked=settings.store)
+        self.store = QCheckBox("Store requests on disk", checked=settings.store)
         self.store.setToolTip("Tune and Evaluate can then use them as a workload.")
         self.held, self._locked = label(role="muted"), label(LOCKED, "small")
         self.delete_button = button("Delete…", self._ask_to_delete, "chip")
