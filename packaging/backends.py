@@ -54,5 +54,4 @@ def require_toolkit(backend: str) -> None:
 
 def cmake_arguments(backend: str) -> list[str]:
     switches = [f"-DGGML_{name.upper()}={'ON' if name == backend else 'OFF'}" for name in TOOLKITS]
-    unused = "-DLLAVA_BUILD=OFF"  # the vision library is a fifth of the build
-    return [unused, "-DGGML_RPC=ON", *switches, *shlex.split(os.environ.get("CMAKE_ARGS", ""))]
+    return ["-DGGML_RPC=ON", *switches, *shlex.split(os.environ.get("CMAKE_ARGS", ""))]

@@ -1,7 +1,7 @@
 """Builds a desktop bundle in dist/ that needs neither Python nor a compiler, and tries it.
 
-On x86-64 it runs on any processor of level v3 (AVX2, FMA, F16C and BMI2: Intel's from 2013, AMD's
-from 2015). On Linux it is an AppImage where `appimagetool` is on the PATH, and else an archive.
+It is made of build_wheels.py's wheels. On Linux it is an AppImage where `appimagetool` is on the
+PATH, and else an archive.
 """
 
 import argparse
@@ -12,12 +12,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-from backends import cmake_arguments, require_toolkit
-from bootstrap import ENGINE, ROOT, engine_requirement
+from build_wheels import DIST, build
+from engine import ROOT, pip, project
+from steps import StepError
 from system_packages import ensure_system_packages
 
-PACKAGING, DIST = ROOT / "packaging", ROOT / "dist"
-X86_BASELINE = [f"-DGGML_{name}=ON" for name in ("SSE42", "AVX", "AVX2", "FMA", "F16C", "BMI2")]
+PACKAGING = ROOT / "packaging"
 DRAW_ICON = (
     "import sys; from PySide6.QtGui import QGuiApplication, QIcon; "
     "application = QGuiApplication(['', '-platform', 'offscreen']); "
@@ -29,17 +29,11 @@ def run(*command: str | Path, **environment: str) -> None:
     subprocess.run(command, check=True, cwd=ROOT, env=os.environ | environment, stdout=sys.stderr)
 
 
-def install(work: Path, backend: str) -> Path:
-    """In an environment of its own, since the everyday build is for this processor alone."""
+def install(work: Path, wheels: list[Path]) -> Path:
+    """In an environment of its own, which holds nothing that the bundle does not need."""
     python = work / "venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-    is_x86 = platform.machine().lower() in ("x86_64", "amd64")
-    options = " ".join([*cmake_arguments(backend), "-DGGML_NATIVE=OFF", *X86_BASELINE * is_x86])
-    pip, stamp = (python, "-m", "pip", "install", "--quiet"), work / f"{ENGINE}.stamp"
-    if not stamp.exists() or stamp.read_text() != engine_requirement() + options:
-        run(sys.executable, "-m", "venv", "--clear", work / "venv")
-        run(*pip, "--no-cache-dir", "--no-deps", engine_requirement(), CMAKE_ARGS=options)
-        stamp.write_text(engine_requirement() + options)
-    run(*pip, ".[bundle]")
+    run(sys.executable, "-m", "venv", "--clear", work / "venv")
+    run(*pip(python, "install", "--quiet", "--no-compile", *wheels, *project()["bundle"]))
     return python
 
 
@@ -83,17 +77,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backend", choices=("cpu", "cuda", "metal", "vulkan"), default="cpu")
     parser.add_argument("--work", type=Path, default=ROOT / "build", help="For intermediate files.")
+    parser.add_argument("wheels", nargs="*", type=Path, help="Both. By default they are built.")
     arguments = parser.parse_args()
-    require_toolkit(arguments.backend)
-    ensure_system_packages(compiler=True, window=True)
+    ensure_system_packages(compiler=not arguments.wheels, window=True)
     work = arguments.work.resolve()
     try:
-        python = install(work, arguments.backend)
+        python = install(
+            work, [one.resolve() for one in arguments.wheels] or build(work, arguments.backend)
+        )
         folder = freeze(python, work)
         programs = (path for path in folder.rglob("draftscope*") if path.suffix in ("", ".exe"))
         program = next(path for path in programs if path.is_file() and path.stem == "draftscope")
         run(python, "-m", "tests.smoke", program)
         print(wrap(folder))
+    except StepError as error:
+        sys.exit(str(error))
     except subprocess.CalledProcessError as error:
         sys.exit(f"The build stopped at `{' '.join(map(str, error.cmd[:3]))}`; the cause is above.")
 

@@ -13,7 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from backends import cmake_arguments
-from bootstrap import built_for
+from installation import built_for
 
 PACKAGE = "llama-cpp-python"
 CMAKE_OPTIONS = [

@@ -1,4 +1,4 @@
-# PyInstaller's recipe for all three systems; build_bundle.py runs it. Only Linux has been tried.
+# PyInstaller's recipe for all three systems; build_bundle.py runs it.
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -6,14 +6,13 @@ from pathlib import Path
 root, icon = Path(SPECPATH).parent, str(Path(workpath).parent / "draftscope.png")
 engine = Path(find_spec("llama_cpp").origin).parent / "lib"  # loaded by ctypes, so never seen
 libraries = [path for path in engine.iterdir() if {".so", ".dll", ".dylib"} & set(path.suffixes)]
-kernels = root / "app/kernels"  # built by the installation that precedes this
+kernels = engine.parents[1] / "app/kernels"  # the wheel's, not the checkout's
 
 found = Analysis(
     [str(root / "main.py")],
     binaries=[(str(path), "llama_cpp/lib") for path in libraries]
-    + [(str(path), "app/kernels") for path in kernels.glob("*.so")],
-    datas=[(str(root / "resources"), "app/resources")]
-    + [(str(path), "app/kernels") for path in kernels.glob("*.txt")],  # why they were not built
+    + [(str(path), "app/kernels") for path in kernels.glob("libdraftscope-kernels.*")],
+    datas=[(str(root / "resources"), "app/resources")],
     hiddenimports=["matplotlib.backends.backend_agg", "matplotlib.backends.backend_svg"]
     + [f"app.worker.drafters.{path.stem}" for path in root.glob("app/worker/drafters/[!_]*.py")],
     excludes=["tkinter", "readline", "hf_xet", "pyqtgraph.examples", "pyqtgraph.opengl"],

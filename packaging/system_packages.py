@@ -47,17 +47,10 @@ OTHER_SYSTEMS = {
 
 
 def ensure_system_packages(*, compiler: bool, window: bool) -> None:
-    lacks_compiler = compiler and not _has_compiler()
-    if sys.platform == "darwin" and lacks_compiler:
-        sys.exit("llama.cpp needs a compiler. Run this, then try again:\n  xcode-select --install")
-    if sys.platform == "win32" and lacks_compiler:
-        sys.exit(
-            "llama.cpp needs a compiler. Run this, then try again:\n  winget install "
-            'Microsoft.VisualStudio.2022.BuildTools --override "--passive --includeRecommended '
-            '--add Microsoft.VisualStudio.Workload.VCTools"'
-        )
+    """Only Linux has a package manager to count on."""
     if sys.platform != "linux":
         return
+    lacks_compiler = compiler and bool(missing_compiler())
     for_window = _missing_for_window() if window else []
     packages = ["build-essential"] * lacks_compiler + for_window
     if compiler and importlib.util.find_spec("ensurepip") is None:
@@ -79,13 +72,25 @@ def install_arm_tools() -> None:
         _apt_install(missing)
 
 
-def _has_compiler() -> bool:
+def mingw() -> str:
+    """Its C++ compiler on Windows, if it is there. Only that builds the kernels."""
+    return "g++" if sys.platform == "win32" and shutil.which("g++") else ""
+
+
+def missing_compiler() -> str:
+    """How to get one, where there is none."""
     if sys.platform == "darwin":  # its `c++` is a stub until the tools are installed
-        return subprocess.run(["xcode-select", "-p"], capture_output=True).returncode == 0
-    if sys.platform == "win32":
+        is_there = subprocess.run(["xcode-select", "-p"], capture_output=True).returncode == 0
+        remedy = "xcode-select --install"
+    elif sys.platform == "win32":
         programs = Path(os.environ.get("PROGRAMFILES(X86)", ""))
-        return (programs / "Microsoft Visual Studio/Installer/vswhere.exe").exists()
-    return any(map(shutil.which, (os.environ.get("CXX", "c++"), "g++", "clang++")))
+        studio = programs / "Microsoft Visual Studio/Installer/vswhere.exe"
+        is_there = bool(mingw()) or studio.exists()
+        remedy = "winget install BrechtSanders.WinLibs.POSIX.UCRT"
+    else:
+        is_there = any(map(shutil.which, (os.environ.get("CXX", "c++"), "g++", "clang++")))
+        remedy = "sudo apt-get install build-essential"
+    return "" if is_there else f"Compiling needs a compiler. Run this first:\n  {remedy}"
 
 
 def _missing_for_window() -> list[str]:

@@ -26,6 +26,15 @@ TUNING = {
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # weights in huge pages stream faster
     "GGML_NO_BACKTRACE": "1",  # or a failed assertion starts a debugger
 }
+TRY_AGAIN = "Load the models again; if it recurs, try another file or fewer GPU layers."
+WINDOWS_CRASHES = {
+    0xC0000005: "an access violation",
+    0xC0000017: "a lack of memory",
+    0xC000001D: "an illegal instruction",
+    0xC00000FD: "a stack overflow",
+    0xC0000135: "a missing DLL",
+    0xC0000409: "a failed assertion",  # the UCRT's abort
+}
 REMEDIES = {
     "rpc server crashed": "An RPC server went away: start it again, then load the models again.",
     "timeout (0:": "The chat template never finished: use raw completion (--raw).",
@@ -110,16 +119,7 @@ class EngineProcess:
     def death(self) -> EngineDiedError:
         code = self._wait()
         log_tail = b"".join(self._log)[-LOG_TAIL_BYTES:].decode("utf-8", "replace").strip()
-        how = f"with exit code {code}"
-        remedy = "Load the models again; if it recurs, try another file or fewer GPU layers."
-        remedy = str(process_limit() or remedy)
-        if code < 0:
-            how = f"on {signal.Signals(-code).name}"
-            if -code == getattr(signal, "SIGKILL", None):
-                remedy = "Memory may have run out: try a smaller model or context."
-                remedy += f" {limit}" if (limit := memory_limit()) else ""
-            elif -code == signal.SIGILL:
-                remedy = "llama.cpp was built for another processor: reinstall it on this one."
+        how, remedy = explain_exit(code)
         remedy = next((said for sign, said in REMEDIES.items() if sign in log_tail.lower()), remedy)
         return EngineDiedError(f"The engine stopped unexpectedly, {how}. {remedy}", log_tail)
 
@@ -139,6 +139,19 @@ class EngineProcess:
         for line in self._process.stdout or ():
             self._lines.put(line)
         self._lines.put(b"")
+
+
+def explain_exit(code: int) -> tuple[str, str]:
+    """How the engine ended, and what to do. A signal is negative, and Windows has its NTSTATUS."""
+    name = signal.Signals(-code).name if code < 0 else WINDOWS_CRASHES.get(code)
+    remedy = str(process_limit() or TRY_AGAIN)
+    if name in ("SIGKILL", "a lack of memory"):
+        remedy = f"Memory may have run out: try a smaller model or context. {memory_limit() or ''}"
+    elif name in ("SIGILL", "an illegal instruction"):
+        remedy = "llama.cpp was built for another processor: reinstall it on this one."
+    elif name == "a missing DLL":
+        remedy = "Install Draftscope again, and check that no antivirus removed a part of it."
+    return f"on {name}" if name else f"with exit code {code}", remedy.strip()
 
 
 def _raise_for(done: Done) -> None:

@@ -1,6 +1,7 @@
 """Compiles the kernels into one library that holds every instruction set of this architecture.
 
-`python -m app.kernels.build` needs only Python's standard library, and GCC or Clang.
+`python -m app.kernels.build` needs only Python's standard library, and GCC or Clang. On
+Windows that is MinGW-w64's GCC, whose C++ ABI llama.cpp must share.
 """
 
 import hashlib
@@ -15,7 +16,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
-LIBRARY = FOLDER / "libdraftscope-kernels.so"
+ON_WINDOWS = sys.platform == "win32"
+LIBRARY = FOLDER / f"libdraftscope-kernels.{'dll' if ON_WINDOWS else 'so'}"
 FAILURE = FOLDER / "build-failure.txt"  # why there is no library, for the app to pass on
 AVX2 = ("-mavx2", "-mfma", "-mf16c")
 AVX512 = ("-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mavx512vnni")
@@ -29,6 +31,8 @@ INSTRUCTION_SETS: dict[str, dict[str, tuple[str, ...]]] = {
 # A fused multiply-add that the compiler chose in one loop and not in another would change bits.
 FLAGS = ("-std=c++17", "-O3", "-ffp-contract=off", "-fPIC", "-fvisibility=hidden", "-pthread")
 WARNINGS = ("-Wall", "-Wextra", "-Werror")
+# GCC cannot align Windows's stack for the AVX registers that it spills (its bug 54412).
+MINGW = ("-static", "-Wa,-muse-unaligned-vector-move")
 
 
 class BuildError(Exception):
@@ -43,13 +47,13 @@ def source_digest() -> str | None:
 
 
 def instruction_sets() -> Mapping[str, Sequence[str]]:
-    """This architecture's, from the least, with their flags. There are none for Windows."""
-    machine = platform.machine().replace("arm64", "aarch64")
-    return {} if sys.platform == "win32" else INSTRUCTION_SETS.get(machine, {})
+    """This architecture's, from the least, with their flags."""
+    machine = platform.machine().replace("arm64", "aarch64").replace("AMD64", "x86_64")
+    return INSTRUCTION_SETS.get(machine, {})
 
 
 def default_compiler() -> list[str]:
-    return shlex.split(os.environ.get("CXX") or "c++")
+    return shlex.split(os.environ.get("CXX") or "c++", posix=not ON_WINDOWS)
 
 
 def compile_kernels(
@@ -94,25 +98,27 @@ def _run(command: Sequence[object]) -> None:
         raise BuildError(f"{command[0]} failed: {cause}")
 
 
-def is_current() -> bool:
-    return LIBRARY.exists() and (source_digest() or "").encode() in LIBRARY.read_bytes()
+def is_current(library: Path = LIBRARY) -> bool:
+    return library.exists() and (source_digest() or "").encode() in library.read_bytes()
 
 
-def build() -> Path:
+def build(*, for_windows: bool = ON_WINDOWS) -> Path:
     """Returns the library, or else the file that says why there is none: the app runs without."""
-    if not is_current():
+    library = LIBRARY.with_suffix(".dll") if for_windows else LIBRARY
+    if not is_current(library):
         print("Compiling Draftscope's kernels.", file=sys.stderr, flush=True)
-        LIBRARY.unlink(missing_ok=True)  # a running engine keeps the old file
+        library.unlink(missing_ok=True)  # a running engine keeps the old file
         try:
             if not (sets := instruction_sets()):
                 raise BuildError(f"there are none for {platform.system()} on {platform.machine()}")
-            compile_kernels(FOLDER / "plugin.cpp", LIBRARY, default_compiler(), sets, "-shared")
+            options = "-shared", *MINGW * for_windows
+            compile_kernels(FOLDER / "plugin.cpp", library, default_compiler(), sets, *options)
         except BuildError as error:
             print(f"The kernels were not built: {error}. Stock ones will run.", file=sys.stderr)
             FAILURE.write_text(str(error), "utf-8")
             return FAILURE
     FAILURE.unlink(missing_ok=True)
-    return LIBRARY
+    return library
 
 
 if __name__ == "__main__":

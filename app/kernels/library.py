@@ -1,25 +1,26 @@
 """Loads the compiled kernels, and plugs them into ggml."""
 
 import ctypes
-import os
 from contextlib import suppress
 from functools import cache
 
 from ..protocol.settings import STOCK, KernelChoice
 from . import build
+from .ggml import CPU_FUNCTIONS, Libraries, isa_cap
 
 # ggml_abi.h describes this release and commit of llama.cpp, and no other.
 PINNED_RELEASE, PINNED_COMMIT = "0.3.38", "f5e6915"
 GGML_FUNCTIONS = (  # in the order of plugin.cpp's Ggml
-    "_Z39ggml_backend_cpu_get_extra_buffer_typesv",
-    "ggml_barrier",
+    *CPU_FUNCTIONS,
     "ggml_backend_cpu_reg",
     "ggml_backend_reg_dev_get",
     "ggml_backend_cpu_buffer_type",
     "ggml_backend_buffer_get_base",
     "ggml_get_type_traits",
 )
-REBUILD = "With GCC 11, Clang 13 or later, run `python3 packaging/bootstrap.py` or reinstall."
+COMPILERS = "MinGW-w64's GCC 11 or later" if build.ON_WINDOWS else "GCC 11, Clang 13 or later"
+REBUILD = f"With {COMPILERS}, run `python3 packaging/bootstrap.py` or reinstall."
+REPLACE = f"Install a release's wheels, or with {COMPILERS} run `packaging/bootstrap.py --compile`."
 
 
 class UnavailableError(Exception):
@@ -36,7 +37,7 @@ class Kernels:
         if build.source_digest() not in (None, self.digest):
             raise UnavailableError(f"They were built from another source. {REBUILD}")
         known = list(build.instruction_sets())
-        cap = os.environ.get("DRAFTSCOPE_ISA", "").strip().lower()
+        cap = isa_cap()
         if cap and cap not in known:
             raise UnavailableError(
                 f"DRAFTSCOPE_ISA is {cap!r}. Unset it, or give one of {', '.join(known)}."
@@ -45,12 +46,8 @@ class Kernels:
             raise UnavailableError(f"This processor lacks {known[0]}, the least that they need.")
         self.name: str = name.decode()
 
-    def install(self, release: str, llama: ctypes.CDLL) -> None:
-        """Must come before the first model loads. They stay off until `enable`.
-
-        ggml is reached through libllama's handle: its wheel holds copies of each library in place
-        of links, and one that is opened by name can be a second instance.
-        """
+    def install(self, release: str, llama: Libraries) -> None:
+        """Must come before the first model loads. They stay off until `enable`."""
         try:
             describe = llama.ggml_commit
             describe.restype = ctypes.c_char_p
@@ -63,8 +60,7 @@ class Kernels:
             functions = [getattr(llama, name) for name in GGML_FUNCTIONS]
         except AttributeError as error:
             raise UnavailableError(
-                f"This build of llama.cpp has no place to plug them in ({error}). Build it with "
-                "`python3 packaging/bootstrap.py --backend cpu`."
+                f"This build of llama.cpp has no place to plug them in ({error}). {REPLACE}"
             ) from error
         addresses = [ctypes.cast(function, ctypes.c_void_p) for function in functions]
         self._library.draftscope_install((ctypes.c_void_p * len(addresses))(*addresses))
@@ -84,7 +80,7 @@ def expected_kernels(choice: KernelChoice) -> str:
 
 def _open() -> ctypes.CDLL:
     if not build.instruction_sets():
-        raise UnavailableError("They need Linux or macOS, on x86-64 or 64-bit Arm.")
+        raise UnavailableError("They need x86-64, or 64-bit Arm under Linux or macOS.")
     if not build.LIBRARY.exists():
         cause = f": {build.FAILURE.read_text('utf-8')}" if build.FAILURE.exists() else ""
         raise UnavailableError(f"They were not built{cause}. {REBUILD}")

@@ -166,7 +166,11 @@ Buffer *alloc_buffer(BufferType *type, size_t size) {
 }  // namespace draftscope
 
 using namespace draftscope;
+#if defined(_WIN32)
+#define EXPORT extern "C" __declspec(dllexport)
+#else
 #define EXPORT extern "C" __attribute__((visibility("default")))
+#endif
 
 EXPORT const char *draftscope_source_digest() { return SOURCE_DIGEST; }
 

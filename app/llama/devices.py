@@ -5,10 +5,12 @@ import socket
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import llama_cpp
 
+from ..kernels.ggml import Libraries
 from ..protocol.errors import DraftscopeError, InputError
 from ..protocol.events import Device, DeviceKind
 from ..protocol.settings import split_address
@@ -20,11 +22,13 @@ CONNECT_SECONDS = 5
 POINTER, SIZE, TEXT = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_char_p
 
 
-def _call(library: str, name: str, result: Any, *arguments: Any) -> Any:
-    bindings = llama_cpp.llama_cpp
-    function = getattr(bindings.load_shared_library(library, bindings._base_path), name)
-    function.restype = result
-    return function(*arguments)
+@cache
+def libraries() -> Libraries:
+    return Libraries(llama_cpp.llama_cpp._base_path)
+
+
+def _call(name: str, result: Any, *arguments: Any) -> Any:
+    return libraries().call(name, result, *arguments)
 
 
 @dataclass(frozen=True)
@@ -35,9 +39,9 @@ class DeviceHandle:
     def describe(self) -> Device:
         device, free, total = POINTER(self.address), SIZE(), SIZE()
         references = ctypes.byref(free), ctypes.byref(total)
-        _call("ggml-base", "ggml_backend_dev_memory", None, device, *references)
+        _call("ggml_backend_dev_memory", None, device, *references)
         name, description = (
-            _call("ggml-base", f"ggml_backend_dev_{part}", TEXT, device).decode("utf-8", "replace")
+            _call(f"ggml_backend_dev_{part}", TEXT, device).decode("utf-8", "replace")
             for part in ("name", "description")
         )
         # ggml reports all of the RAM as free.
@@ -61,9 +65,9 @@ def gpu_backends() -> tuple[str, ...]:
 
 def local_devices() -> list[DeviceHandle]:
     found = []
-    for index in range(_call("ggml", "ggml_backend_dev_count", SIZE)):
-        address = _call("ggml", "ggml_backend_dev_get", POINTER, SIZE(index))
-        kind = _call("ggml-base", "ggml_backend_dev_type", ctypes.c_int, POINTER(address))
+    for index in range(_call("ggml_backend_dev_count", SIZE)):
+        address = _call("ggml_backend_dev_get", POINTER, SIZE(index))
+        kind = _call("ggml_backend_dev_type", ctypes.c_int, POINTER(address))
         if kind in KINDS:
             found.append(DeviceHandle(address, KINDS[kind]))
     return found
@@ -81,15 +85,15 @@ def remote_devices(addresses: Sequence[str]) -> list[DeviceHandle]:
     for address in addresses:
         _require_rpc()
         _require_listener(address)
-        added = _call("ggml-rpc", "ggml_backend_rpc_add_server", POINTER, address.encode())
+        added = _call("ggml_backend_rpc_add_server", POINTER, address.encode())
         server = POINTER(added)
         if not server:
             raise DraftscopeError(
                 f"{address} does not answer as an RPC server of this llama.cpp version. Start "
                 "`draftscope rpc-server` there, from the same release."
             )
-        for index in range(_call("ggml-base", "ggml_backend_reg_dev_count", SIZE, server)):
-            device = _call("ggml-base", "ggml_backend_reg_dev_get", POINTER, server, SIZE(index))
+        for index in range(_call("ggml_backend_reg_dev_count", SIZE, server)):
+            device = _call("ggml_backend_reg_dev_get", POINTER, server, SIZE(index))
             found.append(DeviceHandle(device, "remote"))
     return found
 
@@ -104,7 +108,7 @@ def serve(address: str, threads: int) -> None:
     _require_rpc()
     offered = local_gpus() or [device for device in local_devices() if device.kind == "cpu"]
     arguments = address.encode(), None, SIZE(threads), SIZE(len(offered)), pointers(offered)
-    _call("ggml-rpc", "ggml_backend_rpc_start_server", None, *arguments)
+    _call("ggml_backend_rpc_start_server", None, *arguments)
     raise DraftscopeError(
         f"Could not listen on {address}. Give an IPv4 address of this machine and a free port."
     )
@@ -114,7 +118,7 @@ def _require_rpc() -> None:
     if not llama_cpp.llama_supports_rpc():
         raise InputError(
             "This build of llama.cpp has no RPC. Get one with `python3 packaging/bootstrap.py "
-            "--backend cpu`, or reinstall llama-cpp-python with CMAKE_ARGS=-DGGML_RPC=ON."
+            "--compile`, or reinstall llama-cpp-python with CMAKE_ARGS=-DGGML_RPC=ON."
         )
 
 

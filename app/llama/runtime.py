@@ -14,7 +14,7 @@ from ..protocol.pipe import Quantise
 from ..protocol.settings import STOCK, KernelChoice
 from ..system.limits import process_limit
 from ..system.machine import usable_cores
-from .devices import local_gpus
+from .devices import libraries, local_gpus
 
 WARNING, ERROR = 3, 4  # ggml.h's levels; the bindings' own table is stale
 NO_ROOM = "Memory ran out: use fewer GPU layers, a smaller context or a smaller quantisation."
@@ -28,12 +28,13 @@ class Runtime:
         self._errors: deque[str] = deque(maxlen=4)
         self._callback = llama_cpp.llama_log_callback(self._log)
         llama_cpp.llama_log_set(self._callback, ctypes.c_void_p(0))
+        ggml = libraries()  # first, or llama.cpp would look for backends in the working folder
         llama_cpp.llama_backend_init()
         self.kernels: Kernels | None = None
         self.kernels_problem = ""
         try:
             kernels = Kernels()
-            kernels.install(llama_cpp.__version__, llama_cpp.llama_cpp._lib)
+            kernels.install(llama_cpp.__version__, ggml)
             self.kernels = kernels
         except UnavailableError as error:
             self.kernels_problem = f"Draftscope's faster CPU kernels are not in use. {error}"

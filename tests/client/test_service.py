@@ -7,6 +7,7 @@ from itertools import groupby
 import pytest
 from msgspec.structs import replace
 
+from app.client.process import explain_exit
 from app.client.service import Ended, EngineClient
 from app.protocol.errors import CancelledError, InputError
 from app.protocol.events import Progress, RoundFinished
@@ -121,3 +122,17 @@ def test_closing_ends_every_job(client, setup):
         with pytest.raises(CancelledError):
             handle.finished_run(Monitor())
     assert client.pid is None
+
+
+@pytest.mark.parametrize(
+    ("code", "how", "remedy"),
+    [
+        (0xC000001D, "on an illegal instruction", "another processor"),
+        (0xC0000017, "on a lack of memory", "smaller model"),
+        (0xC0000005, "on an access violation", "again"),
+        (3, "with exit code 3", "again"),
+    ],
+)
+def test_windows_s_crash_codes_are_explained(code, how, remedy):
+    assert explain_exit(code)[0] == how
+    assert remedy in explain_exit(code)[1]

@@ -1,0 +1,20 @@
+# Included in llama.cpp's own project by engine.py. It changes no source.
+
+function(draftscope_adjust)
+    if(MINGW)
+        # The kernels plug into two functions that ggml does not mark for export.
+        get_directory_property(targets DIRECTORY ggml/src BUILDSYSTEM_TARGETS)
+        list(FILTER targets INCLUDE REGEX "^ggml-cpu")
+        list(FILTER targets EXCLUDE REGEX "-feats$")
+        foreach(target ${targets})
+            target_link_options(${target} PRIVATE -Wl,--export-all-symbols)
+        endforeach()
+    endif()
+endfunction()
+
+if(MINGW)
+    # GCC cannot align Windows's stack for the AVX registers that it spills (its bug 54412).
+    add_compile_options(-Wa,-muse-unaligned-vector-move)
+    add_link_options(-s)
+endif()
+cmake_language(DEFER CALL draftscope_adjust)

@@ -1,0 +1,145 @@
+"""Builds a wheel of llama-cpp-python that holds only the libraries that Draftscope loads.
+
+Its own recipe also compiles llama.cpp's `common` and the vision library, shows no progress, forces
+Metal on a Mac, and starts afresh after an interruption.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tarfile
+import tomllib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from steps import Board
+
+ROOT = Path(__file__).resolve().parents[1]
+ENGINE = "llama-cpp-python"
+OWN_PLATFORM = re.sub("[-.]", "_", sysconfig.get_platform())  # as a wheel's tag
+LIBRARY_SUFFIXES = (".so", ".dylib", ".dll")
+NEEDED = re.compile(  # of the archive; the rest is models, tests and tools
+    r"[^/]+/(llama_cpp/|PKG-INFO|LICENSE|\.git/modules/|vendor/llama\.cpp/"
+    r"(\.git|CMakeLists|LICENSE|(cmake|ggml|include|licenses|scripts|src|vendor)/))"
+)
+OPTIONS = (
+    "-DCMAKE_BUILD_TYPE=Release",
+    "-DBUILD_SHARED_LIBS=ON",
+    *(f"-DLLAMA_BUILD_{part}=OFF" for part in ("COMMON", "TESTS", "TOOLS", "EXAMPLES", "APP")),
+    "-DCMAKE_PLATFORM_NO_VERSIONED_SONAME=ON",  # a wheel cannot hold links
+    "-DCMAKE_BUILD_WITH_INSTALL_RPATH=ON",
+    f"-DCMAKE_INSTALL_RPATH={'@loader_path' if sys.platform == 'darwin' else '$ORIGIN'}",
+    f"-DCMAKE_PROJECT_llama.cpp_INCLUDE={Path(__file__).with_name('engine.cmake').as_posix()}",
+)
+# Of ggml's fourteen: any x86-64, AVX2, AVX-VNNI, and AVX-512 without and with VNNI and BF16.
+X86_VARIANTS = ("x64", "haswell", "alderlake", "skylakex", "icelake", "zen4")
+ALL_X86 = ("-DGGML_NATIVE=OFF", "-DGGML_BACKEND_DL=ON", "-DGGML_CPU_ALL_VARIANTS=ON")
+MINGW_RUNTIME = ("libstdc++-6.dll", "libgcc_s_seh-1.dll", "libwinpthread-1.dll")
+
+
+def project() -> dict[str, list[str]]:
+    """Its requirements, by extra; "" has those of every installation."""
+    table = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    return {"": table["dependencies"], **table["optional-dependencies"]}
+
+
+def engine_requirement() -> str:
+    return next(one for one in project()[""] if one.startswith(ENGINE))
+
+
+def pip(python: Path | str, *arguments: str | Path) -> list[str | Path]:
+    return [python, "-m", "pip", "--disable-pip-version-check", "--no-input", *arguments]
+
+
+class EngineBuilder:
+    def __init__(self, board: Board, python: Path | str, work: Path) -> None:
+        """`python` has pip. What is in `work` is not done again."""
+        self._board, self._python, self.work = board, python, work
+        self._name = engine_requirement().replace("-", "_").replace("==", "-")
+
+    def source(self) -> Path:
+        folder, partial = self.work / self._name, self.work / "unpacking"
+        if not folder.is_dir():
+            with self._board.step("Fetching llama.cpp's source", 15) as step:
+                wanted = "--no-deps", "--no-binary", ENGINE, engine_requirement()
+                self._board.run(step, *pip(self._python, "download", "--dest", self.work, *wanted))
+                with tarfile.open(self.work / f"{self._name}.tar.gz") as archive:
+                    archive.extraction_filter = getattr(tarfile, "data_filter", None)
+                    archive.extractall(partial, (one for one in archive if NEEDED.match(one.name)))
+                _keep_variants(partial / self._name / "vendor/llama.cpp/ggml/src/CMakeLists.txt")
+                (partial / self._name).rename(folder)
+        return folder
+
+    def tools(self) -> Path:
+        folder = self.work / "tools"
+        if not (stamp := folder / "whole.stamp").exists():
+            with self._board.step("Fetching CMake and Ninja", 8) as step:
+                wanted = "--upgrade", "--no-compile", "--target", folder, "cmake", "ninja", "wheel"
+                self._board.run(step, *pip(self._python, "install", *wanted))
+            stamp.touch()
+        return folder
+
+    def wheel(self, options: Sequence[str], platform: str, mingw: str = "") -> Path:
+        """For that wheel tag. `mingw` is MinGW-w64's C++ compiler, where it is for Windows."""
+        with ThreadPoolExecutor() as pool:
+            fetching, source = pool.submit(self.tools), self.source()
+        tools, build = fetching.result(), self.work / platform
+        cmake, options = tools / "cmake/data/bin/cmake", [*OPTIONS, *options]
+        if sys.platform != "win32" or mingw:  # Ninja cannot find Visual Studio's compiler
+            ninja = shutil.which("ninja", path=tools / "bin")
+            options += ["-G", "Ninja", f"-DCMAKE_MAKE_PROGRAM={ninja}"]
+        if mingw:
+            options += [f"-DCMAKE_CXX_COMPILER={mingw}", "-DGGML_OPENMP=OFF"]
+            options.append(f"-DCMAKE_C_COMPILER={mingw.replace('g++', 'gcc')}")
+        stamp = build / "options.stamp"
+        if not stamp.exists() or stamp.read_text("utf-8") != str(options):
+            shutil.rmtree(build, ignore_errors=True)  # CMake would remember the old ones
+            with self._board.step("Configuring llama.cpp", 5) as step:
+                self._board.run(
+                    step, cmake, "-S", source / "vendor/llama.cpp", "-B", build, *options
+                )
+            stamp.write_text(str(options), "utf-8")
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or str(cores)
+        with self._board.step("Compiling llama.cpp", 240 / cores) as step:
+            arguments = "--build", build, "--config", "Release", "--target", "llama", "-j", jobs
+            self._board.run(step, cmake, *arguments, NINJA_STATUS="[%f/%t] ")
+            tree = self._tree(source, build, platform, mingw)
+            packing = "-m", "wheel", "pack", "--dest-dir", self.work, tree
+            self._board.run(step, self._python, *packing, PYTHONPATH=str(tools))
+        return self.work / f"{self._name}-py3-none-{platform}.whl"
+
+    def _tree(self, source: Path, build: Path, platform: str, mingw: str) -> Path:
+        """The wheel's files."""
+        shutil.rmtree(tree := build / "wheel", ignore_errors=True)
+        shutil.copytree(source / "llama_cpp", tree / "llama_cpp")
+        libraries = [path for path in build.glob("bin/**/*") if path.suffix in LIBRARY_SUFFIXES]
+        libraries += [_mingw_file(mingw, name) for name in MINGW_RUNTIME if mingw]
+        information = tree / f"{self._name}.dist-info"
+        for folder in (information, tree / "llama_cpp/lib"):
+            folder.mkdir(exist_ok=True)
+        for library in libraries:
+            shutil.copy(library, tree / "llama_cpp/lib")
+        shutil.copy(source / "PKG-INFO", information / "METADATA")
+        shutil.copy(source / "LICENSE.md", information)
+        shutil.copy(source / "vendor/llama.cpp/LICENSE", information / "LICENSE.llama.cpp")
+        fields = f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: py3-none-{platform}\n"
+        (information / "WHEEL").write_text(fields, "utf-8")
+        return tree
+
+
+def _keep_variants(recipe: Path) -> None:
+    """ggml has no option for a choice of them, and each takes half a minute."""
+    unwanted = rf"ggml_add_cpu_backend_variant\((?!{'|'.join(X86_VARIANTS)})\w+ +SSE42.*"
+    recipe.write_text(re.sub(unwanted, "", recipe.read_text("utf-8")), "utf-8")
+
+
+def _mingw_file(compiler: str, name: str) -> Path:
+    """Beside the compiler on Windows, and in its own folders where it cross-compiles."""
+    if (beside := Path(shutil.which(compiler) or compiler).with_name(name)).exists():
+        return beside
+    return Path(subprocess.check_output([compiler, f"-print-file-name={name}"], text=True).strip())

@@ -1,0 +1,70 @@
+"""Looks for a prebuilt llama-cpp-python at our pin, and finds out what it would cost us.
+
+python prebuilt.py FOLDER BACKEND prints what the libraries in that folder lack.
+"""
+
+import ctypes
+import os
+import platform
+import re
+import shutil
+import sys
+from pathlib import Path
+
+from backends import TOOLKITS
+from engine import ENGINE, engine_requirement, pip
+from steps import Board, StepError
+from system_packages import missing_compiler
+
+from app.kernels.ggml import CPU_FUNCTIONS, Libraries  # backends has put the checkout on the path
+
+PATIENCE = ("--retries", "0", "--timeout", "5")
+
+
+def makers_page(source: Path, backend: str) -> str | None:
+    """As the pinned release's own description gives it. Their CUDA builds switch AVX2 off."""
+    description = (source / "PKG-INFO").read_text("utf-8")
+    found = re.search(rf"--extra-index-url (\S+/whl/{backend})$", description, re.MULTILINE)
+    return f"{found[1]}/{ENGINE}/" if found else None
+
+
+def choose(board: Board, python: Path, folder: Path, page: str, backend: str) -> Path | None:
+    """The wheel on `page`, a folder or an address, if it lacks nothing or there is no compiler."""
+    shutil.rmtree(folder, ignore_errors=True)
+    page = os.path.abspath(page) if os.path.isdir(page) else page
+    wanted = "--no-index", "--find-links", page, "--only-binary", ":all:", "--no-deps", *PATIENCE
+    try:
+        with board.step("Looking for a prebuilt llama.cpp", 5) as step:
+            board.run(
+                step, *pip(python, "download", "--dest", folder, *wanted, engine_requirement())
+            )
+            [wheel] = folder.glob("*.whl")
+            shutil.unpack_archive(wheel, folder, "zip")
+            # In a process of its own, since one for another processor crashes.
+            said = board.run(step, python, __file__, folder / "llama_cpp/lib", backend)
+    except (StepError, shutil.ReadError):
+        board.say("No prebuilt llama.cpp that runs here was found, so it must be compiled.")
+        return None
+    lacks, no_compiler = re.findall("^lacks (.*)$", said, re.MULTILINE), missing_compiler()
+    if lacks:
+        next_step = f"To have that, add --compile. {no_compiler}" if no_compiler else "Compiling."
+        board.say(f"The prebuilt llama.cpp lacks {' and '.join(lacks)}. {next_step}")
+    return wheel if no_compiler or not lacks else None
+
+
+def lacking(folder: Path, backend: str) -> list[str]:
+    libraries = Libraries(folder)
+    libraries.llama_backend_init()
+    features = libraries.call("llama_print_system_info", ctypes.c_char_p).decode()
+    has = {
+        "RPC": libraries.call("llama_supports_rpc", ctypes.c_bool),
+        "AVX2": "AVX2 = 1" in features or platform.machine().lower() not in ("x86_64", "amd64"),
+        "a place for Draftscope's kernels": all(hasattr(libraries, one) for one in CPU_FUNCTIONS),
+        backend: backend not in TOOLKITS or any(folder.glob(f"*ggml-{backend}.*")),
+    }
+    return [name for name, is_there in has.items() if not is_there]
+
+
+if __name__ == "__main__":
+    for thing in lacking(Path(sys.argv[1]), sys.argv[2]):
+        print(f"lacks {thing}")
