@@ -1,6 +1,6 @@
 """Runs the main job on an installed or frozen Draftscope, away from the checkout.
 
-python -m tests.smoke PROGRAM
+python -m tests.smoke PROGRAM [ITS FIRST ARGUMENTS]
 """
 
 import json
@@ -9,6 +9,8 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from subprocess import PIPE
+from urllib.request import ProxyHandler, build_opener
 
 from tests.support import tiny
 from tests.support.running import wait_until
@@ -31,14 +33,26 @@ def smoke(command, folder, **environment):
         assert sign in (folder / name).read_bytes()
     diagnosis = json.loads(run("doctor", "--json"))
     assert diagnosis["devices"]
-    assert diagnosis["kernels"] != "stock" or sys.platform == "win32", diagnosis["kernels_problem"]
+    assert diagnosis["kernels"] != "stock", diagnosis["kernels_problem"]
+
+    with subprocess.Popen(
+        [*command, "serve", *pair, "--port", "0"], stderr=PIPE, **place
+    ) as server:
+        try:
+            ready = next(line for line in server.stderr if line.startswith(b"Ready"))
+            body = {"messages": [{"role": "user", "content": "Go"}], "json_schema": {"const": 7}}
+            asked = f"{ready.split()[2].decode()[:-1]}/chat/completions", json.dumps(body).encode()
+            answer = json.load(build_opener(ProxyHandler({})).open(*asked))
+            assert answer["choices"][0]["message"]["content"] == "7"
+        finally:
+            server.terminate()
 
     def finished_runs():
         return sum(b"run_finished" in path.read_bytes() for path in home.glob("sessions/*"))
 
     with subprocess.Popen([*command, *pair, "--prompt", "Go"], **place) as window:
         try:
-            wait_until(lambda: finished_runs() == 2 or window.poll() is not None)
+            wait_until(lambda: finished_runs() == 3 or window.poll() is not None)
             assert window.poll() is None
         finally:
             window.terminate()
@@ -46,5 +60,5 @@ def smoke(command, folder, **environment):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        smoke([Path(sys.argv[1]).resolve()], Path(scratch))
+        smoke([Path(sys.argv[1]).absolute(), *sys.argv[2:]], Path(scratch))
     print("The smoke test passed.")
