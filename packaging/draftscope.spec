@@ -3,6 +3,8 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+from PyInstaller.utils.hooks import copy_metadata
+
 root, icon = Path(SPECPATH).parent, str(Path(workpath).parent / "draftscope.png")
 engine = Path(find_spec("llama_cpp").origin).parent / "lib"  # loaded by ctypes, so never seen
 libraries = [path for path in engine.iterdir() if {".so", ".dll", ".dylib"} & set(path.suffixes)]
@@ -12,7 +14,8 @@ found = Analysis(
     [str(root / "main.py")],
     binaries=[(str(path), "llama_cpp/lib") for path in libraries]
     + [(str(path), "app/kernels") for path in kernels.glob("libdraftscope-kernels.*")],
-    datas=[(str(root / "resources"), "app/resources")],
+    # Some packages, such as llguidance, read their own metadata as they are imported.
+    datas=[(str(root / "resources"), "app/resources"), *copy_metadata("draftscope", recursive=True)],
     hiddenimports=["matplotlib.backends.backend_agg", "matplotlib.backends.backend_svg"]
     + [f"app.worker.drafters.{path.stem}" for path in root.glob("app/worker/drafters/[!_]*.py")],
     excludes=["tkinter", "readline", "hf_xet", "pyqtgraph.examples", "pyqtgraph.opengl"],

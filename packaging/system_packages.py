@@ -112,8 +112,8 @@ def _apt_install(packages: list[str]) -> None:
     if not sudo or (sys.stdin.isatty() and shutil.which("sudo")):
         print(f"Installing system packages: {line}", file=sys.stderr, flush=True)
         environment = dict(os.environ, DEBIAN_FRONTEND="noninteractive")
-        results = [
-            subprocess.run([*sudo, "apt-get", *step], env=environment, stdout=sys.stderr)
+        results = [  # apt's errors and sudo's question are not on stdout
+            subprocess.run([*sudo, "apt-get", *step], env=environment, stdout=subprocess.DEVNULL)
             for step in steps
         ]
         if results[-1].returncode == 0:
