@@ -31,6 +31,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_runtest_setup(item):
+    if os.name == "nt" and item.get_closest_marker("posix"):
+        pytest.skip("it needs POSIX")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def shared_home(tmp_path_factory):
     """For fixtures that outlive one test."""
@@ -45,8 +50,9 @@ def home(tmp_path, monkeypatch):
         monkeypatch.setenv(name, str(tmp_path / "user"))
     for name in (*OTHER_APPS, "HF_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME", "XDG_CONFIG_HOME"):
         monkeypatch.delenv(name, raising=False)
+    earlier = set(psutil.Process().children())  # Windows starts one of its own
     yield tmp_path / "home"
-    assert psutil.Process().children() == []
+    assert set(psutil.Process().children()) <= earlier
 
 
 @pytest.fixture(scope="session")

@@ -181,6 +181,7 @@ def test_stored_folders_downloads_and_speed_ups_open(home):
     assert Measured.load().speed_up(*pair, "avx2") is None
 
 
+@pytest.mark.posix
 def test_stored_winners_and_trials_open(home):
     shutil.copytree(V1, home)
     assert tuned_for("/models/t.gguf").name == "lookup alone, 3 threads"

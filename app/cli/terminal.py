@@ -1,6 +1,7 @@
 """Results on stdout; progress, warnings and errors on stderr."""
 
 import atexit
+import errno
 import io
 import os
 import re
@@ -59,8 +60,10 @@ def write(data: bytes) -> None:
         try:
             sys.stdout.buffer.write(data)
             sys.stdout.flush()
-        except BrokenPipeError:
-            sys.exit(1)
+        except OSError as error:
+            if error.errno in (errno.EPIPE, errno.EINVAL if os.name == "nt" else None):
+                sys.exit(1)
+            raise
 
 
 def show(*lines: str) -> None:

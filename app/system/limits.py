@@ -57,7 +57,8 @@ def cgroup_folders(root: Path, membership: str) -> Iterator[Path]:
 
 
 def read_note(path: Path) -> str:
-    """A file of the kernel's, or nothing where there is none."""
-    with suppress(OSError):
-        return path.read_text("utf-8", "replace").strip()
+    """A file of Linux's kernel, or nothing where there is none."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            return path.read_text("utf-8", "replace").strip()
     return ""

@@ -17,8 +17,10 @@ def read_bytes(path: Path, limit_bytes: int) -> bytes:
     """`-` is standard input."""
     try:
         too_large = path != STDIN and path.stat().st_size > limit_bytes
+        # Python sets aside all that it is asked for, so only a stream is read up to the limit.
+        most = -1 if path != STDIN and path.is_file() else limit_bytes + 1
         with nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb") as file:
-            content = b"" if too_large else file.read(limit_bytes + 1)
+            content = b"" if too_large else file.read(most)
     except OSError as error:
         if path == STDIN:
             raise InputError("Standard input is closed. Pipe text in, or name a file.") from error

@@ -8,6 +8,7 @@ import re
 import secrets
 import shutil
 import stat
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -32,6 +33,9 @@ CAUSES = {
     errno.EPIPE: "the program that was reading it has ended. Check that program.",
     errno.EBADF: "it is closed. Redirect it to a file, or to /dev/null.",
 }
+# Windows lets nobody replace or delete an open file. Its "access denied" can mean that too.
+IN_USE_CODES, IN_USE_TRIES, IN_USE_SECONDS = (5, 32, 33), 20, 0.05
+IN_USE = "it is open in another program, loaded, or not yours to change. Close it and try again."
 Inputs = Sequence[Path]
 
 
@@ -41,8 +45,24 @@ def explaining_write_errors(path: Path | str) -> Iterator[None]:
         yield
     except OSError as error:
         otherwise = f"{error.strerror or error}. Choose a place that you can write to."
-        cause = CAUSES.get(error.errno or 0, otherwise)
+        cause = IN_USE if _is_in_use(error) else CAUSES.get(error.errno or 0, otherwise)
         raise DraftscopeError(f"Could not write {path}: {cause}") from error
+
+
+def _is_in_use(error: OSError) -> bool:
+    return getattr(error, "winerror", None) in IN_USE_CODES
+
+
+def move_into_place(scratch: Path, path: Path) -> None:
+    """Waits for a passing reader, such as another Draftscope or an antivirus."""
+    for tries_left in reversed(range(IN_USE_TRIES)):
+        try:
+            scratch.replace(path)
+            return
+        except OSError as error:
+            if not (tries_left and _is_in_use(error)):
+                raise
+            time.sleep(IN_USE_SECONDS)
 
 
 def write_output(path: Path, content: bytes | Path, inputs: Inputs = ()) -> None:
@@ -128,7 +148,7 @@ def _replace(path: Path, content: bytes | Path) -> None:
                 os.chown(scratch, earlier.st_uid, earlier.st_gid)
             with suppress(OSError):  # FAT has no modes
                 scratch.chmod(stat.S_IMODE(earlier.st_mode))
-        scratch.replace(path)
+        move_into_place(scratch, path)
     finally:
         with suppress(OSError):
             scratch.unlink()

@@ -29,8 +29,8 @@ PROGRESS_INTERVAL_SECONDS = 0.1
 
 
 class Worker:
-    def __init__(self, reports: BinaryIO) -> None:
-        self._reports = reports
+    def __init__(self, commands: BinaryIO, reports: BinaryIO) -> None:
+        self._commands, self._reports = commands, reports
         self._jobs: queue.SimpleQueue[pipe.EngineJob] = queue.SimpleQueue()
         self._stop = StopFlag()
         self._runtime = Runtime()
@@ -52,7 +52,7 @@ class Worker:
     def _listen(self) -> None:
         decoder = msgspec.json.Decoder(pipe.Command)
         try:
-            for line in sys.stdin.buffer:
+            for line in self._commands:
                 command = decoder.decode(line)
                 if isinstance(command, pipe.Stop):
                     self._stop.set()
@@ -107,11 +107,13 @@ def _public_kind(error: DraftscopeError) -> str:
 
 
 def main() -> None:
-    reports = os.fdopen(os.dup(1), "wb")
+    commands, reports = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    # On Windows, a DLL that looks at standard input as it loads would wait for the listener's read.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # whatever a library prints must stay out of the pipe
     try:
-        Worker(reports).serve()
+        Worker(commands, reports).serve()
     except BaseException:
         sys.excepthook(*sys.exc_info())
         sys.stderr.flush()
-    os._exit(1)  # an orderly exit would wait on the listener's hold of standard input
+    os._exit(1)  # an orderly exit would wait on the listener's hold of the pipe

@@ -80,6 +80,7 @@ def test_a_prompt_file_reads_alike_however_it_was_saved(pair, tmp_path, encoding
     assert logged(tmp_path, *arguments)[1][0]["prompt_tokens"] == list(text.encode())
 
 
+@pytest.mark.posix
 def test_bytes_that_are_not_text_in_an_argument_are_replaced(pair, tmp_path):
     arguments = ("--target", pair[0], "--prompt", os.fsdecode(b"a\xff"), "--raw", "--max-tokens", 1)
     assert logged(tmp_path, *arguments)[1][0]["rendered_prompt"] == "a\ufffd"
@@ -138,6 +139,7 @@ def stored_run(home):
     return open_session(next((home / "sessions").iterdir())).runs[0]
 
 
+@pytest.mark.posix
 def test_ctrl_c_exits_with_130_and_keeps_the_session(endless, home):
     process, engine = endless
     process.send_signal(signal.SIGINT)
@@ -154,6 +156,7 @@ def test_the_engine_does_not_outlive_a_killed_parent(endless, home):
     assert stored_run(home).tokens
 
 
+@pytest.mark.posix
 def test_a_dead_engine_is_reported_and_the_session_kept(endless, home):
     process, engine = endless
     engine.send_signal(signal.SIGABRT)
@@ -181,6 +184,7 @@ def test_real_weights_give_the_same_tokens_with_and_without_speculation(real_pai
     assert run["stats"]["accepted"] > 30
 
 
+@pytest.mark.posix
 def test_sigterm_stops_in_good_order_and_is_seen_to_have_ended_it(endless, home):
     process, _ = endless
     process.terminate()

@@ -54,6 +54,7 @@ def test_standard_output_is_appended_to(given, tmp_path):
     assert (earlier, json.loads(export)["format_version"]) == ("earlier", 1)
 
 
+@pytest.mark.posix
 def test_a_conversion_can_be_piped_or_repeated_in_its_checkpoint_s_folder(given, tmp_path):
     piped = draftscope("models", "convert", "checkpoint", "--output", "/dev/stdout").stdout
     (tmp_path / "checkpoint/out.gguf").write_text("an earlier result")

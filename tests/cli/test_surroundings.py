@@ -41,6 +41,7 @@ def test_the_other_streams_are_not_needed(generate, shell):
     assert draftscope(*generate, shell=shell, status=2).stdout == b""
 
 
+@pytest.mark.posix
 def test_ctrl_c_during_the_imports_is_quiet():
     environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
     heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
@@ -52,6 +53,7 @@ def test_ctrl_c_during_the_imports_is_quiet():
     assert process.returncode == 130
 
 
+@pytest.mark.posix
 def test_a_home_whose_path_is_not_utf_8(generate, tmp_path, monkeypatch):
     home = tmp_path / os.fsdecode(b"caf\xe9")
     monkeypatch.setenv("DRAFTSCOPE_HOME", str(home))
@@ -66,6 +68,7 @@ def test_a_home_whose_path_is_not_utf_8(generate, tmp_path, monkeypatch):
     assert "Set DRAFTSCOPE_HOME" in draftscope("models", "starter", status=2).stderr
 
 
+@pytest.mark.posix
 def test_escape_codes_in_a_file_s_name_stay_text(pair, tmp_path, home):
     (home / "models").mkdir(parents=True)
     model = shutil.copy(pair[1], home / "models/\x1b]0;title\x07\x9b31m.gguf")

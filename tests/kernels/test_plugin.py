@@ -9,12 +9,12 @@ from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
 
-import llama_cpp
 import numpy as np
 import pytest
 
 from app.kernels import build
 from app.kernels.library import PINNED_RELEASE, Kernels, UnavailableError
+from app.llama.devices import libraries
 from tests.support import tiny
 from tests.support.running import ROOT, draftscope, draftscope_json
 
@@ -48,8 +48,9 @@ def test_any_other_llama_cpp_is_refused(release, commit, cause):
 
 def test_a_packed_weight_that_a_stock_operation_reads_is_restored(runtime):
     def call(name, *arguments):
-        function = llama_cpp.llama_cpp._lib[f"ggml_{name}"]
-        function.restype = ctypes.c_void_p
+        function = ctypes.cast(
+            getattr(libraries(), f"ggml_{name}"), ctypes.CFUNCTYPE(ctypes.c_void_p)
+        )
         return ctypes.c_void_p(function(*arguments))
 
     class Parameters(ctypes.Structure):

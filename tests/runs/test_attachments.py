@@ -33,6 +33,7 @@ def test_what_cannot_be_attached_says_why(tmp_path, content, cause):
 
 
 @pytest.mark.parametrize("end", ["", "\n"])
+@pytest.mark.posix
 def test_the_block_that_edits_a_file_becomes_a_patch_that_applies(tmp_path, end):
     file = TextFile("my file.py", f"def area(r):\n    pi = 3\n    return pi * r * r{end}")
     other, edited = TextFile("b.txt", "Shopping list"), file.text.replace("pi", "PI")

@@ -7,6 +7,7 @@ import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import SkipTest
 
 import numpy as np
 import psutil
@@ -71,10 +72,16 @@ def origins(run):
     return "".join(token.origin[0] for token in run.tokens)
 
 
+def _needs_posix():
+    if os.name == "nt":
+        raise SkipTest("it needs POSIX")
+
+
 def draftscope(*arguments, status=0, shell="", stdin=None, **environment):
     """`shell` is a line of sh to run it in, where {} stands for the command."""
     command = [*COMMAND, *map(str, arguments)]
     if shell:
+        _needs_posix()
         command = ["sh", "-c", shell.replace("{}", 'exec "$@"'), "sh", *command]
         environment["PYTHONDONTWRITEBYTECODE"] = "1"  # under `ulimit -f` it would be cut short
     result = subprocess.run(command, input=stdin, capture_output=True, env=os.environ | environment)
@@ -88,6 +95,7 @@ def draftscope(*arguments, status=0, shell="", stdin=None, **environment):
 @contextmanager
 def files_limited_to(size_bytes):
     """Stands in for a full disk: the system refuses a write part of the way through."""
+    _needs_posix()
     import resource
 
     before = resource.getrlimit(resource.RLIMIT_FSIZE)

@@ -1,6 +1,7 @@
 """`draftscope serve` in a process of its own, as its clients meet it."""
 
 import json
+import os
 import re
 import signal
 import subprocess
@@ -66,7 +67,8 @@ def serving(*arguments, key=""):
             with http, sdk_for(address, key or "none") as sdk:
                 yield RunningServer(process, log, address, sdk, http)
         finally:
-            process.send_signal(signal.SIGINT)
+            # Windows cannot send Ctrl-C to one process alone.
+            process.send_signal(signal.SIGTERM if os.name == "nt" else signal.SIGINT)
             status = process.wait(30)
         assert "Traceback" not in log.read_text(), log.read_text()
-        assert status == 130, log.read_text()
+        assert status == 130 or os.name == "nt", log.read_text()

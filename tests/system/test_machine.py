@@ -28,6 +28,7 @@ def test_affinity_limits_the_cores():
         process.cpu_affinity(allowed)
 
 
+@pytest.mark.posix
 def test_a_control_group_s_memory_limit_is_the_least_on_the_way_up(tmp_path):
     (tmp_path / "a/b").mkdir(parents=True)
     (tmp_path / "a/b/memory.max").write_text("max\n")

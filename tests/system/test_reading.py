@@ -5,7 +5,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from app.protocol.errors import InputError
-from app.system.reading import decode_text, read_text
+from app.system.reading import decode_text, read_bytes, read_text
 from tests.support.running import ROOT
 
 SCRIPTS = [
@@ -66,3 +66,8 @@ def test_what_cannot_be_read_for_sure_is_refused(tmp_path, content):
     (tmp_path / "file").write_bytes(content)
     with pytest.raises(InputError, match="Save it as UTF-8"):
         read_text(tmp_path / "file", 10**6)
+
+
+def test_a_high_limit_costs_a_small_file_no_memory(tmp_path):
+    (tmp_path / "small").write_bytes(b"Hi")
+    assert read_bytes(tmp_path / "small", 2**60) == b"Hi"

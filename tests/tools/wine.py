@@ -47,6 +47,8 @@ def install(python_folder):
         run("x86_64-w64-mingw32-g++-posix", *stand_in, input=RANDOM_BYTES, text=True)
         stamp.touch()
     run(*pip, *target, "--upgrade", "--no-deps", *wheels)
+    [kernels] = (site / "app/kernels").glob("*.dll")
+    shutil.copy(kernels, ROOT / "app/kernels")  # the tests import the checkout
 
 
 def main(folder, *tests):

@@ -1,6 +1,5 @@
 import json
 import shutil
-import signal
 import subprocess
 import threading
 
@@ -102,14 +101,14 @@ def test_settings_are_remembered(open_window, pair):
     assert (now.placement.draft_threads, again.state.theme.colours) == (1, DARK)
 
 
-@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.parametrize("ending", ["kill", "terminate"])
 def test_no_process_outlives_the_window(pair, home, ending):
     with subprocess.Popen([*COMMAND, "--target", pair[0], "--prompt", "Hi"]) as process:
         try:
             wait_until(lambda: list(home.glob("sessions/*.jsonl")))
             engines = psutil.Process(process.pid).children()
         finally:
-            process.send_signal(ending)
+            getattr(process, ending)()
     assert engines
     wait_until(lambda: all(has_ended(engine.pid) for engine in engines))
 

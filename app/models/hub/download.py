@@ -12,7 +12,7 @@ import filelock
 
 from ...protocol.events import Progress
 from ...system.progress import Monitor
-from ...system.writing import explaining_write_errors, require_free_space
+from ...system.writing import explaining_write_errors, move_into_place, require_free_space
 from .connection import ConnectionLostError, HubError
 from .repository import RemoteFile
 
@@ -124,7 +124,7 @@ def _fetch(file: RemoteFile, path: Path, monitor: Monitor, report: Callable[[int
                 if fruitless == FRUITLESS_ATTEMPTS:
                     raise
     if part_path.stat().st_size == file.size_bytes and file.sha256 in (None, digest.hexdigest()):
-        part_path.replace(path)
+        move_into_place(part_path, path)
         return
     part_path.unlink()
     if not resumed:
