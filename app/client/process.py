@@ -10,7 +10,6 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -21,6 +20,7 @@ from ..system.limits import memory_limit, process_limit
 from ..system.progress import POLL_SECONDS, Monitor
 
 STOP_SECONDS = 8.0  # guessed: a pass on a GPU or over RPC cannot be aborted
+LAST_WORDS_SECONDS = 2.0  # guessed: a child of the engine, such as a console, may hold its pipes
 LOG_TAIL_LINES, LOG_TAIL_BYTES = 100, 4000
 TUNING = {
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # weights in huge pages stream faster
@@ -59,7 +59,7 @@ class EngineProcess:
         self._log: deque[bytes] = deque(maxlen=LOG_TAIL_LINES)  # in memory: the disk may be full
         self._readers = [
             threading.Thread(target=read, name="engine reader", daemon=True)
-            for read in (self._read, partial(self._log.extend, self._process.stderr or ()))
+            for read in (self._read, self._read_log)
         ]
         for reader in self._readers:
             reader.start()
@@ -111,14 +111,13 @@ class EngineProcess:
     def close(self) -> None:
         self.kill()
         self._wait()
-        for stream in (self._process.stdin, self._process.stdout, self._process.stderr):
-            with suppress(OSError):
-                if stream:
-                    stream.close()
+        assert self._process.stdin
+        with suppress(OSError):
+            self._process.stdin.close()
 
     def death(self) -> EngineDiedError:
         code = self._wait()
-        log_tail = b"".join(self._log)[-LOG_TAIL_BYTES:].decode("utf-8", "replace").strip()
+        log_tail = b"".join(self._log.copy())[-LOG_TAIL_BYTES:].decode("utf-8", "replace").strip()
         how, remedy = explain_exit(code)
         remedy = next((said for sign, said in REMEDIES.items() if sign in log_tail.lower()), remedy)
         return EngineDiedError(f"The engine stopped unexpectedly, {how}. {remedy}", log_tail)
@@ -126,7 +125,7 @@ class EngineProcess:
     def _wait(self) -> int:
         code = self._process.wait()
         for reader in self._readers:
-            reader.join()
+            reader.join(LAST_WORDS_SECONDS)
         return code
 
     def _send(self, command: Command) -> None:
@@ -136,9 +135,16 @@ class EngineProcess:
             self._process.stdin.flush()
 
     def _read(self) -> None:
-        for line in self._process.stdout or ():
-            self._lines.put(line)
+        assert self._process.stdout
+        with self._process.stdout as lines:
+            for line in lines:
+                self._lines.put(line)
         self._lines.put(b"")
+
+    def _read_log(self) -> None:
+        assert self._process.stderr
+        with self._process.stderr as lines:
+            self._log.extend(lines)
 
 
 def explain_exit(code: int) -> tuple[str, str]:

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 Cue = Literal[
-    "", "solid", "dotted", "dashed", "boxed", "dash-dot"
+    "", "solid", "dotted", "dashed", "boxed", "dash-dot", "double", "overlined"
 ]  # a mark that survives greyscale
 Priors = dict[str, tuple[float, ...]]
 
@@ -70,11 +70,11 @@ DRAFTERS = {kind.name: kind for kind in (
         if_missing="Give the target's DFlash file as the draft (--draft), or use auto.",
     ),
     DrafterKind(
-        "prediction", "Prediction", "Copied from the prediction", "bonus", "dash-dot",
+        "prediction", "Prediction", "Copied from the prediction", "bonus", "double",
         PREDICTION_PRIORS, per_request=True,
     ),
     DrafterKind(
-        "grammar", "Forced", "Forced by the schema", "faint", "dotted", CERTAIN_PRIORS,
+        "grammar", "Forced", "Forced by the schema", "faint", "overlined", CERTAIN_PRIORS,
         per_request=True,
     ),
 )}  # fmt: skip

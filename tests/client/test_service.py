@@ -4,10 +4,11 @@ import threading
 from contextlib import closing
 from itertools import groupby
 
+import psutil
 import pytest
 from msgspec.structs import replace
 
-from app.client.process import explain_exit
+from app.client.process import EngineProcess, explain_exit
 from app.client.service import Ended, EngineClient
 from app.protocol.errors import CancelledError, InputError
 from app.protocol.events import Progress, RoundFinished
@@ -136,3 +137,16 @@ def test_closing_ends_every_job(client, setup):
 def test_windows_s_crash_codes_are_explained(code, how, remedy):
     assert explain_exit(code)[0] == how
     assert remedy in explain_exit(code)[1]
+
+
+@pytest.mark.posix
+def test_a_child_of_the_engine_that_holds_its_pipes_does_not_block_closing(monkeypatch, tmp_path):
+    holder = tmp_path / "pid"
+    command = ["sh", "-c", 'sleep 600 & echo $! > "$0"; wait', holder]
+    monkeypatch.setattr("app.client.process._command_line", lambda: command)
+    monkeypatch.setattr("app.client.process.LAST_WORDS_SECONDS", 0.01)
+    engine = EngineProcess()
+    child = psutil.Process(int(wait_until(lambda: holder.exists() and holder.read_text())))
+    engine.close()
+    assert child.is_running()
+    child.kill()

@@ -21,6 +21,7 @@ from tests.support.running import ROOT, draftscope, draftscope_json
 pytestmark = pytest.mark.skipif(not build.instruction_sets(), reason="no kernels for this system")
 
 
+@pytest.mark.posix
 def test_our_declarations_match_the_pinned_headers(llama_source, tmp_path):
     assert version("llama-cpp-python") == PINNED_RELEASE
     folders = (

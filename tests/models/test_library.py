@@ -71,6 +71,7 @@ def test_a_split_model_is_one_entry_and_any_shard_loads_it(load, tmp_path):
         assert shard.name in entry.problem
 
 
+@pytest.mark.posix
 def test_other_apps_models_are_found_once_and_never_deleted(pair, tmp_path, monkeypatch):
     monkeypatch.setattr("app.models.discovery.OLLAMA_SERVICE", tmp_path / "none")
     monkeypatch.setattr("sys.platform", "linux")
@@ -108,6 +109,7 @@ def test_other_apps_models_are_found_once_and_never_deleted(pair, tmp_path, monk
             library.delete_model(Path(entry.path))
 
 
+@pytest.mark.posix
 def test_deleting_takes_every_shard_and_follows_no_link(pair, home, tmp_path):
     first = tiny.random_model(home / "models" / "big.gguf", shard_tensors=8)
     library.delete_model(first)
@@ -193,6 +195,7 @@ def test_every_architecture_is_usable_and_is_rehearsed_once(tmp_path, monkeypatc
     assert len(library.list_models([tmp_path])) == len(ARCHITECTURES) + 1
 
 
+@pytest.mark.posix
 def test_a_manifest_list_of_ollamas_leads_to_its_gguf_for_llama_cpp(pair, tmp_path):
     blobs = tmp_path / "blobs"
     for runner, model in (("ggml", pair[0]), ("llamacpp", pair[1])):

@@ -5,6 +5,7 @@ from app.system.limits import cgroup_limit
 from app.system.machine import cgroup_quotas, usable_cores
 
 
+@pytest.mark.posix
 def test_quotas_come_from_every_group_above_the_process(tmp_path):
     for group, quota in {
         ".": "max",

@@ -56,6 +56,7 @@ def main(folder, *tests):
     os.environ |= {
         "WINEPREFIX": str(folder / "prefix"),
         "WINEDEBUG": "-all",
+        "QT_QPA_PLATFORM": "windows",  # there, the offscreen one has no fonts
         # No Mono, Gecko or debugger; and Microsoft's own C runtime, which NumPy needs.
         "WINEDLLOVERRIDES": "mscoree,mshtml,winedbg.exe=;ucrtbase=n,b",
     }

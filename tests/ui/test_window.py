@@ -157,6 +157,7 @@ def test_a_bad_draft_is_dropped_with_a_notice(qtbot, open_window, pair, tmp_path
         assert "bad.gguf failed" in window.chat.notice.message.text()
 
 
+@pytest.mark.posix
 def test_a_chat_is_not_exported_over_itself(qtbot, open_window, pair, monkeypatch):
     window = open_window(*pair)
     set_fields(window, max_tokens=3)

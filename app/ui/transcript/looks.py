@@ -1,6 +1,5 @@
 """How a token looks under each colouring, and the legend. Each colour has a cue for greyscale."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -87,8 +86,12 @@ def mark(
         painter.drawRects([box.adjusted(0, 0, -1, -1) for box in boxes])
     else:
         # Coordinates spare two QPoints a box, in the costliest step of painting dense text.
-        corners: Iterator[Any] = map(QRect.getCoords, boxes)
-        painter.drawLines([QLine(left, low, right, low) for left, _, right, low in corners])
+        corners: list[Any] = list(map(QRect.getCoords, boxes))
+        if look.cue == "overlined":
+            painter.drawLines([QLine(left, top, right, top) for left, top, right, _ in corners])
+        else:
+            for up in (0, 2) if look.cue == "double" else (0,):
+                painter.drawLines([QLine(x, y - up, end, y - up) for x, _, end, y in corners])
     painter.restore()
 
 

@@ -146,6 +146,7 @@ def test_escape_stops_a_run_and_the_chat_goes_on(qtbot, open_window, pair):
 
 
 @pytest.mark.parametrize("mid_run", [True, False])
+@pytest.mark.posix
 def test_the_transcript_survives_the_engine_and_a_reload_is_offered(
     qtbot, open_window, pair, mid_run
 ):

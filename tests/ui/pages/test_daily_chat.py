@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 
+import pytest
 from PIL import Image
 from PySide6.QtCore import QPoint, QPointF, Qt
 from PySide6.QtGui import QWheelEvent
@@ -78,6 +79,7 @@ def test_more_context_continues_the_reply_that_filled_it(qtbot, open_window, pai
     assert (ids(run)[: len(cut.tokens)], run.context_used) == (ids(cut), 120)
 
 
+@pytest.mark.posix
 def test_a_dropped_file_is_sent_kept_in_an_edit_and_shown_as_a_diff(qtbot, open_window, tmp_path):
     pieces = ["```py\n", "one = 1\n", "three = 2\n", "```"]
     window = open_window(tiny.reciting_model(tmp_path / "m.gguf", pieces))
@@ -192,6 +194,7 @@ def test_a_search_shows_the_match_and_jumps_to_it(qtbot, open_window):
     assert chat.find_bar.count.text() == "No match"
 
 
+@pytest.mark.posix
 def test_the_last_chat_and_unsent_text_come_back_after_a_crash(qtbot, open_window, pair, home):
     window = open_window(*pair)
     set_fields(window, max_tokens=3)

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import pytest
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QMessageBox
 
@@ -26,6 +27,7 @@ def open_models(qtbot, open_window):
     return window, window.models
 
 
+@pytest.mark.posix
 def test_a_dropped_folder_gives_a_pair_without_the_network(qtbot, open_window, hub, tmp_path):
     target = tiny.random_model(tmp_path / "mine" / "<b>big.gguf", width=256)
     draft = tiny.random_model(tmp_path / "mine" / "small.gguf")
