@@ -3,7 +3,7 @@
 python3 packaging/build_wheels.py --windows
 python -m tests.tools.wine FOLDER [PYTEST'S ARGUMENTS]
 
-It needs Debian's wine and g++-mingw-w64-x86-64-posix, micromamba, and a display.
+It needs Wine 10 (Debian 13's), micromamba and a display.
 """
 
 import os
@@ -15,20 +15,13 @@ from pathlib import Path
 
 from tests.support.running import ROOT
 
-# Wine 8 has no ICU for a later Qt, and too little WMI for a later Python.
+# The oldest that the project allows. Wine has no ICU for the newest Qt.
 PYTHON, QT = "3.11", "PySide6-Essentials==6.8.*"
 WINDOWS_ONLY = ("colorama", "tzdata")  # pip judges markers by the system that it runs on
-# Every Rust extension imports this, which Wine 8 lacks.
-RANDOM_BYTES = """
-extern "C" unsigned char SystemFunction036(void *, unsigned long);
-extern "C" __declspec(dllexport) int ProcessPrng(void *to, unsigned long long size) {
-    return SystemFunction036(to, size);
-}
-"""
 
 
-def run(*command, **more):
-    subprocess.run(list(map(str, command)), check=True, **more)
+def run(*command):
+    subprocess.run(list(map(str, command)), check=True)
 
 
 def install(python_folder):
@@ -43,8 +36,6 @@ def install(python_folder):
         project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
         tests = set(project["optional-dependencies"]["test"]) - {"mypy", "ruff", "import-linter"}
         run(*pip, *target, *wheels, *tests, QT, *WINDOWS_ONLY)
-        stand_in = "-shared", "-xc++", "-", "-o", python_folder / "bcryptprimitives.dll"
-        run("x86_64-w64-mingw32-g++-posix", *stand_in, input=RANDOM_BYTES, text=True)
         stamp.touch()
     run(*pip, *target, "--upgrade", "--no-deps", *wheels)
     [kernels] = (site / "app/kernels").glob("*.dll")
@@ -56,7 +47,7 @@ def main(folder, *tests):
     os.environ |= {
         "WINEPREFIX": str(folder / "prefix"),
         "WINEDEBUG": "-all",
-        "QT_QPA_PLATFORM": "windows",  # there, the offscreen one has no fonts
+        "WINEQT_QPA_PLATFORM": "windows",  # Wine drops the prefix; offscreen has no fonts there
         # No Mono, Gecko or debugger; and Microsoft's own C runtime, which NumPy needs.
         "WINEDLLOVERRIDES": "mscoree,mshtml,winedbg.exe=;ucrtbase=n,b",
     }

@@ -29,7 +29,7 @@ class RoundStrip(QWidget):
         self._small = QFont(self.font())
         self._fixed = QFont(fixed_family(), self.font().pointSize())
         self._small.setPointSize(self.font().pointSize() - 1)
-        self._line = QFontMetrics(self._small).height()
+        self._line = max(QFontMetrics(self._small).height(), 14)  # some fonts leave no gap
         self.setFixedHeight(6 * self._line + 2)
         self.columns: list[tuple[Guess | None, Token | None]] = []
         self._first_token = self._focus = 0

@@ -1,6 +1,7 @@
 """Small parts that every page uses. Labels are plain text, since Qt would otherwise guess HTML."""
 
 import html
+import sys
 from collections.abc import Callable, Mapping
 from functools import partial
 
@@ -231,4 +232,6 @@ class Notice(QFrame):
 
 
 def fixed_family() -> str:
+    if sys.platform == "win32":  # where Qt would name the thin Courier New
+        return "Consolas"
     return QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont).family()
