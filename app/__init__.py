@@ -1,3 +1,3 @@
 """Draftscope: speculative decoding on llama.cpp, made visible."""
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
