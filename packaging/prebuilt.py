@@ -42,7 +42,8 @@ def choose(board: Board, python: Path, folder: Path, page: str, backend: str) ->
             shutil.unpack_archive(wheel, folder, "zip")
             # In a process of its own, since one for another processor crashes.
             said = board.run(step, python, __file__, folder / "llama_cpp/lib", backend)
-    except (StepError, shutil.ReadError):
+    except (StepError, shutil.ReadError) as error:
+        board.say(error.last_words if isinstance(error, StepError) else str(error))
         board.say("No prebuilt llama.cpp that runs here was found, so it must be compiled.")
         return None
     lacks, no_compiler = re.findall("^lacks (.*)$", said, re.MULTILINE), missing_compiler()
