@@ -35,8 +35,8 @@ def window(
         from ..ui.shell.window import Launch
     except ImportError as error:
         raise DraftscopeError(
-            f"Qt could not be loaded: {error}. Install its system libraries, which "
-            "`python3 packaging/bootstrap.py` does for you."
+            f"Qt could not be loaded: {error}. Install its system libraries (Debian: libgl1, "
+            "libegl1 and libxcb-cursor0). In a checkout, `python3 packaging/bootstrap.py` does."
         ) from error
     run(Launch(opened, *models, well_formed(prompt) if prompt else None))
 
