@@ -45,5 +45,11 @@ def test_commands_that_need_more_than_this_machine_at_least_parse():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r'(?:\]\(|src(?:set)?=")(?!https:)([^)#"]+)', page.read_text("utf-8"))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    links = re.findall(
+        r'(?:\]\(|src(?:set)?=")(?!https:)([^)#"]*)#?([^)"]*)', page.read_text("utf-8")
+    )
+    for name, anchor in links:
+        assert (linked := page.parent / (name or page.name)).exists()
+        if anchor:
+            headings = re.findall("^#+ (.*)", linked.read_text("utf-8").lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in headings]
