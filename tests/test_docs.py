@@ -49,7 +49,8 @@ def test_links_lead_somewhere(page):
         r'(?:\]\(|src(?:set)?=")(?!https:)([^)#"]*)#?([^)"]*)', page.read_text("utf-8")
     )
     for name, anchor in links:
-        assert (linked := page.parent / (name or page.name)).exists()
+        linked = page.parent / (name or page.name)
+        assert linked.exists()
         if anchor:
             headings = re.findall("^#+ (.*)", linked.read_text("utf-8").lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in headings]
