@@ -50,9 +50,9 @@ def home(tmp_path, monkeypatch):
         monkeypatch.setenv(name, str(tmp_path / "user"))
     for name in (*OTHER_APPS, "HF_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME", "XDG_CONFIG_HOME"):
         monkeypatch.delenv(name, raising=False)
-    earlier = set(psutil.Process().children())  # Windows starts one of its own
+    allowed = set(psutil.Process().children()) if os.name == "nt" else set()  # Windows has its own
     yield tmp_path / "home"
-    assert set(psutil.Process().children()) <= earlier
+    assert set(psutil.Process().children()) <= allowed
 
 
 @pytest.fixture(scope="session")

@@ -29,7 +29,7 @@ from app.models.starter import DRAFT, TARGET
 from app.system.machine import usable_cores
 from app.system.progress import Monitor
 from tests.support import tiny
-from tests.support.running import draftscope
+from tests.support.running import COMMAND, draftscope
 from tests.support.serving import serving
 
 PAIR = ("--target", TARGET.path, "--draft", DRAFT.path)
@@ -87,20 +87,29 @@ def in_turns(contenders, turn):
     return {name: contenders[name]() for name in names}
 
 
+def generated(command, prompt, max_tokens, *options):
+    """By `generate`, which times itself."""
+    with tempfile.TemporaryDirectory() as folder:
+        flags = (
+            "--temperature",
+            0,
+            "--max-tokens",
+            max_tokens,
+            "--log",
+            (log := Path(folder, "log")),
+        )
+        draftscope("generate", *PAIR, "--prompt", prompt, *flags, *options, program=command)
+        [run] = json.loads(log.read_bytes())["runs"]
+    return Timed(run["answer"], 0, 0, run["stats"]["tokens_per_second"])
+
+
 def overhead():
     ratios = []
-    with serving(*PAIR) as server, tempfile.TemporaryDirectory() as folder:
-
-        def command(prompt):
-            flags = "--temperature", 0, "--max-tokens", 96, "--log", (log := Path(folder, "log"))
-            draftscope("generate", *PAIR, "--prompt", prompt, *flags)
-            [run] = json.loads(log.read_bytes())["runs"]
-            return Timed(run["answer"], 0, 0, run["stats"]["tokens_per_second"])
-
+    with serving(*PAIR) as server:
         for turn, one in enumerate(workload_prompts("mixed")):
             ways = {
                 "http": lambda one=one: timed(server.http, one.text, max_tokens=96),
-                "generate": lambda one=one: command(one.text),
+                "generate": lambda one=one: generated(COMMAND, one.text, 96),
             }
             found = in_turns(ways, turn)
             assert found["http"].text == found["generate"].text

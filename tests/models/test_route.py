@@ -57,7 +57,9 @@ def test_a_proxy_that_refuses_is_named(hub, scheme, hub_scheme, cause):
         variables["all_proxy"] = f"{scheme}://127.0.0.1:{port}"
         errors = draftscope(*SEARCH, status=1, **variables).stderr
     assert cause in errors
-    assert "all_proxy" in errors.lower()  # Windows keeps names in capitals
+    assert (
+        "ALL_PROXY" if os.name == "nt" else "all_proxy"
+    ) in errors  # Windows keeps names in capitals
 
 
 def test_a_proxy_that_is_bypassed_is_not_blamed(dead_port):

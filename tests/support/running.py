@@ -77,9 +77,9 @@ def _needs_posix():
         raise SkipTest("it needs POSIX")
 
 
-def draftscope(*arguments, status=0, shell="", stdin=None, **environment):
+def draftscope(*arguments, status=0, shell="", stdin=None, program=COMMAND, **environment):
     """`shell` is a line of sh to run it in, where {} stands for the command."""
-    command = [*COMMAND, *map(str, arguments)]
+    command = [*program, *map(str, arguments)]
     if shell:
         _needs_posix()
         command = ["sh", "-c", shell.replace("{}", 'exec "$@"'), "sh", *command]

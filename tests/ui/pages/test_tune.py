@@ -1,10 +1,11 @@
+import os
+
 import msgspec
 import pytest
 from PySide6.QtWidgets import QApplication
 
 from app.experiments.configuration import Configuration
 from app.experiments.tune import applied
-from app.experiments.tune.other_tools import quoted
 from app.experiments.tune.ranking import Findings, RankedEntrant
 from tests.support.driving import LEFT, export, field, press, set_fields, wait_until_idle
 
@@ -39,9 +40,8 @@ def test_tune_applies_the_selected_row_and_keeps_its_findings(
         assert field(window, "speculation").currentData() == row.configuration.speculation
     page.tools.setCurrentText("koboldcpp")
     qtbot.mouseClick(page.copy_button, LEFT)
-    assert (
-        QApplication.clipboard().text().startswith(quoted(["koboldcpp", "--model", str(pair[0])]))
-    )
+    model = f"'{pair[0]}'" if os.name == "nt" else pair[0]  # as for PowerShell
+    assert QApplication.clipboard().text().startswith(f"koboldcpp --model {model}")
     window.close()
     window = open_window()
     press(qtbot, window, "Ctrl+3")
