@@ -1,6 +1,5 @@
 """Facts about this computer."""
 
-import math
 import os
 import platform
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import psutil
 
 from ..protocol.events import Hardware
-from .limits import CGROUP_ROOT, cgroup_folders, memory_limit, read_note
+from .limits import CGROUP_MEMBERSHIP, CGROUP_ROOT, cgroup_folders, memory_limit, read_kernel_file
 
 
 def usable_cores() -> int:
@@ -19,25 +18,27 @@ def usable_cores() -> int:
     limits = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
     if hasattr(psutil.Process, "cpu_affinity"):
         limits.append(len(psutil.Process().cpu_affinity()))
-    limits += cgroup_quotas(CGROUP_ROOT, read_note(Path("/proc/self/cgroup")))
+    limits += cgroup_quotas(CGROUP_ROOT, read_kernel_file(CGROUP_MEMBERSHIP))
     return max(1, min(limits))
 
 
 def cgroup_quotas(root: Path, membership: str) -> list[int]:
     """Whole cores allowed by this process's control group and by each group above it."""
-    quotas = [read_note(folder / "cpu.max").split() for folder in cgroup_folders(root, membership)]
-    quotas.append([read_note(root / "cpu" / f"cpu.cfs_{part}_us") for part in ("quota", "period")])
-    return [
-        math.floor(int(quota[0]) / int(quota[1]))
-        for quota in quotas
-        if len(quota) == 2 and quota[0].isdigit()
-    ]
+    cores = []
+    for folder in cgroup_folders(root, membership, "cpu"):
+        quota, _, period = read_kernel_file(folder / "cpu.max").partition(" ")
+        if not quota:  # cgroup v1
+            quota = read_kernel_file(folder / "cpu.cfs_quota_us")
+            period = read_kernel_file(folder / "cpu.cfs_period_us")
+        if quota.isdigit() and period.isdigit():  # no quota reads "max" in v2, and -1 in v1
+            cores.append(int(quota) // int(period))
+    return cores
 
 
 def available_bytes() -> int:
-    """psutil's figure is the whole machine's, whatever this process is allowed."""
+    """The machine's free memory, or what a container's limit or `ulimit` leaves if that is less."""
     available, limit = psutil.virtual_memory().available, memory_limit()
-    return min(available, limit.size_bytes) if limit else available
+    return min(available, limit.free_bytes) if limit else available
 
 
 def hardware() -> Hardware:
@@ -50,7 +51,7 @@ def hardware() -> Hardware:
 
 
 def _processor() -> str:
-    for line in read_note(Path("/proc/cpuinfo")).splitlines():
+    for line in read_kernel_file(Path("/proc/cpuinfo")).splitlines():
         if line.startswith("model name"):
             return line.partition(":")[2].strip()
     return platform.processor() or platform.machine()
