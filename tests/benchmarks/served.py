@@ -13,11 +13,13 @@ import re
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import gguf
+import httpx2
 import jsonschema
 import numpy as np
 
@@ -65,20 +67,48 @@ class Timed(NamedTuple):
     tokens: int
     seconds: float  # the whole request
     speed: float  # tokens after the first, a second, as the client sees them
+    first_token_seconds: float = 0
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
 
 
-def timed(http, prompt, **fields):
-    body = {"messages": [{"role": "user", "content": prompt}], "temperature": 0, "stream": True}
+def timed(http, prompt, on_first_token=lambda: None, **fields):
+    """Streams one chat request. `prompt` is the user's text, or a list of messages."""
+    messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+    body = {"messages": messages, "temperature": 0, "stream": True}
     body |= {"cache_prompt": False, "stream_options": {"include_usage": True}} | fields
     began, first, text = time.perf_counter(), None, ""
     with http.stream("POST", "/v1/chat/completions", json=body) as answer:
         for line in answer.raise_for_status().iter_lines():
-            if line.startswith("data: {"):
-                chunk = json.loads(line[6:])
-                if piece := chunk["choices"] and chunk["choices"][0]["delta"].get("content"):
-                    first, text = first or time.perf_counter(), text + piece
-    ended, tokens = time.perf_counter(), chunk["usage"]["completion_tokens"]
-    return Timed(text, tokens, ended - began, (tokens - 1) / (ended - first))
+            if not line.startswith("data: {"):
+                continue
+            chunk = json.loads(line.removeprefix("data: "))
+            assert "error" not in chunk, chunk
+            delta = chunk["choices"][0]["delta"] if chunk["choices"] else {}
+            if first is None and (delta.get("content") or delta.get("reasoning_content")):
+                first = time.perf_counter()
+                on_first_token()
+            text += delta.get("content") or ""
+    ended, usage = time.perf_counter(), chunk["usage"]
+    tokens = usage["completion_tokens"]
+    return Timed(
+        text=text,
+        tokens=tokens,
+        seconds=ended - began,
+        speed=(tokens - 1) / (ended - first) if first else 0,
+        first_token_seconds=(first or ended) - began,
+        prompt_tokens=usage["prompt_tokens"],
+        cached_tokens=usage["prompt_tokens_details"]["cached_tokens"],
+    )
+
+
+@contextmanager
+def llama_server(program: Path, model: Path, *flags: object) -> Iterator[httpx2.Client]:
+    """With our thread count, and without its prompt cache in RAM."""
+    common = ("-m", model, "-t", usable_cores(), "-fa", "on", "--cache-ram", 0)
+    with closing(Peer(program, [*map(str, (*common, *flags))])) as peer:
+        peer.wait_until_ready(Monitor())
+        yield peer._client
 
 
 def in_turns(contenders, turn):
@@ -176,15 +206,12 @@ def records():
 
 
 def against_the_peer(tasks, program, *settings):
-    base = ["-m", TARGET.path, "-t", str(usable_cores()), "-c", "4096", "-np", "1", "-fa", "on"]
     rows = []
     with ExitStack() as running:
         clients = {}
         for name in settings or PEER_SETTINGS:
-            flags = [*base, "--cache-ram", "0", *PEER_SETTINGS[name]]
-            peer = running.enter_context(closing(Peer(program, flags)))
-            peer.wait_until_ready(Monitor())
-            clients[name] = peer._client
+            peer = llama_server(program, TARGET.path, "-c", 4096, "-np", 1, *PEER_SETTINGS[name])
+            clients[name] = running.enter_context(peer)
         ours = running.enter_context(serving(*PAIR)).http
         for turn, (prompt, common, own) in enumerate(tasks):
             sent = {name: (client, common) for name, client in clients.items()}

@@ -14,7 +14,7 @@ import httpx2
 import openai
 import psutil
 
-from .running import COMMAND, wait_until
+from .running import COMMAND, has_ended, wait_until
 
 HI = [{"role": "user", "content": "Hi"}]
 
@@ -26,6 +26,7 @@ class RunningServer:
     address: str
     sdk: openai.OpenAI
     http: httpx2.Client
+    was_killed: bool = False
 
     def chat(self, prompt="Hi", **fields):
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
@@ -42,6 +43,15 @@ class RunningServer:
         wait_until(lambda: self.log.read_text().partition("Ready at")[2].count("\n") > count)
         return self.log.read_text().partition("Ready at")[2].splitlines()[1:]
 
+    def kill(self) -> None:
+        """SIGKILL for the server and its engine, so that neither can save anything."""
+        engine = self.engine
+        engine.kill()
+        self.process.kill()
+        self.process.wait()
+        wait_until(lambda: has_ended(engine.pid))
+        self.was_killed = True
+
     @property
     def engine(self):
         children = psutil.Process(self.process.pid).children()
@@ -54,10 +64,10 @@ def sdk_for(address, key="none"):
 
 
 @contextmanager
-def serving(*arguments, key=""):
-    command = [*COMMAND, "serve", "--port", "0", *map(str, arguments), "--api-key", key]
+def serving(*arguments, key="", program=COMMAND, **environment):
+    command = [*program, "serve", "--port", "0", *map(str, arguments), "--api-key", key]
     with tempfile.TemporaryDirectory() as folder, (log := Path(folder, "log")).open("wb") as out:
-        process = subprocess.Popen(command, stdout=out, stderr=out)
+        process = subprocess.Popen(command, stdout=out, stderr=out, env=os.environ | environment)
         try:
             wait_until(lambda: "Ctrl-C" in log.read_text() or process.poll() is not None, 600)
             assert process.poll() is None, log.read_text()
@@ -65,10 +75,10 @@ def serving(*arguments, key=""):
             headers = {"Authorization": f"Bearer {key}"} if key else {}
             http = httpx2.Client(base_url=address, headers=headers, timeout=600, trust_env=False)
             with http, sdk_for(address, key or "none") as sdk:
-                yield RunningServer(process, log, address, sdk, http)
+                yield (server := RunningServer(process, log, address, sdk, http))
         finally:
             # Windows cannot send Ctrl-C to one process alone.
             process.send_signal(signal.SIGTERM if os.name == "nt" else signal.SIGINT)
             status = process.wait(30)
         assert "Traceback" not in log.read_text(), log.read_text()
-        assert status == 130 or os.name == "nt", log.read_text()
+        assert status == 130 or server.was_killed or os.name == "nt", log.read_text()
