@@ -70,7 +70,7 @@ def generate(
     if inputs.count(STDIN) > 1:
         raise InputError("Only one of the files can be standard input (-). Name the others.")
     messages = _messages(prompt, prompt_file, messages_file, well_formed(flags.system or ""))
-    asked = _steered(Request(messages=messages), json_schema, prediction_file)
+    asked = _with_schema_and_prediction(Request(messages=messages), json_schema, prediction_file)
     options, placement = flags.settings()
     if log:
         check_output(log, inputs)
@@ -114,7 +114,7 @@ def generate(
                 write_output(log, to_json(session), inputs)
 
 
-def _steered(request: Request, schema: Path | None, prediction: Path | None) -> Request:
+def _with_schema_and_prediction(request: Request, schema: Path | None, prediction: Path | None) -> Request:
     if schema:
         text = read_text(schema, MAX_SCHEMA_BYTES)
         request = replace(request, json_schema=checked_schema(text, named(schema)))

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..protocol.settings import MAX_DRAFT_TOKENS
+from ..system.sequences import common_prefix as common_prefix
 
 Logits = NDArray[np.float32]
 LARGEST_PASS = MAX_DRAFT_TOKENS + 1
@@ -46,10 +47,3 @@ class Detokenizer(Protocol):
         """Its piece, or a control token's name."""
 
     def is_end(self, token: int) -> bool: ...
-
-
-def common_prefix(first: Sequence[object], second: Sequence[object]) -> int:
-    for index, (left, right) in enumerate(zip(first, second, strict=False)):
-        if left != right:
-            return index
-    return min(len(first), len(second))

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from msgspec import UNSET
 
 from ..protocol import events
-from ..protocol.markers import overlap
 from ..protocol.requests import Infill
 from ..protocol.settings import Options
+from ..system.sequences import overlap
 from .control.acceptance import Offer
 from .control.draft import Draft
 from .interfaces import Detokenizer

@@ -172,9 +172,9 @@ def biased(logits: Logits, reply: Sequence[int], biases: Biases) -> Logits:
     return changed
 
 
-def log_probabilities(logits: Logits, token: int, rivals: int) -> list[tuple[int, float]]:
+def log_probabilities(logits: Logits, token: int, top_logprobs: int) -> list[tuple[int, float]]:
     """The token's, then those of the likeliest."""
-    ids = [token, *largest(logits, max(1, rivals))[:rivals].tolist()]
+    ids = [token, *largest(logits, max(1, top_logprobs))[:top_logprobs].tolist()]
     shifted = logits - logits.max()
     values = np.maximum(shifted[ids] - math.log(np.exp(shifted).sum()), LEAST_LOGPROB)
     return list(zip(ids, values.tolist(), strict=True))

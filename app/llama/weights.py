@@ -82,7 +82,7 @@ class Weights:
         llama_cpp.llama_model_free(self.handle)
 
 
-def rehearse(runtime: Runtime, file: ModelFile) -> None:
+def dry_run(runtime: Runtime, file: ModelFile) -> None:
     """Loads it and builds its graph with nothing allocated, as llama.cpp does to fit a device."""
     parameters, devices = llama_cpp.llama_model_default_params(), pointers([])
     parameters.devices, parameters.n_gpu_layers = ctypes.cast(devices, ctypes.c_void_p), 0

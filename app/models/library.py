@@ -24,7 +24,7 @@ from ..system.store import Stored
 from ..system.units import format_bytes, format_parameters
 from ..system.writing import explaining_write_errors
 from .discovery import FoundModel, distinct, in_folder, in_other_apps
-from .rehearsal import Rehearsal
+from .dry_run import DryRunner
 
 OURS, ADDED = "Draftscope", "Added folder"
 
@@ -57,7 +57,7 @@ class Examined(Struct):
     stamp: list[int]
     problem: str | None
     profile: Profile | None
-    rehearsed: bool = False
+    had_dry_run: bool = msgspec.field(name="rehearsed", default=False)
 
 
 class HeaderCache(Stored):
@@ -94,13 +94,13 @@ def list_models(only: Sequence[Path] = (), monitor: Monitor | None = None) -> li
     found = [(one, _examined(one.path, cache)) for one in find_models(only)]
     monitor = monitor or Monitor()
     # Where no engine can start, the headers' verdict stands for now.
-    with suppress(DraftscopeError), closing(Rehearsal(monitor)) as rehearsal:
+    with suppress(DraftscopeError), closing(DryRunner(monitor)) as dry_runner:
         for done, (one, known) in enumerate(found):
-            if not known.problem and not known.rehearsed:
+            if not known.problem and not known.had_dry_run:
                 monitor.report(Progress("Checking new models (once)", done, len(found)))
-                if problem := rehearsal.problem(one.path):
+                if problem := dry_runner.problem(one.path):
                     known.problem, known.profile = problem, None
-                known.rehearsed = True
+                known.had_dry_run = True
     entries = list(starmap(_entry, found))
     _link_pairs(entries, cache)
     cache.files = {file: known for file, known in cache.files.items() if os.path.exists(file)}

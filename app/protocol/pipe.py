@@ -26,7 +26,7 @@ class Quantise(Struct, frozen=True, tag="quantise"):
     quant: str
 
 
-class Rehearse(Struct, frozen=True, tag=True):
+class DryRun(Struct, frozen=True, tag=True):
     """Asks whether llama.cpp would load a file, without reading its weights."""
 
     path: str
@@ -79,6 +79,6 @@ class ThreadTimings(Struct, frozen=True, tag=True):
     draft_ms: dict[int, float]
 
 
-EngineJob = Setup | Request | Quantise | Rehearse | Survey | Serve | TeacherForce | TimeThreads
+EngineJob = Setup | Request | Quantise | DryRun | Survey | Serve | TeacherForce | TimeThreads
 Command = EngineJob | Stop
 Report = Progress | Loaded | RunEvent | Surveyed | DrafterHits | ThreadTimings | Done

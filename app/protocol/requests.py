@@ -100,7 +100,7 @@ class Request(Struct, frozen=True, kw_only=True, tag="generate"):
     prediction: str | UnsetType = UNSET  # a text that the reply will probably resemble
     tools: Tools | UnsetType = UNSET
     biases: Biases | UnsetType = UNSET
-    logprobs: int | UnsetType = UNSET  # record each token's, and those of so many rivals
+    logprobs: int | UnsetType = UNSET  # record each token's, with this many top_logprobs
     template_values: dict[str, Any] | UnsetType = UNSET
     # These three are for raw completion.
     parse_special: bool | UnsetType = UNSET  # typed control tokens count as such
@@ -113,7 +113,7 @@ class Request(Struct, frozen=True, kw_only=True, tag="generate"):
         return self.messages[-1].content if self.messages else ""
 
     @property
-    def goes_on(self) -> bool:
+    def has_assistant_prefill(self) -> bool:
         """Whether the last message is the start of the reply."""
         return any(one.role == "assistant" and not one.tool_calls for one in self.messages[-1:])
 

@@ -48,10 +48,10 @@ def compare(run: Run, alone: Run) -> Sameness:
     return Sameness(compared, compared == len(run.tokens), None)
 
 
-def _margin(chosen: Token, rival: int) -> float | None:
+def _margin(chosen: Token, other_id: int) -> float | None:
     # Probabilities are recorded before temperature, so their log ratio is a logit difference.
     for candidate in chosen.top:
-        if candidate.id == rival and min(candidate.probability, chosen.probability) > 0:
+        if candidate.id == other_id and min(candidate.probability, chosen.probability) > 0:
             return math.log(chosen.probability / candidate.probability)
     return None
 

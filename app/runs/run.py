@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from ..chat.parts import Part, ReplyParser
 from ..protocol.errors import CancelledError, DraftscopeError
 from ..protocol.events import (
     FinishReason,
@@ -22,7 +23,6 @@ from ..protocol.events import (
     RunStarted,
     Token,
 )
-from .parts import Part, ReplyParser
 from .plain_speed import TIME_RESOLUTION_MS, PlainSpeed
 from .speed_up import Baseline, SpeedUp
 

@@ -7,9 +7,9 @@ from itertools import accumulate
 from typing import ClassVar
 
 from .. import __version__
+from ..chat.tool_calls import ToolCallDelta
 from ..protocol.events import Logprob, Token
 from ..protocol.requests import EXTRA_LEFT_OUT
-from ..runs.tool_calls import CallPiece
 from .bodies import Body, ChatBody, CompletionBody, InfillBody
 from .choices import ChoiceReader, Delta, Json, usage_of
 
@@ -163,7 +163,7 @@ class InfillAnswer(Answer):
         yield from ()
 
 
-def _call(piece: CallPiece) -> Json:
+def _call(piece: ToolCallDelta) -> Json:
     if not piece.name:
         return {"function": {"arguments": piece.arguments}}
     function = {"name": piece.name, "arguments": piece.arguments}
@@ -186,8 +186,8 @@ def _chat_logprobs(tokens: list[Token]) -> Json | None:
         return {"token": _text(entry), "logprob": entry.logprob, "bytes": list(entry.spelling)}
 
     content = [
-        described(own) | {"top_logprobs": list(map(described, rivals))}
-        for _, (own, *rivals) in _rated(tokens)
+        described(own) | {"top_logprobs": list(map(described, top_logprobs))}
+        for _, (own, *top_logprobs) in _rated(tokens)
     ]
     return {"content": content} if content else None
 

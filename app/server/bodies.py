@@ -26,7 +26,7 @@ from ..system.units import format_bytes
 from .messages import Content, ToolChoice, WireMessage, WireTool, text_of, tools_of
 from .refusals import RefusalError
 
-MOST_CHOICES, MOST_RIVALS, MOST_DEPTH, MOST_STOPS = 16, 20, 64, 256
+MOST_CHOICES, MOST_TOP_LOGPROBS, MOST_DEPTH, MOST_STOPS = 16, 20, 64, 256
 BANNED = -100.0  # OpenAI's lowest bias
 # What other servers offer and we do not, with the values at which it does nothing.
 UNSUPPORTED: dict[str, tuple[object, ...]] = {
@@ -44,7 +44,7 @@ UNSUPPORTED: dict[str, tuple[object, ...]] = {
 }
 INSTEAD = {"grammar": "Use response_format.", "functions": "Use tools."}
 Penalty = Annotated[float, Meta(ge=-100, le=100)]
-Rivals = Annotated[int, Meta(ge=0, le=MOST_RIVALS)]
+TopLogprobs = Annotated[int, Meta(ge=0, le=MOST_TOP_LOGPROBS)]
 TokenId = Annotated[int, Meta(ge=0, le=INT32)]
 
 
@@ -167,7 +167,7 @@ class ChatBody(Body, kw_only=True):
     tool_choice: ToolChoice = "auto"
     parallel_tool_calls: bool = True
     logprobs: bool = False
-    top_logprobs: Rivals = 0
+    top_logprobs: TopLogprobs = 0
     reasoning_effort: str = ""
     chat_template_kwargs: dict[str, Any] = {}
 
@@ -192,7 +192,7 @@ class ChatBody(Body, kw_only=True):
             template_values=values or UNSET,
         )
         is_held = request.json_schema or (tools and tools.choice == "required")
-        if request.goes_on and request.prompt and is_held:
+        if request.has_assistant_prefill and request.prompt and is_held:
             raise InputError(
                 "A reply that is already begun cannot be held to a schema or to a tool call. "
                 "Leave out the last message."
@@ -204,7 +204,7 @@ class CompletionBody(Body, kw_only=True):
     prompt: str | list[str | TokenId | list[TokenId]]
     suffix: str = ""
     echo: bool = False
-    logprobs: bool | Rivals = False
+    logprobs: bool | TopLogprobs = False
 
     def _prompted(self, common: Request, system: str) -> Iterator[Request]:
         if self.echo and self.logprobs is not False:

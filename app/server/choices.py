@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..protocol.call_syntaxes import CALL_SYNTAXES
+from ..chat.call_syntaxes import CALL_SYNTAXES
+from ..chat.parts import Part, ReplyParser
+from ..chat.tool_calls import CallParser, ToolCallDelta
 from ..protocol.events import PromptRead, RoundFinished, RunFinished, RunStarted, Token
-from ..runs.parts import Part, ReplyParser
 from ..runs.run import Run
-from ..runs.tool_calls import CallParser, CallPiece
 
 Json = dict[str, Any]
 
@@ -18,7 +18,7 @@ class Delta:
 
     tokens: list[Token] = field(default_factory=list)
     parts: dict[Part, str] = field(default_factory=dict)
-    calls: list[CallPiece] = field(default_factory=list)
+    calls: list[ToolCallDelta] = field(default_factory=list)
 
     @property
     def text(self) -> str:

@@ -17,7 +17,7 @@ import msgspec
 from ..gguf.model_file import open_model
 from ..llama.devices import gpu_backends, local_devices, remote_devices, serve
 from ..llama.runtime import Runtime, StopFlag, quantise
-from ..llama.weights import rehearse
+from ..llama.weights import dry_run
 from ..protocol import pipe
 from ..protocol.errors import CROSS_THE_PIPE, DraftscopeError
 from ..protocol.events import Progress
@@ -79,8 +79,8 @@ class Worker:
                 self._send(self._runner.time_threads(job))
             case pipe.Quantise():
                 quantise(self._runtime, job)
-            case pipe.Rehearse():
-                rehearse(self._runtime, open_model(Path(job.path)))
+            case pipe.DryRun():
+                dry_run(self._runtime, open_model(Path(job.path)))
             case pipe.Survey():
                 devices = [*local_devices(), *remote_devices(job.rpc)]
                 described = [one.describe() for one in devices]

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from msgspec import UNSET
 from msgspec.structs import replace
 
+from ..chat.prompt import PromptBuilder, RenderedPrompt
 from ..decoding.calibration import calibration_path
 from ..decoding.constraint import Constraint
 from ..decoding.control.acceptance import AcceptanceModel
@@ -26,15 +27,13 @@ from ..llama.runtime import Runtime, StopFlag
 from ..protocol.drafters import DRAFTERS, allowed_drafters
 from ..protocol.errors import InputError
 from ..protocol.events import LONGEST_FORECAST, Emit, Loaded, RunStarted
-from ..protocol.markers import COMMON_FAMILIES
 from ..protocol.pipe import DrafterHits, TeacherForce, ThreadTimings, TimeThreads
 from ..protocol.requests import Request, Setup
 from ..protocol.settings import Options
 from ..system.limits import memory_limit
 from .calibrator import Calibrator
 from .pair import LoadedPair
-from .prompt import PromptBuilder, RenderedPrompt
-from .steering import Steerer
+from .logits_processors import LogitsProcessors
 
 TOO_LARGE_TO_PACK = (
     "Draftscope's faster CPU kernels are not in use, since the target does not fit in the free "
@@ -63,7 +62,7 @@ class Runner:
             )
         template = self._pair.file.header.text("tokenizer.chat_template")
         self._prompts = PromptBuilder(self._target.tokenizer, template, self._target.context)
-        self._steerer = Steerer(self._target.tokenizer, self._target.context)
+        self._logits_processors = LogitsProcessors(self._target.tokenizer, self._target.context)
         self._layout, self._has_served = CacheLayout(), False
 
     @property
@@ -89,8 +88,8 @@ class Runner:
         so_far = request.reply_so_far or ()
         tokens = self._prompts.fitting([*prompt.tokens, *so_far])
         drafters = self._allowed_drafters(options)
-        steering = self._steerer.steering(request, prompt, constraint)
-        drafters = [*steering.drafters, *drafters] if drafters else []
+        sampling = self._logits_processors.for_request(request, prompt, constraint)
+        drafters = [*sampling.drafters, *drafters] if drafters else []
         for progress in self._calibrator.prepare(options):
             emit(progress)
         calibration = self._calibrator.calibration
@@ -110,10 +109,8 @@ class Runner:
             pass_ms={size: round(costs.ms(size), 3) for size in range(1, LONGEST_FORECAST + 2)},
             guess_ms=_guess_ms(policy.controller.drafters),
             idle=[drafter.name for drafter in policy.controller.idle],
-            notices=[*self._notices(), *prompt.notices, *steering.notices, *policy.notices],
-            markers=UNSET
-            if dialect.markers in COMMON_FAMILIES.values()
-            else dialect.markers or UNSET,
+            notices=[*self._notices(), *prompt.notices, *sampling.notices, *policy.notices],
+            markers=dialect.recorded_markers,
             call_syntax=dialect.call_syntax if request.callable_tools else UNSET,
         )
         emit(started)
@@ -124,7 +121,7 @@ class Runner:
         prefill = self._prefill(request, prompt, tokens, exact=policy.exact)
         if options.max_tokens:
             options = replace(options, max_tokens=max(1, options.max_tokens - len(so_far)))
-        reply, sampler = self._reply(request, options, prompt, tokens), steering.sampler
+        reply, sampler = self._reply(request, options, prompt, tokens), sampling.sampler
         parts = self._target, prefill, policy.controller, sampler, costs, reply
         generation = Generation(*parts, files=self._pair.files)
         generation.rolls_back_freely = not self._target.needs_checkpoints

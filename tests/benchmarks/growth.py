@@ -15,6 +15,7 @@ from pathlib import Path
 import msgspec
 import psutil
 
+from app.chat.template import ChatTemplate
 from app.experiments.prompts import read_prompts
 from app.gguf.header import HeaderError, read_header
 from app.protocol.errors import InputError
@@ -22,7 +23,6 @@ from app.protocol.requests import MAX_PROMPT_BYTES, Message
 from app.runs.opening import open_session
 from app.runs.session import Session
 from app.system.reading import read_text
-from app.worker.template import ChatTemplate
 from tests.support.made_up import made_up_events
 
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from app.gguf.header import HeaderError, parse_header
 from app.gguf.profile import Profile
 from app.models import library
+from app.models.dry_run import CRASHES
 from app.models.library import find_model
-from app.models.rehearsal import CRASHES
 from app.protocol.errors import InputError
 from tests.support import tiny
 from tests.support.architectures import ARCHITECTURES
@@ -186,12 +186,12 @@ def test_a_file_that_crashes_llama_cpp_costs_only_its_own_place(pair, tmp_path):
     assert [entry.problem for entry in library.list_models([tmp_path])] == [None, CRASHES]
 
 
-def test_every_architecture_is_usable_and_is_rehearsed_once(tmp_path, monkeypatch):
+def test_every_architecture_is_usable_and_gets_one_dry_run(tmp_path, monkeypatch):
     for name in ARCHITECTURES:
         tiny.random_model(tmp_path / f"{name}.gguf", architecture=name, quant="Q8_0")
     tiny.model_with_head(tmp_path, "mimo2")
     assert {entry.problem for entry in library.list_models([tmp_path])} == {None}
-    monkeypatch.setattr("app.models.rehearsal.EngineProcess", None)
+    monkeypatch.setattr("app.models.dry_run.EngineProcess", None)
     assert len(library.list_models([tmp_path])) == len(ARCHITECTURES) + 1
 
 

@@ -71,10 +71,10 @@ def test_a_request_gives_generate_s_text_whole_or_streamed(load, pair):
         assert "".join(entry.token for entry in entries) == text_of(rated)
         assert set(text_of(rated)) <= set("abcdef")
         for entry in entries:
-            rivals = [rival.logprob for rival in entry.top_logprobs]
-            assert rivals == sorted(rivals, reverse=True)
-            assert (len(rivals), entry.logprob <= rivals[0]) == (3, True)
-            assert sum(map(math.exp, rivals)) <= 1.0001
+            top_logprobs = [top.logprob for top in entry.top_logprobs]
+            assert top_logprobs == sorted(top_logprobs, reverse=True)
+            assert (len(top_logprobs), entry.logprob <= top_logprobs[0]) == (3, True)
+            assert sum(map(math.exp, top_logprobs)) <= 1.0001
 
         raw = generate(engine, "Once", raw=True, **sampled).text
         complete = server.sdk.completions.create
@@ -262,5 +262,5 @@ def test_a_real_model_fills_a_schema_calls_a_tool_and_follows_a_prediction(real_
     (schema := tmp_path / "schema.json").write_text(json.dumps(City.model_json_schema()), "utf-16")
     (predicted := tmp_path / "old.json").write_text(parsed.content)
     same = "--target", real_pair[0], "--temperature", 0, "--prompt", "Describe Paris as JSON."
-    steered = draftscope("generate", *same, "--json-schema", schema, "--prediction-file", predicted)
-    assert steered.stdout.decode() == parsed.content
+    constrained = draftscope("generate", *same, "--json-schema", schema, "--prediction-file", predicted)
+    assert constrained.stdout.decode() == parsed.content

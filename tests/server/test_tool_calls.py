@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletionChunk
 
-from app.protocol.call_syntaxes import CALL_ID, CALL_SYNTAXES
+from app.chat.call_syntaxes import CALL_ID, CALL_SYNTAXES
+from app.chat.tool_calls import CallParser
 from app.protocol.events import RunEvent, RunStarted
 from app.protocol.requests import Message, Setup, ToolCall, Tools
 from app.protocol.settings import Options
-from app.runs.tool_calls import CallParser
 from app.server.answers import ChatAnswer
 from app.server.bodies import ChatBody, Defaults, read_body
 from app.server.choices import ChoiceReader
@@ -139,7 +139,7 @@ def test_the_call_that_a_template_writes_passes_the_grammar_and_parses_back(
     whole = engine._prompts.build(type(asked)(messages=turns, tools=tools)).text
     reply = whole[whole.rindex(CALL_SYNTAXES[syntax].openings[0] + "write") :]
 
-    guide = engine._steerer._guide(prompt.dialect)
+    guide = engine._logits_processors._guide(prompt.dialect)
     constraint, written = guide.constraint(asked, prompt.text, []), b""
     for token in guide(reply):
         if constraint.mask()[guide.ends[0]] and written.count(b"write"):

@@ -7,6 +7,7 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
+from app.chat.template import ChatTemplate
 from app.client.service import EngineClient
 from app.protocol.errors import InputError
 from app.protocol.requests import Message, Setup
@@ -15,7 +16,6 @@ from app.runs.journal import Journal
 from app.runs.opening import open_session
 from app.runs.session import Session
 from app.system.progress import Monitor
-from app.worker.template import ChatTemplate
 from tests.stress.kills import kill_at_random
 from tests.support.made_up import made_up_events
 from tests.support.running import COMMAND, draftscope, request

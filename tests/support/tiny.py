@@ -6,8 +6,8 @@ from itertools import pairwise
 import gguf
 import numpy as np
 
+from app.chat.dialect import TAG
 from app.gguf.header import read_header
-from app.worker.dialect import TAG
 
 from .architectures import FEATURE_LAYERS, HEAD, describe, tensor_shapes
 from .checkpoints import byte_characters

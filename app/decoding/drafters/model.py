@@ -12,7 +12,7 @@ from ..sampling import Pick, Sampler
 from .base import PricedDrafter, Proposal
 
 PREFILL_CHUNK = 128  # tokens of prefill between chances to stop
-RIVALS = 12  # guessed: candidates that count against the pick
+TOP_CANDIDATES = 12  # guessed: candidates that count against the pick
 TIMING_RATE = 0.15  # guessed: the weight of the latest step in the running cost
 RESTING_RATE = 0.02  # guessed: how far an idle round moves that cost back to the probe's
 MOST_STAGED = 3  # guessed: up to four tokens cost the draft little more than one
@@ -160,9 +160,9 @@ class ModelDrafter(TimedDrafter):
 
 
 def _signals(pick: Pick) -> tuple[float, float]:
-    """The log-odds of the pick against all its rivals, and against the nearest alone."""
-    best, *others = sorted(pick.scores, reverse=True)[:RIVALS]
+    """The log-odds of the pick against all other tokens, and against the runner-up alone."""
+    best, *others = sorted(pick.scores, reverse=True)[:TOP_CANDIDATES]
     odds = [math.exp(score - best) for score in others]
     unsampled = max(0.0, 1 - sum(pick.probabilities[: len(pick.scores)])) / pick.probabilities[0]
-    rivals = sum(odds) + unsampled * math.exp(-max(0.0, best))
-    return -math.log(rivals + 2e-3), -math.log(max(odds, default=0.0) + 2e-2)
+    other_odds = sum(odds) + unsampled * math.exp(-max(0.0, best))
+    return -math.log(other_odds + 2e-3), -math.log(max(odds, default=0.0) + 2e-2)

@@ -9,7 +9,7 @@ from ..configuration import ALONE, BASELINE, Configuration
 from ..prompts import Prompt
 
 MAX_REPEATS = 1000
-OURS = "draftscope"  # the name of a configuration that has no rival
+OURS = "draftscope"  # the name of a configuration that is benchmarked alone
 
 
 class Benchmark(Struct, frozen=True, kw_only=True):
@@ -72,9 +72,9 @@ class Trial(Struct, frozen=True, tag="trial"):
         """Over plain decoding, so at most its tokens a pass."""
         return min(self.speed_ratio(name, plain), self.readings[name].tokens_per_pass)
 
-    def speed_ratio(self, name: str, rival: str = ALONE) -> float:
+    def speed_ratio(self, name: str, reference: str = ALONE) -> float:
         """0 where either reply was too short to time."""
-        theirs = self.readings[rival].tokens_per_second
+        theirs = self.readings[reference].tokens_per_second
         return self.readings[name].tokens_per_second / theirs if theirs else 0.0
 
 

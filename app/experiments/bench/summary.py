@@ -125,25 +125,25 @@ def summarise(trials: Sequence[Trial]) -> list[ReportTable]:
     names = configurations_in(trials[0])
     tables = [speed_up_sums(names).add(trials), DetailSums(names).add(trials)]
     if names:
-        ours, rivals = names[0], [name for name in trials[0].readings if name not in names]
+        ours, references = names[0], [name for name in trials[0].readings if name not in names]
 
-        def generation(trial: Trial, rival: str) -> float:
-            if rival == BEST_PEER:
-                peers = [name for name in rivals if plain_of(name) == PLAIN_PEER]
-                rival = max(peers, key=lambda name: trial.readings[name].tokens_per_second)
-            return trial.speed_ratio(ours, rival)
+        def generation(trial: Trial, reference: str) -> float:
+            if reference == BEST_PEER:
+                peers = [name for name in references if plain_of(name) == PLAIN_PEER]
+                reference = max(peers, key=lambda name: trial.readings[name].tokens_per_second)
+            return trial.speed_ratio(ours, reference)
 
-        def whole_request(trial: Trial, rival: str) -> float:
-            mine, theirs = trial.readings[ours], trial.readings[rival]
-            timed = trial.speed_ratio(ours, rival) > 0
+        def whole_request(trial: Trial, reference: str) -> float:
+            mine, theirs = trial.readings[ours], trial.readings[reference]
+            timed = trial.speed_ratio(ours, reference) > 0
             return theirs.request_ms_for(len(mine.token_ids)) / mine.request_ms if timed else 0.0
 
-        if len(rivals) > 1:
+        if len(references) > 1:
             title = f"Generation speed of {ours}, as a multiple of"
-            columns = rivals + ([BEST_PEER] if PLAIN_PEER in rivals else [])
+            columns = references + ([BEST_PEER] if PLAIN_PEER in references else [])
             tables.append(RatioSums(title, columns, generation, {ALONE: ours}).add(trials))
         title = f"Whole request of {ours}, prompt included, as a multiple of"
-        tables.append(RatioSums(title, rivals, whole_request, {ALONE: ours}).add(trials))
+        tables.append(RatioSums(title, references, whole_request, {ALONE: ours}).add(trials))
     return [*tables, _contenders(trials)]
 
 

@@ -174,9 +174,9 @@ class Search:
             state.entrants.append(Entrant(on_cpu, 0.99 * predicted))
         speed_up, length = best_fixed(forced, last, pass_ms, rereads=True)
         fixed = FixedSetting(speed_up, length, configuration.draft, last)
-        rival = state.fixed.get(last, FixedSetting())
+        incumbent = state.fixed.get(last, FixedSetting())
         is_portable = DRAFTERS[last].spec_type and (not judged or judged.llama_cpp_accepts)
-        if is_portable and fixed.speed_up > max(WORTHWHILE, rival.speed_up):
+        if is_portable and fixed.speed_up > max(WORTHWHILE, incumbent.speed_up):
             state.fixed[last] = fixed
 
     def _race(self) -> Iterator[None]:

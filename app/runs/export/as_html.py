@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import jinja2
 
+from ...chat.parts import PartSpan
 from ...system import paths
 from ..analysis import explain
 from ..baseline import compare
 from ..colours import DARK, LIGHT
-from ..parts import PartSpan
 from ..run import Run
 from ..session import Session
 from ..wording import (

@@ -8,12 +8,12 @@ from typing import Any
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
+from ...chat.parts import Part
 from ...protocol import events
 from ...protocol.markers import Markers
 from ...protocol.requests import Request
 from ...system.store import Versioned, require_known_version
 from ..baseline import Sameness, compare
-from ..parts import Part
 from ..run import PartStats, Run, Stats
 from ..session import FORMAT_VERSION, Session
 

@@ -38,11 +38,11 @@ def frames_within(
         first, last, block = block, block, block.next()
         if not (kind := _kind(first)):
             continue
-        while (goes_on := _kind(block) == "code") and block.position() <= end:
+        while (continues := _kind(block) == "code") and block.position() <= end:
             last, block = block, block.next()
         left = document.documentMargin() + first.blockFormat().leftMargin() - FRAME_PADDING
         top = place(first).top() - (ABOVE if kind == "fence" else BEYOND)
-        bottom = place(last).bottom() + (BEYOND if goes_on else BELOW)
+        bottom = place(last).bottom() + (BEYOND if continues else BELOW)
         box = QRectF(left + 0.5, round(top) + 0.5, right - left - 1, round(bottom - top) + 4)
         heading = QRectF(box.left(), box.top(), box.width(), place(first).height() + 2 * ABOVE)
         yield CodeFrame(box, heading if kind == "fence" else None, first.position())

@@ -1,4 +1,4 @@
-"""A request's schema and tools as a Constraint, through llguidance."""
+"""A request's schema and tools as a mask on each next token, through llguidance."""
 
 import json
 from collections.abc import Sequence
@@ -6,14 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
-from ..decoding.constraint import Constraint, Mask
-from ..llama.tokenizer import Tokenizer
-from ..protocol.call_syntaxes import CALL_SYNTAXES, Schema
 from ..protocol.errors import DraftscopeError, PromptError
 from ..protocol.requests import Request, Tools
+from .call_syntaxes import CALL_SYNTAXES, Schema
 from .dialect import Dialect
 from .grammar import reply_grammar
+from .tokenizer import Tokenizer
 
 SPECIAL = b"\xff"  # llguidance's prefix for a token that no text matches
 ANY_OBJECT = {"type": "object"}
@@ -48,7 +48,7 @@ class Guide:
             return tokens
         return [self._bytes[byte] for byte in data if byte in self._bytes]
 
-    def constraint(self, request: Request, prompt: str, notices: list[str]) -> Constraint:
+    def constraint(self, request: Request, prompt: str, notices: list[str]) -> "GrammarConstraint":
         """`prompt` is as rendered: it may have opened the reasoning."""
         schema = _parsed(request.json_schema) if request.json_schema else None
         tools = request.callable_tools
@@ -82,7 +82,7 @@ class GrammarConstraint:
         self._matcher, self._size, self._ends = matcher, size, list(ends)
         self._past_end = 0  # a draft of fixed length may go on after the end token
 
-    def mask(self) -> Mask:
+    def mask(self) -> NDArray[np.bool_]:
         if self._past_end:
             return np.isin(np.arange(self._size), self._ends)
         bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)

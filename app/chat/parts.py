@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
 
-from ..protocol.call_syntaxes import CallSyntax
-from ..protocol.markers import COMMON_FAMILIES, Markers, overlap
+from ..protocol.markers import Markers
+from ..system.sequences import overlap
+from .call_syntaxes import CallSyntax
+from .markers import COMMON_FAMILIES
 
 Part = Literal["reasoning", "answer"]
 State = Literal[

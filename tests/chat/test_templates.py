@@ -6,13 +6,13 @@ from contextlib import closing
 
 import pytest
 
+from app.chat.parts import ReplyParser
+from app.chat.prompt import PromptBuilder
+from app.chat.template import ChatTemplate
 from app.experiments.bench.peer import Peer
 from app.protocol.errors import PromptError
 from app.protocol.requests import Message
-from app.runs.parts import ReplyParser
 from app.system.progress import Monitor
-from app.worker.prompt import PromptBuilder
-from app.worker.template import ChatTemplate
 from tests.support import tiny
 from tests.support.running import generate, request
 

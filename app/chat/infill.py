@@ -1,8 +1,8 @@
 """The prompt for filling in the middle of a file, laid out as llama-server's /infill does."""
 
-from ..llama.tokenizer import Tokenizer
 from ..protocol.errors import PromptError
 from ..protocol.requests import Infill
+from .tokenizer import Tokenizer
 
 REPOSITORY, FILE_NAME, SNIPPET = "myproject\n", "filename\n", "\n\n--- snippet ---\n\n"
 

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
+from ..chat.dialect import Dialect
+from ..chat.prompt import RenderedPrompt
 from ..decoding.constraint import Constraint, ConstraintCursor
 from ..decoding.drafters.base import Drafter
 from ..decoding.drafters.forced import ForcedDrafter
@@ -14,30 +16,30 @@ from ..decoding.sampling import Bias, Sampler, biased
 from ..llama.tokenizer import Tokenizer
 from ..protocol.errors import PromptError
 from ..protocol.requests import Biases, Request
-from .dialect import Dialect
-from .prompt import RenderedPrompt
 
 if TYPE_CHECKING:
-    from .guidance import Guide
+    from ..chat.guidance import Guide
 
 BAN = -1e4  # finite, for where a grammar allows nothing else
 CHARACTERS_PER_TOKEN = 16  # more than any text has, on average
 
 
-class Steering(NamedTuple):
+class RequestSampling(NamedTuple):
     sampler: Sampler
     drafters: list[Drafter]
     notices: list[str]
 
 
-class Steerer:
+class LogitsProcessors:
+    """Builds each request's sampler, with its grammar mask and its logit biases."""
+
     def __init__(self, tokenizer: Tokenizer, context: int) -> None:
         self._tokenizer, self._context = tokenizer, context
         self._guides: dict[Dialect, Guide] = {}
 
-    def steering(
+    def for_request(
         self, request: Request, prompt: RenderedPrompt, constraint: Constraint | None
-    ) -> Steering:
+    ) -> RequestSampling:
         drafters: list[Drafter] = []
         notices: list[str] = []
         start, dialect = len(prompt.tokens), prompt.dialect
@@ -54,10 +56,10 @@ class Steerer:
             except PromptError as error:
                 notices.append(f"The prediction was left out. {error}")
         bias = self._bias(request.biases, start, dialect) if request.biases else None
-        return Steering(Sampler(request.options.sampling, cursor, bias), drafters, notices)
+        return RequestSampling(Sampler(request.options.sampling, cursor, bias), drafters, notices)
 
     def _guide(self, dialect: Dialect) -> "Guide":
-        from .guidance import Guide  # slow to import, and most runs have no grammar
+        from ..chat.guidance import Guide  # slow to import, and most runs have no grammar
 
         if dialect not in self._guides:
             self._guides[dialect] = Guide(self._tokenizer, dialect)

@@ -4,13 +4,13 @@ from pathlib import Path
 
 from ..client.process import EngineProcess
 from ..protocol.errors import EngineDiedError, InputError
-from ..protocol.pipe import Rehearse, Survey
+from ..protocol.pipe import DryRun, Survey
 from ..system.progress import Monitor
 
 CRASHES = "llama.cpp crashes on loading it. Get a GGUF of the model from another publisher."
 
 
-class Rehearsal:
+class DryRunner:
     """One engine serves for all, unless a file ends it."""
 
     def __init__(self, monitor: Monitor) -> None:
@@ -24,7 +24,7 @@ class Rehearsal:
             self._process = EngineProcess()
             list(self._process.run(Survey(), self._monitor.cancel, 0))  # it can start at all
         try:
-            list(self._process.run(Rehearse(str(path)), self._monitor.cancel, 0))
+            list(self._process.run(DryRun(str(path)), self._monitor.cancel, 0))
         except InputError as error:
             return str(error)
         except EngineDiedError:

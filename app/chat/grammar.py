@@ -4,7 +4,9 @@ import json
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ..protocol.call_syntaxes import (
+from ..protocol.markers import Markers
+from ..protocol.requests import Tools
+from .call_syntaxes import (
     GEMMA_QUOTE,
     XML_END,
     XML_KEY,
@@ -14,9 +16,8 @@ from ..protocol.call_syntaxes import (
     resolved,
     takes_text,
 )
-from ..protocol.markers import COMMON_FAMILIES, RARER_FAMILIES, Markers
-from ..protocol.requests import Tools
-from ..runs.parts import families_for, opened_by
+from .markers import COMMON_FAMILIES, RARER_FAMILIES
+from .parts import families_for, opened_by
 
 # With one layout more text is forced, and a reply cannot lose itself in white space.
 LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}

@@ -4,13 +4,16 @@ import re
 from contextlib import suppress
 from functools import cached_property
 
-from ..llama.tokenizer import Tokenizer
-from ..protocol.call_syntaxes import CALL_ID, CALL_SYNTAXES, STAND_IN
+from msgspec import UNSET, UnsetType
+
 from ..protocol.errors import PromptError
-from ..protocol.markers import COMMON_FAMILIES, RARER_FAMILIES, Markers
+from ..protocol.markers import Markers
 from ..protocol.requests import Message, ToolCall
-from ..runs.parts import families_for
+from .call_syntaxes import CALL_ID, CALL_SYNTAXES, STAND_IN
+from .markers import COMMON_FAMILIES, RARER_FAMILIES
+from .parts import families_for
 from .template import ChatTemplate
+from .tokenizer import Tokenizer
 
 TAG = re.compile(r"<[^<>\s]{1,60}>|\[[^\[\]\n]{1,60}\]")
 THOUGHT, ANSWER, QUESTION = "7thought7", "7answer7", "7question7"  # found again in a rendering
@@ -62,6 +65,13 @@ class Dialect:
         for one in families_for(self.markers):
             self.kept_in_replies |= {one.open, one.close}
         self.kept_in_typing = self.kept_in_replies | set(TAG.findall(source)) & special
+
+    @property
+    def recorded_markers(self) -> Markers | UnsetType:
+        """For `RunStarted.markers`. A parser looks for the common ones without being told."""
+        if self.markers is None or self.markers in COMMON_FAMILIES.values():
+            return UNSET
+        return self.markers
 
     def piece(self, token: int) -> bytes:
         return self.label(token).encode() if token in self._spelt else self._tokenizer.piece(token)

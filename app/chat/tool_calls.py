@@ -5,7 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..protocol.call_syntaxes import (
+from ..protocol.requests import Tools
+from ..system.sequences import overlap
+from .call_syntaxes import (
     GEMMA_QUOTE,
     XML_END,
     XML_KEY,
@@ -15,14 +17,12 @@ from ..protocol.call_syntaxes import (
     resolved,
     takes_text,
 )
-from ..protocol.markers import overlap
-from ..protocol.requests import Tools
 
 JSON_STEP = re.compile(r'\\.|[^\\"{}]+|["{}]', re.DOTALL)
 XML_OPENING = re.compile(f"{XML_KEY}(.*?){XML_VALUE}|(?=</function>)")
 
 
-class CallPiece(NamedTuple):
+class ToolCallDelta(NamedTuple):
     number: int  # of its call, from 0
     name: str  # in a call's first piece alone
     arguments: str
@@ -40,17 +40,17 @@ class CallParser:
         self._schemas = {one["name"]: one.get("parameters") or {} for one in tools.functions}
         self._pieces = self._read_calls()
 
-    def feed(self, text: str) -> list[CallPiece]:
+    def feed(self, text: str) -> list[ToolCallDelta]:
         """At most two for a call: its name, and more of its arguments."""
         self._held += text
-        pieces: list[CallPiece] = []
+        pieces: list[ToolCallDelta] = []
         while piece := next(self._pieces):
             if pieces and not (piece.name or pieces[-1].name):
                 piece = piece._replace(arguments=pieces.pop().arguments + piece.arguments)
             pieces.append(piece)
         return [piece for piece in pieces if piece.name or piece.arguments]
 
-    def _read_calls(self) -> Iterator[CallPiece | None]:
+    def _read_calls(self) -> Iterator[ToolCallDelta | None]:
         syntax = self._syntax
         choices = (
             [*syntax.openings, syntax.again or syntax.openings[0]],
@@ -64,9 +64,9 @@ class CallParser:
                 yield None
             self._take(found.end())
             number, self.count = self.count, self.count + 1
-            yield CallPiece(number, found[2], "")
+            yield ToolCallDelta(number, found[2], "")
             for text in read[syntax.arguments](self._schemas[found[2]]):
-                yield None if text is None else CallPiece(number, "", text)
+                yield None if text is None else ToolCallDelta(number, "", text)
 
     def _read_json(self, _schema: Schema) -> Iterator[str | None]:
         depth, in_string = 0, False

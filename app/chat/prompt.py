@@ -9,9 +9,6 @@ import msgspec
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from ..decoding.interfaces import common_prefix
-from ..llama.tokenizer import Tokenizer
-from ..protocol.call_syntaxes import CALL_SYNTAXES
 from ..protocol.errors import InputError, PromptError, PromptTooLongError
 from ..protocol.requests import (
     EXTRA_LEFT_OUT,
@@ -21,11 +18,14 @@ from ..protocol.requests import (
     ToolCall,
     well_formed,
 )
-from ..runs.parts import ReplyParser, families_for
+from ..system.sequences import common_prefix
 from ..system.units import format_bytes
+from .call_syntaxes import CALL_SYNTAXES
 from .dialect import Dialect
 from .infill import infill_tokens
+from .parts import ReplyParser, families_for
 from .template import CHATML, TRANSCRIPT, ChatTemplate
+from .tokenizer import Tokenizer
 from .turns import arguments_of, one_call_a_turn, with_tools_as_text
 
 PRIVATE_USE = range(0xF0000, 0x10FFFE)
@@ -89,7 +89,7 @@ class PromptBuilder:
             turns = list(one_call_a_turn(turns))
         reasoning = request.options.reasoning
         render = partial(self._template.render, functions=functions, extra=extra)
-        if not request.goes_on:
+        if not request.has_assistant_prefill:
             return render(turns, reasoning)
         cut = f"{mark}end{mark}"  # where the reply takes over from the assistant's own turn
         turns[-1] = replace(turns[-1], content=turns[-1].content + cut)

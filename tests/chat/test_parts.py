@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.protocol.markers import COMMON_FAMILIES, RARER_FAMILIES
-from app.runs.parts import ReplyParser
+from app.chat.markers import COMMON_FAMILIES, RARER_FAMILIES
+from app.chat.parts import ReplyParser
 from tests.support.made_up import made_up_run
 
 ANALYSIS, NEXT = "<|channel|>analysis<|message|>", "<|end|><|start|>assistant"
