@@ -18,6 +18,7 @@ from ..models.starter import choose_setup
 from ..protocol.errors import InputError
 from ..protocol.events import Origin, RoundFinished, RunFinished, RunStarted
 from ..protocol.pipe import Report
+from ..protocol.provenance import Provenance
 from ..protocol.requests import (
     MAX_PROMPT_BYTES,
     MAX_SCHEMA_BYTES,
@@ -26,7 +27,7 @@ from ..protocol.requests import (
     messages_for,
     well_formed,
 )
-from ..runs.baseline import baseline_request, compare
+from ..runs.baseline import baseline_provenance, baseline_request, compare
 from ..runs.export.as_json import to_json
 from ..runs.journal import Journal
 from ..runs.run import Run
@@ -88,13 +89,13 @@ def generate(
         check_setup(setup)
         setup = setup.trimmed_for(options.speculation)
 
-        def complete(request: Request) -> Run:
-            handles.append(handle := client.submit(setup, request, journal))
+        def complete(request: Request, provenance: Provenance) -> Run:
+            handles.append(handle := client.submit(setup, request, journal, provenance=provenance))
             for event in handle.follow(monitor):
                 line.clear()
                 if isinstance(event, RunStarted) and handle.run:
                     session.add(handle.run)
-                if request.baseline_for is None:
+                if provenance.baseline_for is None:
                     _show(event)
             for sentence in session.runs[-1].dropped:
                 say(f"Warning: {sentence}")
@@ -102,10 +103,11 @@ def generate(
             return session.runs[-1]
 
         try:
-            run = complete(replace(asked, options=options))
+            run = complete(replace(asked, options=options), Provenance())
             say(_summary(run))
             if compare:
-                say(_comparison(run, complete(baseline_request(run, 0))))
+                alone = complete(baseline_request(run), baseline_provenance(run, 0))
+                say(_comparison(run, alone))
                 remember(run)
         finally:
             if handles and handles[-1].journal_problem:
@@ -114,7 +116,9 @@ def generate(
                 write_output(log, to_json(session), inputs)
 
 
-def _with_schema_and_prediction(request: Request, schema: Path | None, prediction: Path | None) -> Request:
+def _with_schema_and_prediction(
+    request: Request, schema: Path | None, prediction: Path | None
+) -> Request:
     if schema:
         text = read_text(schema, MAX_SCHEMA_BYTES)
         request = replace(request, json_schema=checked_schema(text, named(schema)))
@@ -158,7 +162,7 @@ def _summary(run: Run) -> str:
     parts.append(f"prompt {stats.prompt_ms / 1000:.1f} s")
     full = "\nThe context is full, so the reply was cut short. Raise --context for more."
     summary = "\n".join([", ".join(parts) + ".", *part_lines(run)])
-    if run.started.request.json_schema and run.finish_reason in ("length", "stop"):
+    if run.request.json_schema and run.finish_reason in ("length", "stop"):
         summary += "\nThe reply was cut before its end, so it may not be whole JSON."
     return summary + (full if run.finish_reason == "context" else "")
 

@@ -19,6 +19,7 @@ from ..protocol.drafters import DRAFTERS, dropped_sentence
 from ..protocol.errors import CancelledError, DraftscopeError, warn
 from ..protocol.events import Loaded, Progress, RoundFinished, RunEvent, RunFinished, RunStarted
 from ..protocol.pipe import Report, TeacherForce, TimeThreads
+from ..protocol.provenance import Provenance
 from ..protocol.requests import Request, Setup
 from ..runs.continuation import Continuation
 from ..runs.journal import Journal
@@ -52,6 +53,7 @@ class Handle:
     journal: Journal | None
     withdraw: Callable[["Handle"], None]
     continuation: Continuation | None = None  # whose request the question is
+    provenance: Provenance | None = None  # recorded with the run, and kept from the engine
     thread: int = field(default_factory=threading.get_ident)
     cancelled: threading.Event = field(default_factory=threading.Event)
     inbox: queue.SimpleQueue[Event] = field(default_factory=queue.SimpleQueue)
@@ -129,9 +131,12 @@ class EngineClient:
         question: Question | None = None,
         journal: Journal | None = None,
         continuation: Continuation | None = None,
+        provenance: Provenance | None = None,
     ) -> Handle:
         with self._lock:
-            handle = Handle(next(self._ids), setup, question, journal, self._withdraw, continuation)
+            handle = Handle(
+                next(self._ids), setup, question, journal, self._withdraw, continuation, provenance
+            )
             self._queue.append(handle)
             if self._closed:
                 handle.cancel()
@@ -256,6 +261,9 @@ class EngineClient:
         reports: Iterator[Report] = filter(None, self._process.run(job, handle.cancelled))
         try:
             for report in handle.continuation.spliced(reports) if handle.continuation else reports:
+                if handle.provenance and isinstance(report, RunStarted):
+                    stored = report.request.with_provenance(handle.provenance)
+                    report = replace(report, request=stored)
                 if handle.dropped and isinstance(report, RoundFinished):
                     dropped, handle.dropped = (*handle.dropped, *(report.round.dropped or ())), ()
                     report = replace(report, round=replace(report.round, dropped=dropped))

@@ -14,6 +14,7 @@ from ..protocol.drafters import Speculation, uses_draft_file
 from ..protocol.errors import DraftscopeError
 from ..protocol.events import ModelInfo, RunStarted
 from ..protocol.pipe import DrafterHits, TeacherForce
+from ..protocol.provenance import Provenance
 from ..protocol.requests import Request, Setup, messages_for
 from ..protocol.settings import Options
 from ..runs.run import Run
@@ -94,7 +95,7 @@ class Testbed:
     ) -> Run:
         request = Request(messages=messages_for(prompt.text, self._system), options=options)
         if prompt.served:
-            request = _replayed(prompt.served, options)
+            request = _replayed(prompt.served.to_request(), options)
         request = replace(request, reuse_cache=reuse_cache)
         with self._dropping_a_failed_draft():
             run = self.client.submit(self.setup, request).finished_run(monitor)
@@ -131,12 +132,12 @@ def _replayed(served: Request, options: Options) -> Request:
         exact=options.exact,
     )
     infill = served.infill and replace(served.infill, patience_ms=0.0)  # or speed would alter text
-    return replace(served, options=options, infill=infill or UNSET, served=UNSET, recall=UNSET)
+    return replace(served, options=options, infill=infill or UNSET, recall=UNSET)
 
 
 def lane_jobs(
     lanes: Iterable[tuple[str, Configuration]], setup: Setup, options: Options
-) -> Iterator[tuple[Setup, Request]]:
+) -> Iterator[tuple[Setup, Request, Provenance]]:
     """Compare's lanes, each a prompt and its configuration, with one seed and one limit."""
     options = replace(options.seeded(), max_tokens=options.max_tokens or DEFAULT_TOKENS)
     for lane, (prompt, configuration) in enumerate(lanes):
@@ -144,5 +145,6 @@ def lane_jobs(
         messages = messages_for(prompt, "")
         yield (
             its_setup,
-            Request(messages=messages, options=its_options, time_baseline=True, lane=lane),
+            Request(messages=messages, options=its_options, time_baseline=True),
+            Provenance(lane=lane),
         )

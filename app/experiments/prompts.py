@@ -14,7 +14,8 @@ import msgspec
 from msgspec import UNSET, UnsetType
 
 from ..protocol.errors import InputError
-from ..protocol.requests import Request, well_formed
+from ..protocol.requests import well_formed
+from ..protocol.stored_request import StoredRequest
 from ..runs.served import served_requests
 from ..system import paths
 from ..system.reading import read_text
@@ -39,7 +40,7 @@ CATEGORIES: dict[Workload, tuple[str, ...]] = {
 class Prompt:
     text: str
     category: str = UNCATEGORISED
-    served: Request | UnsetType = UNSET  # the whole request, where the server took it
+    served: StoredRequest | UnsetType = UNSET  # the whole request, where the server took it
 
 
 def read_prompts(path: Path) -> list[Prompt]:
@@ -165,7 +166,8 @@ def workload_prompts(workload: Workload) -> list[Prompt]:
 def served_prompts() -> list[Prompt]:
     """The latest that the server stored, each once."""
     found: dict[bytes, Prompt] = {}
-    for request in served_requests():
+    for stored in served_requests():
+        request = stored.to_request()
         kinds = {
             "infill": request.infill,
             "prediction": request.prediction,
@@ -177,7 +179,7 @@ def served_prompts() -> list[Prompt]:
         asked = msgspec.json.encode(
             [request.messages, request.prompt_tokens or (), request.infill or (), category]
         )
-        found.setdefault(asked, Prompt(request.prompt, category, request))
+        found.setdefault(asked, Prompt(request.prompt, category, stored))
         if len(found) == MOST_SERVED:
             break
     if not found:

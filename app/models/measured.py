@@ -35,7 +35,7 @@ class Measured(Stored):
 
 def remember(run: Run) -> None:
     """Keeps the default speculation's speed-up over a whole rerun: a few passes are too rough."""
-    options, engine, stats = run.started.request.options, run.started.engine, run.stats
+    options, engine, stats = run.request.options, run.started.engine, run.stats
     by_default = options.speculation == "auto" and options.draft_tokens is None and not run.dropped
     by_rerun = stats.baseline and stats.baseline.source == "rerun" and stats.tokens >= FEWEST_TOKENS
     if by_default and by_rerun and stats.speed_up and engine.draft and engine.draft.fingerprint:

@@ -7,8 +7,8 @@ from typing import Annotated, Literal, NamedTuple
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from .markers import Markers
-from .requests import Request
 from .settings import STOCK, Cache, CacheType
+from .stored_request import StoredRequest
 
 Origin = Literal["accepted", "corrected", "bonus", "plain"]
 FinishReason = Literal["end", "length", "stop", "context", "cancelled", "error"]
@@ -179,7 +179,7 @@ class Loaded(Struct, frozen=True, kw_only=True, tag="loaded"):
 
 class RunStarted(Struct, frozen=True, kw_only=True, tag="run_started"):
     started_at: str
-    request: Request  # with the seed that was used
+    request: StoredRequest  # with the seed that was used
     engine: Loaded
     rendered_prompt: str
     prompt_tokens: list[int]

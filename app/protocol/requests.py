@@ -41,14 +41,6 @@ def messages_for(prompt: str, system: str, earlier: Iterable[Message] = ()) -> t
     return (*opening, *earlier, Message("user", well_formed(prompt)))
 
 
-class Attachment(Struct, frozen=True):
-    """A file, whose text stands in the last message between these offsets."""
-
-    name: str
-    start: int
-    end: int
-
-
 class Tools(Struct, frozen=True, omit_defaults=True):
     """The functions that the model is told of."""
 
@@ -76,24 +68,16 @@ class Infill(Struct, frozen=True, omit_defaults=True):
     patience_ms: float = 0.0  # after so long, a line break does
 
 
-class Served(Struct, frozen=True):
-    """Where a request to the server came in."""
-
-    route: str
-    client: str  # the first word of its User-Agent
-
-
 class Request(Struct, frozen=True, kw_only=True, tag="generate"):
+    """The engine's input. Of these fields, sessions keep those that `StoredRequest` lists."""
+
     messages: tuple[Message, ...]
     options: Options = Options()
     time_baseline: bool = False  # time a few passes of the target alone before generating
     reuse_cache: bool = True
+    keep_other_caches: bool = False  # from now on, set an unrelated prompt's cache aside in memory
     # Lookup may copy from earlier replies that had this set. It would flatter a repeated prompt.
     recall: bool | UnsetType = UNSET
-    follows: int | None = None  # the session's run that this one continues
-    baseline_for: int | None = None  # the session's run that this one repeats without drafts
-    lane: int | UnsetType = UNSET  # its place in a comparison
-    attachments: tuple[Attachment, ...] | UnsetType = UNSET
     # The reply goes on after these tokens, which count towards its limit. Never stored.
     reply_so_far: tuple[int, ...] | UnsetType = UNSET
     json_schema: str | UnsetType = UNSET  # as JSON, which keeps the order of its properties
@@ -106,7 +90,6 @@ class Request(Struct, frozen=True, kw_only=True, tag="generate"):
     parse_special: bool | UnsetType = UNSET  # typed control tokens count as such
     prompt_tokens: tuple[int, ...] | UnsetType = UNSET  # in place of the messages
     infill: Infill | UnsetType = UNSET
-    served: Served | UnsetType = UNSET
 
     @property
     def prompt(self) -> str:

@@ -41,7 +41,7 @@ def left_out(run: Run) -> str | None:
     """The draft model or head that the controller was free to use, and hardly did."""
     paid = [name for name in run.started.guess_ms if name in DRAFTERS and DRAFTERS[name].uses_file]
     is_judged = run.finished and len(run.rounds) >= FEWEST_ROUNDS and not run.dropped
-    if not (paid and is_judged and run.started.request.options.draft_tokens is None):
+    if not (paid and is_judged and run.request.options.draft_tokens is None):
         return None
     guesses = sum(run.guesses_by_drafter[name] for name in paid)
     return paid[-1] if guesses < RARE_GUESSES * len(run.tokens) else None

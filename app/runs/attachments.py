@@ -9,7 +9,9 @@ from typing import NamedTuple
 from msgspec import UNSET, Struct, UnsetType
 
 from ..protocol.errors import InputError
-from ..protocol.requests import Attachment, Request, well_formed
+from ..protocol.provenance import Attachment
+from ..protocol.requests import well_formed
+from ..protocol.stored_request import StoredRequest
 from ..system.reading import read_text
 
 MAX_FILE_BYTES, MOST_FILES = 2_000_000, 20
@@ -42,8 +44,8 @@ class Writing(Struct, frozen=True):
     prediction: str | UnsetType = UNSET
 
     @classmethod
-    def of(cls, request: Request) -> "Writing":
-        prompt, attached = request.prompt, request.attachments or ()
+    def of(cls, request: StoredRequest) -> "Writing":
+        prompt, attached = request.to_request().prompt, request.attachments or ()
         files = tuple(TextFile(one.name, prompt[one.start : one.end]) for one in attached)
         text = prompt[attached[-1].end :].partition("\n\n")[2] if attached else prompt
         return cls(text, files, request.json_schema, request.prediction)

@@ -6,6 +6,7 @@ from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
 from ..protocol.events import Token
+from ..protocol.provenance import Provenance
 from ..protocol.requests import Request, Setup
 from ..protocol.settings import STOCK
 from ..system.units import counted
@@ -56,14 +57,18 @@ def _margin(chosen: Token, other_id: int) -> float | None:
     return None
 
 
-def baseline_request(run: Run, index: int) -> Request:
+def baseline_request(run: Run) -> Request:
     """The same prompt and seed, for as many tokens, with the target alone."""
-    request = run.started.request
+    request = run.request
     options = replace(request.options, speculation="off", draft_tokens=None)
     if run.finish_reason in ("cancelled", "error"):
         options = replace(options, max_tokens=max(2, len(run.tokens)))
-    request = replace(request, options=options, time_baseline=False, recall=False, lane=UNSET)
-    return replace(request, baseline_for=index)
+    return replace(request, options=options, time_baseline=False, recall=False)
+
+
+def baseline_provenance(run: Run, index: int) -> Provenance:
+    """`index` is that of `run` in its session."""
+    return replace(run.provenance, baseline_for=index, lane=UNSET)
 
 
 def baseline_setup(run: Run, chosen: Setup) -> Setup:

@@ -21,16 +21,15 @@ def is_cut_short(run: Run) -> bool:
 class Continuation:
     def __init__(self, run: Run) -> None:
         rounds = (event for event in run.events() if isinstance(event, RoundFinished))
-        self._kept, self._request = list(islice(rounds, run.settled_rounds)), run.started.request
+        self._kept, self._request = list(islice(rounds, run.settled_rounds)), run.request
+        self.provenance = replace(run.provenance, lane=UNSET)
 
     def request(self, more_tokens: int | None) -> Request:
         """With the same seed and sampling, the text is what it would have been without the cut."""
         so_far = tuple(token.id for event in self._kept for token in event.tokens)
         limit = more_tokens and len(so_far) + more_tokens
         options = replace(self._request.options, max_tokens=limit)
-        return replace(
-            self._request, options=options, reply_so_far=so_far, time_baseline=True, lane=UNSET
-        )
+        return replace(self._request, options=options, reply_so_far=so_far, time_baseline=True)
 
     def spliced(
         self, reports: Iterable[AnyReport]

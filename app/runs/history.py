@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 from msgspec import UNSET, Struct
 
-from ..protocol.requests import Request
+from ..protocol.stored_request import StoredRequest
 from ..system import paths
 from ..system.writing import explaining_write_errors
 from .attachments import Writing
@@ -63,7 +63,7 @@ class _Line(Struct):
     """Any line of a journal, less the bulk that searching has no use for."""
 
     title: str = ""
-    request: Request | None = None
+    request: StoredRequest | None = None
     tokens: list[_Text] = []
 
 

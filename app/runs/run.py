@@ -62,6 +62,8 @@ class PartStats(Struct, frozen=True):
 class Run:
     def __init__(self, started: RunStarted) -> None:
         self.started = started
+        self.request = started.request.to_request()
+        self.provenance = started.request.to_provenance()
         self.prompt_read: PromptRead | None = None
         self.tokens: list[Token] = []
         self.rounds: list[Round] = []

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from ..protocol.events import RunFinished, RunStarted
-from ..protocol.requests import Request
+from ..protocol.stored_request import StoredRequest
 from ..system import paths
 from .journal import Journal, new_path
 from .session import Session
@@ -30,7 +30,7 @@ def served_sizes() -> dict[Path, int]:
     return {path: size for _, path, size in sorted(found)}
 
 
-def served_requests() -> Iterator[Request]:
+def served_requests() -> Iterator[StoredRequest]:
     """Those that were answered to the end, the newest first."""
     for path in reversed(served_sizes()):
         with suppress(OSError, ValueError, RecursionError):

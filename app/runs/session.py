@@ -43,8 +43,13 @@ class Session:
             for one, repeated in ((run, None), (run.rerun, index)):
                 if one:
                     started, *rest = one.events()
-                    request = replace(one.started.request, follows=None, baseline_for=repeated)
-                    request = replace(request, lane=lane if as_lanes and one is run else UNSET)
+                    provenance = replace(
+                        one.provenance,
+                        follows=None,
+                        baseline_for=repeated,
+                        lane=lane if as_lanes and one is run else UNSET,
+                    )
+                    request = one.started.request.with_provenance(provenance)
                     for event in (replace(started, request=request), *rest):
                         session.apply(event)
         return session
@@ -62,15 +67,15 @@ class Session:
             self.runs[-1].apply(event)
 
     def add(self, run: Run) -> None:
-        repeated = run.started.request.baseline_for
-        for index in (repeated, run.started.request.follows):
+        repeated = run.provenance.baseline_for
+        for index in (repeated, run.provenance.follows):
             if index is not None and not 0 <= index < len(self.runs):
                 raise IndexError("a run refers to one that does not come before it")
         if repeated is None:
             self._newest = run
         else:
             self.runs[repeated].rerun = run
-        if run.started.request.lane is not UNSET:
+        if run.provenance.lane is not UNSET:
             run.lanes = self._lanes
             self._lanes.append(run)
         self.runs.append(run)
@@ -78,14 +83,14 @@ class Session:
     @property
     def replies(self) -> list[Run]:
         """Every branch's runs, without the reruns that measure a baseline."""
-        return [run for run in self.runs if run.started.request.baseline_for is None]
+        return [run for run in self.runs if run.provenance.baseline_for is None]
 
     @property
     def is_comparison(self) -> bool:
-        requests = [run.started.request for run in self.replies]
+        requests = [run.request for run in self.replies]
         if not 0 < len(requests) <= MOST_LANES or any(len(one.messages) > 1 for one in requests):
             return False
-        if all(one.lane is not UNSET for one in requests):
+        if all(run.provenance.lane is not UNSET for run in self.replies):
             return True
         # Up to 0.3.0 lanes had no mark, but they share a seed and a limit, and recall nothing.
         shared = {(one.options.sampling, one.options.max_tokens) for one in requests}
@@ -100,7 +105,7 @@ class Session:
         return self.leading_to(self._newest)
 
     def before(self, run: Run) -> Run | None:
-        follows = run.started.request.follows
+        follows = run.provenance.follows
         return None if follows is None else self.runs[follows]
 
     def versions(self, run: Run) -> list[Run]:
@@ -114,7 +119,7 @@ class Session:
         """The conversation up to and including `last`, without its system prompt."""
         if last is None:
             return ()
-        earlier = [message for message in last.started.request.messages if message.role != "system"]
+        earlier = [message for message in last.request.messages if message.role != "system"]
         return (*earlier, Message("assistant", last.answer, last.reasoning))
 
     def leading_to(self, run: Run | None) -> list[Run]:

@@ -2,7 +2,7 @@
 
 from ..protocol.drafters import DRAFTERS
 from ..protocol.events import DraftEnd, FinishReason, GuessOutcome, ModelInfo, Origin, Round
-from ..protocol.requests import Request
+from ..protocol.stored_request import StoredRequest
 from ..system.units import counted, format_bytes
 from .attachments import Writing
 from .run import Run
@@ -82,7 +82,7 @@ def token_lines(run: Run, index: int) -> list[str]:
     return [*lines, f"Round {token.round + 1}: {round_line(run.rounds[token.round])}"]
 
 
-def request_notes(request: Request) -> list[str]:
+def request_notes(request: StoredRequest) -> list[str]:
     """What came with a prompt, beside its text."""
     files = Writing.of(request).files
     notes = [f"Attached: {file.name}, {counted(file.line_count, 'line')}" for file in files]
@@ -139,7 +139,7 @@ def kernels_name(kernels: str) -> str:
 
 def provenance(run: Run) -> dict[str, str]:
     """The models, settings, build and hardware behind a run."""
-    engine, options = run.started.engine, run.started.request.options
+    engine, options = run.started.engine, run.request.options
     build, hardware, sampling = engine.build, engine.hardware, options.sampling
     length = "auto" if options.draft_tokens is None else options.draft_tokens
     settings = [f"{name} {getattr(sampling, name)}" for name in sampling.__struct_fields__]

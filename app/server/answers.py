@@ -126,7 +126,11 @@ class CompletionAnswer(Answer):
 
     def _echo(self, choice: ChoiceReader) -> str:
         started = choice.run.started
-        return (started.request.prompt or started.rendered_prompt) if self.body.echo else ""
+        return (
+            (started.request.to_request().prompt or started.rendered_prompt)
+            if self.body.echo
+            else ""
+        )
 
 
 class InfillAnswer(Answer):

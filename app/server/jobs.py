@@ -8,7 +8,8 @@ from itertools import count
 
 from ..client.service import Ended, EngineClient, Event, Handle
 from ..protocol.errors import CancelledError, DraftscopeError, warn
-from ..protocol.requests import Request, Served, Setup
+from ..protocol.provenance import Provenance, Served
+from ..protocol.requests import Request, Setup
 from ..runs.served import ServedStore
 from .refusals import RefusalError
 from .traffic import Note
@@ -35,16 +36,19 @@ class ServedJobs:
         self._told: str | None = None  # the last problem of the disk's
         self._unsubscribe = client.subscribe(self._carry)
 
-    def submit(self, setup: Setup, requests: list[Request], *, is_stored: bool) -> list[ServedJob]:
+    def submit(
+        self, setup: Setup, requests: list[Request], served: Served, *, is_stored: bool
+    ) -> list[ServedJob]:
         if len(self._jobs) + len(requests) > MOST_JOBS:
             message = f"The queue is full, at {MOST_JOBS} replies. Try again when some have ended."
             raise RefusalError(message, 429, code="queue_full")
         self._loop, jobs = asyncio.get_running_loop(), []
         for request in requests:
-            assert request.served
             journal = self._store.journal() if is_stored else None
-            handle = self._client.submit(setup, request, journal)
-            self._jobs[handle.id] = job = ServedJob(next(self._numbers), request.served, handle)
+            handle = self._client.submit(
+                setup, request, journal, provenance=Provenance(served=served)
+            )
+            self._jobs[handle.id] = job = ServedJob(next(self._numbers), served, handle)
             jobs.append(job)
         return jobs
 

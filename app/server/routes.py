@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 
 import msgspec
-from msgspec.structs import replace
 from starlette.applications import Starlette
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
@@ -24,7 +23,8 @@ from ..client.service import Ended
 from ..gguf.model_file import model_name
 from ..protocol.errors import DraftscopeError, InputError
 from ..protocol.events import RunEvent, RunStarted
-from ..protocol.requests import MAX_PROMPT_BYTES, Served, well_formed
+from ..protocol.provenance import Served
+from ..protocol.requests import MAX_PROMPT_BYTES, well_formed
 from ..system.failures import explained
 from ..system.units import format_bytes
 from .answers import Answer, ChatAnswer, CompletionAnswer, InfillAnswer
@@ -146,8 +146,8 @@ class Api:
 
     async def _generate(self, kind: type[Answer], http: HttpRequest) -> Response:
         body, defaults = read_body(await _content(http), kind.BODY), self._defaults()
-        requests = [replace(one, served=_served(http)) for one in body.requests(defaults)]
-        jobs = self._jobs.submit(defaults.setup, requests, is_stored=body.limit != 0)
+        requests = body.requests(defaults)
+        jobs = self._jobs.submit(defaults.setup, requests, _served(http), is_stored=body.limit != 0)
         self._watching.add(watch := asyncio.create_task(_cancel_at_the_end(http, jobs)))
         watch.add_done_callback(self._watching.discard)
         answer = kind(body, _name(defaults))

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from ..client.service import EngineClient
 from ..protocol.errors import DraftscopeError, InputError, PromptError
-from ..protocol.requests import Request, Served, messages_for
+from ..protocol.requests import Request, messages_for
 from ..runs.served import ServedStore
 from ..system.progress import POLL_SECONDS, Monitor
 from .bodies import Defaults
@@ -95,6 +95,6 @@ def _configuration(api: Api) -> uvicorn.Config:
 def _warm_up(client: EngineClient, defaults: Defaults, monitor: Monitor) -> None:
     """Loads and calibrates, so that the first request is as quick as any."""
     options = replace(defaults.options, max_tokens=1)
-    request = Request(messages=messages_for("Hi", ""), options=options, served=Served("", ""))
+    request = Request(messages=messages_for("Hi", ""), options=options, keep_other_caches=True)
     with suppress(PromptError):  # raw completion needs no template
         client.submit(defaults.setup, request).finished_run(monitor)

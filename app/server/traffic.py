@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..client.service import Ended, Event
 from ..protocol.errors import CancelledError
 from ..protocol.events import Progress, RunEvent, RunStarted
-from ..protocol.requests import Served
+from ..protocol.provenance import Served
 from ..runs.run import Run
 from ..system.units import counted
 

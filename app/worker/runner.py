@@ -30,10 +30,11 @@ from ..protocol.events import LONGEST_FORECAST, Emit, Loaded, RunStarted
 from ..protocol.pipe import DrafterHits, TeacherForce, ThreadTimings, TimeThreads
 from ..protocol.requests import Request, Setup
 from ..protocol.settings import Options
+from ..protocol.stored_request import StoredRequest
 from ..system.limits import memory_limit
 from .calibrator import Calibrator
-from .pair import LoadedPair
 from .logits_processors import LogitsProcessors
+from .pair import LoadedPair
 
 TOO_LARGE_TO_PACK = (
     "Draftscope's faster CPU kernels are not in use, since the target does not fit in the free "
@@ -63,7 +64,7 @@ class Runner:
         template = self._pair.file.header.text("tokenizer.chat_template")
         self._prompts = PromptBuilder(self._target.tokenizer, template, self._target.context)
         self._logits_processors = LogitsProcessors(self._target.tokenizer, self._target.context)
-        self._layout, self._has_served = CacheLayout(), False
+        self._layout, self._uses_shelf = CacheLayout(), False
 
     @property
     def loaded(self) -> Loaded:
@@ -101,7 +102,7 @@ class Runner:
         policy = choose_policy(options, drafters, calibration, costs, acceptance, dialect.is_end)
         started = RunStarted(
             started_at=datetime.now(UTC).isoformat(timespec="seconds"),
-            request=replace(request, reply_so_far=UNSET),
+            request=StoredRequest.of(request),
             engine=self._loaded,
             rendered_prompt=prompt.text,
             prompt_tokens=prompt.tokens,
@@ -170,9 +171,9 @@ class Runner:
         return teacher_force(drafter, prompt, reply, sampler)
 
     def _find_cache(self, request: Request, tokens: list[int]) -> None:
-        """The shelf costs memory, so it stays empty until the server's clients share the engine."""
-        self._has_served |= bool(request.served)
-        if self._has_served:
+        """The shelf costs memory, so it stays empty until a request asks for it."""
+        self._uses_shelf |= request.keep_other_caches
+        if self._uses_shelf:
             draft = self._pair.draft if isinstance(self._pair.draft, Model) else None
             self._layout = self._pair.shelf.swap_for(tokens, self._layout, draft)
 

@@ -16,7 +16,7 @@ def main(folder):
     runs = [open_session(path).turns[0] for path in (folder / "replays").glob("*")]
     predicted, measured = defaultdict(list), defaultdict(list)
     for run in filter(lambda run: "model" in run.started.guess_ms, runs):
-        request, engine = run.started.request, run.started.engine
+        request, engine = run.request, run.started.engine
         key = request.prompt, engine.draft.file, engine.target.threads
         if request.options.draft_tokens:
             measured[request.options.draft_tokens, key].append(run.stats.speed_up)

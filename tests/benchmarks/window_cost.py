@@ -38,7 +38,7 @@ def main():
     def unwatched():
         return window.state.client.submit(window.preferences.setup, request).finished_run(Monitor())
 
-    request = watched().started.request
+    request = watched().request
     for turn in range(PAIRS):
         speeds = {
             how: how().stats.tokens_per_second for how in (watched, unwatched)[:: (-1) ** turn]

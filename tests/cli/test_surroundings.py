@@ -21,7 +21,7 @@ def generate(pair):
 def test_the_prompt_can_be_piped_in(generate, home):
     draftscope(*generate, "--prompt-file", "-", stdin="¿Qué?\r\n".encode())
     [session] = home.glob("sessions/*")
-    assert open_session(session).runs[0].started.request.prompt == "¿Qué?\n"
+    assert open_session(session).runs[0].request.prompt == "¿Qué?\n"
     closed = draftscope(*generate, "--prompt-file", "-", shell="{} <&-", status=2)
     assert "Standard input is closed" in closed.stderr
 

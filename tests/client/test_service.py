@@ -47,7 +47,7 @@ def test_jobs_run_in_order_and_subscribers_hear_each_under_its_id(client, setup)
     unsubscribe = client.subscribe(lambda job, event: heard.append((job, event)))
     handles = [client.submit(setup, request(text, max_tokens=9)) for text in "abc"]
     runs = [handle.finished_run(Monitor()) for handle in reversed(handles)][::-1]
-    assert [run.started.request.prompt for run in runs] == list("abc")
+    assert [run.request.prompt for run in runs] == list("abc")
     order = [job for job, _ in groupby(job for job, event in heard if event != WAITING)]
     assert order == [handle.id for handle in handles] == sorted(set(order))
     for handle, run in zip(handles, runs, strict=True):

@@ -46,7 +46,7 @@ def test_a_playout_counts_the_passes_of_a_real_fixed_length_run(load, pair):
     engine = load(*pair)
     run = generate(engine, max_tokens=80, speculation="model", draft_tokens=3)
     tokens = [token.id for token in run.tokens]
-    job = TeacherForce(run.started.prompt_tokens, tokens, run.started.request.options.sampling)
+    job = TeacherForce(run.started.prompt_tokens, tokens, run.request.options.sampling)
     hits = engine.teacher_force(job).hits["model"]
     assert play_out(hits, 3, 0, FLAT) == pytest.approx(79 / (len(run.rounds) - 1))
 

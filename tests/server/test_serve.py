@@ -93,7 +93,7 @@ def test_a_request_gives_generate_s_text_whole_or_streamed(load, pair):
         assert predicted.usage.completion_tokens_details.accepted_prediction_tokens > 0
         assert "Hi" not in "".join(server.lines(11))
     [stored] = open_session(next(iter(served_sizes()))).runs
-    assert (stored.text, stored.started.request.served.route) == (wanted.text, CHAT)
+    assert (stored.text, stored.provenance.served.route) == (wanted.text, CHAT)
 
 
 def test_what_is_refused_says_why(pair, home):
@@ -262,5 +262,7 @@ def test_a_real_model_fills_a_schema_calls_a_tool_and_follows_a_prediction(real_
     (schema := tmp_path / "schema.json").write_text(json.dumps(City.model_json_schema()), "utf-16")
     (predicted := tmp_path / "old.json").write_text(parsed.content)
     same = "--target", real_pair[0], "--temperature", 0, "--prompt", "Describe Paris as JSON."
-    constrained = draftscope("generate", *same, "--json-schema", schema, "--prediction-file", predicted)
+    constrained = draftscope(
+        "generate", *same, "--json-schema", schema, "--prediction-file", predicted
+    )
     assert constrained.stdout.decode() == parsed.content

@@ -4,10 +4,11 @@ import json
 import shlex
 
 import pytest
+from msgspec.structs import replace
 
 from app.experiments.prompts import served_prompts
 from app.protocol.errors import InputError
-from app.protocol.requests import Served
+from app.protocol.provenance import Provenance, Served
 from app.runs.served import ServedStore, served_sizes
 from app.server.clients import CLIENTS, Endpoint
 from tests.support.running import draftscope, generate
@@ -15,7 +16,9 @@ from tests.support.running import draftscope, generate
 
 def stored(store, engine, *arguments, **options):
     journal, served = store.journal(), Served("/v1/chat/completions", "test")
-    for event in generate(engine, *arguments, served=served, max_tokens=20, **options).events():
+    started, *rest = generate(engine, *arguments, max_tokens=20, **options).events()
+    request = started.request.with_provenance(Provenance(served=served))
+    for event in (replace(started, request=request), *rest):
         journal.append(event)
     store.add(journal.path)
     return journal.path

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from app.protocol import events
 from app.protocol.events import Candidate, Guess, Round, RoundFinished, Token
+from app.protocol.stored_request import StoredRequest
 from app.runs.opening import open_session
 from app.runs.run import Run
 
@@ -22,7 +23,7 @@ def made_up_events(text, *, prompt="Hi", kept=(3, 1, 0), length=3, draft_ms=30, 
         "pass_ms": {n: 100 + max(0, verify_ms - 100) * (n - 1) / length for n in range(1, 14)},
         "guess_ms": {"model": draft_ms / length},
     }
-    yield replace(started, request=request(prompt), **costs)
+    yield replace(started, request=StoredRequest.of(request(prompt)), **costs)
     yield events.PromptRead(cached_tokens=0, target_ms=50, draft_ms=5, baseline_pass_ms=[100])
     pieces = re.findall(r" ?\w{1,5}|\s+|.", text, re.DOTALL)
     top = tuple(Candidate(n, f"top{n}", 0.5 / 2**n) for n in range(5))

@@ -34,7 +34,7 @@ def main(target, draft, prompts, output):
             run = generate(
                 engine, row["prompt"], temperature=temperature, seed=1, max_tokens=TOKENS
             )
-            sampling = run.started.request.options.sampling
+            sampling = run.request.options.sampling
             prompt, reply = run.started.prompt_tokens, [token.id for token in run.tokens]
             trace = {"category": row["category"], "temperature": temperature}
             trace |= {"prompt": prompt, "reply": reply}

@@ -27,8 +27,8 @@ def to_html(session: Session) -> bytes:
 
     replies = [
         {
-            "system": [m.content for m in run.started.request.messages if m.role == "system"],
-            "prompt": run.started.request.prompt,
+            "system": [m.content for m in run.request.messages if m.role == "system"],
+            "prompt": run.request.prompt,
             "parts": [(span.part, _tokens(run, span)) for span in run.parts.finished().spans],
             "figures": run_figures(run),
             "part_lines": part_lines(run),

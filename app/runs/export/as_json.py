@@ -11,7 +11,7 @@ from msgspec import UNSET, Struct, UnsetType
 from ...chat.parts import Part
 from ...protocol import events
 from ...protocol.markers import Markers
-from ...protocol.requests import Request
+from ...protocol.stored_request import StoredRequest
 from ...system.store import Versioned, require_known_version
 from ..baseline import Sameness, compare
 from ..run import PartStats, Run, Stats
@@ -22,7 +22,7 @@ class ExportedRun(Struct, kw_only=True):
     """One reply, with everything that produced it."""
 
     started_at: str
-    request: Request
+    request: StoredRequest
     engine: events.Loaded
     exact: bool
     pass_ms: dict[int, events.Ms]
@@ -64,7 +64,10 @@ def to_json(session: Session) -> bytes:
 
 def schema() -> dict[str, Any]:
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-    return dialect | msgspec.json.schema(Export)
+    # msgspec names a definition after its class, and this one was published as "Request".
+    published = msgspec.json.encode(msgspec.json.schema(Export))
+    published = published.replace(StoredRequest.__name__.encode(), b"Request")
+    return dialect | msgspec.json.decode(published, type=dict[str, Any])
 
 
 def from_json(path: Path, content: str) -> Session:

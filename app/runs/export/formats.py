@@ -68,7 +68,7 @@ def _rows(session: Session) -> Iterator[Sequence[object]]:
 def to_markdown(session: Session) -> bytes:
     parts = ["# Draftscope session"]
     for number, run in enumerate(session.replies, 1):
-        request = run.started.request
+        request = run.request
         parts.append(f"## Reply {number}")
         if request.messages and request.messages[0].role == "system":
             parts += ["System prompt:", _fenced(request.messages[0].content)]

@@ -97,7 +97,7 @@ class SpeedSummary(QWidget):
             return "Speed", self._idle_text, ""
         if not stats.tokens_per_second:
             return "Speed", "Too few tokens to time.", ""
-        if run.started.request.options.speculation == "off":
+        if run.request.options.speculation == "off":
             return "Target alone", "One token a pass, with no guesses.", ""
         if not (speed_up := run.speed_up) or not stats.baseline:
             speed = f"{stats.tokens_per_second:.1f} tokens/s"

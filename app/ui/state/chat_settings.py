@@ -68,7 +68,7 @@ class ChatSettings(QObject):
         if not (turns := self._session.turns):
             self._start_afresh()
             return
-        request = turns[-1].started.request
+        request = turns[-1].request
         system = "".join(one.content for one in request.messages[:1] if one.role == "system")
         self._use(ChatDefaults(system, request.options.sampling))
 

@@ -9,9 +9,10 @@ from PySide6.QtCore import QObject, Signal
 from ...client.service import EngineClient
 from ...models.measured import remember
 from ...protocol.errors import DraftscopeError
+from ...protocol.provenance import Provenance
 from ...protocol.requests import Message, Request, Setup, messages_for
 from ...runs.attachments import TextFile, Writing
-from ...runs.baseline import baseline_request, baseline_setup
+from ...runs.baseline import baseline_provenance, baseline_request, baseline_setup
 from ...runs.continuation import Continuation
 from ...runs.journal import Journal
 from ...runs.run import Run
@@ -73,7 +74,7 @@ class Conversation(QObject):
         return Turn(writing, last, self.session.messages(last))
 
     def in_place_of(self, run: Run, writing: Writing | None = None) -> Turn:
-        earlier = (m for m in run.started.request.messages[:-1] if m.role != "system")
+        earlier = (m for m in run.request.messages[:-1] if m.role != "system")
         writing = writing or Writing.of(run.started.request)
         return Turn(writing, self.session.before(run), tuple(earlier))
 
@@ -90,35 +91,38 @@ class Conversation(QObject):
         if turn.continues:
             continuation = Continuation(turn.continues)
             request = continuation.request(preferences.options.max_tokens)
-            self.feed.submit(setup, request, self.journal, continuation)
+            self.feed.submit(setup, request, self.journal, continuation, continuation.provenance)
             return True
         system = preferences.system_prompt if preferences.system_prompt.strip() else ""
         prompt, attachments = turn.writing.rendered()
         request = Request(
             messages=messages_for(prompt, system, turn.earlier),
-            attachments=attachments or msgspec.UNSET,
             json_schema=turn.writing.json_schema,
             prediction=turn.writing.prediction,
             options=preferences.options,
             time_baseline=True,
             recall=True,
-            follows=self.session.runs.index(turn.follows) if turn.follows else None,
         )
-        self.feed.submit(setup, request, self.journal)
+        provenance = Provenance(
+            follows=self.session.runs.index(turn.follows) if turn.follows else None,
+            attachments=attachments or msgspec.UNSET,
+        )
+        self.feed.submit(setup, request, self.journal, provenance=provenance)
         return True
 
     def draft_anyway(self, run: Run, drafter: str, setup: Setup) -> None:
         """A new version with the same seed, so the same text, and the drafter in every round."""
         if self._can_follow(run):
-            changed, request = msgspec.structs.replace, run.started.request
+            changed, request = msgspec.structs.replace, run.request
             options = changed(
                 request.options, speculation=drafter, draft_tokens=FORCED_DRAFT_TOKENS
             )
             if run.finish_reason in ("cancelled", "error"):
                 options = changed(options, max_tokens=len(run.tokens))
             self.last_turn = None
-            request = changed(request, options=options, time_baseline=True, lane=msgspec.UNSET)
-            self.feed.submit(setup, request, self.journal)
+            request = changed(request, options=options, time_baseline=True)
+            provenance = changed(run.provenance, lane=msgspec.UNSET)
+            self.feed.submit(setup, request, self.journal, provenance=provenance)
 
     def compare(self, run: Run, chosen: Setup) -> None:
         """Reruns it with the target alone, placed as it was then, whatever is chosen now."""
@@ -128,12 +132,12 @@ class Conversation(QObject):
             if not (setup and loaded and alike and loaded.target.context >= then.target.context):
                 setup = baseline_setup(run, chosen)
             self.last_turn = None
-            request = baseline_request(run, self.session.runs.index(run))
-            self.feed.submit(setup, request, self.journal)
+            provenance = baseline_provenance(run, self.session.runs.index(run))
+            self.feed.submit(setup, baseline_request(run), self.journal, provenance=provenance)
 
     def _can_follow(self, run: Run | None) -> bool:
         return not self.feed.is_busy and (run is None or run in self.session.runs)
 
     def _remember(self, run: Run) -> None:
-        if run.finished and (repeated := run.started.request.baseline_for) is not None:
+        if run.finished and (repeated := run.provenance.baseline_for) is not None:
             remember(self.session.runs[repeated])

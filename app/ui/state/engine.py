@@ -8,6 +8,7 @@ from PySide6.QtCore import QObject, QTimer, Signal
 from ...client.service import NO_JOB, Ended, EngineClient, Event, Handle
 from ...protocol.errors import CancelledError, DraftscopeError
 from ...protocol.events import Progress, RunEvent, RunStarted
+from ...protocol.provenance import Provenance
 from ...protocol.requests import Request, Setup
 from ...runs.continuation import Continuation
 from ...runs.journal import Journal
@@ -41,8 +42,9 @@ class RunFeed(QObject):
         request: Request | None = None,
         journal: Journal | None = None,
         continuation: Continuation | None = None,
+        provenance: Provenance | None = None,
     ) -> None:
-        handle = self._client.submit(setup, request, journal, continuation)
+        handle = self._client.submit(setup, request, journal, continuation, provenance)
         self._set_handles([*self._handles, handle])
 
     def cancel(self) -> None:

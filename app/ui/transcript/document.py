@@ -95,7 +95,7 @@ class Spans(list[Span]):
         written = (span for span in self.within(start, end) if span.part in ("prompt", "reply"))
         for (run, part), group in groupby(written, key=lambda span: (span.run, span.part)):
             spans = list(group)
-            text = run.text if part == "reply" else run.started.request.prompt
+            text = run.text if part == "reply" else run.request.prompt
             own = [span for span in self if (span.run, span.part) == (run, part)]
             first = 0 if start < own[0].start else spans[0].offset_at(start)
             last = len(text) if end > own[-1].end else spans[-1].offset_at(end)
@@ -219,7 +219,7 @@ class Writer:
         self._cursor.insertFrame(bubble)
         notes = request_notes(run.started.request)
         lines = [Line("text", [Piece(note, style="label")]) for note in notes]
-        prompt, whole = writing.text, run.started.request.prompt
+        prompt, whole = writing.text, run.request.prompt
         if prompt or not lines:
             lines += verbatim(prompt[:LONGEST_PROMPT], len(whole) - len(prompt), "text")
         if len(prompt) > LONGEST_PROMPT:

@@ -164,7 +164,7 @@ class FormattedSource:
         text = self._run.text_between(self._start, min(self._start + WINDOW, span.end))
         if span.part == "reasoning":
             batch = self._plain(text, "quote") if self._show_reasoning else Batch([], [], False)
-        elif self._run.started.request.options.raw:
+        elif self._run.request.options.raw:
             batch = self._plain(text, "tokens")
         else:
             batch = self._markdown(text)

@@ -26,14 +26,14 @@ def test_edit_and_regenerate_keep_every_version(qtbot, open_window, pair):
     press(qtbot, window, "Ctrl+R")
     wait_until_idle(qtbot, window)
     assert session.turns == [first, session.runs[2]]
-    assert session.runs[2].started.request.messages == second.started.request.messages
+    assert session.runs[2].request.messages == second.request.messages
 
     window.chat.composer.setPlainText("half typed")
     press(qtbot, window, "Alt+Up")
     press(qtbot, window, "Ctrl+Up")
     window.chat.composer.selectAll()
     edited = send(qtbot, window, "Uno")
-    assert (session.turns, len(edited.started.request.messages)) == ([edited], 1)
+    assert (session.turns, len(edited.request.messages)) == ([edited], 1)
     assert window.chat.composer.text() == "half typed"
     assert "Two" not in window.chat.transcript.toPlainText()
     qtbot.mouseClick(window.chat.reply_bar.buttons["version"], LEFT)
@@ -53,7 +53,7 @@ def test_a_full_context_offers_a_choice(qtbot, open_window, tmp_path, way):
     wait_until_idle(qtbot, window)
     _, run = window.conversation.session.turns
     expected = (3, 120) if way.startswith("Double") else (1, 60)
-    assert (len(run.started.request.messages), run.started.engine.target.context) == expected
+    assert (len(run.request.messages), run.started.engine.target.context) == expected
     assert field(window, "context").value() == expected[1]
     assert window.chat.composer.text() == ""
 
@@ -295,4 +295,4 @@ def test_a_new_chat_takes_the_publishers_sampling_but_a_command_does_not(
     assert window.preferences.now.options.sampling == Sampling()
     draftscope("generate", "--target", model, "--prompt", "Hi", "--log", tmp_path / "log")
     [run] = open_session(tmp_path / "log").runs
-    assert replace(run.started.request.options.sampling, seed=None) == Sampling()
+    assert replace(run.request.options.sampling, seed=None) == Sampling()

@@ -89,7 +89,7 @@ def test_a_dropped_file_is_sent_kept_in_an_edit_and_shown_as_a_diff(qtbot, open_
     drop(window, tmp_path / "photo.png", tmp_path / "<b>&.json")
     assert "photo.png is not a text file" in chat.notice.message.text()
     run = send(qtbot, window, "Rename it")
-    assert run.started.request.prompt == "<b>&.json:\n```json\none = 1\ntwo = 2\n```\n\nRename it"
+    assert run.request.prompt == "<b>&.json:\n```json\none = 1\ntwo = 2\n```\n\nRename it"
     assert "Attached: <b>&.json, 2 lines\nRename it" in chat.transcript.toPlainText()
     assert (chat.attached.isHidden(), chat.history.rows.objects[0].title) == (True, "Rename it")
 

@@ -25,7 +25,7 @@ def test_evaluate_fills_its_heat_map_and_opens_a_replay(qtbot, open_window, pair
     press(qtbot, window, "Return")
     wait_until_idle(qtbot, window)
     [run] = window.conversation.session.turns
-    assert (run.started.request.options.speculation, run.stats.baseline.source) == (
+    assert (run.request.options.speculation, run.stats.baseline.source) == (
         "lookup",
         "rerun",
     )

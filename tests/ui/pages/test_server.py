@@ -81,7 +81,7 @@ def test_a_schema_stays_and_a_prediction_is_for_one_message(qtbot, open_window, 
     for prediction in ('"left"', None):
         run = send(qtbot, window, "Which?")
         assert json.loads(run.text) in ("left", "right")
-        assert (run.started.request.prediction or None) == prediction
+        assert (run.request.prediction or None) == prediction
     assert "With a JSON schema, a prediction" in window.chat.transcript.toPlainText()
     window.close()
     window = open_window(*pair)

@@ -130,10 +130,10 @@ class Messenger(QObject):
 
     def _note_start(self, run: Run) -> None:
         if self._is_sending_typed:
-            self._composer.show_writing(Writing(json_schema=run.started.request.json_schema))
+            self._composer.show_writing(Writing(json_schema=run.request.json_schema))
             self._hold_typed(False)
             self.end_edit()
-        if run.started.notices and run.started.request.baseline_for is None:
+        if run.started.notices and run.provenance.baseline_for is None:
             self._notice.tell(" ".join(run.started.notices))
 
     def _note_end(self, run: Run) -> None:

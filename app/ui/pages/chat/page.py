@@ -213,7 +213,7 @@ class ChatPage(Page):
         """Even to a match in another version, or in reasoning that is folded."""
         session, wanted = self._conversation.session, words.casefold()
         for run in (*session.turns, *session.replies):
-            is_shown = wanted in f"{run.started.request.prompt}\n{run.answer}".casefold()
+            is_shown = wanted in f"{run.request.prompt}\n{run.answer}".casefold()
             if is_shown or wanted in run.text.casefold():
                 if run not in session.turns:
                     self._conversation.switch_to(run)
@@ -289,7 +289,7 @@ class ChatPage(Page):
         self.history.setVisible(view.history)
 
     def _begin_run(self, run: Run) -> None:
-        if run.started.request.baseline_for is None:
+        if run.provenance.baseline_for is None:
             self._show_runs(self._conversation.session.turns)
 
     def _begin_replay(self, run: Run) -> None:
@@ -297,7 +297,7 @@ class ChatPage(Page):
         self._show_runs(self._replayed)
 
     def _select_growing(self, run: Run) -> None:
-        repeated = run.started.request.baseline_for
+        repeated = run.provenance.baseline_for
         if run.rounds:
             self.progress.hide()
         runs = self._conversation.session.runs

@@ -96,7 +96,7 @@ class ComparePage(Page):
         known = (*self.state.library.drafts_for(now.target), now.draft)
         drafts = {Path(path).name: path for path in known if path}
         for run in session.replies:
-            engine, options = run.started.engine, run.started.request.options
+            engine, options = run.started.engine, run.request.options
             file = (
                 engine.draft.file if engine.draft and uses_draft_file(options.speculation) else ""
             )
@@ -105,7 +105,7 @@ class ComparePage(Page):
                 speculation=options.speculation,
                 draft_tokens=options.draft_tokens,
             )
-            lane = self._add(run.started.request.prompt, settings)
+            lane = self._add(run.request.prompt, settings)
             is_at_hand = Path(now.target or "").name == engine.target.file and file in ("", *drafts)
             lane.show_source(None if is_at_hand else run)
             lane.show_run(run)
@@ -128,7 +128,7 @@ class ComparePage(Page):
         self._clear()
         for run in runs:
             configuration = self._usual if run.started.guess_ms else BASELINE
-            self._add(run.started.request.prompt, configuration).show_source(run)
+            self._add(run.request.prompt, configuration).show_source(run)
             run.lanes = list(runs)
         self._originals = runs
         self._replay()
@@ -219,8 +219,9 @@ class ComparePage(Page):
             self.notice.hide()
             self._originals, journal = [], Journal(Session())
             self._source = journal.path
-            for job in lane_jobs(lanes, setup, self._preferences.now.options):
-                self.feed.submit(*job, journal)
+            jobs = lane_jobs(lanes, setup, self._preferences.now.options)
+            for lane_setup, request, provenance in jobs:
+                self.feed.submit(lane_setup, request, journal, provenance=provenance)
             self.progress.show_progress(Progress("Starting"))
 
     def _note_start(self, run: Run) -> None:

@@ -32,7 +32,7 @@ LONGEST_SUMMARY = 120
 
 def _cells(exchange: Exchange) -> list[str]:
     run, served, figures = exchange.run, exchange.served, ["", "", ""]
-    prompt = run.started.request.prompt[-LONGEST_SUMMARY:].strip() if run else ""
+    prompt = run.request.prompt[-LONGEST_SUMMARY:].strip() if run else ""
     if run and run.rounds:
         stats = run.stats
         speed = f"{stats.tokens_per_second:.1f}" if stats.tokens_per_second else ""
