@@ -13,7 +13,7 @@ from .call_syntaxes import CALL_ID, CALL_SYNTAXES, STAND_IN
 from .markers import COMMON_FAMILIES, RARER_FAMILIES
 from .parts import families_for
 from .template import ChatTemplate
-from .tokenizer import Tokenizer
+from .tokenizer import ChatTokenizer
 
 TAG = re.compile(r"<[^<>\s]{1,60}>|\[[^\[\]\n]{1,60}\]")
 THOUGHT, ANSWER, QUESTION = "7thought7", "7answer7", "7question7"  # found again in a rendering
@@ -31,7 +31,7 @@ LONGEST_MARKER = 100
 class Dialect:
     """A Detokenizer that also spells the control tokens in markers, which would vanish."""
 
-    def __init__(self, tokenizer: Tokenizer, template: ChatTemplate | None) -> None:
+    def __init__(self, tokenizer: ChatTokenizer, template: ChatTemplate | None) -> None:
         """With no template, as in raw completion, only the vocabulary speaks."""
         self._tokenizer, self.label, self.spelling = tokenizer, tokenizer.label, tokenizer.spelling
         source = template.source if template else ""

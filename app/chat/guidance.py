@@ -13,7 +13,7 @@ from ..protocol.requests import Request, Tools
 from .call_syntaxes import CALL_SYNTAXES, Schema
 from .dialect import Dialect
 from .grammar import reply_grammar
-from .tokenizer import Tokenizer
+from .tokenizer import ChatTokenizer
 
 SPECIAL = b"\xff"  # llguidance's prefix for a token that no text matches
 ANY_OBJECT = {"type": "object"}
@@ -25,7 +25,7 @@ class Guide:
     bos_token_id = None
     special_token_ids = ()
 
-    def __init__(self, tokenizer: Tokenizer, dialect: Dialect) -> None:
+    def __init__(self, tokenizer: ChatTokenizer, dialect: Dialect) -> None:
         self._dialect, self.ends = dialect, dialect.ends
         if not self.ends:
             raise PromptError("This model has no end token, so it cannot follow a schema.")

@@ -2,13 +2,13 @@
 
 from ..protocol.errors import PromptError
 from ..protocol.requests import Infill
-from .tokenizer import Tokenizer
+from .tokenizer import ChatTokenizer
 
 REPOSITORY, FILE_NAME, SNIPPET = "myproject\n", "filename\n", "\n\n--- snippet ---\n\n"
 
 
 def infill_tokens(
-    tokenizer: Tokenizer, prefix: str, infill: Infill, room: int
+    tokenizer: ChatTokenizer, prefix: str, infill: Infill, room: int
 ) -> tuple[list[int], bool]:
     """Also whether extra files were left out, the oldest first, to stay within `room` tokens.
 

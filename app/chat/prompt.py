@@ -25,7 +25,7 @@ from .dialect import Dialect
 from .infill import infill_tokens
 from .parts import ReplyParser, families_for
 from .template import CHATML, TRANSCRIPT, ChatTemplate
-from .tokenizer import Tokenizer
+from .tokenizer import ChatTokenizer
 from .turns import arguments_of, one_call_a_turn, with_tools_as_text
 
 PRIVATE_USE = range(0xF0000, 0x10FFFE)
@@ -44,7 +44,7 @@ class RenderedPrompt:
 
 
 class PromptBuilder:
-    def __init__(self, tokenizer: Tokenizer, template_source: str, context: int) -> None:
+    def __init__(self, tokenizer: ChatTokenizer, template_source: str, context: int) -> None:
         self._tokenizer = tokenizer
         self._context = context
         self._notices: list[str] = []

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Protocol
 
 
-class Tokenizer(Protocol):
+class ChatTokenizer(Protocol):
     size: int
     bos: int
     eos: int
