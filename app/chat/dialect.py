@@ -1,7 +1,11 @@
-"""What a model's template and vocabulary reveal about its replies: markers, calls and the end."""
+"""Infers a model's reply format from its template and vocabulary: markers, calls and the end.
+
+The template is rendered with sample conversations, whose placeholders are then looked for in the
+result.
+"""
 
 import re
-from contextlib import suppress
+from collections.abc import Iterable
 from functools import cached_property
 
 from msgspec import UNSET, UnsetType
@@ -9,134 +13,177 @@ from msgspec import UNSET, UnsetType
 from ..protocol.errors import PromptError
 from ..protocol.markers import Markers
 from ..protocol.requests import Message, ToolCall
-from .call_syntaxes import CALL_ID, CALL_SYNTAXES, STAND_IN
-from .markers import COMMON_FAMILIES, RARER_FAMILIES
-from .parts import families_for
+from .families import (
+    CALL_SYNTAXES,
+    COMMON_MARKERS,
+    FALLBACK_CALL_SYNTAX,
+    RARE_MARKERS,
+    candidate_markers,
+)
+from .family import CALL_ID, CallSyntax
 from .template import ChatTemplate
 from .tokenizer import ChatTokenizer
 
-TAG = re.compile(r"<[^<>\s]{1,60}>|\[[^\[\]\n]{1,60}\]")
-THOUGHT, ANSWER, QUESTION = "7thought7", "7answer7", "7question7"  # found again in a rendering
-EXCHANGE = (Message("user", "Hi"), Message("assistant", ANSWER, THOUGHT))
-FUNCTION, PURPOSE = "f7function7", "7purpose7"
-PARAMETERS = {"type": "object", "properties": {"x": {"type": "integer", "description": "X"}}}
-CALLING = (
+TAG = re.compile(r"<[^<>\s]{1,60}>|\[[^\[\]\n]{1,60}\]")  # such as <|im_end|> or [INST]
+MAX_MARKER_LENGTH = 100
+
+# Placeholders, which no template contains by itself.
+THOUGHT, ANSWER, QUESTION = "7thought7", "7answer7", "7question7"
+FUNCTION_NAME, FUNCTION_DESCRIPTION = "f7function7", "7purpose7"
+SAMPLE_EXCHANGE = (Message("user", "Hi"), Message("assistant", ANSWER, THOUGHT))
+SAMPLE_FUNCTION = {
+    "name": FUNCTION_NAME,
+    "description": FUNCTION_DESCRIPTION,
+    "parameters": {"type": "object", "properties": {"x": {"type": "integer", "description": "X"}}},
+}
+SAMPLE_CALL = (
     Message("user", "Hi"),
-    Message("assistant", "", tool_calls=(ToolCall(CALL_ID, FUNCTION, '{"x": 1}'),)),
+    Message("assistant", "", tool_calls=(ToolCall(CALL_ID, FUNCTION_NAME, '{"x": 1}'),)),
     Message("tool", ANSWER, tool_call_id=CALL_ID),
 )
-LONGEST_MARKER = 100
 
 
 class Dialect:
-    """A Detokenizer that also spells the control tokens in markers, which would vanish."""
+    """One model's reply format, and the `Detokenizer` for its replies.
+
+    A control token normally adds no text. Those in markers and calls are spelt out, so that
+    parsers and grammars can work on text alone.
+    """
 
     def __init__(self, tokenizer: ChatTokenizer, template: ChatTemplate | None) -> None:
-        """With no template, as in raw completion, only the vocabulary speaks."""
+        """Raw completion has no template, so there only the vocabulary is consulted."""
         self._tokenizer, self.label, self.spelling = tokenizer, tokenizer.label, tokenizer.spelling
         source = template.source if template else ""
-        reply = _sample(template, *EXCHANGE)
-        between = _sample(template, *EXCHANGE, Message("user", QUESTION))
-        self.markers = (
-            _listed(RARER_FAMILIES, source + reply)
-            or _listed(COMMON_FAMILIES, reply)
-            or _read_off(reply)
-            or _listed(COMMON_FAMILIES, source)
-        )
-        special = tokenizer.controls.keys() | tokenizer.user_defined
-        families = [*filter(None, [self.markers])]
-        families += [one for one in COMMON_FAMILIES.values() if _tags(one) <= special]
-        marking = {tag for one in families for tag in _tags(one)}
-        own_syntax = _call_syntax(template) if template else None
-        self.has_tools, self.call_syntax = bool(own_syntax), own_syntax or STAND_IN
-        calling = set(TAG.findall(" ".join(CALL_SYNTAXES[self.call_syntax].texts)))
-        spelt = (marking | calling if template else marking) & tokenizer.controls.keys()
-        self._spelt = {tokenizer.controls[tag] for tag in spelt}
-        self._unspelt = tokenizer.controls.keys() - spelt
-        self._spelt.discard(tokenizer.eos)
+        controls = tokenizer.controls
+        special = controls.keys() | tokenizer.user_defined
 
-        ending = self._ending(between)
-        ending = "" if ending in marking else ending
-        self._end_token = tokenizer.controls.get(ending)
-        self.turn_end = ending if self._end_token is None else ""
+        self.markers = _find_markers(source, _render_sample(template, *SAMPLE_EXCHANGE))
+        marker_tags = _tags(self.markers.texts) if self.markers else set()
+        for markers in COMMON_MARKERS:
+            if _tags(markers.texts) <= special:
+                marker_tags |= _tags(markers.texts)
 
-        # What must stay text: in an earlier reply, and in what the user typed.
-        self.kept_in_replies = marking & special | tokenizer.controls.keys()
-        for one in families_for(self.markers):
-            self.kept_in_replies |= {one.open, one.close}
-        self.kept_in_typing = self.kept_in_replies | set(TAG.findall(source)) & special
+        own_syntax = _find_call_syntax(template) if template else None
+        self.template_has_tools = own_syntax is not None
+        self.calls = own_syntax or FALLBACK_CALL_SYNTAX
+        call_tags = _tags(self.calls.texts) if template else set()
+
+        spelt_out = (marker_tags | call_tags) & controls.keys()
+        self._spelt_out = {controls[tag] for tag in spelt_out} - {tokenizer.eos}
+        self._silent_controls = controls.keys() - spelt_out
+
+        two_turns = _render_sample(template, *SAMPLE_EXCHANGE, Message("user", QUESTION))
+        turn_end = _find_turn_end(two_turns, controls)
+        if turn_end in marker_tags:  # it ends the reasoning too, so it cannot end the reply
+            turn_end = ""
+        self._end_token = controls.get(turn_end)
+        self.turn_end = turn_end if self._end_token is None else ""  # acts as a stop string
+
+        # Within a message these must stay text, or the message could forge turns and reasoning.
+        self.escaped_in_replies = (marker_tags & special) | controls.keys()
+        for markers in candidate_markers(self.markers):
+            self.escaped_in_replies |= {markers.open, markers.close}
+        self.escaped_in_input = self.escaped_in_replies | (_tags([source]) & special)
 
     @property
     def recorded_markers(self) -> Markers | UnsetType:
         """For `RunStarted.markers`. A parser looks for the common ones without being told."""
-        if self.markers is None or self.markers in COMMON_FAMILIES.values():
+        if self.markers is None or self.markers in COMMON_MARKERS:
             return UNSET
         return self.markers
 
+    @property
+    def call_syntax(self) -> str:
+        """For `RunStarted.call_syntax`."""
+        return self.calls.name
+
     def piece(self, token: int) -> bytes:
-        return self.label(token).encode() if token in self._spelt else self._tokenizer.piece(token)
+        if token in self._spelt_out:
+            return self.label(token).encode()
+        return self._tokenizer.piece(token)
 
     def is_end(self, token: int) -> bool:
-        ends = token == self._end_token or self._tokenizer.is_end(token)
-        return ends and token not in self._spelt
+        if token in self._spelt_out:
+            return False
+        return token == self._end_token or self._tokenizer.is_end(token)
 
     @cached_property
     def ends(self) -> list[int]:
+        """Every token that ends a reply."""
         return list(filter(self.is_end, range(self._tokenizer.size)))
 
     def encode(self, text: str) -> list[int]:
-        """The reverse of `piece`, for a part of a reply."""
-        return self._tokenizer.encode_continuation(text, self._unspelt)
-
-    def _ending(self, sample: str) -> str:
-        """What the template puts after an answer. GGUF files often fail to mark it as an end."""
-        if not (found := re.search(f"{ANSWER}(.*){QUESTION}", sample, re.DOTALL)):
-            return ""
-        text = found[1].strip()
-        if control := max(filter(text.startswith, self._tokenizer.controls), key=len, default=""):
-            return control
-        if tag := TAG.match(text):
-            return tag[0]
-        is_telling = re.search(r"\w\w", text) and len(text) < LONGEST_MARKER  # such as "User:"
-        return found[1].rstrip() if is_telling else ""
+        """The inverse of `piece`, for a part of a reply."""
+        return self._tokenizer.encode_continuation(text, self._silent_controls)
 
 
-def _sample(template: ChatTemplate | None, *messages: Message) -> str:
-    with suppress(PromptError):  # a real prompt will say what is wrong
-        return template.render(messages, "on", asks=False) if template else ""
-    return ""
+def _tags(texts: Iterable[str]) -> set[str]:
+    return set(TAG.findall(" ".join(texts)))
 
 
-def _call_syntax(template: ChatTemplate) -> str | None:
-    """The one that it writes a call in, provided that it shows the tools and their results too."""
-    functions = [{"name": FUNCTION, "description": PURPOSE, "parameters": PARAMETERS}]
-    with suppress(PromptError):
-        sample = template.render(CALLING, functions=functions)
-        for name, syntax in CALL_SYNTAXES.items() if PURPOSE in sample and ANSWER in sample else ():
-            first = {"json": '{"x": 1}', "xml": "<parameter=x>", "gemma": "x:1"}[syntax.arguments]
-            if syntax.openings[0] + FUNCTION + syntax.named[0] + first in sample:
-                return name
+def _render_sample(template: ChatTemplate | None, *messages: Message) -> str:
+    if not template:
+        return ""
+    try:
+        return template.render(messages, "on", add_generation_prompt=False)
+    except PromptError:  # rendering the real prompt will report what is wrong
+        return ""
+
+
+def _find_markers(template_source: str, sample: str) -> Markers | None:
+    """What the template writes around a sample's reasoning counts before what it only mentions."""
+    return (
+        _first_present(RARE_MARKERS, template_source + sample)
+        or _first_present(COMMON_MARKERS, sample)
+        or _markers_around_reasoning(sample)
+        or _first_present(COMMON_MARKERS, template_source)
+    )
+
+
+def _first_present(candidates: Iterable[Markers], text: str) -> Markers | None:
+    for markers in candidates:
+        if markers.open in text and markers.close in text and markers.answer in text:
+            return markers
     return None
 
 
-def _tags(markers: Markers) -> set[str]:
-    return set(TAG.findall(" ".join(markers.texts)))
-
-
-def _listed(families: dict[str, Markers], text: str) -> Markers | None:
-    for one in families.values():
-        if all(marker in text for marker in (one.open, one.close, one.answer)):
-            return one
-    return None
-
-
-def _read_off(reply: str) -> Markers | None:
-    """From the tags around the reasoning, in a reply as the template writes it."""
+def _markers_around_reasoning(sample: str) -> Markers | None:
+    """For an unknown family. Matches: open THOUGHT close [lead answer] ANSWER [end]."""
     tag = f"({TAG.pattern})"
     pattern = (
-        rf"{tag}\s*{THOUGHT}\s*{tag}\s*(?:(.{{0,{LONGEST_MARKER}}}?){tag})?\s*{ANSWER}\s*{tag}?"
+        rf"{tag}\s*{THOUGHT}\s*{tag}\s*(?:(.{{0,{MAX_MARKER_LENGTH}}}?){tag})?\s*{ANSWER}\s*{tag}?"
     )
-    if not (found := re.search(pattern, reply, re.DOTALL)):
+    if not (found := re.search(pattern, sample, re.DOTALL)):
         return None
     opening, closing, lead, answer, end = found.groups("")
+    # Any other tag after the answer is the end of the turn, and no marker.
     return Markers(opening, closing, answer, lead.strip(), end=end if end == closing else "")
+
+
+def _find_call_syntax(template: ChatTemplate) -> CallSyntax | None:
+    """The syntax that the template writes a call in, if it also renders tools and their results."""
+    try:
+        sample = template.render(SAMPLE_CALL, functions=[SAMPLE_FUNCTION])
+    except PromptError:
+        return None
+    if FUNCTION_DESCRIPTION not in sample or ANSWER not in sample:
+        return None
+    for syntax in CALL_SYNTAXES.values():
+        call = syntax.openings[0] + FUNCTION_NAME + syntax.after_name[0] + syntax.arguments.sample
+        if call in sample:
+            return syntax
+    return None
+
+
+def _find_turn_end(sample: str, controls: Iterable[str]) -> str:
+    """What the template puts after an answer. GGUF files often fail to mark it as an end token."""
+    if not (found := re.search(f"{ANSWER}(.*){QUESTION}", sample, re.DOTALL)):
+        return ""
+    text = found[1].strip()
+    if control := max(filter(text.startswith, controls), key=len, default=""):
+        return control
+    if tag := TAG.match(text):
+        return tag[0]
+    # Plain text will do if it has a word, as "User:" has. Bare punctuation would cut replies short.
+    is_distinctive = re.search(r"\w\w", text) and len(text) < MAX_MARKER_LENGTH
+    return found[1].rstrip() if is_distinctive else ""

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from ..protocol.errors import DraftscopeError, PromptError
 from ..protocol.requests import Request, Tools
-from .call_syntaxes import CALL_SYNTAXES, Schema
 from .dialect import Dialect
 from .grammar import reply_grammar
+from .json_schema import Schema
 from .tokenizer import ChatTokenizer
 
 SPECIAL = b"\xff"  # llguidance's prefix for a token that no text matches
@@ -20,7 +20,11 @@ ANY_OBJECT = {"type": "object"}
 
 
 class Guide:
-    """The vocabulary as llguidance wants it. Building its trie takes up to a second."""
+    """Compiles requests' constraints for one model. Keep it: its token trie takes up to a second.
+
+    It is also the tokenizer that llguidance's `TokenizerWrapper` expects, which fixes the names
+    `tokens`, `bos_token_id`, `eos_token_id`, `special_token_ids` and `__call__`.
+    """
 
     bos_token_id = None
     special_token_ids = ()
@@ -30,15 +34,17 @@ class Guide:
         if not self.ends:
             raise PromptError("This model has no end token, so it cannot follow a schema.")
         self.eos_token_id, ends = self.ends[0], set(self.ends)
-        self.tokens = [
-            (token not in ends and dialect.piece(token)) or SPECIAL + tokenizer.spelling(token)
-            for token in range(tokenizer.size)
-        ]
-        self._bytes = {piece[0]: token for token, piece in enumerate(self.tokens) if not piece[1:]}
+        self.tokens: list[bytes] = []
+        for token in range(tokenizer.size):
+            piece = b"" if token in ends else dialect.piece(token)
+            self.tokens.append(piece or SPECIAL + tokenizer.spelling(token))
+        self._byte_tokens = {
+            piece[0]: token for token, piece in enumerate(self.tokens) if len(piece) == 1
+        }
         self.trie = LLTokenizer(TokenizerWrapper(self), eos_token=self.ends)
 
     def __call__(self, text: str) -> list[int]:
-        """Forced text in the model's usual tokens, or byte by byte if those would change it."""
+        """Tokenises forced text: as the model would, or byte by byte if that would alter it."""
         data = text.encode()
         try:
             tokens = self._dialect.encode(text)
@@ -46,15 +52,16 @@ class Guide:
             tokens = []
         if b"".join(self.tokens[token] for token in tokens) == data:
             return tokens
-        return [self._bytes[byte] for byte in data if byte in self._bytes]
+        return [self._byte_tokens[byte] for byte in data if byte in self._byte_tokens]
 
     def constraint(self, request: Request, prompt: str, notices: list[str]) -> "GrammarConstraint":
         """`prompt` is as rendered: it may have opened the reasoning."""
-        schema = _parsed(request.json_schema) if request.json_schema else None
+        schema = _parse_schema(request.json_schema) if request.json_schema else None
         tools = request.callable_tools
-        if (matcher := self._matcher(schema, tools, prompt)).is_error() and tools:
-            # One tool's odd schema must not cost an agent all its requests.
-            functions = tuple(self._loosened(one, notices) for one in tools.functions)
+        matcher = self._matcher(schema, tools, prompt)
+        if matcher.is_error() and tools:
+            # An agent sends the same tools each time, so one bad schema would fail every request.
+            functions = tuple(self._enforceable(function, notices) for function in tools.functions)
             matcher = self._matcher(schema, replace(tools, functions=functions), prompt)
         if matcher.is_error():
             raise PromptError(
@@ -64,14 +71,15 @@ class Guide:
         return GrammarConstraint(matcher, len(self.tokens), self.ends)
 
     def _matcher(self, schema: Schema | None, tools: Tools | None, prompt: str) -> LLMatcher:
-        syntax, markers = CALL_SYNTAXES[self._dialect.call_syntax], self._dialect.markers
-        source = reply_grammar(schema, tools, syntax, markers, prompt)
+        source = reply_grammar(schema, tools, self._dialect.calls, self._dialect.markers, prompt)
         return LLMatcher(self.trie, LLMatcher.grammar_from_lark(source), log_level=0)
 
-    def _loosened(self, function: Schema, notices: list[str]) -> Schema:
-        if not (alone := self._matcher(None, Tools((function,)), "")).is_error():
+    def _enforceable(self, function: Schema, notices: list[str]) -> Schema:
+        """The function as it is if its schema compiles, or else with any values allowed."""
+        matcher = self._matcher(None, Tools((function,)), "")
+        if not matcher.is_error():
             return function
-        notices.append(f"The arguments of {function['name']} go unchecked ({_cause(alone)}).")
+        notices.append(f"The arguments of {function['name']} go unchecked ({_cause(matcher)}).")
         properties = function["parameters"].get("properties")
         keys = {"properties": dict.fromkeys(properties, True)} if type(properties) is dict else {}
         return function | {"parameters": ANY_OBJECT | keys}
@@ -80,13 +88,14 @@ class Guide:
 class GrammarConstraint:
     def __init__(self, matcher: LLMatcher, size: int, ends: Sequence[int]) -> None:
         self._matcher, self._size, self._ends = matcher, size, list(ends)
-        self._past_end = 0  # a draft of fixed length may go on after the end token
+        # Tokens from the end token on, which the matcher never sees. A draft may run past the end.
+        self._past_end = 0
 
     def mask(self) -> NDArray[np.bool_]:
         if self._past_end:
             return np.isin(np.arange(self._size), self._ends)
         bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
-        if self._matcher.is_error():  # it raises nothing
+        if self._matcher.is_error():  # llguidance reports errors this way, and never raises
             raise DraftscopeError(
                 f"The schema could not be followed further ({_cause(self._matcher)}). Simplify it."
             )
@@ -105,7 +114,7 @@ class GrammarConstraint:
             self._matcher.rollback(count - ignored)
 
 
-def _parsed(text: str) -> Schema:
+def _parse_schema(text: str) -> Schema:
     try:
         if isinstance(schema := json.loads(text), dict):
             return schema
@@ -115,6 +124,6 @@ def _parsed(text: str) -> Schema:
 
 
 def _cause(matcher: LLMatcher) -> str:
-    """Without the place in our own grammar, and the listing of it."""
+    """llguidance's message, without its position in our grammar and its listing of the grammar."""
     line = matcher.get_error().partition("\n")[0]
     return line.rpartition("failed to compile JSON schema: ")[2][:300]

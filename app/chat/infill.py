@@ -10,7 +10,7 @@ REPOSITORY, FILE_NAME, SNIPPET = "myproject\n", "filename\n", "\n\n--- snippet -
 def infill_tokens(
     tokenizer: ChatTokenizer, prefix: str, infill: Infill, room: int
 ) -> tuple[list[int], bool]:
-    """Also whether extra files were left out, the oldest first, to stay within `room` tokens.
+    """The tokens, and whether the oldest extra files were left out to fit within `room`.
 
     With Qwen2.5-Coder's tokens: <rep> repository (<sep> name text)… <sep> name <pre> <suf> <mid>.
     """
@@ -20,12 +20,14 @@ def infill_tokens(
             "This model has no tokens for filling in the middle. Serve one that has, such as "
             "Qwen2.5-Coder."
         )
-    own = [fim["pre"], *encode(prefix), fim["suf"], *encode(infill.suffix), fim["mid"]]
-    own = [fim["sep"], *encode(FILE_NAME), *own] if "sep" in fim else own
+    files = [fim["pre"], *encode(prefix), fim["suf"], *encode(infill.suffix), fim["mid"]]
+    if "sep" in fim:
+        files = [fim["sep"], *encode(FILE_NAME), *files]
     opening = [fim["rep"], *encode(REPOSITORY)] if "rep" in fim else []
     for name, text in reversed(infill.extra):
         heading = [fim["sep"], *encode(f"{name}\n")] if "sep" in fim else encode(SNIPPET)
-        if len(opening) + len(more := [*heading, *encode(text), *own]) > room:
-            return opening + own, True
-        own = more
-    return opening + own, False
+        with_file = [*heading, *encode(text), *files]
+        if len(opening) + len(with_file) > room:
+            return opening + files, True
+        files = with_file
+    return opening + files, False

@@ -1,6 +1,6 @@
-"""Splits a reply into reasoning and answer as it streams, however its markers fall into tokens.
+"""Splits a reply into reasoning, answer and tool calls as it streams.
 
-Tool calls end it: from their first trigger on, the reply is for a CallParser.
+The parser is a state machine over text, so it does not matter how markers fall into tokens.
 """
 
 import copy
@@ -8,33 +8,42 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
 
+from ..protocol.events import RunStarted
 from ..protocol.markers import Markers
 from ..system.sequences import overlap
-from .call_syntaxes import CallSyntax
-from .markers import COMMON_FAMILIES
+from .families import CALL_SYNTAXES, candidate_markers
+from .family import CallSyntax
 
-Part = Literal["reasoning", "answer"]
+Part = Literal["reasoning", "answer", "tool_calls"]
 State = Literal[
     "start",
-    "between",
-    "opened",
-    "begun",
+    "between parts",
+    "reasoning header",  # from `Markers.open` to `Markers.body`
+    "reasoning start",
     "reasoning",
+    "answer header",  # from `Markers.answer` to `Markers.body`
+    "answer start",
     "answer",
-    "reasoning header",
-    "answer header",
-    "calls",
+    "tool_calls",  # from the first trigger to the end of the reply
 ]
-Families = tuple[Markers, ...]
+Candidates = tuple[Markers, ...]  # the markers of each family that the reply may still be of
+Transitions = dict[str, tuple[State, Candidates]]  # by the marker that causes them
 
-PART_OF: dict[State, Part] = {"reasoning": "reasoning", "answer": "answer"}  # others show no text
-# In these states a marker counts only if nothing but space precedes it. Any other text moves on.
-EDGES: dict[State, State] = {
-    "start": "answer",
-    "between": "answer",
-    "opened": "reasoning",
-    "begun": "answer",
+# Text that is read in any other state belongs to no part.
+PART_OF: dict[State, Part] = {
+    "reasoning": "reasoning",
+    "answer": "answer",
+    "tool_calls": "tool_calls",
 }
+# In these states a marker counts only if nothing but white space precedes it. Any other text
+# leads to the state on the right.
+BOUNDARY_STATES: dict[State, State] = {
+    "start": "answer",
+    "between parts": "answer",
+    "reasoning start": "reasoning",
+    "answer start": "answer",
+}
+PROMPT_ENDING_CHARACTERS = 200  # longer than any marker
 
 
 @dataclass(slots=True)
@@ -44,115 +53,137 @@ class PartSpan:
     end: int
 
 
-def opened_by(prompt: str, families: Families) -> Markers | None:
-    """The family whose reasoning the prompt leaves open."""
-    ending = prompt[-200:].rstrip()
-    return next((one for one in families if ending.endswith(one.open + one.body)), None)
+def prompt_ending(prompt: str) -> str:
+    return prompt[-PROMPT_ENDING_CHARACTERS:].rstrip()
+
+
+def opened_by(prompt: str, candidates: Candidates) -> Markers | None:
+    """The markers of the reasoning that the prompt leaves open, as in "assistant\\n<think>"."""
+    ending = prompt_ending(prompt)
+    for markers in candidates:
+        if ending.endswith(markers.open + markers.body):
+            return markers
+    return None
 
 
 class ReplyParser:
-    def __init__(self, own: Markers | None, prompt: str, calls: CallSyntax | None = None) -> None:
-        """The prompt may have opened the reasoning already."""
-        self.calls_start: int | None = None  # the offset of their first trigger
-        self._calls = calls
+    def __init__(
+        self, own_markers: Markers | None, prompt: str, call_syntax: CallSyntax | None = None
+    ) -> None:
+        """Without `call_syntax`, what looks like a tool call is part of the answer."""
+        self.call_syntax = call_syntax
         self.spans: list[PartSpan] = []
-        self.length = 0  # of all that it was fed
-        self._held = ""  # may yet turn out to be a marker, or the space before one
+        self.length = 0  # of all the text that was fed
+        self._pending = ""  # may yet turn out to be a marker, or the white space before one
         self._state: State = "start"
-        self._families = families_for(own)
-        if opened := opened_by(prompt, self._families):
-            self._state, self._families = "opened", (opened,)
+        self._candidates = candidate_markers(own_markers)
+        if opened := opened_by(prompt, self._candidates):
+            self._state, self._candidates = "reasoning start", (opened,)
+
+    @classmethod
+    def for_run(cls, started: RunStarted) -> "ReplyParser":
+        call_syntax = CALL_SYNTAXES.get(started.call_syntax or "")
+        return cls(started.markers or None, started.rendered_prompt, call_syntax)
 
     def feed(self, text: str, *, is_last: bool = False) -> None:
-        self._held, self.length = self._held + text, self.length + len(text)
-        while self._held:
-            step = self._leave_edge if self._state in EDGES else self._read_to_marker
-            if not step(self._moves(), is_last):
+        self._pending += text
+        self.length += len(text)
+        while self._pending:
+            step = self._leave_boundary if self._state in BOUNDARY_STATES else self._read_to_marker
+            if not step(self._transitions(), is_last):
                 return
 
-    def _moves(self) -> "Moves":
-        moves, calls = _moves(self._state, self._families), self._calls
-        if not calls or self._state in ("opened", "reasoning", "calls"):
-            return moves
-        if calls.only_at_start and self._state not in EDGES:
-            return moves
-        return moves | dict.fromkeys(calls.triggers, ("calls", self._families))
-
-    def _pass(self, text: str, marker: str, moves: "Moves") -> None:
-        """`text` is all that is held from the marker on."""
-        self._held = text[len(marker) :]
-        self._state, self._families = moves[marker]
-        if self._state == "calls":
-            self.calls_start = self.length - len(text)
-
     def finished(self) -> "ReplyParser":
-        """A copy that holds nothing back, for a reply that ends here."""
+        """A copy that holds nothing back, as if the reply ended here."""
         whole = copy.copy(self)
         whole.spans = list(map(copy.copy, self.spans))
         whole.feed("", is_last=True)
         return whole
 
-    def text_of(self, part: Part, text: str) -> str:
-        return "\n\n".join(text[one.start : one.end] for one in self.spans if one.part == part)
+    def text_of(self, part: Part, reply: str) -> str:
+        """`reply` is the text that was fed."""
+        return "\n\n".join(reply[span.start : span.end] for span in self.spans if span.part == part)
 
-    def _leave_edge(self, moves: "Moves", is_last: bool) -> bool:
-        rest = self._held.lstrip()
-        could_grow = not rest or any(one != rest and one.startswith(rest) for one in moves)
-        if could_grow and not is_last:
+    def _transitions(self) -> Transitions:
+        transitions, syntax = _marker_transitions(self._state, self._candidates), self.call_syntax
+        if not syntax or self._state in ("reasoning start", "reasoning", "tool_calls"):
+            return transitions
+        if syntax.only_at_start and self._state not in BOUNDARY_STATES:
+            return transitions
+        return transitions | dict.fromkeys(syntax.triggers, ("tool_calls", self._candidates))
+
+    def _leave_boundary(self, transitions: Transitions, is_last: bool) -> bool:
+        """Returns False if more text is needed to tell whether a marker comes next."""
+        text = self._pending.lstrip()
+        may_become_marker = not text or any(
+            marker != text and marker.startswith(text) for marker in transitions
+        )
+        if may_become_marker and not is_last:
             return False
-        if marker := max(filter(rest.startswith, moves), key=len, default=""):
-            self._pass(rest, marker, moves)
-        else:  # a reply without markers is all answer, its first space too
-            self._held = self._held if self._state == "start" else rest
-            self._state = EDGES[self._state]
+        if marker := max(filter(text.startswith, transitions), key=len, default=""):
+            self._follow(marker, text, transitions)
+            return True
+        if self._state != "start":  # a reply without markers keeps its leading white space
+            self._pending = text
+        self._state = BOUNDARY_STATES[self._state]
         return True
 
-    def _read_to_marker(self, moves: "Moves", is_last: bool) -> bool:
-        held = self._held
-        if found := [(at, marker) for marker in moves if (at := held.find(marker)) >= 0]:
-            at, marker = min(found)
-            self._show(len(held[:at].rstrip()))
-            self._pass(held[at:], marker, moves)
+    def _read_to_marker(self, transitions: Transitions, is_last: bool) -> bool:
+        """Returns False if no whole marker is pending."""
+        text = self._pending
+        if found := [(text.find(marker), marker) for marker in transitions if marker in text]:
+            position, marker = min(found)
+            self._release(len(text[:position].rstrip()))
+            self._follow(marker, text[position:], transitions)
             return True
-        if moves and not is_last:
-            held = held[: len(held) - max(overlap(held, marker) for marker in moves)]
-        self._show(len(held.rstrip() if moves else held))
+        if transitions:  # keep back a marker's possible start, and the white space before it
+            partial_marker = 0 if is_last else max(overlap(text, marker) for marker in transitions)
+            text = text[: len(text) - partial_marker].rstrip()
+        self._release(len(text))
         return False
 
-    def _show(self, count: int) -> None:
-        start, part = self.length - len(self._held), PART_OF.get(self._state)
-        self._held = self._held[count:]
-        if self.spans and self.spans[-1].end == start:
+    def _follow(self, marker: str, text: str, transitions: Transitions) -> None:
+        """`text` is all that is pending, from the marker on."""
+        self._state, self._candidates = transitions[marker]
+        # A trigger is the start of its call, whereas other markers belong to no part.
+        self._pending = text if self._state == "tool_calls" else text[len(marker) :]
+
+    def _release(self, count: int) -> None:
+        """Gives the first `count` pending characters to the current part, if there is one."""
+        start, part = self.length - len(self._pending), PART_OF.get(self._state)
+        self._pending = self._pending[count:]
+        if not part or not count:
+            return
+        if self.spans and (self.spans[-1].part, self.spans[-1].end) == (part, start):
             self.spans[-1].end += count
-        elif part and count:
+        else:
             self.spans.append(PartSpan(part, start, start + count))
 
 
-Moves = dict[str, tuple[State, Families]]
-
-
-def families_for(own: Markers | None) -> Families:
-    return (*filter(None, [own]), *COMMON_FAMILIES.values())
-
-
 @lru_cache(64)
-def _moves(state: State, families: Families) -> Moves:
-    """The first marker of a reply settles its family."""
-    moves: Moves = {}
-    for one in reversed(families):
-        at_edge: dict[str, State] = {one.lead: "between", one.close: "between"}
-        at_edge[one.open] = "reasoning header" if one.body else "opened"
-        at_edge[one.answer] = "answer header" if one.body else "begun"
+def _marker_transitions(state: State, candidates: Candidates) -> Transitions:
+    """Each leaves a single candidate, so a reply's first marker settles its family."""
+    transitions: Transitions = {}
+    for markers in reversed(candidates):  # so that the first wins a marker that several share
+        outside: dict[str, State] = {markers.lead: "between parts", markers.close: "between parts"}
+        outside[markers.open] = "reasoning header" if markers.body else "reasoning start"
+        outside[markers.answer] = "answer header" if markers.body else "answer start"
         by_state: dict[State, dict[str, State]] = {
-            "start": at_edge,
-            "between": at_edge,
-            "opened": {one.open + one.body: "opened", one.close: "between"},
-            "reasoning": {one.close: "between"},
-            "begun": {one.end: "between"},
-            "answer": {one.end: "between"} if len(families) == 1 else {},
-            "reasoning header": {one.body: "opened"},
-            "answer header": {one.body: "begun"},
-            "calls": {},
+            "start": outside,
+            "between parts": outside,
+            "reasoning header": {markers.body: "reasoning start"},
+            "reasoning start": {
+                markers.open + markers.body: "reasoning start",  # the prompt's, repeated
+                markers.close: "between parts",
+            },
+            "reasoning": {markers.close: "between parts"},
+            "answer header": {markers.body: "answer start"},
+            "answer start": {markers.end: "between parts"},
+            # An answer that began with no marker is plain text to its end.
+            "answer": {markers.end: "between parts"} if len(candidates) == 1 else {},
+            "tool_calls": {},
         }
-        moves |= {marker: (to, (one,)) for marker, to in by_state[state].items() if marker}
-    return moves
+        for marker, next_state in by_state[state].items():
+            if marker:
+                transitions[marker] = next_state, (markers,)
+    return transitions

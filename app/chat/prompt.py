@@ -18,17 +18,18 @@ from ..protocol.requests import (
     ToolCall,
     well_formed,
 )
+from ..protocol.settings import Reasoning
 from ..system.sequences import common_prefix
 from ..system.units import format_bytes
-from .call_syntaxes import CALL_SYNTAXES
 from .dialect import Dialect
+from .families import candidate_markers
 from .infill import infill_tokens
-from .parts import ReplyParser, families_for
+from .parts import ReplyParser
 from .template import CHATML, TRANSCRIPT, ChatTemplate
 from .tokenizer import ChatTokenizer
-from .turns import arguments_of, one_call_a_turn, with_tools_as_text
+from .turns import arguments_of, one_call_per_turn, with_tools_as_text
 
-PRIVATE_USE = range(0xF0000, 0x10FFFE)
+PRIVATE_USE = range(0xF0000, 0x10FFFE)  # Unicode's planes 15 and 16
 SAMPLE_CHARACTERS = 200_000
 GREETING = (Message("user", "Hi"),)
 NO_SWITCH = "This model's chat template has no switch for reasoning, so that setting does nothing."
@@ -62,42 +63,55 @@ class PromptBuilder:
     def build(self, request: Request) -> RenderedPrompt:
         if request.options.raw:
             return self._raw(request)
-        typed = _typed(request)
-        self._refuse_huge(typed)
-        # Typed control tokens and markers get a mark that nobody typed, which keeps them text.
-        used, reasoning = set(typed), request.options.reasoning
+        input_text = _input_text(request)
+        self._refuse_huge(input_text)
+        # A control token or marker inside a message must stay text. So it is broken up with `mark`,
+        # a character that the input does not contain, which tokenising removes again.
+        used, reasoning = set(input_text), request.options.reasoning
         mark = next(chr(code) for code in PRIVATE_USE if chr(code) not in used)
         extra = self._marked_values(request.template_values or {}, mark)
-        bare = self._template.render(GREETING, reasoning, asks=False, extra=extra)
-        asking = self._template.render(GREETING, reasoning, extra=extra)
+        generation_prompt = self._generation_prompt(reasoning, extra)
         text = self._render(request, mark, extra)
         self._refuse_huge(text)
         tokens = self._checked(self._tokenizer.encode_marked(text, mark))
-        ask = self._tokenizer.encode_marked(asking[common_prefix(bare, asking) :], mark)
-        turn_start = len(tokens) - max(1, common_prefix(tokens[::-1], ask[::-1]))
-        notices = self._notices + [NO_SWITCH] * (reasoning != "auto" and not self._has_switch)
+        ending = self._tokenizer.encode_marked(generation_prompt, mark)
+        common_suffix = common_prefix(tokens[::-1], ending[::-1])
+        turn_start = len(tokens) - max(1, common_suffix)
+        notices = list(self._notices)
+        if reasoning != "auto" and not self._has_reasoning_switch:
+            notices.append(NO_SWITCH)
         return RenderedPrompt(text.replace(mark, ""), tokens, notices, self._dialect, turn_start)
 
+    def _generation_prompt(self, reasoning: Reasoning, extra: dict[str, Any]) -> str:
+        """What `add_generation_prompt` appends, such as the header of the assistant's turn."""
+        render = partial(self._template.render, GREETING, reasoning, extra=extra)
+        without, whole = render(add_generation_prompt=False), render()
+        return whole[common_prefix(without, whole) :]
+
     def _render(self, request: Request, mark: str, extra: dict[str, Any]) -> str:
-        turns = [self._marked(self._with_reasoning_apart(m), mark) for m in request.messages]
+        turns = [self._marked(self._with_reasoning_apart(turn), mark) for turn in request.messages]
         functions = self._marked_values(
             list(request.tools.functions if request.tools else ()), mark
         )
-        if not self._dialect.has_tools:
+        if not self._dialect.template_has_tools:
             turns, functions = with_tools_as_text(turns, functions), []
-        elif not CALL_SYNTAXES[self._dialect.call_syntax].again:
-            turns = list(one_call_a_turn(turns))
+        elif not self._dialect.calls.next_call:
+            turns = list(one_call_per_turn(turns))
         reasoning = request.options.reasoning
         render = partial(self._template.render, functions=functions, extra=extra)
         if not request.has_assistant_prefill:
             return render(turns, reasoning)
-        cut = f"{mark}end{mark}"  # where the reply takes over from the assistant's own turn
+        # The model continues the prefill, so all that the template writes after it is cut off.
+        cut = f"{mark}end{mark}"
         turns[-1] = replace(turns[-1], content=turns[-1].content + cut)
-        return render(turns, reasoning, asks=False).partition(cut)[0]
+        return render(turns, reasoning, add_generation_prompt=False).partition(cut)[0]
 
     def _raw(self, request: Request) -> RenderedPrompt:
         tokenizer, notices = self._tokenizer, []
-        text = "".join(m.content + "\n\n" * (m.role == "system") for m in request.messages)
+        text = "".join(
+            f"{message.content}\n\n" if message.role == "system" else message.content
+            for message in request.messages
+        )
         self._refuse_huge(text)
         if request.prompt_tokens:
             tokens = list(request.prompt_tokens)
@@ -106,9 +120,12 @@ class PromptBuilder:
         elif infill := request.infill:
             for part in (infill.suffix, *(text for _, text in infill.extra)):
                 self._refuse_huge(part)
-            reply = min(request.options.max_tokens or self._context, self._context // 4)
-            tokens, is_cut = infill_tokens(tokenizer, text, infill, self._context - reply - 1)
-            tokens, notices = self._checked(tokens), [EXTRA_LEFT_OUT] * is_cut
+            reply_room = min(request.options.max_tokens or self._context, self._context // 4)
+            prompt_room = self._context - reply_room - 1  # one token is for a BOS
+            tokens, left_out_files = infill_tokens(tokenizer, text, infill, prompt_room)
+            tokens = self._checked(tokens)
+            if left_out_files:
+                notices.append(EXTRA_LEFT_OUT)
         else:
             encode = tokenizer.encode_special if request.parse_special else tokenizer.encode
             tokens = self._checked(encode(text))
@@ -139,43 +156,55 @@ class PromptBuilder:
         return Dialect(self._tokenizer, None)
 
     @cached_property
-    def _has_switch(self) -> bool:
+    def _has_reasoning_switch(self) -> bool:
         return self._template.render(GREETING, "on") != self._template.render(GREETING, "off")
 
     def _with_reasoning_apart(self, message: Message) -> Message:
-        """Older sessions and other programs leave it in the content, perhaps with no opening."""
-        own, text = self._dialect.markers, message.content
-        closed = [one for one in families_for(own) if one.close in text or one.open in text]
-        if message.role != "assistant" or message.reasoning_content is not UNSET or not closed:
+        """Moves reasoning out of the content, where older sessions and other programs leave it."""
+        if message.role != "assistant" or message.reasoning_content is not UNSET:
             return message
-        was_opened = closed[0] == own and not own.body and own.open not in text
-        parser = ReplyParser(own, closed[0].open if was_opened else "")
+        own, text = self._dialect.markers, message.content
+        present = [
+            markers
+            for markers in candidate_markers(own)
+            if markers.close in text or markers.open in text
+        ]
+        if not present:
+            return message
+        # The opening marker is missing if it was the end of that turn's prompt.
+        opened_in_prompt = present[0] == own and not own.body and own.open not in text
+        parser = ReplyParser(own, present[0].open if opened_in_prompt else "")
         parser.feed(text, is_last=True)
-        answer, reasoning = (parser.text_of(one, text) for one in ("answer", "reasoning"))
+        answer, reasoning = parser.text_of("answer", text), parser.text_of("reasoning", text)
         return replace(message, content=answer, reasoning_content=reasoning)
 
     def _marked(self, message: Message, mark: str) -> Message:
-        dialect, texts = self._dialect, (message.content, message.reasoning_content or "")
-        kept = dialect.kept_in_replies if message.role == "assistant" else dialect.kept_in_typing
-        content, reasoning = (self._tokenizer.marked(text, kept, mark) for text in texts)
+        """The message with its control tokens and markers broken up by `mark`."""
+        is_reply = message.role == "assistant"
+        escaped = self._dialect.escaped_in_replies if is_reply else self._dialect.escaped_in_input
+        content = self._tokenizer.marked(message.content, escaped, mark)
+        reasoning = self._tokenizer.marked(message.reasoning_content or "", escaped, mark)
         calls = []
         for call in message.tool_calls or ():
-            values = self._marked_values([call.id, call.name, arguments_of(call)], mark)
-            calls.append(ToolCall(values[0], values[1], json.dumps(values[2])))
-        answered = self._marked_values(message.tool_call_id, mark)
-        return Message(message.role, content, reasoning, tuple(calls) or UNSET, answered)
+            call_id, name, arguments = self._marked_values(
+                [call.id, call.name, arguments_of(call)], mark
+            )
+            calls.append(ToolCall(call_id, name, json.dumps(arguments)))
+        tool_call_id = self._marked_values(message.tool_call_id, mark)
+        return Message(message.role, content, reasoning, tuple(calls) or UNSET, tool_call_id)
 
     def _marked_values(self, value: Any, mark: str) -> Any:
-        """Every string in a JSON value."""
+        """As `_marked`, for every key and string in a JSON value."""
         if isinstance(value, str):
-            return self._tokenizer.marked(well_formed(value), self._dialect.kept_in_typing, mark)
+            return self._tokenizer.marked(well_formed(value), self._dialect.escaped_in_input, mark)
         if isinstance(value, dict):
             return dict(self._marked_values([list(item) for item in value.items()], mark))
         if isinstance(value, list):
-            return [self._marked_values(one, mark) for one in value]
+            return [self._marked_values(item, mark) for item in value]
         return value
 
     def _checked(self, tokens: list[int]) -> list[int]:
+        """With one BOS where the model wants it. Refuses a prompt that is empty or too long."""
         bos = self._tokenizer.bos
         if self._tokenizer.wants_bos and tokens[:1] != [bos]:
             tokens.insert(0, bos)
@@ -186,7 +215,7 @@ class PromptBuilder:
         return self.fitting(tokens)
 
     def _refuse_huge(self, text: str) -> None:
-        """Tokenising megabytes takes long, and a sample shows that they cannot fit."""
+        """Tokenising megabytes is slow, so a text is refused if a sample shows it cannot fit."""
         if len(text) > 2 * SAMPLE_CHARACTERS:
             sampled = len(self._tokenizer.encode(text[:SAMPLE_CHARACTERS]))
             estimate = sampled * len(text) // SAMPLE_CHARACTERS
@@ -202,9 +231,10 @@ class PromptBuilder:
         )
 
 
-def _typed(request: Request) -> str:
+def _input_text(request: Request) -> str:
     """All the text that goes into the template."""
-    texts = [m.content + (m.reasoning_content or "") for m in request.messages]
-    texts += [c.name + c.arguments for m in request.messages for c in m.tool_calls or ()]
+    texts = [message.content + (message.reasoning_content or "") for message in request.messages]
+    for message in request.messages:
+        texts += [call.name + call.arguments for call in message.tool_calls or ()]
     values = filter(None, (request.tools, request.template_values))
     return "".join([*texts, *(msgspec.json.encode(value).decode() for value in values)])

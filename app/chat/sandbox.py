@@ -28,7 +28,7 @@ class TooSlow(BaseException):
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
-    """Jinja's sandbox hides Python. This adds the operators that run long in a single step."""
+    """Jinja's sandbox hides Python. This also bounds * and **, which cannot be interrupted."""
 
     intercepted_binops = frozenset(["*", "**"])
 
@@ -46,22 +46,23 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
 @contextmanager
 def bounded(seconds: float) -> Iterator[None]:
-    """Jinja compiles to Python, so an exception from another thread stops any of its loops.
+    """Raises TooSlow in the block after `seconds` of CPU time, and limits its memory.
 
-    That works on any system, and unlike a trace function it costs the template nothing.
+    Jinja compiles to Python, so an exception set from another thread stops any of its loops.
+    That works on any system, and unlike a trace function it does not slow the template.
     """
-    end, done = time.process_time() + seconds, threading.Event()
+    deadline, done = time.process_time() + seconds, threading.Event()
     interrupt = partial(ctypes.pythonapi.PyThreadState_SetAsyncExc, ctypes.c_ulong(get_ident()))
 
     def watch() -> None:
         while not done.wait(WATCH_SECONDS):
-            if time.process_time() > end:
+            if time.process_time() > deadline:
                 interrupt(ctypes.py_object(TooSlow))
                 return
 
     watcher = threading.Thread(target=watch, name="template watcher", daemon=True)
     watcher.start()
-    # One endless call into C cannot be interrupted, and ends the engine's process instead.
+    # A single endless call into C cannot be interrupted, so the process exits as a last resort.
     faulthandler.dump_traceback_later(seconds + LAST_RESORT_SECONDS, exit=True, file=2)
     try:
         with _memory_limit():
@@ -76,7 +77,7 @@ def bounded(seconds: float) -> Iterator[None]:
 
 @contextmanager
 def _memory_limit() -> Iterator[None]:
-    """Only Linux enforces one."""
+    """Lowers RLIMIT_DATA for the block. Only Linux enforces that limit."""
     if sys.platform != "linux":
         yield
         return

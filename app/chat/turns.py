@@ -34,7 +34,7 @@ def arguments_of(call: ToolCall) -> dict[str, Any]:
 def with_tools_as_text(
     messages: Sequence[Message], functions: Sequence[dict[str, Any]]
 ) -> list[Message]:
-    """In Hermes's syntax, for a template that has none that we know."""
+    """Writes tools, calls and results into the text in Hermes's syntax, for any template."""
     turns: list[Message] = []
     for before, message in zip([None, *messages], messages, strict=False):
         if message.role == "tool":
@@ -43,8 +43,10 @@ def with_tools_as_text(
                 text = f"{turns.pop().content}\n{text}"
             turns.append(Message("user", text))
             continue
-        calls = ({"name": c.name, "arguments": arguments_of(c)} for c in message.tool_calls or ())
-        texts = [message.content, *(f"<tool_call>\n{_json(one)}\n</tool_call>" for one in calls)]
+        texts = [message.content]
+        for call in message.tool_calls or ():
+            written = _json({"name": call.name, "arguments": arguments_of(call)})
+            texts.append(f"<tool_call>\n{written}\n</tool_call>")
         turns.append(replace(message, content="\n".join(filter(None, texts)), tool_calls=UNSET))
     if functions:
         preface = TOOLS_PREFACE.format("\n".join(map(_json, functions)))
@@ -53,23 +55,24 @@ def with_tools_as_text(
     return turns
 
 
-def one_call_a_turn(messages: Sequence[Message]) -> Iterator[Message]:
-    """Each call is followed by its own result."""
-    waiting: list[ToolCall] = []
+def one_call_per_turn(messages: Sequence[Message]) -> Iterator[Message]:
+    """Splits parallel calls into turns of one call, each followed by its own result."""
+    unanswered: list[ToolCall] = []
     for message in messages:
         if message.role != "tool":
-            yield from (Message("assistant", "", tool_calls=(call,)) for call in waiting)
-            waiting = list(message.tool_calls or ())
-            if waiting:
+            yield from (Message("assistant", "", tool_calls=(call,)) for call in unanswered)
+            unanswered = list(message.tool_calls or ())
+            if unanswered:
                 # gpt-oss takes the text before a call as its reasoning, and refuses to have both.
                 text = "" if message.reasoning_content else message.content
-                opening = Message("assistant", text, message.reasoning_content)
+                calling_turn = Message("assistant", text, message.reasoning_content)
                 continue
-        elif waiting:
-            call = next((one for one in waiting if one.id == message.tool_call_id), waiting[0])
-            waiting.remove(call)
-            yield replace(opening, tool_calls=(call,))
-            opening = Message("assistant", "")
+        elif unanswered:
+            matching = (call for call in unanswered if call.id == message.tool_call_id)
+            call = next(matching, unanswered[0])
+            unanswered.remove(call)
+            yield replace(calling_turn, tool_calls=(call,))
+            calling_turn = Message("assistant", "")
         yield message
 
 
@@ -80,7 +83,8 @@ def alternating(messages: Sequence[Message]) -> list[Message]:
         last = turns[-1].role if turns else "system"
         if message.role == "system" and last != "system":
             message = replace(message, role="user")
-        if turns and last == message.role != "tool" and not turns[-1].tool_calls:
+        repeats_role = bool(turns) and message.role == last and last != "tool"
+        if repeats_role and not turns[-1].tool_calls:
             message = replace(message, content=f"{turns.pop().content}\n\n{message.content}")
         elif (last, message.role) in (("system", "assistant"), ("tool", "user")):
             turns.append(Message("user" if last == "system" else "assistant", FILLER))

@@ -83,7 +83,7 @@ class Run:
         self._drafted_by_round: list[int] = []
         self._released_by_round: list[int] = []
         self._plain_speed = PlainSpeed(started.pass_ms)
-        self._parser = ReplyParser(started.markers or None, started.rendered_prompt)
+        self._parser = ReplyParser.for_run(started)
 
     def apply(self, event: PromptRead | RoundFinished | RunFinished) -> None:
         match event:
@@ -182,6 +182,11 @@ class Run:
     @property
     def answer(self) -> str:
         return self.parts.finished().text_of("answer", self.text)
+
+    @property
+    def tool_calls_text(self) -> str:
+        """The calls as the model wrote them, in its family's syntax."""
+        return self.parts.finished().text_of("tool_calls", self.text)
 
     def stretches(self) -> list[tuple[Part, range]]:
         """The tokens, cut where the part changes. Markers go with the part before them."""

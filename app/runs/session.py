@@ -120,7 +120,9 @@ class Session:
         if last is None:
             return ()
         earlier = [message for message in last.request.messages if message.role != "system"]
-        return (*earlier, Message("assistant", last.answer, last.reasoning))
+        # A chat has no tool results to pair calls with, so a served reply's calls go on as text.
+        content = "\n".join(filter(None, (last.answer, last.tool_calls_text)))
+        return (*earlier, Message("assistant", content, last.reasoning))
 
     def leading_to(self, run: Run | None) -> list[Run]:
         chain = []

@@ -1,5 +1,6 @@
 """The plain words for tokens, rounds and runs, which the window and the exports share."""
 
+from ..chat.parts import Part
 from ..protocol.drafters import DRAFTERS
 from ..protocol.events import DraftEnd, FinishReason, GuessOutcome, ModelInfo, Origin, Round
 from ..protocol.stored_request import StoredRequest
@@ -36,6 +37,11 @@ DRAFT_ENDS: dict[DraftEnd, str] = {
     "limit": "that is the longest draft allowed here",
     "no_guess": "no drafter had a further guess",
     "not_worth_it": "a further guess would cost more than it saves",
+}
+PART_NAMES: dict[Part, str] = {
+    "reasoning": "Reasoning",
+    "answer": "Answer",
+    "tool_calls": "Tool calls",
 }
 VISIBLE = str.maketrans({" ": "·", "\n": "↵", "\t": "→", "\r": "␍"})
 
@@ -121,7 +127,7 @@ def run_figures(run: Run) -> str:
 
 
 def part_lines(run: Run) -> list[str]:
-    """The reasoning's figures and the answer's. None for a reply without reasoning."""
+    """A line of figures for each part. Empty for a reply without reasoning."""
     lines = []
     for part, stats in run.part_stats().items():
         facts = [counted(stats.tokens, "token")]
@@ -129,7 +135,7 @@ def part_lines(run: Run) -> list[str]:
             facts.append(f"{stats.tokens_per_second:.1f} tokens/s")
         if stats.acceptance is not None:
             facts.append(f"{stats.acceptance:.0%} accepted")
-        lines.append(f"{part.title()}: {' · '.join(facts)}")
+        lines.append(f"{PART_NAMES[part]}: {' · '.join(facts)}")
     return lines
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.chat.markers import COMMON_FAMILIES, RARER_FAMILIES
+from app.chat.families import CALL_SYNTAXES, COMMON_MARKERS, apriel, command, muse
 from app.chat.parts import ReplyParser
 from tests.support.made_up import made_up_run
 
@@ -33,21 +33,27 @@ REPLIES = [  # family, the prompt's end, reply, reasoning, answer
         "B\n\nD",
     ),
     (None, "", "Here are my reasoning steps: a", "", "Here are my reasoning steps: a"),
-    ("Apriel", "reasoning steps:", "Yes", "", "Yes"),
+    (apriel.FAMILY, "reasoning steps:", "Yes", "", "Yes"),
     (
-        "Apriel",
+        apriel.FAMILY,
         "Here are my reasoning steps:\n",
         "A[BEGIN FINAL RESPONSE]B[END FINAL RESPONSE]",
         "A",
         "B",
     ),
-    ("Muse", "", " to=self<|message|>A<|eom|><|start|>assistant to=user<|message|>B", "A", "B"),
-    ("Command", "", "<|START_RESPONSE|>B", "", "B"),
+    (
+        muse.FAMILY,
+        "",
+        " to=self<|message|>A<|eom|><|start|>assistant to=user<|message|>B",
+        "A",
+        "B",
+    ),
+    (command.FAMILY, "", "<|START_RESPONSE|>B", "", "B"),
 ]
 
 
 def parsed(family, prompt, pieces):
-    parser, shown = ReplyParser(RARER_FAMILIES.get(family), prompt), []
+    parser, shown = ReplyParser(family and family.markers, prompt), []
     for piece in pieces:
         parser.feed(piece)
         shown.append([parser.text_of(part, "".join(pieces)) for part in ("reasoning", "answer")])
@@ -57,18 +63,43 @@ def parsed(family, prompt, pieces):
 
 
 @pytest.mark.parametrize(("family", "prompt", "reply", "reasoning", "answer"), REPLIES)
-def test_a_reply_parts_alike_however_it_is_cut(family, prompt, reply, reasoning, answer):
+def test_a_reply_splits_the_same_however_it_is_chunked(family, prompt, reply, reasoning, answer):
     cuts = [list(reply), *([reply[:at], reply[at:]] for at in range(len(reply)))]
     assert {tuple(parsed(family, prompt, pieces)) for pieces in cuts} == {(reasoning, answer)}
 
 
-MARKERS = [text for family in COMMON_FAMILIES.values() for text in family.texts]
+MARKERS = [text for markers in COMMON_MARKERS for text in markers.texts]
 
 
 @given(st.lists(st.sampled_from([*MARKERS, "<", "|>", " ", "\n", "a", "final"]), max_size=12))
 def test_any_mix_of_markers_streams_as_it_parses_whole(pieces):
     text = "".join(pieces)
     assert parsed(None, "", list(text)) == parsed(None, "", pieces) == parsed(None, "", [text])
+
+
+@pytest.mark.parametrize(
+    ("syntax", "before", "calls", "reasoning", "answer"),
+    [
+        (
+            "Hermes",
+            "<think><tool_call></think>On it.\n",
+            "<tool_call>\n{}",
+            "<tool_call>",
+            "On it.",
+        ),
+        ("gpt-oss", f"{ANALYSIS}So.{NEXT}<|channel|>commentary ", "to=functions.f", "So.", ""),
+        ("Llama 3", "\n", '{"name": "f"', "", ""),
+        ("Llama 3", 'Write {"name": "f"}', "", "", 'Write {"name": "f"}'),
+    ],
+)
+def test_tool_calls_are_a_part_of_their_own(syntax, before, calls, reasoning, answer):
+    reply = before + calls
+    for chunks in ([reply], list(reply)):
+        parser = ReplyParser(None, "", CALL_SYNTAXES[syntax])
+        for chunk in chunks:
+            parser.feed(chunk)
+        texts = [parser.text_of(part, reply) for part in ("reasoning", "answer", "tool_calls")]
+        assert texts == [reasoning, answer, calls]
 
 
 def test_plain_text_is_never_held_back():

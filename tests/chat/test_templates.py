@@ -27,7 +27,7 @@ CHAT = [
 NO_CHAT = re.compile("-tts|translategemma")
 UNLIKE_THE_PEER = {
     "Kimi-K3",  # its switch is `thinking`, which llama-server does not set
-    "ibm-granite-granite-3.3-2B-Instruct",  # likewise
+    "ibm-granite-granite-3.3-2B-Instruct",  # the same switch
     "google-gemma-2-2b-it",  # we put a blank line after the system prompt, and it does not
     "unsloth-mistral-Devstral-Small-2507",  # it loses the earlier answers
 }
@@ -68,7 +68,9 @@ def test_what_a_template_writes_of_reasoning_parses_back(load, tmp_path, chat_te
         target = load(tiny.model_for_template(tmp_path / "m.gguf", source))._target
         builder = PromptBuilder(target.tokenizer, source, 8192)
         prompt = builder.build(request(messages=CHAT[1:2], reasoning="on"))
-        whole = builder._template.render([Message(*turn) for turn in CHAT[1:3]], "on", asks=False)
+        whole = builder._template.render(
+            [Message(*turn) for turn in CHAT[1:3]], "on", add_generation_prompt=False
+        )
         target.close()
         # One puts a language there, and the other has a switch that we do not set.
         if "First thought" in whole and name not in ("Qwen3-ASR", "tencent-Hy3"):

@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -8,12 +9,15 @@ from markdown_it import MarkdownIt
 from msgspec.structs import replace
 from PIL import Image
 
+from app.protocol.requests import Tools
+from app.runs.export.as_html import to_html
 from app.runs.export.as_json import to_json
-from app.runs.export.formats import FORMATS, export_session
+from app.runs.export.formats import FORMATS, export_session, to_csv, to_markdown
 from app.runs.opening import open_session
 from app.runs.replay import RECORDINGS, Replay, recording_path
 from app.runs.session import Session
-from tests.support.made_up import WRONG, made_up_run
+from app.server.choices import ChoiceReader
+from tests.support.made_up import WRONG, made_up_events, made_up_run
 from tests.support.running import draftscope
 
 NASTY = '<script>alert(1)</script> =1+1 "><img src=x>\n```\n# ![a](b) $x$ 🦊 @SUM(A1)'
@@ -67,6 +71,32 @@ def test_markdown_keeps_prompt_and_reply_literal(exported):
 def test_the_pictures_open_and_name_their_source(exported):
     assert Image.open(io.BytesIO(exported("png"))).size == (1650, 900)
     assert "alert(1)" in "".join(ElementTree.fromstring(exported("svg")).itertext())
+
+
+def test_no_export_shows_a_tool_call_as_the_answer(tmp_path):
+    call = '<tool_call>\n{"name": "look", "arguments": {"up": 1}}\n</tool_call>'
+    started, *events = made_up_events(f"<think>So.</think>On it.\n{call}")
+    request = replace(started.request, tools=Tools(({"name": "look"},)))
+    served = ChoiceReader(
+        0, replace(started, request=request, call_syntax="Hermes"), is_silent=False
+    )
+    for event in events:
+        served.read(event)
+    assert served.whole.parts == {"reasoning": "So.", "answer": "On it."}
+    assert "".join(delta.arguments for delta in served.whole.calls) == '{"up": 1}'
+
+    (tmp_path / "export.json").write_bytes(to_json(Session.of([served.run])))
+    [exported] = json.loads((tmp_path / "export.json").read_bytes())["runs"]
+    assert (exported["answer"], exported["text"].endswith(call)) == ("On it.", True)
+    assert list(exported["part_stats"]) == ["reasoning", "answer", "tool_calls"]
+
+    session = open_session(tmp_path / "export.json")
+    rows = csv.DictReader(io.StringIO(to_csv(session).decode(), newline=""))
+    assert "".join(row["text"] for row in rows if row["part"] == "tool_calls") == call
+    markdown = to_markdown(session).decode()
+    assert f"Reply:\n\n```text\nOn it.\n```\n\nTool calls:\n\n```text\n{call}\n```" in markdown
+    assert "<summary>Tool calls</summary>" in to_html(session).decode()
+    assert session.messages(session.runs[0])[-1].content == f"On it.\n{call}"
 
 
 def test_every_export_names_its_source_and_leaks_nothing(pair, tmp_path, home):

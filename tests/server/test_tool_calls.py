@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletionChunk
 
-from app.chat.call_syntaxes import CALL_ID, CALL_SYNTAXES
+from app.chat.families import CALL_SYNTAXES
+from app.chat.family import CALL_ID
 from app.chat.tool_calls import CallParser
 from app.protocol.events import RunEvent, RunStarted
 from app.protocol.requests import Message, Setup, ToolCall, Tools
@@ -149,7 +150,9 @@ def test_the_call_that_a_template_writes_passes_the_grammar_and_parses_back(
     assert constraint.mask()[guide.ends[0]]
 
     parser, said = CallParser(CALL_SYNTAXES[syntax], tools), written.decode()
-    pieces = [one for at in range(0, len(said), step) for one in parser.feed(said[at : at + step])]
+    pieces = [
+        delta for at in range(0, len(said), step) for delta in parser.feed(said[at : at + step])
+    ]
     assert [piece.name for piece in pieces if piece.name] == ["write"]
     assert json.loads("".join(piece.arguments for piece in pieces)) == arguments
 

@@ -13,6 +13,7 @@ from ..run import Run
 from ..session import Session
 from ..wording import (
     MEANINGS,
+    PART_NAMES,
     VISIBLE,
     origin_name,
     part_lines,
@@ -40,7 +41,9 @@ def to_html(session: Session) -> bytes:
         for run in session.replies
     ]
     legend = [(origin, origin_name(origin), meaning) for origin, meaning in MEANINGS.items()]
-    return render_page("session.html", title=session.title, replies=replies, legend=legend)
+    return render_page(
+        "session.html", title=session.title, replies=replies, legend=legend, part_names=PART_NAMES
+    )
 
 
 def _tokens(run: Run, span: PartSpan) -> Iterator[tuple[str, str, str, str]]:

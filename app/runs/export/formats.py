@@ -73,8 +73,13 @@ def to_markdown(session: Session) -> bytes:
         if request.messages and request.messages[0].role == "system":
             parts += ["System prompt:", _fenced(request.messages[0].content)]
         parts += ["Prompt:", _fenced(request.prompt)]
-        parts += ["Reasoning:", _fenced(run.reasoning)] if run.reasoning else []
-        parts += ["Reply:", _fenced(run.answer), f"{run_figures(run)}. {explain(run)}".strip()]
+        if run.reasoning:
+            parts += ["Reasoning:", _fenced(run.reasoning)]
+        if run.answer or not run.tool_calls_text:
+            parts += ["Reply:", _fenced(run.answer)]
+        if run.tool_calls_text:
+            parts += ["Tool calls:", _fenced(run.tool_calls_text)]
+        parts.append(f"{run_figures(run)}. {explain(run)}".strip())
         parts += part_lines(run)
         facts = [f"{name}: {value}" for name, value in provenance(run).items()]
         facts += [compare(run, run.rerun).sentence()] if run.rerun else []
