@@ -20,7 +20,7 @@ ANY_OBJECT = {"type": "object"}
 
 
 class Guide:
-    """Compiles requests' constraints for one model. Keep it: its token trie takes up to a second.
+    """Compiles requests' constraints for one model. Building its token trie takes up to 1 s.
 
     It is also the tokenizer that llguidance's `TokenizerWrapper` expects, which fixes the names
     `tokens`, `bos_token_id`, `eos_token_id`, `special_token_ids` and `__call__`.

@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Option
 
 from ..client.service import EngineClient
-from ..experiments.prompts import Workload, dealt, read_prompts, workload_prompts
+from ..experiments.prompts import Workload, interleave_categories, read_prompts, workload_prompts
 from ..experiments.tune import applied
 from ..experiments.tune.ranking import HEADER, Findings
 from ..models.library import find_model
@@ -34,7 +34,9 @@ def tune(
     """Find the fastest set-up. Without --draft, it tries the library's compatible drafts."""
     if not 0 < minutes < math.inf:
         raise InputError("Set --minutes to a number above 0.")
-    prompt_set = dealt(read_prompts(prompts)) if prompts else workload_prompts(workload)
+    prompt_set = (
+        interleave_categories(read_prompts(prompts)) if prompts else workload_prompts(workload)
+    )
     options, placement = flags.settings()
     drafts = list(dict.fromkeys(str(find_model(draft)) for draft in flags.draft or ()))
 

@@ -24,16 +24,17 @@ from .prompts import Prompt
 
 ALONE = "target alone"
 DEFAULT_TOKENS = 128  # in Compare and Evaluate
-LOOKUP_FLAGS = ["--spec-ngram-simple-size-n", "4", "--spec-ngram-simple-size-m", "7"]  # the peer's
+# llama-server's n-gram drafter: match 4 tokens, and draft 7.
+LOOKUP_FLAGS = ["--spec-ngram-simple-size-n", "4", "--spec-ngram-simple-size-m", "7"]
 
 
 def cache_flags(target: ModelInfo) -> list[str]:
-    """llama-server's, for a cache of the same type."""
+    """llama-server's flags for a KV cache of the same type as the target's."""
     return ["-ctk", target.cache_type, "-ctv", target.cache_type] if target.cache_type else []
 
 
 class Configuration(Struct, frozen=True, kw_only=True):
-    """From `exact` on, None leaves a setting as it is."""
+    """In `exact` and the fields after it, None leaves the setting as it is."""
 
     draft: str | None = None
     speculation: Speculation = "auto"
@@ -63,7 +64,7 @@ class Configuration(Struct, frozen=True, kw_only=True):
         return ", ".join([name, *(text for text, value in details.items() if value is not None)])
 
     def applied_to(self, setup: Setup, options: Options) -> tuple[Setup, Options]:
-        """One that needs no draft leaves the loaded one where it is, which saves a reload."""
+        """If this needs no draft, the set-up keeps whichever it has, which saves a reload."""
         chosen = {name: value for name, value in asdict(self).items() if value is not None}
         placed = {name: chosen[name] for name in chosen.keys() & asdict(setup.placement).keys()}
         draft = self.draft if uses_draft_file(self.speculation) else setup.draft
@@ -83,7 +84,7 @@ class Testbed:
         self.setup = replace(setup, draft=None)
 
     def load(self, configuration: Configuration, options: Options, monitor: Monitor) -> Options:
-        """Returns the options as the configuration has them."""
+        """Loads its models, and returns `options` with the configuration applied."""
         base = replace(self._base, draft=self.setup.draft)
         self.setup, options = configuration.applied_to(base, options)
         with self._dropping_a_failed_draft():
@@ -113,7 +114,7 @@ class Testbed:
 
     @contextmanager
     def _dropping_a_failed_draft(self) -> Iterator[None]:
-        """Or a configuration that needs no draft would keep it, and fail with it."""
+        """Forgets the draft on an error, or later configurations would keep it and fail too."""
         try:
             yield
         except DraftscopeError:
@@ -122,7 +123,7 @@ class Testbed:
 
 
 def _replayed(served: Request, options: Options) -> Request:
-    """As its client sent it, with the experiment's speculation, and no longer than its limit."""
+    """The request as its client sent it, but with the experiment's speculation and limit."""
     own = served.options
     options = replace(
         own,
@@ -131,7 +132,8 @@ def _replayed(served: Request, options: Options) -> Request:
         draft_tokens=options.draft_tokens,
         exact=options.exact,
     )
-    infill = served.infill and replace(served.infill, patience_ms=0.0)  # or speed would alter text
+    # With a time limit, the text would depend on the speed.
+    infill = served.infill and replace(served.infill, patience_ms=0.0)
     return replace(served, options=options, infill=infill or UNSET, recall=UNSET)
 
 
@@ -141,10 +143,10 @@ def lane_jobs(
     """Compare's lanes, each a prompt and its configuration, with one seed and one limit."""
     options = replace(options.seeded(), max_tokens=options.max_tokens or DEFAULT_TOKENS)
     for lane, (prompt, configuration) in enumerate(lanes):
-        its_setup, its_options = configuration.applied_to(replace(setup, head=True), options)
+        lane_setup, lane_options = configuration.applied_to(replace(setup, head=True), options)
         messages = messages_for(prompt, "")
         yield (
-            its_setup,
-            Request(messages=messages, options=its_options, time_baseline=True),
+            lane_setup,
+            Request(messages=messages, options=lane_options, time_baseline=True),
             Provenance(lane=lane),
         )

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from ..runs.speed_up import UNCLEAR
 
-FEWEST_FOR_INTERVAL = 3
+MIN_RATIOS_FOR_INTERVAL = 3
 # Student's t at 97.5%, as a series in 1/df (Fisher's expansion); within 1% from 2 degrees on.
 T_SERIES = (1.95996, 2.37227, 2.82250, 2.55585, 1.58953)
 
@@ -29,9 +29,9 @@ class Ratio(Struct, frozen=True):
     def includes_one(self) -> bool:
         return self.low is not None and self.high is not None and self.low <= 1 <= self.high
 
-    def capped(self, most: float) -> "Ratio":
-        low, high = (end and min(end, most) for end in (self.low, self.high))
-        return Ratio(min(self.mean, most), low, high)
+    def capped(self, ceiling: float) -> "Ratio":
+        low, high = (end and min(end, ceiling) for end in (self.low, self.high))
+        return Ratio(min(self.mean, ceiling), low, high)
 
     def as_speed_up(self) -> str:
         if self.includes_one:
@@ -40,7 +40,7 @@ class Ratio(Struct, frozen=True):
 
 
 class RunningRatio:
-    """Welford's running mean and variance, of the logarithms. A ratio of 0 stands for none."""
+    """Welford's running mean and variance, of the logarithms. A ratio of 0 is skipped."""
 
     def __init__(self, ratios: Iterable[float] = ()) -> None:
         self._count, self._mean, self._squares = 0, 0.0, 0.0
@@ -50,13 +50,13 @@ class RunningRatio:
     def add(self, ratio: float) -> None:
         if ratio > 0:
             self._count += 1
-            gap = math.log(ratio) - self._mean
-            self._mean += gap / self._count
-            self._squares += gap * gap * (self._count - 1) / self._count
+            deviation = math.log(ratio) - self._mean
+            self._mean += deviation / self._count
+            self._squares += deviation * deviation * (self._count - 1) / self._count
 
     def result(self) -> Ratio | None:
         count, mean = self._count, self._mean
-        if count < FEWEST_FOR_INTERVAL:
+        if count < MIN_RATIOS_FOR_INTERVAL:
             return Ratio(math.exp(mean)) if count else None
         t = sum(term / (count - 1) ** power for power, term in enumerate(T_SERIES))
         margin = t * math.sqrt(self._squares / (count - 1) / count)

@@ -25,7 +25,7 @@ MAX_PROMPTS = 100_000
 PROMPT_KEYS = ("prompt", "prompts", "turns", "messages", "question", "instruction", "text")
 UNCATEGORISED = "all"
 HEADER_SEARCH_ROWS = 20
-MOST_SERVED = 24
+MAX_SERVED = 24
 Workload = Literal["mixed", "code", "edits", "chat", "writing", "served"]
 CATEGORIES: dict[Workload, tuple[str, ...]] = {
     "mixed": ("code", "chat", "code edit", "writing", "json", "text edit"),
@@ -70,12 +70,12 @@ def typed_prompts(text: str) -> list[Prompt]:
         raise InputError("There are no prompts yet. Type or paste one on each line.")
     if len(text) > MAX_BYTES or len(texts) > MAX_PROMPTS:
         raise InputError(f"That is over {MAX_PROMPTS:,} prompts or 25 MB. Use fewer.")
-    return [Prompt(one) for one in texts if one]
+    return [Prompt(prompt) for prompt in texts if prompt]
 
 
 def _lines(content: str) -> Iterator[tuple[int, str]]:
-    """Those that are not blank, with how many come before each."""
-    return ((at, line) for at, line in enumerate(io.StringIO(content)) if line.strip())
+    """The lines that are not blank, each with its index."""
+    return ((index, line) for index, line in enumerate(io.StringIO(content)) if line.strip())
 
 
 def _from_json(content: str) -> Iterator[Prompt]:
@@ -84,7 +84,8 @@ def _from_json(content: str) -> Iterator[Prompt]:
         assert isinstance(items, list)
         return (_from_item(item, f"item {number}") for number, item in enumerate(items, 1))
     return (
-        _from_item(_parsed(line.rstrip(), at), f"line {at + 1}") for at, line in _lines(content)
+        _from_item(_parsed(line.rstrip(), index), f"line {index + 1}")
+        for index, line in _lines(content)
     )
 
 
@@ -104,8 +105,8 @@ def _from_item(item: object, place: str) -> Prompt:
         fields = {key.strip().lower(): value for key, value in item.items()}
     value = next((fields[key] for key in PROMPT_KEYS if key in fields), None)
     if isinstance(value, list):  # only the first turn runs
-        turns = (t.get("content") if isinstance(t, dict) else t for t in value if _is_users(t))
-        value = next(turns, None)
+        turn = next(filter(_is_user_turn, value), None)
+        value = turn.get("content") if isinstance(turn, dict) else turn
     if not isinstance(value, str):
         raise ValueError(
             f'{place} has no prompt. Give it text under "prompt", "turns" or "messages"'
@@ -113,27 +114,29 @@ def _from_item(item: object, place: str) -> Prompt:
     return Prompt(well_formed(value), well_formed(str(fields.get("category") or UNCATEGORISED)))
 
 
-def _is_users(turn: object) -> bool:
+def _is_user_turn(turn: object) -> bool:
     return not isinstance(turn, dict) or str(turn.get("role")).lower() == "user"
 
 
 def _from_table(content: str) -> Iterator[Prompt]:
-    """The delimiter is whichever one lays bare a column that is named like a prompt."""
+    """Finds the delimiter and the header row by looking for a column named like a prompt."""
     csv.field_size_limit(MAX_BYTES)
     if content.lstrip().startswith("```"):  # pasted from a chat; the search skips the first fence
         content = content.rstrip().removesuffix("```")
     candidates = []
     for delimiter in ",;\t":
-        for at, row in enumerate(islice(_rows(content, delimiter), HEADER_SEARCH_ROWS)):
+        for index, row in enumerate(islice(_rows(content, delimiter), HEADER_SEARCH_ROWS)):
             names = [cell.strip().lower() for cell in row]
             if set(names) & set(PROMPT_KEYS):
                 # A title such as "Prompts" may stand above the header, which has more cells.
-                likeness = (sum(map(bool, names)), "prompt" in names, -at)
-                candidates.append((likeness, delimiter, at, names))
+                score = (sum(map(bool, names)), "prompt" in names, -index)
+                candidates.append((score, delimiter, index, names))
     if not candidates:
         raise ValueError('no column is headed "prompt". Add that header, or save it as a .txt file')
-    _, delimiter, at, names = max(candidates, key=lambda candidate: candidate[0])
-    return _from_rows(names, islice(_rows(content, delimiter), at + 1, None), at + 2, delimiter)
+    _, delimiter, index, names = max(candidates, key=lambda candidate: candidate[0])
+    return _from_rows(
+        names, islice(_rows(content, delimiter), index + 1, None), index + 2, delimiter
+    )
 
 
 def _rows(content: str, delimiter: str) -> Iterator[list[str]]:
@@ -160,11 +163,18 @@ def workload_prompts(workload: Workload) -> list[Prompt]:
     if workload == "served":
         return served_prompts()
     prompts = read_prompts(paths.resource("prompts/sample.jsonl"))
-    return dealt([one for kind in CATEGORIES[workload] for one in prompts if one.category == kind])
+    return interleave_categories(
+        [
+            prompt
+            for category in CATEGORIES[workload]
+            for prompt in prompts
+            if prompt.category == category
+        ]
+    )
 
 
 def served_prompts() -> list[Prompt]:
-    """The latest that the server stored, each once."""
+    """The server's latest stored requests, without duplicates."""
     found: dict[bytes, Prompt] = {}
     for stored in served_requests():
         request = stored.to_request()
@@ -176,23 +186,23 @@ def served_prompts() -> list[Prompt]:
             "completion": request.options.raw,
         }
         category = next(filter(kinds.get, kinds), "chat")
-        asked = msgspec.json.encode(
+        identity = msgspec.json.encode(
             [request.messages, request.prompt_tokens or (), request.infill or (), category]
         )
-        found.setdefault(asked, Prompt(request.prompt, category, stored))
-        if len(found) == MOST_SERVED:
+        found.setdefault(identity, Prompt(request.prompt, category, stored))
+        if len(found) == MAX_SERVED:
             break
     if not found:
         raise InputError("The server has stored no requests yet. Use it with its storage on.")
-    return dealt(list(found.values()))
+    return interleave_categories(list(found.values()))
 
 
-def dealt(prompts: list[Prompt]) -> list[Prompt]:
+def interleave_categories(prompts: list[Prompt]) -> list[Prompt]:
     """One of each category in turn, so that any first few are a fair sample."""
-    piles: dict[str, list[Prompt]] = {}
+    by_category: dict[str, list[Prompt]] = {}
     for prompt in prompts:
-        piles.setdefault(prompt.category, []).append(prompt)
-    return [prompt for hand in zip_longest(*piles.values()) for prompt in hand if prompt]
+        by_category.setdefault(prompt.category, []).append(prompt)
+    return [prompt for row in zip_longest(*by_category.values()) for prompt in row if prompt]
 
 
 class Example(msgspec.Struct, frozen=True):

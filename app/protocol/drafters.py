@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-Cue = Literal[
-    "", "solid", "dotted", "dashed", "boxed", "dash-dot", "double", "overlined"
-]  # a mark that survives greyscale
+# How a drafter's tokens are underlined or boxed, so that they differ in greyscale too.
+Cue = Literal["", "solid", "dotted", "dashed", "boxed", "dash-dot", "double", "overlined"]
 Priors = dict[str, tuple[float, ...]]
 
-# The acceptance model's starting weights, by what the other drafters said of the same position.
+# The acceptance model's starting weights. A guess is "alone" if no other drafter has one for its
+# position, and otherwise "agreed" or "disputed".
 # Fitted by tests/benchmarks/replay.py to SmolLM2 135M drafting for 1.7B.
 MODEL_PRIORS: Priors = {
     "alone": (0.21, 1.36, -0.48, 0.0, 0.33),
@@ -34,11 +34,11 @@ class DrafterKind(NamedTuple):
     meaning: str
     colour: str  # #rrggbb, or a field of Colours where the themes differ
     cue: Cue = "solid"
-    priors: Priors = MODEL_PRIORS  # guessed, for any drafter but a draft model
-    uses_file: bool = False  # the one that --draft names
-    reads_states: bool = False  # the target's hidden states
-    file_kind: str = ""  # of a head's GGUF, for people
-    spec_type: str = ""  # llama-server's counterpart
+    priors: Priors = MODEL_PRIORS  # fitted to a draft model; for a head they are a guess
+    uses_file: bool = False  # it needs the GGUF that --draft names
+    reads_states: bool = False  # it needs the target's hidden states
+    file_kind: str = ""  # what messages call a head's GGUF
+    spec_type: str = ""  # llama-server's --spec-type for the same drafter
     if_missing: str = "That drafter cannot run with these models. Use auto."
     per_request: bool = False  # a request brings it, and it joins whichever others are allowed
 

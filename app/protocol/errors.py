@@ -42,7 +42,7 @@ class CancelledError(DraftscopeError):
 
 
 def warn(message: str) -> None:
-    """For what people must hear of although the work goes on. Commands and the window listen."""
+    """Reports a problem that does not stop the work. The commands and the window show it."""
     LOG.warning("%s", message)
 
 
@@ -55,6 +55,7 @@ def listen_for_warnings(show: Callable[[str], object]) -> logging.Handler:
     return listener
 
 
+# The classes that survive the trip from the engine's process, each before its base class.
 CROSS_THE_PIPE = (CancelledError, PromptTooLongError, PromptError, InputError, DraftscopeError)
 
 

@@ -46,7 +46,7 @@ class Tools(Struct, frozen=True, omit_defaults=True):
 
     functions: tuple[dict[str, Any], ...]  # each with a name, and perhaps description, parameters
     choice: Literal["auto", "required", "none"] = "auto"
-    only: str = ""  # the one that must be called
+    only: str = ""  # the name of the function that must be called, if any
     parallel: bool = True
 
 
@@ -64,8 +64,8 @@ class Infill(Struct, frozen=True, omit_defaults=True):
 
     suffix: str
     extra: tuple[tuple[str, str], ...] = ()  # other files' names and text, oldest first
-    indent: int = 0  # a line with less ends the reply
-    patience_ms: float = 0.0  # after so long, a line break does
+    indent: int = 0  # a line that is indented less ends the reply
+    patience_ms: float = 0.0  # after this long, the next line break ends the reply
 
 
 class Request(Struct, frozen=True, kw_only=True, tag="generate"):
@@ -76,7 +76,8 @@ class Request(Struct, frozen=True, kw_only=True, tag="generate"):
     time_baseline: bool = False  # time a few passes of the target alone before generating
     reuse_cache: bool = True
     keep_other_caches: bool = False  # from now on, set an unrelated prompt's cache aside in memory
-    # Lookup may copy from earlier replies that had this set. It would flatter a repeated prompt.
+    # Lookup may draft from earlier replies that had this set. Benchmarks leave it off, since
+    # a repeated prompt would be drafted from its own reply.
     recall: bool | UnsetType = UNSET
     # The reply goes on after these tokens, which count towards its limit. Never stored.
     reply_so_far: tuple[int, ...] | UnsetType = UNSET
@@ -98,7 +99,10 @@ class Request(Struct, frozen=True, kw_only=True, tag="generate"):
     @property
     def has_assistant_prefill(self) -> bool:
         """Whether the last message is the start of the reply."""
-        return any(one.role == "assistant" and not one.tool_calls for one in self.messages[-1:])
+        if not self.messages:
+            return False
+        last = self.messages[-1]
+        return last.role == "assistant" and not last.tool_calls
 
     @property
     def callable_tools(self) -> Tools | None:

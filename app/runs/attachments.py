@@ -14,8 +14,9 @@ from ..protocol.requests import well_formed
 from ..protocol.stored_request import StoredRequest
 from ..system.reading import read_text
 
-MAX_FILE_BYTES, MOST_FILES = 2_000_000, 20
-LEAST_SHARED = 0.5  # guessed: no more of a block's words, and it is new code and no edit
+MAX_FILE_BYTES, MAX_FILES = 2_000_000, 20
+# Guessed: a code block is an edit of a file if over this share of its words are in the file.
+MIN_SHARED_WORDS = 0.5
 
 
 class TextFile(Struct, frozen=True):
@@ -35,8 +36,8 @@ class TextFile(Struct, frozen=True):
         return self.text.removesuffix("\n").count("\n") + 1
 
 
-class Writing(Struct, frozen=True):
-    """A message as the user made it: what they typed, the files, and what steers the reply."""
+class ComposedMessage(Struct, frozen=True):
+    """A message as the user made it: the typed text, files, a schema and a prediction."""
 
     text: str = ""
     files: tuple[TextFile, ...] = ()
@@ -44,9 +45,9 @@ class Writing(Struct, frozen=True):
     prediction: str | UnsetType = UNSET
 
     @classmethod
-    def of(cls, request: StoredRequest) -> "Writing":
+    def of(cls, request: StoredRequest) -> "ComposedMessage":
         prompt, attached = request.to_request().prompt, request.attachments or ()
-        files = tuple(TextFile(one.name, prompt[one.start : one.end]) for one in attached)
+        files = tuple(TextFile(file.name, prompt[file.start : file.end]) for file in attached)
         text = prompt[attached[-1].end :].partition("\n\n")[2] if attached else prompt
         return cls(text, files, request.json_schema, request.prediction)
 
@@ -55,17 +56,21 @@ class Writing(Struct, frozen=True):
         return not (self.text.strip() or self.files)
 
     def rendered(self) -> tuple[str, tuple[Attachment, ...]]:
-        """The files come first, so that another question about them finds them cached."""
+        """The message's text, and where the files lie in it.
+
+        The files come first, so that another question about them finds them cached.
+        """
         prompt, attachments = "", []
         for file in self.files:
-            fence, language = fence_for(file.text), re.search(r"(?<=\.)\w+$|$", file.name)
-            prompt += f"{file.name}:\n{fence}{language[0] if language else ''}\n"
+            fence, extension = fence_for(file.text), re.search(r"\.(\w+)$", file.name)
+            prompt += f"{file.name}:\n{fence}{extension[1] if extension else ''}\n"
             attachments.append(Attachment(file.name, len(prompt), len(prompt) + len(file.text)))
             prompt += file.text.removesuffix("\n") + f"\n{fence}\n\n"
         return prompt + self.text, tuple(attachments)
 
 
 def fence_for(text: str) -> str:
+    """A Markdown fence that is longer than any run of backticks in the text."""
     return "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
 
 
@@ -78,7 +83,8 @@ def code_blocks(text: str) -> list[CodeBlock]:
     from markdown_it import MarkdownIt  # slow to import, and no command needs it
 
     tokens = MarkdownIt().disable(["inline", "html_block"]).parse(text.replace("\r", " "))
-    return [CodeBlock(one.map[0], one.content) for one in tokens if one.type == "fence" and one.map]
+    fences = (token for token in tokens if token.type == "fence")
+    return [CodeBlock(fence.map[0], fence.content) for fence in fences if fence.map]
 
 
 def edits_of(files: Sequence[TextFile], answer: str) -> dict[TextFile, str]:
@@ -86,10 +92,10 @@ def edits_of(files: Sequence[TextFile], answer: str) -> dict[TextFile, str]:
     words = {file: _words(file.text) for file in reversed(files)}
     best: dict[TextFile, tuple[float, str]] = {}
     for code in [block.code for block in code_blocks(answer)] or [answer]:
-        own = _words(code)
-        likeness = {file: len(own & its) / max(1, len(own | its)) for file, its in words.items()}
+        code_words = _words(code)
+        likeness = {file: _jaccard(code_words, words[file]) for file in words}
         file = max(likeness, key=likeness.__getitem__, default=None)
-        if file and len(own & words[file]) > LEAST_SHARED * len(own):
+        if file and len(code_words & words[file]) > MIN_SHARED_WORDS * len(code_words):
             best[file] = max(best.get(file, (0.0, "")), (likeness[file], code))
     return {file: code for file, (_, code) in best.items()}
 
@@ -98,13 +104,19 @@ def _words(text: str) -> set[str]:
     return set(re.findall(r"\w+", text))
 
 
+def _jaccard(first: set[str], second: set[str]) -> float:
+    return len(first & second) / max(1, len(first | second))
+
+
 def patch_lines(edits: Iterable[tuple[TextFile, str]]) -> list[str]:
     """A unified diff, as `git apply` and `patch -p1` take it."""
     lines: list[str] = []
     for file, code in edits:
-        code = code.removesuffix("\n") + "\n" * file.text.endswith("\n")  # a fence cannot tell
+        # A fenced block always ends in a line break, so the file decides whether the edit does.
+        code = code.removesuffix("\n") + ("\n" if file.text.endswith("\n") else "")
         old, new = (re.findall(r".*\n|.+", text) for text in (file.text, code))
-        end = "\t" * (" " in file.name)  # or `patch` would cut the name at its first space
-        for line in difflib.unified_diff(old, new, f"a/{file.name}{end}", f"b/{file.name}{end}"):
+        # Without a tab after it, `patch` would cut a name at its first space.
+        name = f"{file.name}\t" if " " in file.name else file.name
+        for line in difflib.unified_diff(old, new, f"a/{name}", f"b/{name}"):
             lines += [line[:-1]] if line.endswith("\n") else [line, "\\ No newline at end of file"]
     return lines

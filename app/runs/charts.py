@@ -1,5 +1,6 @@
 """What each chart of a run shows. The window and the exports draw the same data."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -8,8 +9,8 @@ from typing import Literal
 from .analysis import speed_up_by_length
 from .run import Run
 
-MOST_POINTS = 240
-MOST_POSITIONS = 12
+MAX_POINTS = 240
+MAX_POSITIONS = 12
 
 
 @dataclass(frozen=True)
@@ -31,14 +32,14 @@ class Chart:
     categories: Sequence[str] = ()  # names for x = 0, 1, 2…
 
 
-def _groups(run: Run | None) -> list[int]:
-    """A long run is drawn from groups of rounds, so a redraw costs the same throughout."""
+def _group_bounds(run: Run | None) -> list[int]:
+    """Round indices that cut the run into groups, so a redraw costs the same however long it is."""
     count = len(run.rounds) if run else 0
-    return [*range(0, count, -(-count // MOST_POINTS)), count] if count > 1 else []
+    return [*range(0, count, math.ceil(count / MAX_POINTS)), count] if count > 1 else []
 
 
 def speed_chart(run: Run | None) -> Chart:
-    ends, baseline = [end for end in _groups(run) if end > 1], run.baseline if run else None
+    ends, baseline = [end for end in _group_bounds(run) if end > 1], run.baseline if run else None
     tokens = [run.first_token_of(end) for end in ends] if run else []
     speeds = [run.speed_at(end - 1) for end in ends] if run else []
     alone = [baseline.tokens_per_second] if baseline else []
@@ -52,7 +53,7 @@ def speed_chart(run: Run | None) -> Chart:
 def passes_chart(run: Run | None) -> Chart:
     edges: list[int] = []
     checked, kept = [], []
-    if run and (bounds := _groups(run)):
+    if run and (bounds := _group_bounds(run)):
         edges = [run.first_token_of(index) for index in bounds]
         for start, end in pairwise(bounds):
             drafted = run.drafted_before(end) - run.drafted_before(start)
@@ -76,8 +77,8 @@ def time_chart(run: Run | None) -> Chart:
 
 
 def position_chart(run: Run | None) -> Chart:
-    """Of the guesses that the target reached at each position."""
-    positions = run.by_position[:MOST_POSITIONS] if run else []
+    """The acceptance rate at each draft position, among guesses that the target reached."""
+    positions = run.by_position[:MAX_POSITIONS] if run else []
     shares = [100 * kept / reached for kept, reached in positions]
     bars = Series("", "bars", "accepted", range(len(shares)), shares)
     names = [str(position + 1) for position in range(max(len(shares), 4))]

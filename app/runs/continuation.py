@@ -1,4 +1,4 @@
-"""Goes on with a reply that was cut or stopped. The new run holds the old rounds, then its own."""
+"""Continues a reply that was cut or stopped. The new run holds the old rounds, then its own."""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -34,10 +34,11 @@ class Continuation:
     def spliced(
         self, reports: Iterable[AnyReport]
     ) -> Iterator[AnyReport | RoundFinished | RunFinished]:
+        """The engine's reports, with the kept rounds inserted before the new ones."""
         start_ms = None if self._kept else 0.0
         for report in reports:
             if isinstance(report, RoundFinished):
-                if start_ms is None:  # the first new pass is no longer the prompt's
+                if start_ms is None:  # the first new pass now counts as generation time
                     start_ms = self._kept[-1].round.end_ms + report.round.verify_ms
                 later = replace(report.round, end_ms=round(start_ms + report.round.end_ms, 3))
                 yield RoundFinished(later, self._renumbered(report.tokens))
@@ -45,7 +46,8 @@ class Continuation:
                 yield replace(report, tokens=self._renumbered(report.tokens))
             else:
                 yield report
-                yield from self._kept if isinstance(report, RunStarted) else ()
+                if isinstance(report, RunStarted):
+                    yield from self._kept
 
     def _renumbered(self, tokens: list[Token]) -> list[Token]:
         return [replace(token, round=token.round + len(self._kept)) for token in tokens]

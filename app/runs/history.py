@@ -13,7 +13,7 @@ from msgspec import UNSET, Struct
 from ..protocol.stored_request import StoredRequest
 from ..system import paths
 from ..system.writing import explaining_write_errors
-from .attachments import Writing
+from .attachments import ComposedMessage
 from .served import is_served
 
 TITLE_CHARACTERS = 80
@@ -107,7 +107,7 @@ def _caught_up(known: StoredSession) -> StoredSession:
                 line = _DECODER.decode(raw)
                 texts = [line.title]
                 if request := line.request:
-                    writing = Writing.of(request)
+                    writing = ComposedMessage.of(request)
                     texts += [writing.text, *(one.name for one in writing.files)]
                     has_lanes = request.lane is not UNSET
                 opening = opening or next(filter(None, texts), "")

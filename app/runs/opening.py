@@ -33,7 +33,7 @@ def open_session(path: Path) -> Session:
     if is_journal and not data[-9:].rstrip().endswith(b"}"):
         data = data[: data.rfind(b"\n") + 1]
     try:
-        session = _read_stored(path, data) if is_stored else _read_brought(path, data)
+        session = _read_stored(path, data) if is_stored else _read_foreign(path, data)
         for run in session.runs:
             _check(run)
     except (ValueError, IndexError, RecursionError) as error:
@@ -42,9 +42,11 @@ def open_session(path: Path) -> Session:
             "from the sessions folder or a JSON export."
         ) from error
     session.opened_from = path
-    for run in (lanes := session.replies if session.is_comparison else []):
-        run.lanes = lanes
-    # A chat must not go on in a file of the server's, which its cap will delete.
+    if session.is_comparison:
+        lanes = session.replies
+        for run in lanes:
+            run.lanes = lanes
+    # A chat must not append to a served session's file, which the storage cap may delete.
     is_chat = is_stored and path.suffix == ".jsonl" and not is_served(path)
     if is_chat and is_whole and all(run.finished for run in session.runs):
         session.source = stored, size
@@ -52,12 +54,13 @@ def open_session(path: Path) -> Session:
 
 
 def _read_stored(path: Path, data: bytes) -> Session:
-    """We wrote it, in UTF-8. Decoding it whole would copy it thrice and hold up the window."""
+    """A journal of ours, so UTF-8. Decoding it whole would copy it thrice and stall the window."""
     lines = filterfalse(bytes.isspace, io.BytesIO(data))
     return read_journal(path, next(lines, b""), lines)
 
 
-def _read_brought(path: Path, data: bytes) -> Session:
+def _read_foreign(path: Path, data: bytes) -> Session:
+    """A journal or an export from elsewhere, which an editor may have saved in any encoding."""
     text = decode_text(data, path)
     lines = filter(str.strip, text.split("\n"))
     if JOURNAL_START.search(first := next(lines, ""), 0, LONGEST_HEADER):
@@ -71,12 +74,12 @@ def looks_like_session(path: Path) -> bool:
 
 
 def _check(run: Run) -> None:
-    """Views index by these numbers."""
+    """Raises ValueError for counts that would make a view index out of range."""
     for finished in run.rounds:
         if not 0 <= finished.accepted <= len(finished.drafted) <= MAX_DRAFT_TOKENS:
             raise ValueError("a round keeps more than it drafted")
     starts = [run.first_token_of(index) for index in range(len(run.rounds) + 1)]
     for index, token in enumerate(run.tokens):
-        at = token.round
-        if not (0 <= at < len(starts) - 1 and starts[at] <= index < starts[at + 1]):
+        has_round = 0 <= token.round < len(run.rounds)
+        if not (has_round and starts[token.round] <= index < starts[token.round + 1]):
             raise ValueError("a token belongs to no round")

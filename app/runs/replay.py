@@ -27,7 +27,7 @@ class Replay:
         return self._next is None
 
     def advance_to(self, elapsed_ms: float) -> bool:
-        """True if anything happened."""
+        """Applies the events up to that time, and returns whether there were any."""
         happened = False
         while event := self._next:
             if isinstance(event, RoundFinished) and event.round.end_ms > elapsed_ms:

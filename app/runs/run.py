@@ -5,6 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from itertools import pairwise, starmap
+from operator import attrgetter
 from typing import Any
 
 from msgspec import Struct
@@ -35,7 +36,7 @@ class Stats(Struct, frozen=True, kw_only=True):
     drafted: int
     accepted: int
     acceptance: float | None
-    agreement: float | None  # over every guess, sent or not
+    agreement: float | None  # as acceptance, but counting guesses that were not sent as well
     tokens_per_pass: float
     prompt_ms: float
     generation_ms: float
@@ -47,7 +48,7 @@ class Stats(Struct, frozen=True, kw_only=True):
 
 
 class PartStats(Struct, frozen=True):
-    """Of the rounds that began in the reasoning, or in the answer."""
+    """The figures of the rounds that began in one part of the reply."""
 
     tokens: int
     tokens_per_second: float
@@ -68,8 +69,8 @@ class Run:
         self.tokens: list[Token] = []
         self.rounds: list[Round] = []
         self.finished: RunFinished | None = None
-        self.rerun: Run | None = None
-        self.lanes: list[Run] = []  # those of its comparison, which share one baseline
+        self.rerun: Run | None = None  # the same request on the target alone
+        self.lanes: list[Run] = []  # the runs of its comparison, which share one baseline
         self.dropped: list[str] = []  # a sentence for each drafter that failed
         self.origins: defaultdict[Origin, int] = defaultdict(int)
         self.guesses_by_drafter: defaultdict[str, int] = defaultdict(int)
@@ -79,6 +80,8 @@ class Run:
         self._rounds_by_outcome: defaultdict[tuple[int, int], int] = defaultdict(int)
         self._drafted = self._accepted = self._offered = self._agreed = self._guessed_rounds = 0
         self._draft_ms = self._verify_ms = 0.0
+        # Cumulative, up to and including each round. A generated token is released later if its
+        # text is uncertain: it may be part of a character, or the start of a stop string.
         self._tokens_by_round: list[int] = []
         self._drafted_by_round: list[int] = []
         self._released_by_round: list[int] = []
@@ -126,7 +129,8 @@ class Run:
         self._accepted += finished.accepted
         self._offered += finished.offered
         self._agreed += finished.agreed
-        self._guessed_rounds += finished.offered > 0
+        if finished.offered:
+            self._guessed_rounds += 1
         self._rounds_by_outcome[finished.accepted, len(finished.drafted)] += 1
         self._drafted_by_round.append(self._drafted)
         self._tokens_by_round.append(len(self.rounds) + self._accepted)
@@ -144,7 +148,8 @@ class Run:
         for (accepted, drafted), rounds in self._rounds_by_outcome.items():
             for position in range(min(accepted + 1, drafted)):
                 reached[position] += rounds
-                kept[position] += rounds * (position < accepted)
+                if position < accepted:
+                    kept[position] += rounds
         return [(kept[position], reached[position]) for position in range(len(reached))]
 
     def events(self) -> Iterator[RunEvent]:
@@ -160,9 +165,10 @@ class Run:
 
     @property
     def settled_rounds(self) -> int:
-        """How many come up to the last that left no text held back, such as half a character."""
+        """The number of rounds up to the last one after which no token was held back."""
         ends = zip(self._released_by_round, self._tokens_by_round, strict=True)
-        return max((at for at, (out, made) in enumerate(ends, 1) if out == made), default=0)
+        settled = (count for count, (released, made) in enumerate(ends, 1) if released == made)
+        return max(settled, default=0)
 
     @property
     def text(self) -> str:
@@ -170,7 +176,7 @@ class Run:
 
     @property
     def parts(self) -> ReplyParser:
-        """As far as they are certain."""
+        """The reply's parser, brought up to date. It holds back what may become a marker."""
         if (parsed := self._parser.length) < self.offsets[-1]:
             self._parser.feed(self.text_between(parsed, self.offsets[-1]))
         return self._parser.finished() if self.finished else self._parser
@@ -188,7 +194,7 @@ class Run:
         """The calls as the model wrote them, in its family's syntax."""
         return self.parts.finished().text_of("tool_calls", self.text)
 
-    def stretches(self) -> list[tuple[Part, range]]:
+    def tokens_by_part(self) -> list[tuple[Part, range]]:
         """The tokens, cut where the part changes. Markers go with the part before them."""
         spans = self.parts.spans
         cuts = [0, *(self.token_at(span.start) for span in spans[1:]), len(self.tokens)]
@@ -198,7 +204,7 @@ class Run:
     def part_stats(self) -> dict[Part, PartStats]:
         """Empty for a reply without reasoning."""
         rounds: dict[Part, list[tuple[int, int]]] = {}
-        for part, tokens in self.stretches():
+        for part, tokens in self.tokens_by_part():
             first, end = (self._rounds_before(token) for token in (tokens.start, tokens.stop))
             rounds.setdefault(part, []).append((first, end))
         if "reasoning" not in rounds:
@@ -206,15 +212,20 @@ class Run:
         return {part: self._stats_of(ranges) for part, ranges in rounds.items()}
 
     def _rounds_before(self, token: int) -> int:
-        return min(len(self.rounds), token and 1 + bisect_left(self._tokens_by_round, token))
+        """How many rounds began before the token with this index."""
+        if token == 0:
+            return 0
+        return min(len(self.rounds), 1 + bisect_left(self._tokens_by_round, token))
 
     def _stats_of(self, ranges: list[tuple[int, int]]) -> PartStats:
         def total(before: Callable[[int], Any]) -> Any:
+            """Sums a figure over the ranges of rounds, given its cumulative value by round."""
             return sum(before(end) - before(first) for first, end in ranges)
 
         tokens = total(lambda index: min(self.first_token_of(index), self._generated))
-        untimed = total(bool)  # the first token
+        untimed = total(lambda index: min(index, 1))  # the first token counts as prompt time
         elapsed_ms = total(lambda index: self.rounds[index - 1].end_ms if index else 0.0)
+        # Each round gives its accepted tokens and one more.
         accepted = total(lambda index: self.first_token_of(index) - index)
         speed = _per_second(tokens - untimed, elapsed_ms)
         return PartStats(tokens, speed, total(self.drafted_before), accepted)
@@ -264,14 +275,14 @@ class Run:
         """Tokens per second over the last few rounds, since a single one is too jumpy to read."""
         counts, end_ms = self._tokens_by_round, self.rounds[round_index].end_ms
         by_tokens = bisect_left(counts, counts[round_index] - SPEED_WINDOW_TOKENS)
-        by_time = bisect_left(self.rounds, end_ms - SPEED_WINDOW_MS, key=lambda r: r.end_ms)
+        by_time = bisect_left(self.rounds, end_ms - SPEED_WINDOW_MS, key=attrgetter("end_ms"))
         start = max(0, min(by_tokens, by_time, round_index - 1))
         tokens = min(counts[round_index], self._generated) - counts[start]
         return _per_second(tokens, end_ms - self.rounds[start].end_ms)
 
     @property
     def _generated(self) -> int:
-        """Counts tokens that are still held back; a finished run may end on an accepted one."""
+        """The tokens so far. While it runs, that includes those that are held back."""
         return len(self.tokens) if self.finished else len(self.rounds) + self._accepted
 
     @property

@@ -1,4 +1,4 @@
-"""A JSON schema as users bring it."""
+"""Checks a JSON schema from a user, and unwraps one that was copied from an API request."""
 
 import json
 
@@ -13,7 +13,7 @@ KEYWORDS = {"type", "properties", "items", "enum", "const", "$ref", "anyOf", "on
 
 
 def checked_schema(text: str, source: str, indent: int | None = None) -> str:
-    """As plain JSON. `source` names it in errors."""
+    """Returns the bare schema as JSON. `source` names it in errors."""
     if len(text) > MAX_SCHEMA_BYTES:
         raise InputError(f"{source} is over {format_bytes(MAX_SCHEMA_BYTES)}. Shorten it.")
     try:

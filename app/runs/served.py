@@ -1,4 +1,4 @@
-"""The server's runs on disk: a session for each, of which the oldest make way."""
+"""The server's runs on disk: a session for each, with the oldest deleted beyond a cap."""
 
 import threading
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from .journal import Journal, new_path
 from .session import Session
 
 SUFFIX = "-served.jsonl"
-MOST_SESSIONS = 1000
+MAX_SESSIONS = 1000
 
 
 def is_served(path: Path) -> bool:
@@ -22,16 +22,17 @@ def is_served(path: Path) -> bool:
 
 
 def served_sizes() -> dict[Path, int]:
-    """The oldest first."""
+    """Each served session's size in bytes, the oldest first."""
     found = []
     for path in paths.sessions_folder().glob(f"*{SUFFIX}"):
         with suppress(OSError):
-            found.append(((status := path.stat()).st_mtime_ns, path, status.st_size))
+            status = path.stat()
+            found.append((status.st_mtime_ns, path, status.st_size))
     return {path: size for _, path, size in sorted(found)}
 
 
 def served_requests() -> Iterator[StoredRequest]:
-    """Those that were answered to the end, the newest first."""
+    """The stored requests that were answered to the end, the newest first."""
     for path in reversed(served_sizes()):
         with suppress(OSError, ValueError, RecursionError):
             _, started, *_, last = path.read_bytes().splitlines()
@@ -46,7 +47,7 @@ class ServedStore:
 
     @property
     def held(self) -> tuple[int, int]:
-        """Sessions, and their bytes."""
+        """The number of stored sessions, and their total size in bytes."""
         with self._lock:
             return len(self._sizes), sum(self._sizes.values())
 
@@ -54,19 +55,19 @@ class ServedStore:
         return Journal(Session(), new_path(SUFFIX)) if self.is_on else None
 
     def add(self, path: Path) -> None:
-        """Once it is whole. A run that never started has no file."""
+        """Counts a finished session against the caps. A run that never started has no file."""
         with self._lock, suppress(OSError):
             self._sizes[path] = path.stat().st_size
-            self._keep(MOST_SESSIONS)
+            self._evict(MAX_SESSIONS)
 
     def clear(self) -> None:
         with self._lock:
             self._sizes = served_sizes()
-            self._keep(0)
+            self._evict(0)
 
-    def _keep(self, most: int) -> None:
-        excess = sum(self._sizes.values()) - 1_000_000 * self.megabytes
-        while self._sizes and (len(self._sizes) > most or excess > 0):
-            excess -= self._sizes.pop(oldest := next(iter(self._sizes)))
+    def _evict(self, max_sessions: int) -> None:
+        excess_bytes = sum(self._sizes.values()) - 1_000_000 * self.megabytes
+        while self._sizes and (len(self._sizes) > max_sessions or excess_bytes > 0):
+            excess_bytes -= self._sizes.pop(oldest := next(iter(self._sizes)))
             with suppress(OSError):
                 oldest.unlink()

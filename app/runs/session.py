@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
 
-from msgspec import UNSET, Struct
+from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
 from ..protocol.events import RunEvent, RunStarted
@@ -13,7 +14,7 @@ from .run import Run
 
 FORMAT_VERSION = 1
 MAX_SESSION_BYTES = 1_000_000_000
-MOST_LANES = 4
+MAX_LANES = 4
 
 
 class SessionStarted(Struct, frozen=True, kw_only=True, tag="session"):
@@ -36,23 +37,22 @@ class Session:
 
     @classmethod
     def of(cls, runs: Iterable[Run], *, as_lanes: bool = False) -> "Session":
-        """Unrelated runs, each with its baseline."""
+        """A session of copies of unrelated runs, each followed by its baseline rerun."""
         session = cls()
         for lane, run in enumerate(runs):
             index = len(session.runs)
-            for one, repeated in ((run, None), (run.rerun, index)):
-                if one:
-                    started, *rest = one.events()
-                    provenance = replace(
-                        one.provenance,
-                        follows=None,
-                        baseline_for=repeated,
-                        lane=lane if as_lanes and one is run else UNSET,
-                    )
-                    request = one.started.request.with_provenance(provenance)
-                    for event in (replace(started, request=request), *rest):
-                        session.apply(event)
+            session._add_copy(run, lane=lane if as_lanes else UNSET)
+            if run.rerun:
+                session._add_copy(run.rerun, baseline_for=index)
         return session
+
+    def _add_copy(
+        self, run: Run, *, lane: int | UnsetType = UNSET, baseline_for: int | None = None
+    ) -> None:
+        provenance = replace(run.provenance, follows=None, baseline_for=baseline_for, lane=lane)
+        self.apply(replace(run.started, request=run.started.request.with_provenance(provenance)))
+        for event in islice(run.events(), 1, None):
+            self.apply(event)
 
     @property
     def header(self) -> SessionStarted:
@@ -88,20 +88,22 @@ class Session:
     @property
     def is_comparison(self) -> bool:
         requests = [run.request for run in self.replies]
-        if not 0 < len(requests) <= MOST_LANES or any(len(one.messages) > 1 for one in requests):
+        is_single_turn = all(len(request.messages) <= 1 for request in requests)
+        if not (0 < len(requests) <= MAX_LANES and is_single_turn):
             return False
         if all(run.provenance.lane is not UNSET for run in self.replies):
             return True
-        # Up to 0.3.0 lanes had no mark, but they share a seed and a limit, and recall nothing.
-        shared = {(one.options.sampling, one.options.max_tokens) for one in requests}
+        # Up to 0.3.0 `lane` was not stored. Lanes share sampling and a limit, and lack `recall`.
+        settings = {(request.options.sampling, request.options.max_tokens) for request in requests}
         like_lanes = (
-            one.time_baseline and one.options.max_tokens and one.recall is UNSET for one in requests
+            request.time_baseline and request.options.max_tokens and request.recall is UNSET
+            for request in requests
         )
-        return len(requests) > len(shared) == 1 and all(like_lanes)
+        return len(requests) > 1 and len(settings) == 1 and all(like_lanes)
 
     @property
     def turns(self) -> list[Run]:
-        """The branch that is being read."""
+        """The runs of the selected branch, from its first turn on."""
         return self.leading_to(self._newest)
 
     def before(self, run: Run) -> Run | None:
@@ -112,7 +114,7 @@ class Session:
         return [other for other in self.replies if self.before(other) is self.before(run)]
 
     def switch_to(self, run: Run) -> None:
-        """Reads the latest branch that passes through `run`."""
+        """Selects the latest branch that passes through `run`."""
         self._newest = next(end for end in reversed(self.replies) if run in self.leading_to(end))
 
     def messages(self, last: Run | None) -> tuple[Message, ...]:

@@ -5,7 +5,7 @@ from ..protocol.drafters import DRAFTERS
 from ..protocol.events import DraftEnd, FinishReason, GuessOutcome, ModelInfo, Origin, Round
 from ..protocol.stored_request import StoredRequest
 from ..system.units import counted, format_bytes
-from .attachments import Writing
+from .attachments import ComposedMessage
 from .run import Run
 
 MARKS: dict[Origin | GuessOutcome, str] = {
@@ -90,7 +90,7 @@ def token_lines(run: Run, index: int) -> list[str]:
 
 def request_notes(request: StoredRequest) -> list[str]:
     """What came with a prompt, beside its text."""
-    files = Writing.of(request).files
+    files = ComposedMessage.of(request).files
     notes = [f"Attached: {file.name}, {counted(file.line_count, 'line')}" for file in files]
     earlier = len(request.messages) - 1 if request.served else 0
     extras = {
@@ -143,7 +143,7 @@ def kernels_name(kernels: str) -> str:
     return f"{KERNEL_LABELS.get(kernels, kernels)} kernels"
 
 
-def provenance(run: Run) -> dict[str, str]:
+def setup_facts(run: Run) -> dict[str, str]:
     """The models, settings, build and hardware behind a run."""
     engine, options = run.started.engine, run.request.options
     build, hardware, sampling = engine.build, engine.hardware, options.sampling
@@ -169,8 +169,10 @@ def provenance(run: Run) -> dict[str, str]:
 
 def _model(model: ModelInfo) -> str:
     facts = [f"context {model.context}", counted(model.threads, "thread")]
-    facts += [f"{model.cache_type} cache"] if model.cache_type else []
-    facts += ["window-sized cache"] if model.window_cache else []
+    if model.cache_type:
+        facts.append(f"{model.cache_type} cache")
+    if model.window_cache:
+        facts.append("window-sized cache")
     if model.gpu_layers:
         facts.append(f"{counted(model.gpu_layers, 'layer')} on {' and '.join(model.devices)}")
     return f"{model.file} ({', '.join(facts)})"

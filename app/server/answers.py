@@ -13,34 +13,40 @@ from ..protocol.requests import EXTRA_LEFT_OUT
 from .bodies import Body, ChatBody, CompletionBody, InfillBody
 from .choices import ChoiceReader, Delta, Json, usage_of
 
-STOP_TYPES = {"end": "eos", "stop": "word"}  # llama-server's; any other is a "limit"
+STOP_TYPES = {"end": "eos", "stop": "word"}  # llama-server's names; any other is "limit"
 
 
 class Answer:
-    """In OpenAI's shapes. A stream is: an opening, pieces and a finish for each choice; usage."""
+    """A response in OpenAI's shapes.
+
+    A stream is `opening`, `chunks` and `finish` for each choice in turn, and then `closing`.
+    """
 
     BODY: ClassVar[type[Body]]
-    OBJECTS: ClassVar[tuple[str, str]]  # whole, and a chunk
-    PREFIX: ClassVar[str] = "cmpl"
+    OBJECT: ClassVar[str]  # the "object" field of a whole response
+    CHUNK_OBJECT: ClassVar[str]  # and of a streamed chunk
+    ID_PREFIX: ClassVar[str] = "cmpl"
     LAST_EVENT: ClassVar[bytes] = b"data: [DONE]\n\n"
 
     def __init__(self, body: Body, model: str) -> None:
         self.body, self.choices = body, list[ChoiceReader]()
         self._head = {
-            "id": f"{self.PREFIX}-{secrets.token_hex(12)}",
+            "id": f"{self.ID_PREFIX}-{secrets.token_hex(12)}",
             "created": int(time.time()),
             "model": model,
             "system_fingerprint": f"draftscope-{__version__}",
         }
 
     def whole(self) -> Json:
-        choices = [self._choice(one, self._whole(one), is_last=True) for one in self.choices]
-        return self._head | {"object": self.OBJECTS[0], "choices": choices} | self._usage()
+        choices = [
+            self._choice(choice, self._whole(choice), is_last=True) for choice in self.choices
+        ]
+        return self._head | {"object": self.OBJECT, "choices": choices} | self._usage()
 
     def opening(self, choice: ChoiceReader) -> Iterator[Json]:
         raise NotImplementedError
 
-    def chunks(self, choice: ChoiceReader, piece: Delta) -> Iterator[Json]:
+    def chunks(self, choice: ChoiceReader, delta: Delta) -> Iterator[Json]:
         raise NotImplementedError
 
     def finish(self, choice: ChoiceReader) -> Json:
@@ -48,7 +54,7 @@ class Answer:
 
     def closing(self) -> Iterator[Json]:
         if self.body.stream_options and self.body.stream_options.include_usage:
-            yield self._head | {"object": self.OBJECTS[1], "choices": []} | self._usage()
+            yield self._head | {"object": self.CHUNK_OBJECT, "choices": []} | self._usage()
 
     def _whole(self, choice: ChoiceReader) -> Json:
         raise NotImplementedError
@@ -59,7 +65,7 @@ class Answer:
     def _chunk(self, choice: ChoiceReader, fields: Json, *, is_last: bool = False) -> Json:
         choices = [self._choice(choice, fields, is_last=is_last)]
         timings = {"timings": choice.timings} if is_last else {}
-        return self._head | {"object": self.OBJECTS[1], "choices": choices} | timings
+        return self._head | {"object": self.CHUNK_OBJECT, "choices": choices} | timings
 
     def _choice(self, choice: ChoiceReader, fields: Json, *, is_last: bool) -> Json:
         reason = choice.finish_reason if is_last else None
@@ -67,20 +73,23 @@ class Answer:
 
 
 class ChatAnswer(Answer):
-    BODY, OBJECTS, PREFIX = ChatBody, ("chat.completion", "chat.completion.chunk"), "chatcmpl"
+    BODY, ID_PREFIX = ChatBody, "chatcmpl"
+    OBJECT, CHUNK_OBJECT = "chat.completion", "chat.completion.chunk"
 
     def opening(self, choice: ChoiceReader) -> Iterator[Json]:
         yield self._chunk(choice, {"delta": {"role": "assistant", "content": None}})
 
-    def chunks(self, choice: ChoiceReader, piece: Delta) -> Iterator[Json]:
-        """A chunk holds one kind of thing: many clients read no further than the first."""
+    def chunks(self, choice: ChoiceReader, delta: Delta) -> Iterator[Json]:
+        """Reasoning, content and calls get a chunk each, since many clients read only one field."""
         names = {"reasoning": "reasoning_content", "answer": "content"}
-        deltas: list[Json] = [{names[part]: text} for part, text in piece.parts.items()]
-        deltas += [{"tool_calls": [{"index": one.number} | _call(one)]} for one in piece.calls]
-        logprobs = _chat_logprobs(piece.tokens)
-        for delta in deltas or [{}] * bool(logprobs):
-            yield self._chunk(choice, {"delta": delta, "logprobs": logprobs})
-            logprobs = None
+        bodies: list[Json] = [{names[part]: text} for part, text in delta.parts.items()]
+        bodies += [{"tool_calls": [{"index": call.number} | _call(call)]} for call in delta.calls]
+        logprobs = _chat_logprobs(delta.tokens)
+        if logprobs and not bodies:  # the tokens' text is held back, or is a marker
+            bodies = [{}]
+        for body in bodies:
+            yield self._chunk(choice, {"delta": body, "logprobs": logprobs})
+            logprobs = None  # only the first chunk carries them
 
     def finish(self, choice: ChoiceReader) -> Json:
         is_empty = "answer" not in choice.whole.parts and not choice.whole.calls
@@ -91,31 +100,32 @@ class ChatAnswer(Answer):
         message: Json = {"role": "assistant", "content": whole.parts.get("answer", "")}
         if "reasoning" in whole.parts:
             message["reasoning_content"] = whole.parts["reasoning"]
-        for piece in whole.calls:
-            if piece.name:
-                calls.append(_call(piece))
+        for delta in whole.calls:
+            if delta.name:
+                calls.append(_call(delta))
             else:
-                calls[-1]["function"]["arguments"] += piece.arguments
+                calls[-1]["function"]["arguments"] += delta.arguments
         if calls:
             message |= {"content": message["content"] or None, "tool_calls": calls}
         return {"message": message, "logprobs": _chat_logprobs(whole.tokens)}
 
 
 class CompletionAnswer(Answer):
-    BODY, OBJECTS = CompletionBody, ("text_completion", "text_completion")
+    BODY = CompletionBody
+    OBJECT = CHUNK_OBJECT = "text_completion"
     body: CompletionBody
-    _offset = 0  # of the next piece, in its choice's text
+    _offset = 0  # of the next chunk's text, within its choice
 
     def opening(self, choice: ChoiceReader) -> Iterator[Json]:
         self._offset = 0
         if echo := self._echo(choice):
             yield self._chunk(choice, {"text": echo})
 
-    def chunks(self, choice: ChoiceReader, piece: Delta) -> Iterator[Json]:
-        logprobs = _completion_logprobs(piece.tokens, self._offset)
-        self._offset += len(piece.text)
-        if piece.text or logprobs:
-            yield self._chunk(choice, {"text": piece.text, "logprobs": logprobs})
+    def chunks(self, choice: ChoiceReader, delta: Delta) -> Iterator[Json]:
+        logprobs = _completion_logprobs(delta.tokens, self._offset)
+        self._offset += len(delta.text)
+        if delta.text or logprobs:
+            yield self._chunk(choice, {"text": delta.text, "logprobs": logprobs})
 
     def finish(self, choice: ChoiceReader) -> Json:
         return self._chunk(choice, {"text": ""}, is_last=True)
@@ -144,9 +154,9 @@ class InfillAnswer(Answer):
     def opening(self, choice: ChoiceReader) -> Iterator[Json]:
         yield from ()
 
-    def chunks(self, choice: ChoiceReader, piece: Delta) -> Iterator[Json]:
-        if piece.text:
-            yield {"index": 0, "content": piece.text, "stop": False}
+    def chunks(self, choice: ChoiceReader, delta: Delta) -> Iterator[Json]:
+        if delta.text:
+            yield {"index": 0, "content": delta.text, "stop": False}
 
     def finish(self, choice: ChoiceReader) -> Json:
         run = choice.run
@@ -167,15 +177,15 @@ class InfillAnswer(Answer):
         yield from ()
 
 
-def _call(piece: ToolCallDelta) -> Json:
-    if not piece.name:
-        return {"function": {"arguments": piece.arguments}}
-    function = {"name": piece.name, "arguments": piece.arguments}
+def _call(delta: ToolCallDelta) -> Json:
+    if not delta.name:
+        return {"function": {"arguments": delta.arguments}}
+    function = {"name": delta.name, "arguments": delta.arguments}
     return {"id": f"call_{secrets.token_hex(12)}", "type": "function", "function": function}
 
 
-def _rated(tokens: list[Token]) -> Iterator[tuple[Token, tuple[Logprob, ...]]]:
-    """Without those that add nothing to the text, unless they are part of a character."""
+def _with_logprobs(tokens: list[Token]) -> Iterator[tuple[Token, tuple[Logprob, ...]]]:
+    """Leaves out tokens that add no text, such as the end token, but keeps partial characters."""
     for token in tokens:
         if token.logprobs and (token.text or "\ufffd" in _text(token.logprobs[0])):
             yield token, token.logprobs
@@ -191,18 +201,18 @@ def _chat_logprobs(tokens: list[Token]) -> Json | None:
 
     content = [
         described(own) | {"top_logprobs": list(map(described, top_logprobs))}
-        for _, (own, *top_logprobs) in _rated(tokens)
+        for _, (own, *top_logprobs) in _with_logprobs(tokens)
     ]
     return {"content": content} if content else None
 
 
 def _completion_logprobs(tokens: list[Token], offset: int) -> Json | None:
-    if not (rated := list(_rated(tokens))):
+    if not (scored := list(_with_logprobs(tokens))):
         return None
-    offsets = accumulate((len(token.text) for token, _ in rated[:-1]), initial=offset)
+    offsets = accumulate((len(token.text) for token, _ in scored[:-1]), initial=offset)
     return {
-        "tokens": [_text(entries[0]) for _, entries in rated],
-        "token_logprobs": [entries[0].logprob for _, entries in rated],
-        "top_logprobs": [{_text(one): one.logprob for one in entries} for _, entries in rated],
+        "tokens": [_text(entries[0]) for _, entries in scored],
+        "token_logprobs": [entries[0].logprob for _, entries in scored],
+        "top_logprobs": [{_text(top): top.logprob for top in entries} for _, entries in scored],
         "text_offset": list(offsets),
     }

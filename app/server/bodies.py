@@ -1,6 +1,6 @@
 """From the body of an HTTP request to the engine's requests.
 
-Unknown fields and nulls are passed over. Only what would change the answer is refused.
+Unknown fields and nulls are ignored. Only what would change the answer is refused.
 """
 
 import json
@@ -26,9 +26,12 @@ from ..system.units import format_bytes
 from .messages import Content, ToolChoice, WireMessage, WireTool, text_of, tools_of
 from .refusals import RefusalError
 
-MOST_CHOICES, MOST_TOP_LOGPROBS, MOST_DEPTH, MOST_STOPS = 16, 20, 64, 256
+MAX_CHOICES = 16
+MAX_TOP_LOGPROBS = 20
+MAX_JSON_DEPTH = 64
+MAX_STOPS = 256
 BANNED = -100.0  # OpenAI's lowest bias
-# What other servers offer and we do not, with the values at which it does nothing.
+# Fields that other servers support and we do not, each with the values that switch it off.
 UNSUPPORTED: dict[str, tuple[object, ...]] = {
     "grammar": ("",),
     "functions": ([],),
@@ -44,12 +47,12 @@ UNSUPPORTED: dict[str, tuple[object, ...]] = {
 }
 INSTEAD = {"grammar": "Use response_format.", "functions": "Use tools."}
 Penalty = Annotated[float, Meta(ge=-100, le=100)]
-TopLogprobs = Annotated[int, Meta(ge=0, le=MOST_TOP_LOGPROBS)]
+TopLogprobs = Annotated[int, Meta(ge=0, le=MAX_TOP_LOGPROBS)]
 TokenId = Annotated[int, Meta(ge=0, le=INT32)]
 
 
 class Defaults(NamedTuple):
-    """The models that are served, and what holds where a request is silent."""
+    """The models that are served, and the settings for whatever a request leaves out."""
 
     setup: Setup
     options: Options
@@ -74,15 +77,15 @@ class Prediction(Struct):
 
 
 class Body(Struct, kw_only=True):
-    """What every route takes."""
+    """The fields that every route takes."""
 
     stream: bool = False
     stream_options: StreamOptions | None = None
-    n: Annotated[int, Meta(ge=1, le=MOST_CHOICES)] = 1
+    n: Annotated[int, Meta(ge=1, le=MAX_CHOICES)] = 1
     max_completion_tokens: int | None = None
     max_tokens: int | None = None
     n_predict: int | None = None
-    stop: str | Annotated[list[str], Meta(max_length=MOST_STOPS)] | None = None
+    stop: str | Annotated[list[str], Meta(max_length=MAX_STOPS)] | None = None
     temperature: float | None = None
     top_k: int | None = None
     top_p: float | None = None
@@ -101,12 +104,12 @@ class Body(Struct, kw_only=True):
 
     @property
     def limit(self) -> int | None:
-        """0 only reads the prompt into the cache, and below that there is no limit."""
+        """The token limit as sent. 0 only fills the prompt cache; a negative one means none."""
         given = (self.max_completion_tokens, self.max_tokens, self.n_predict)
-        return next((one for one in given if one is not None), None)
+        return next((limit for limit in given if limit is not None), None)
 
     def requests(self, defaults: Defaults) -> list[Request]:
-        """One for each choice. A prompt's choices have seeds in sequence."""
+        """A request for each choice. The n choices of a prompt get consecutive seeds."""
         options = self._options(defaults.options).seeded()
         options.check()
         common = Request(
@@ -119,12 +122,13 @@ class Body(Struct, kw_only=True):
             prediction=(self.prediction and text_of(self.prediction.content, "")) or UNSET,
             biases=self._biases(),
         )
-        found = list(self._prompted(common, defaults.system))
-        if not 0 < len(found) * self.n <= MOST_CHOICES:
-            raise InputError(f"Ask for 1 to {MOST_CHOICES} replies at a time.")
-        return [_reseeded(request, step) for request in found for step in range(self.n)]
+        prompted = list(self._with_prompts(common, defaults.system))
+        if not 0 < len(prompted) * self.n <= MAX_CHOICES:
+            raise InputError(f"Ask for 1 to {MAX_CHOICES} replies at a time.")
+        return [_reseeded(request, step) for request in prompted for step in range(self.n)]
 
-    def _prompted(self, common: Request, system: str) -> Iterator[Request]:
+    def _with_prompts(self, common: Request, system: str) -> Iterator[Request]:
+        """`common`, completed for each of the body's prompts."""
         raise NotImplementedError
 
     def _options(self, defaults: Options) -> Options:
@@ -134,9 +138,10 @@ class Body(Struct, kw_only=True):
             "top_p": self.top_p,
             "min_p": self.min_p,
             "repeat_penalty": self.repeat_penalty or self.repetition_penalty or None,
-            "seed": None if self.seed in (None, -1) else (self.seed or 0) & INT64,
+            "seed": None if self.seed is None or self.seed == -1 else self.seed & INT64,
         }
-        sampling = replace(defaults.sampling, **{k: v for k, v in given.items() if v is not None})
+        given = {name: value for name, value in given.items() if value is not None}
+        sampling = replace(defaults.sampling, **given)
         stops = [self.stop] if isinstance(self.stop, str) else self.stop
         limit = defaults.max_tokens if self.limit is None or self.limit < 0 else max(1, self.limit)
         stop = defaults.stop if stops is None else tuple(filter(None, stops))
@@ -172,8 +177,8 @@ class ChatBody(Body, kw_only=True):
     reasoning_effort: str = ""
     chat_template_kwargs: dict[str, Any] = {}
 
-    def _prompted(self, common: Request, system: str) -> Iterator[Request]:
-        messages = [one.message() for one in self.messages]
+    def _with_prompts(self, common: Request, system: str) -> Iterator[Request]:
+        messages = [message.message() for message in self.messages]
         if system and messages[0].role != "system":
             messages.insert(0, Message("system", system))
         values, reasoning = dict(self.chat_template_kwargs), common.options.reasoning
@@ -192,8 +197,8 @@ class ChatBody(Body, kw_only=True):
             logprobs=self.top_logprobs if self.logprobs or self.top_logprobs else UNSET,
             template_values=values or UNSET,
         )
-        is_held = request.json_schema or (tools and tools.choice == "required")
-        if request.has_assistant_prefill and request.prompt and is_held:
+        is_constrained = request.json_schema or (tools and tools.choice == "required")
+        if request.has_assistant_prefill and request.prompt and is_constrained:
             raise InputError(
                 "A reply that is already begun cannot be held to a schema or to a tool call. "
                 "Leave out the last message."
@@ -207,22 +212,24 @@ class CompletionBody(Body, kw_only=True):
     echo: bool = False
     logprobs: bool | TopLogprobs = False
 
-    def _prompted(self, common: Request, system: str) -> Iterator[Request]:
+    def _with_prompts(self, common: Request, system: str) -> Iterator[Request]:
         if self.echo and self.logprobs is not False:
             raise InputError("A prompt's own logprobs are not computed. Leave out echo.")
         common = replace(
             common,
             options=replace(common.options, raw=True),
-            parse_special=True,  # Continue types the markers for filling in the middle itself
+            parse_special=True,  # Continue writes the FIM tokens into the prompt itself
             infill=Infill(self.suffix) if self.suffix else UNSET,
             logprobs=UNSET if self.logprobs is False else int(self.logprobs),
         )
         prompts: list[Any] = [self.prompt] if isinstance(self.prompt, str) else self.prompt
-        for one in [prompts] if all(isinstance(one, int) for one in prompts) else prompts:
-            if isinstance(one, str):
-                yield replace(common, messages=(Message("user", one),))
-            elif isinstance(one, list) and one and not self.suffix:
-                yield replace(common, prompt_tokens=tuple(one))
+        if all(isinstance(item, int) for item in prompts):  # a single prompt, as token ids
+            prompts = [prompts]
+        for prompt in prompts:
+            if isinstance(prompt, str):
+                yield replace(common, messages=(Message("user", prompt),))
+            elif isinstance(prompt, list) and prompt and not self.suffix:
+                yield replace(common, prompt_tokens=tuple(prompt))
             else:
                 raise InputError("Give the prompt as text or, without a suffix, as token ids.")
 
@@ -241,8 +248,8 @@ class InfillBody(Body, kw_only=True):
     n_indent: Annotated[int, Meta(le=INT32)] = 0
     t_max_predict_ms: float = 0.0
 
-    def _prompted(self, common: Request, system: str) -> Iterator[Request]:
-        extra = tuple((one.filename or "tmp", one.text) for one in self.input_extra)
+    def _with_prompts(self, common: Request, system: str) -> Iterator[Request]:
+        extra = tuple((file.filename or "tmp", file.text) for file in self.input_extra)
         patience_ms = self.t_max_predict_ms if 0 < self.t_max_predict_ms < INT32 else 0.0
         yield replace(
             common,
@@ -256,11 +263,14 @@ SomeBody = TypeVar("SomeBody", bound=Body)
 
 
 def read_body(content: bytes, kind: type[SomeBody]) -> SomeBody:
-    """msgspec refuses lone surrogates, which an editor makes when it cuts text inside an emoji."""
+    """Parses with `json` first, so as to replace lone surrogates, which msgspec refuses.
+
+    An editor sends those when it cuts its text inside an emoji.
+    """
     try:
         given = json.loads(content)
         if not isinstance(given, dict) or _is_too_deep(given):
-            raise ValueError(f"it must be an object, nested at most {MOST_DEPTH} deep")
+            raise ValueError(f"it must be an object, nested at most {MAX_JSON_DEPTH} deep")
         given = {key: value for key, value in given.items() if value is not None}
         text = well_formed(json.dumps(given, ensure_ascii=False, allow_nan=False))
     except (ValueError, RecursionError) as error:
@@ -278,10 +288,10 @@ def read_body(content: bytes, kind: type[SomeBody]) -> SomeBody:
 
 
 def _is_too_deep(value: object) -> bool:
-    level = [value]
-    for _ in range(MOST_DEPTH):
-        inner = (one.values() if isinstance(one, dict) else one for one in level)
-        level = [item for items in inner for item in items if isinstance(item, dict | list)]  # type: ignore[attr-defined]
+    level: list[Any] = [value]  # the objects and arrays at one depth
+    for _ in range(MAX_JSON_DEPTH):
+        inner = (node.values() if isinstance(node, dict) else node for node in level)
+        level = [item for items in inner for item in items if isinstance(item, dict | list)]
     return bool(level)
 
 

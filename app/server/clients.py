@@ -1,4 +1,4 @@
-"""What to give common clients, so that they call this server."""
+"""Configuration snippets that point common clients at this server."""
 
 import json
 import shlex
@@ -19,12 +19,12 @@ class Endpoint(NamedTuple):
         return f"{self.address}/v1"
 
     @property
-    def any_key(self) -> str:
+    def key_or_placeholder(self) -> str:
         return self.key or NO_KEY
 
 
 class ClientSetup(NamedTuple):
-    place: str  # where its text goes
+    place: str  # tells the user where to paste the text
     text: Callable[[Endpoint], str]
 
 
@@ -33,43 +33,45 @@ def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
-def _fields(to: Endpoint) -> str:
-    return f"Base URL: {to.base}\nAPI key: {to.any_key}\nModel: {to.model}\nContext: {to.context}"
+def _fields(endpoint: Endpoint) -> str:
+    return f"""Base URL: {endpoint.base}
+API key: {endpoint.key_or_placeholder}
+Model: {endpoint.model}
+Context: {endpoint.context}"""
 
 
-def _python(to: Endpoint) -> str:
+def _python(endpoint: Endpoint) -> str:
     return f"""from openai import OpenAI
 
 client = OpenAI(
-    base_url={_quoted(to.base)},
-    api_key={_quoted(to.any_key)},
+    base_url={_quoted(endpoint.base)},
+    api_key={_quoted(endpoint.key_or_placeholder)},
 )
 reply = client.chat.completions.create(
-    model={_quoted(to.model)},
+    model={_quoted(endpoint.model)},
     messages=[{{"role": "user", "content": "Hi"}}],
 )
 print(reply.choices[0].message.content)"""
 
 
-def _curl(to: Endpoint) -> str:
-    headers = [
-        "Content-Type: application/json",
-        *[f"Authorization: Bearer {to.key}"] * bool(to.key),
-    ]
+def _curl(endpoint: Endpoint) -> str:
+    headers = ["Content-Type: application/json"]
+    if endpoint.key:
+        headers.append(f"Authorization: Bearer {endpoint.key}")
     body = json.dumps({"messages": [{"role": "user", "content": "Hi"}]})
     lines = [
-        ["curl", f"{to.base}/chat/completions"],
-        *(["-H", one] for one in headers),
+        ["curl", f"{endpoint.base}/chat/completions"],
+        *(["-H", header] for header in headers),
         ["-d", body],
     ]
     return _command(lines)
 
 
-def _aider(to: Endpoint) -> str:
+def _aider(endpoint: Endpoint) -> str:
     flags = {
-        "model": f"openai/{to.model}",
-        "openai-api-base": to.base,
-        "openai-api-key": to.any_key,
+        "model": f"openai/{endpoint.model}",
+        "openai-api-base": endpoint.base,
+        "openai-api-key": endpoint.key_or_placeholder,
     }
     return _command([["aider"], *([f"--{name}={value}"] for name, value in flags.items())])
 
@@ -78,30 +80,35 @@ def _command(lines: list[list[str]]) -> str:
     return " \\\n  ".join(map(shlex.join, lines))
 
 
-def _continue(to: Endpoint) -> str:
+def _continue(endpoint: Endpoint) -> str:
     return f"""models:
   - name: Draftscope
     provider: openai
-    model: {_quoted(to.model)}
-    apiBase: {_quoted(to.base)}
-    apiKey: {_quoted(to.any_key)}
+    model: {_quoted(endpoint.model)}
+    apiBase: {_quoted(endpoint.base)}
+    apiKey: {_quoted(endpoint.key_or_placeholder)}
     roles: [chat, edit, apply]
     defaultCompletionOptions:
-      contextLength: {to.context}"""
+      contextLength: {endpoint.context}"""
 
 
-def _zed(to: Endpoint) -> str:
-    able = {"tools": True, "images": False, "parallel_tool_calls": True, "prompt_cache_key": False}
-    model = {"name": to.model, "max_tokens": to.context, "capabilities": able}
-    providers = {"Draftscope": {"api_url": to.base, "available_models": [model]}}
+def _zed(endpoint: Endpoint) -> str:
+    capabilities = {
+        "tools": True,
+        "images": False,
+        "parallel_tool_calls": True,
+        "prompt_cache_key": False,
+    }
+    model = {"name": endpoint.model, "max_tokens": endpoint.context, "capabilities": capabilities}
+    providers = {"Draftscope": {"api_url": endpoint.base, "available_models": [model]}}
     settings = {"language_models": {"openai_compatible": providers}}
     return json.dumps(settings, indent=2, ensure_ascii=False)
 
 
-def _vim(to: Endpoint) -> str:
-    key = to.key.replace("'", "''")
+def _vim(endpoint: Endpoint) -> str:
+    key = endpoint.key.replace("'", "''")
     return f"""let g:llama_config = {{
-  \\ 'endpoint_fim': '{to.address}/infill',
+  \\ 'endpoint_fim': '{endpoint.address}/infill',
   \\ 'api_key': '{key}',
   \\ }}"""
 

@@ -1,4 +1,4 @@
-"""Who may call.
+"""Who may call the server.
 
 Any web page can post to localhost, and DNS rebinding gives it our origin under its own name. So
 both Origin and Host are checked against lists, and off loopback there must be a key as well.
@@ -25,8 +25,8 @@ class Access:
     host: str = DEFAULT_HOST
     port: int = DEFAULT_PORT
     key: str = field(default="", repr=False)
-    hosts: tuple[str, ...] = ()  # further names that it may be called by
-    origins: tuple[str, ...] = ()  # web pages that may call it
+    hosts: tuple[str, ...] = ()  # further values of the Host header to accept
+    origins: tuple[str, ...] = ()  # further values of the Origin header to accept
 
     def check(self) -> None:
         if not (self.key or _is_loopback(self.host)):
@@ -47,16 +47,18 @@ class Access:
     def check_source(self, headers: Headers) -> None:
         host, origin = _host_of(f"//{headers.get('host', '')}"), headers.get("origin")
         names = {_host_of(name if "//" in name else f"//{name}") for name in self.hosts}
-        if is_open := not _is_loopback(self.host):
+        is_public = not _is_loopback(self.host)
+        if is_public:
             names |= {self.host.lower(), socket.gethostname().lower()}
-        is_named = host and (host in names or "*" in names)
-        if not (is_named or _is_loopback(host) or (is_open and _address(host))):
+        is_listed = host and (host in names or "*" in names)
+        # DNS rebinding needs a name, so a bare IP address is safe to accept.
+        if not (is_listed or _is_loopback(host) or (is_public and _ip_address(host))):
             raise RefusalError(
                 f"The server does not answer to the name {host[:100]!r}. Call it by its address, "
                 "or allow that name (--allow-host).",
                 403,
             )
-        if origin is not None and not self._allows(origin.lower()):
+        if origin is not None and not self._allows_origin(origin.lower()):
             raise RefusalError(
                 f"Pages from {origin[:100]!r} may not call the server. If you trust that origin, "
                 "allow it (--allow-origin).",
@@ -64,15 +66,18 @@ class Access:
             )
 
     def check_key(self, headers: Headers) -> None:
+        if not self.key:
+            return
+        offered = [headers.get("x-api-key", "")]
         scheme, _, token = headers.get("authorization", "").partition(" ")
-        offered = token.strip() * (scheme.lower() == "bearer"), headers.get("x-api-key", "")
-        key = self.key.encode()
-        if key and not any(secrets.compare_digest(one.encode(), key) for one in offered):
+        if scheme.lower() == "bearer":
+            offered.append(token.strip())
+        if not any(secrets.compare_digest(key.encode(), self.key.encode()) for key in offered):
             message = "The API key is missing or wrong. Send the server's, as a Bearer token."
             raise RefusalError(message, 401, code="invalid_api_key")
 
-    def _allows(self, origin: str) -> bool:
-        listed = {one.lower().rstrip("/") for one in self.origins}
+    def _allows_origin(self, origin: str) -> bool:
+        listed = {allowed.lower().rstrip("/") for allowed in self.origins}
         is_desktop = origin.partition("://")[0] in DESKTOP_SCHEMES
         return bool(listed & {origin, "*"}) or is_desktop or _is_loopback(_host_of(origin))
 
@@ -83,12 +88,12 @@ def _host_of(url: str) -> str:
     return ""
 
 
-def _address(host: str) -> IPv4Address | IPv6Address | None:
+def _ip_address(host: str) -> IPv4Address | IPv6Address | None:
     with suppress(ValueError):
         return ip_address(host)
     return None
 
 
 def _is_loopback(host: str) -> bool:
-    address = _address(host)
+    address = _ip_address(host)
     return address.is_loopback if address else host.lower() == "localhost"

@@ -29,7 +29,7 @@ def text_of(content: Content, separator: str = "\n") -> str:
 
 
 class WireFunction(Struct):
-    """As it is offered, chosen or called."""
+    """A function as it appears in `tools`, in `tool_choice` or in a message's `tool_calls`."""
 
     name: str
     description: str | None = None
@@ -63,16 +63,16 @@ class WireMessage(Struct):
             "system" if self.role == "developer" else self.role,
             text_of(self.content),
             self.reasoning_content or self.reasoning or UNSET,
-            tuple(one.call() for one in self.tool_calls or ()) or UNSET,
+            tuple(tool.call() for tool in self.tool_calls or ()) or UNSET,
             self.tool_call_id or UNSET,
         )
 
 
 def tools_of(offered: list[WireTool], choice: ToolChoice, *, parallel: bool) -> Tools | None:
-    functions = {one.function.name: one.function for one in offered}
-    if odd := [name for name in functions if not FUNCTION_NAME.fullmatch(name)]:
+    functions = {tool.function.name: tool.function for tool in offered}
+    if invalid := [name for name in functions if not FUNCTION_NAME.fullmatch(name)]:
         raise InputError(
-            f"A tool is named {odd[0][:130]!r}. Use up to 128 letters, digits and _.:/-"
+            f"A tool is named {invalid[0][:130]!r}. Use up to 128 letters, digits and _.:/-"
         )
     only = choice.function.name if isinstance(choice, WireTool) else ""
     is_required = choice not in ("auto", "none")
@@ -80,11 +80,11 @@ def tools_of(offered: list[WireTool], choice: ToolChoice, *, parallel: bool) -> 
         raise InputError("tool_choice asks for a tool that is not among the tools. Add it there.")
     described = tuple(
         {
-            "name": one.name,
-            "description": one.description or "",
-            "parameters": one.parameters or {"type": "object", "properties": {}},
+            "name": function.name,
+            "description": function.description or "",
+            "parameters": function.parameters or {"type": "object", "properties": {}},
         }
-        for one in functions.values()
+        for function in functions.values()
     )
     mode: Any = "required" if is_required else choice
     return Tools(described, mode, only, parallel) if functions else None

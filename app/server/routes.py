@@ -1,4 +1,4 @@
-"""The ASGI application: its routes, and a request's way from the door to its last byte."""
+"""The ASGI application: routes, access checks, and streaming of responses."""
 
 import asyncio
 import time
@@ -35,7 +35,7 @@ from .jobs import ServedJob, ServedJobs, cancel
 from .refusals import RefusalError, refusal_for
 
 MAX_BODY_BYTES = MAX_PROMPT_BYTES
-SILENCE_SECONDS = 10.0  # between comments, in a stream that has nothing to say
+SILENCE_SECONDS = 10.0  # a stream that is idle for this long gets an SSE comment, to keep it open
 HEADERS_SECONDS = 240.0  # Node gives up on a response's headers after 300
 DRAIN_SECONDS = 5.0
 HEALTH = ("/health", "/v1/health")
@@ -50,7 +50,7 @@ NO_ROUTE = (
     "There is no such route. Post to /v1/chat/completions, /v1/completions or /infill, or get "
     "/v1/models or /health."
 )
-COMMENT = b":\n\n"
+SSE_COMMENT = b":\n\n"
 
 
 class JsonResponse(Response):
@@ -64,12 +64,15 @@ class JsonResponse(Response):
 
 class RefusalResponse(JsonResponse):
     def __init__(self, error: RefusalError, *, drains: bool = False) -> None:
-        waiting = {"Retry-After": "1"} if error.status in (429, 503) else None
-        super().__init__(error.body, error.status, waiting)
+        headers = {"Retry-After": "1"} if error.status in (429, 503) else None
+        super().__init__(error.body, error.status, headers)
         self._drains = drains
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """Closing on a body that is still coming would reset the client before it reads this."""
+        """With `drains`, reads the rest of the request's body before finishing.
+
+        Closing with unread data resets the connection, and the client would miss the error.
+        """
         start = {"status": self.status_code, "headers": self.raw_headers}
         await send({"type": "http.response.start", **start})
         await send({"type": "http.response.body", "body": self.body, "more_body": True})
@@ -85,12 +88,14 @@ class Api:
         self.is_ready = False
         self._jobs, self._defaults, self._started = jobs, defaults, int(time.time())
         self._watching: set[asyncio.Task[None]] = set()
-        posts = (partial(self._generate, kind) for kind in ANSWERS.values())
         self.application = Starlette(
             routes=[
                 *(Route(path, self._health) for path in HEALTH),
                 *(Route(path, self._models) for path in MODELS),
-                *(Route(*route, methods=["POST"]) for route in zip(ANSWERS, posts, strict=True)),
+                *(
+                    Route(path, partial(self._generate, kind), methods=["POST"])
+                    for path, kind in ANSWERS.items()
+                ),
             ],
             middleware=[
                 Middleware(self._guarded, access.check_source),
@@ -110,19 +115,19 @@ class Api:
 
     def _guarded(self, inner: ASGIApp, check: Callable[[Headers], None]) -> ASGIApp:
         async def guard(scope: Scope, receive: Receive, send: Send) -> None:
-            way_on = inner
+            application = inner
             try:
                 if scope["path"] not in HEALTH:
                     check(Headers(scope=scope))
             except RefusalError as error:
                 self._jobs.note_refusal(_served(HttpRequest(scope)), error)
-                way_on = RefusalResponse(error, drains=True)
-            await way_on(scope, receive, send)
+                application = RefusalResponse(error, drains=True)
+            await application(scope, receive, send)
 
         return guard
 
     async def _failed(self, http: HttpRequest, error: Exception) -> Response:
-        """Before any job was made of it."""
+        """Answers an error that was raised before the request was queued."""
         if isinstance(error, ClientDisconnect):
             return Response(status_code=400)
         if is_unrouted := isinstance(error, HTTPException):
@@ -139,16 +144,16 @@ class Api:
         return RefusalResponse(RefusalError("The models are loading. Try again shortly.", 503))
 
     async def _models(self, http: HttpRequest) -> Response:
-        """Whatever a request calls the model, this one answers."""
+        """Lists the one served model, which also answers to any other name."""
         model = {"id": _name(self._defaults()), "object": "model", "created": self._started}
         model["owned_by"] = "draftscope"
         return JsonResponse(model if http.path_params else {"object": "list", "data": [model]})
 
     async def _generate(self, kind: type[Answer], http: HttpRequest) -> Response:
-        body, defaults = read_body(await _content(http), kind.BODY), self._defaults()
+        body, defaults = read_body(await _read_content(http), kind.BODY), self._defaults()
         requests = body.requests(defaults)
         jobs = self._jobs.submit(defaults.setup, requests, _served(http), is_stored=body.limit != 0)
-        self._watching.add(watch := asyncio.create_task(_cancel_at_the_end(http, jobs)))
+        self._watching.add(watch := asyncio.create_task(_cancel_on_disconnect(http, jobs)))
         watch.add_done_callback(self._watching.discard)
         answer = kind(body, _name(defaults))
         steps, deadline = _follow(answer, jobs), time.monotonic() + HEADERS_SECONDS
@@ -164,7 +169,7 @@ class Api:
         return JsonResponse(answer.whole())
 
 
-async def _content(http: HttpRequest) -> bytes:
+async def _read_content(http: HttpRequest) -> bytes:
     declared, content = int(http.headers.get("content-length", 0)), bytearray()
     if declared <= MAX_BODY_BYTES:
         async for part in http.stream():
@@ -176,16 +181,16 @@ async def _content(http: HttpRequest) -> bytes:
     raise RefusalError(f"The body is over {format_bytes(MAX_BODY_BYTES)}. Send less.", 413)
 
 
-async def _cancel_at_the_end(http: HttpRequest, jobs: list[ServedJob]) -> None:
-    """ASGI tells of a dropped connection and of a finished response alike."""
+async def _cancel_on_disconnect(http: HttpRequest, jobs: list[ServedJob]) -> None:
+    """ASGI also sends http.disconnect after a finished response, so this task always ends."""
     while (await http.receive())["type"] != "http.disconnect":
         pass
     cancel(jobs)
 
 
 async def _follow(answer: Answer, jobs: list[ServedJob]) -> AsyncIterator[bytes]:
-    """Fills `answer`, and yields a stream's events if it is one. Raises what a job ends with."""
-    is_streamed, spoke = answer.body.stream, time.monotonic()
+    """Feeds the jobs' events to `answer`, and yields server-sent events. Raises a job's error."""
+    is_streamed, last_sent = answer.body.stream, time.monotonic()
     for index, job in enumerate(jobs):
         event = None
         while not isinstance(event, Ended):
@@ -197,20 +202,18 @@ async def _follow(answer: Answer, jobs: list[ServedJob]) -> AsyncIterator[bytes]
                 answer.choices.append(ChoiceReader(index, event, is_silent=answer.body.limit == 0))
                 chunks += answer.opening(answer.choices[-1])
             elif isinstance(event, RunEvent):
-                piece = answer.choices[-1].read(event)
-                chunks += answer.chunks(answer.choices[-1], piece) if is_streamed else ()
-            if (
-                chunks
-                or isinstance(event, RunStarted)
-                or time.monotonic() > spoke + SILENCE_SECONDS
-            ):
-                spoke = time.monotonic()
-                yield _events(chunks) or COMMENT
+                delta = answer.choices[-1].read(event)
+                if is_streamed:
+                    chunks += answer.chunks(answer.choices[-1], delta)
+            is_idle = time.monotonic() > last_sent + SILENCE_SECONDS
+            if chunks or is_idle or isinstance(event, RunStarted):
+                last_sent = time.monotonic()
+                yield _sse(chunks) or SSE_COMMENT
         if event.error:
             raise event.error
         answer.choices[-1].run.require_success()
-        yield _events([answer.finish(answer.choices[-1])])
-    yield _events(answer.closing())
+        yield _sse([answer.finish(answer.choices[-1])])
+    yield _sse(answer.closing())
 
 
 async def _stream(first: bytes, rest: AsyncIterator[bytes], last: bytes) -> AsyncIterator[bytes]:
@@ -219,13 +222,13 @@ async def _stream(first: bytes, rest: AsyncIterator[bytes], last: bytes) -> Asyn
         async for events in rest:
             yield events
     except Exception as error:  # to a client, a stream that merely ends looks whole
-        yield _events([refusal_for(explained(error)).body])
+        yield _sse([refusal_for(explained(error)).body])
     else:
         yield last
 
 
-def _events(chunks: Iterable[Json]) -> bytes:
-    """Some clients split lines wherever Python or JavaScript would, so those breaks are escaped."""
+def _sse(chunks: Iterable[Json]) -> bytes:
+    """Server-sent events. Unicode's line separators are escaped: some clients split on them."""
     events = b"".join(b"data: %b\n\n" % msgspec.json.encode(chunk) for chunk in chunks)
     for character in "\x85\u2028\u2029":
         events = events.replace(character.encode(), b"\\u%04x" % ord(character))

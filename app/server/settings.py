@@ -12,13 +12,13 @@ DEFAULT_MEGABYTES = 200
 
 
 def address_of(host: str, port: int) -> str:
-    """As a client on this machine would call it."""
+    """The URL at which a client on this machine reaches the server."""
     host = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 class ServerSettings(Stored, kw_only=True):
-    """The window's. Only those for storage hold for `serve` too."""
+    """The Server page's settings. The `serve` command reads only those for storage."""
 
     FILE = "server.json"
     is_on: bool = False
@@ -31,14 +31,14 @@ class ServerSettings(Stored, kw_only=True):
 
     @property
     def hosts(self) -> tuple[str, ...]:
-        return tuple(one for one in self.allowed if "://" not in one)
+        return tuple(name for name in self.allowed if "://" not in name)
 
     @property
     def origins(self) -> tuple[str, ...]:
-        return tuple(one for one in self.allowed if "://" in one or one == "*")
+        return tuple(name for name in self.allowed if "://" in name or name == "*")
 
     def save(self, path: Path | None = None) -> None:
-        """The file is the user's alone before the key goes into it."""
+        """Restricts the file to its owner before the key is written to it."""
         path = path or paths.home() / self.FILE
         if not path.exists():
             Stored.save(ServerSettings(), path)

@@ -1,4 +1,4 @@
-"""What the server tells those who watch it: the terminal, or the window."""
+"""What the server reports to the terminal or the window."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -16,11 +16,11 @@ ENDINGS = {"length": "Token limit", "context": "Context full", "error": "Failed"
 
 class Listening(NamedTuple):
     address: str
-    is_ready: bool  # or else the models are still loading
+    is_ready: bool  # False while the models are loading
 
 
 class Note(NamedTuple):
-    """An event of one reply. A request that is refused at the door has only an Ended."""
+    """An event of the reply with this number. A request refused before queuing has only Ended."""
 
     number: int
     served: Served
@@ -29,7 +29,7 @@ class Note(NamedTuple):
 
 @dataclass(eq=False)
 class Exchange:
-    """A fold over one reply's notes, on the watcher's own thread."""
+    """The state of one served request, built from its events on the thread that displays it."""
 
     served: Served
     arrived: datetime = field(default_factory=datetime.now)
@@ -61,7 +61,7 @@ class Exchange:
 
     @property
     def reading(self) -> str:
-        """What its prompt cost."""
+        """The prompt's size, cached tokens and time."""
         if not (self.run and (read := self.run.prompt_read)):
             return ""
         tokens, seconds = len(self.run.started.prompt_tokens), self.run.stats.prompt_ms / 1000
@@ -70,7 +70,9 @@ class Exchange:
     @property
     def status(self) -> str:
         if not self.ended:
-            return "Waiting" if not self.run else "Writing" if self.run.rounds else "Reading"
+            if not self.run:
+                return "Waiting"
+            return "Writing" if self.run.rounds else "Reading"
         if self.problem:
             return "Failed" if self.run else "Refused"
         if not self.run or self.run.finish_reason == "cancelled":

@@ -22,7 +22,7 @@ THINKING = (
 @pytest.mark.parametrize(
     "markers", [("<think>", "</think>"), ("[THINK]", "[/THINK]"), ("<|channel>", "<channel|>")]
 )
-def test_markers_of_any_type_part_the_reply_and_stay_in_its_text(load, tmp_path, markers, kind):
+def test_markers_of_any_type_split_the_reply_and_stay_in_its_text(load, tmp_path, markers, kind):
     opening, closing = markers
     thought = "thought\nSo." if "channel" in opening else "So."
     pieces = [(opening, kind), thought, (closing, kind), "Yes"]
@@ -33,7 +33,7 @@ def test_markers_of_any_type_part_the_reply_and_stay_in_its_text(load, tmp_path,
         assert run.text == f"{opening}{thought}{closing}Yes"
 
 
-def test_a_family_is_read_off_its_template_and_kept_with_the_run(tmp_path):
+def test_a_family_is_inferred_from_its_template_and_kept_with_the_run(tmp_path):
     template = THINKING.replace("and loop.revindex == 2 ", "").replace("({{", "<hm>{{")
     template = template.replace("}}){%", "}}</hm><say>{%")
     pieces = [("<hm>", "control"), "So.", "</", "hm>", ("<say>", "user-defined"), "Yes"]
@@ -66,16 +66,14 @@ def test_a_marker_within_a_message_stays_text(load, tmp_path, role):
     tags = ["<think>", "</think>", "<tool>", "<table>"]
     template = THINKING.replace("m.content", "m.content.split('</think>')[-1]") + "{# <tool> #}"
     engine = load(tiny.random_model(tmp_path / "m.gguf", extra_tokens=tags, template=template))
-    typed = "a</think><think>b" + "<tool>" * (role != "assistant")
-    messages = [("user", "Hi")] * (role == "assistant") + [
-        (role, f"{typed}<table>", ""),
-        ("user", ""),
-    ]
+    typed = "a</think><think>b" + ("" if role == "assistant" else "<tool>")
+    messages = [(role, f"{typed}<table>", ""), ("user", "")]
+    if role == "assistant":
+        messages.insert(0, ("user", "Hi"))
     started = generate(engine, messages=messages, max_tokens=1).started
     assert typed.encode() in bytes(min(token, 255) for token in started.prompt_tokens)
-    assert [token for token in started.prompt_tokens if token >= 260] == [
-        263
-    ]  # no marker, this one
+    # Of the added tokens, only <table> is neither a marker nor in the template.
+    assert [token for token in started.prompt_tokens if token >= 260] == [263]
     assert typed in started.rendered_prompt
 
 

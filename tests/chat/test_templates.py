@@ -72,7 +72,7 @@ def test_what_a_template_writes_of_reasoning_parses_back(load, tmp_path, chat_te
             [Message(*turn) for turn in CHAT[1:3]], "on", add_generation_prompt=False
         )
         target.close()
-        # One puts a language there, and the other has a switch that we do not set.
+        # Qwen3-ASR puts a language before the answer, and Hy3 has a switch that we do not set.
         if "First thought" in whole and name not in ("Qwen3-ASR", "tencent-Hy3"):
             asked = os.path.commonprefix([prompt.text, whole])  # noqa: RUF071
             reply = whole[len(asked) : whole.index("First answer")] + "First answer"

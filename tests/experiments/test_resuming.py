@@ -48,7 +48,11 @@ def bench(models, tmp_path):
             closing(EngineClient()) as client,
             closing(Results(tmp_path / "out", benchmark)) as out,
         ):
-            return [(one.prompt, after_each())[0] for one in run_benchmark(out, client, Monitor())]
+            prompts = []
+            for outcome in run_benchmark(out, client, Monitor()):
+                prompts.append(outcome.prompt)
+                after_each()
+            return prompts
 
     return bench
 
@@ -120,7 +124,9 @@ def test_what_an_older_release_skipped_is_tried_again(bench, tmp_path):
     *lines, last = read_ledger(ledger, ledger.read_bytes())
     assert isinstance(last.outcome, Trial)
     skipped = replace(last, outcome=Skipped(3, "It could not be read."), sizes=lines[-1].sizes)
-    ledger.write_bytes(b"".join(replace(one, by_content="").encoded() for one in (*lines, skipped)))
+    ledger.write_bytes(
+        b"".join(replace(line, by_content="").encoded() for line in (*lines, skipped))
+    )
     assert bench() == [3]
     assert prompts_in(tmp_path / "out") == [0, 1, 2, 3]
 

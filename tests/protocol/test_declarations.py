@@ -65,7 +65,7 @@ def test_a_new_drafter_is_one_file_and_one_line(tmp_path):
 
 @pytest.mark.parametrize("command", ["generate", "bench", "tune"])
 def test_every_setting_is_a_flag(command):
-    flags = {flag for one in get_command(root).commands[command].params for flag in one.opts}
+    flags = {flag for option in get_command(root).commands[command].params for flag in option.opts}
     assert {f"--{name.replace('_', '-')}" for name in SETTINGS} <= flags
 
 

@@ -61,4 +61,4 @@ def test_the_charts_add_up():
     expected_ms = [50 + 5 + 160, 30 * rounds, 160 * rounds, rounds]
     assert [1000 * seconds for seconds in times.ys] == pytest.approx(expected_ms)
     long = made_up_run("word " * 5000)
-    assert len(charts.speed_chart(long).series[0].xs) <= charts.MOST_POINTS
+    assert len(charts.speed_chart(long).series[0].xs) <= charts.MAX_POINTS

@@ -7,17 +7,19 @@ from hypothesis import strategies as st
 from app.protocol.errors import InputError
 from app.protocol.requests import Message
 from app.protocol.stored_request import StoredRequest
-from app.runs.attachments import TextFile, Writing, code_blocks, edits_of, patch_lines
+from app.runs.attachments import ComposedMessage, TextFile, code_blocks, edits_of, patch_lines
 
 TEXT = st.text("a`\n é🦊", max_size=20)
 
 
 @given(TEXT, st.lists(TEXT.filter(str.strip), max_size=3))
 def test_a_message_gives_back_what_was_typed_and_attached(typed, texts):
-    writing = Writing(typed, tuple(TextFile(f"{at}.py", text) for at, text in enumerate(texts)))
+    writing = ComposedMessage(
+        typed, tuple(TextFile(f"{at}.py", text) for at, text in enumerate(texts))
+    )
     prompt, attachments = writing.rendered()
     request = StoredRequest(messages=(Message("user", prompt),), attachments=attachments)
-    assert Writing.of(request) == writing
+    assert ComposedMessage.of(request) == writing
     fenced = [block.code for block in code_blocks(prompt)][: len(texts)]
     assert fenced == [text.removesuffix("\n") + "\n" for text in texts]
 

@@ -21,4 +21,4 @@ def test_each_line_is_read_once_however_often_the_history_is_listed(monkeypatch)
     assert lines == journal.path.read_bytes().splitlines(keepends=True)
     assert (found.matches("plums APPLES"), found.matches("figs")) == (True, False)
     journal.rename("Figs")
-    assert [(one.title, one.matches("figs plums")) for one in stored.list()] == [("Figs", True)]
+    assert [(chat.title, chat.matches("figs plums")) for chat in stored.list()] == [("Figs", True)]

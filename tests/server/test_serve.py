@@ -29,7 +29,7 @@ def text_of(reply):
 def test_a_request_gives_generate_s_text_whole_or_streamed(load, pair):
     engine, sampled = load(pair[0]), {"temperature": 0.9, "seed": 7, "max_tokens": 40}
     wanted = generate(engine, speculation="off", **sampled)
-    stop = next(one.text for one in wanted.tokens[20:] if one.text.isalnum())
+    stop = next(token.text for token in wanted.tokens[20:] if token.text.isalnum())
     with serving("--target", pair[0], "--draft", pair[1], "--threads", 1) as server:
         assert server.http.get("/health").json() == {"status": "ok"}
         assert [model.id for model in server.sdk.models.list()] == ["target"]
@@ -43,7 +43,8 @@ def test_a_request_gives_generate_s_text_whole_or_streamed(load, pair):
             model="", messages=HI, **usage, **sampled
         ) as chunks:
             assert (
-                "".join(one.delta for one in chunks if one.type == "content.delta") == wanted.text
+                "".join(chunk.delta for chunk in chunks if chunk.type == "content.delta")
+                == wanted.text
             )
         first, *_, finish, counted, done = events = server.events(
             CHAT, messages=HI, **usage, **sampled
@@ -55,7 +56,7 @@ def test_a_request_gives_generate_s_text_whole_or_streamed(load, pair):
             40,
             "[DONE]",
         )
-        assert len({one["id"] for one in events[:-1]}) == 1
+        assert len({event["id"] for event in events[:-1]}) == 1
 
         stopped = server.chat(stop=["\0\0\0"] * 5 + [stop], **sampled)
         assert text_of(stopped) == wanted.text.partition(stop)[0]
@@ -215,7 +216,7 @@ def test_infill_as_llama_vim_asks(tmp_path):
         assert (answer.json()["truncated"], answer.json()["timings"]["predicted_n"]) == (False, 4)
         indented = server.http.post("/infill", json=asked | {"n_indent": 4}).json()
         assert indented["content"] == "x = 1\n    y\n"
-        assert "".join(one["content"] for one in server.events("/infill", **asked)) == "".join(
+        assert "".join(event["content"] for event in server.events("/infill", **asked)) == "".join(
             pieces
         )
         assert server.http.post("/infill", json=asked | {"n_predict": 0}).json()["content"] == ""

@@ -24,7 +24,7 @@ def stored(store, engine, *arguments, **options):
     return journal.path
 
 
-def test_the_oldest_make_way_and_the_user_s_chats_stay(load, pair, home):
+def test_the_oldest_are_evicted_and_the_user_s_chats_stay(load, pair, home):
     engine, store = load(pair[0]), ServedStore(is_on=True, megabytes=1)
     first = stored(store, engine)
     (own := first.with_name("own.jsonl")).write_text("")

@@ -26,7 +26,7 @@ class LedgerLine(Struct, kw_only=True):
     format_version: int = FORMAT_VERSION
     fingerprint: str
     outcome: Trial | Skipped
-    sizes: dict[str, int]  # of the CSV files, once they have its rows
+    sizes: dict[str, int]  # each CSV file's bytes, with this trial's rows appended
     provenance: dict[str, str] = {}
     by_content: str = ""  # a second fingerprint, which survives copying a model back into place
 
@@ -35,16 +35,18 @@ class LedgerLine(Struct, kw_only=True):
 
 
 def fingerprint(benchmark: Benchmark, *, by_content: bool = False) -> str:
-    """Leaves out the repeats, so that more can be added later."""
+    """Identifies a benchmark for resuming. It leaves out the repeats, so more can be added."""
     models = [Path(model) for model in benchmark.models if os.path.exists(model)]
-    stamps = [identify(one).fingerprint if by_content else one.stat().st_mtime_ns for one in models]
+    stamps = [
+        identify(model).fingerprint if by_content else model.stat().st_mtime_ns for model in models
+    ]
     identity = msgspec.json.encode([replace(benchmark, repeats=0), stamps])
     identity = LATER_DEFAULTS.sub(b"", identity)
     return hashlib.sha256(identity).hexdigest()[:16]
 
 
 def read_ledger(path: Path, content: bytes) -> Iterator[LedgerLine | None]:
-    """None for a damaged line. A last one that was never finished is no damage, and is left out."""
+    """Yields None for a damaged line. A last line that a crash cut short is just left out."""
     for line in content.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True):
         try:
             version = msgspec.json.decode(line, type=Versioned).format_version

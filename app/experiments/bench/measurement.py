@@ -1,4 +1,4 @@
-"""What a benchmark is asked to run, and what it reads off each reply."""
+"""What a benchmark is asked to run, and what it measures of each reply."""
 
 from msgspec import Struct
 
@@ -24,20 +24,27 @@ class Benchmark(Struct, frozen=True, kw_only=True):
 
     @property
     def models(self) -> list[str]:
-        return [self.setup.target, *(one.draft for one in self.configurations if one.draft)]
+        drafts = (configuration.draft for configuration in self.configurations)
+        return [self.setup.target, *filter(None, drafts)]
 
     @property
     def contenders(self) -> dict[str, Configuration]:
-        """Ours, by name. The target alone is always one."""
-        distinct = [one for one in dict.fromkeys(self.configurations) if one != BASELINE]
+        """Our configurations by name, without llama-server's. The target alone is always last."""
+        distinct = [
+            configuration
+            for configuration in dict.fromkeys(self.configurations)
+            if configuration != BASELINE
+        ]
         named: dict[str, Configuration] = {}
-        for one in distinct:
-            name = one.name if len(distinct) > 1 else OURS
-            named[f"{name} ({len(named) + 1})" if name in named else name] = one
+        for configuration in distinct:
+            name = configuration.name if len(distinct) > 1 else OURS
+            named[f"{name} ({len(named) + 1})" if name in named else name] = configuration
         return named | {ALONE: BASELINE}
 
 
 class Reading(Struct, frozen=True, kw_only=True):
+    """The measurements of one reply."""
+
     token_ids: list[int]
     tokens_per_second: float
     prompt_ms: float
@@ -46,7 +53,7 @@ class Reading(Struct, frozen=True, kw_only=True):
     accepted: int
     memory_bytes: int
     by_position: list[tuple[int, int]] = []  # guesses kept, and guesses reached
-    agreement: float | None = None  # at every position, so whatever the draft length
+    agreement: float | None = None  # teacher-forced, so independent of the draft length
 
     @property
     def tokens_per_pass(self) -> float:
@@ -69,7 +76,7 @@ class Trial(Struct, frozen=True, tag="trial"):
         return self.readings[name].token_ids == self.readings[plain].token_ids
 
     def speed_up(self, name: str, plain: str = ALONE) -> float:
-        """Over plain decoding, so at most its tokens a pass."""
+        """The speed ratio over plain decoding, capped at what speculation can give."""
         return min(self.speed_ratio(name, plain), self.readings[name].tokens_per_pass)
 
     def speed_ratio(self, name: str, reference: str = ALONE) -> float:

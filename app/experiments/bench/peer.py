@@ -32,7 +32,7 @@ def peer_flags(setup: Setup, loaded: Loaded, extra: list[str]) -> dict[str, list
     kinds = [DRAFTERS["head"].spec_type] if loaded.has_head else []
     if setup.draft and loaded.draft:
         base = [*base, "-md", setup.draft, "-ngld", str(loaded.draft.gpu_layers)]
-        # It has one draft context, so a draft takes the place of a built-in head.
+        # llama-server has one draft context, so a draft takes the place of a built-in head.
         drafter = open_model(Path(setup.draft), or_head=True).profile.drafter
         kinds = [DRAFTERS[drafter or "model"].spec_type]
     if kinds:

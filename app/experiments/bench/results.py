@@ -1,7 +1,7 @@
 """A benchmark's folder. Results are saved as they arrive, so an interrupted run resumes.
 
 The ledger and the replays are the record. The CSV files follow from them, and are made again
-whenever they are not as they were left. Nothing is cut: what gives way moves to earlier-….
+whenever they are not as they were left. Nothing is deleted: replaced files move to earlier-….
 """
 
 import shutil
@@ -18,7 +18,7 @@ from ...runs.export.as_html import render_page
 from ...runs.journal import journal_bytes
 from ...runs.opening import open_session
 from ...runs.session import Session
-from ...runs.wording import provenance
+from ...runs.wording import setup_facts
 from ...system.writing import Inputs, explaining_write_errors, protect, write_output
 from ..configuration import ALONE
 from .ledger import LedgerLine, fingerprint, read_ledger
@@ -65,7 +65,7 @@ class StoredResults:
 
 
 class Results(StoredResults):
-    """Holds its folder against other instances until it is closed."""
+    """Locks its folder against other processes until it is closed."""
 
     def __init__(self, folder: Path, benchmark: Benchmark, inputs: Inputs = ()) -> None:
         super().__init__(folder, benchmark)
@@ -87,14 +87,14 @@ class Results(StoredResults):
             undo.pop_all()
 
     def pending(self) -> list[tuple[int, int]]:
-        """Pairs of repeat and prompt."""
+        """The (repeat, prompt) pairs that have yet to run."""
         done, skipped = {(trial.repeat, trial.prompt) for trial in self.trials}, self.skipped
         prompts = [index for index in range(len(self.benchmark.prompts)) if index not in skipped]
         planned = ((repeat, index) for repeat in range(self.benchmark.repeats) for index in prompts)
-        return [one for one in planned if one not in done]
+        return [pair for pair in planned if pair not in done]
 
     def add(self, outcome: Trial | Skipped, runs: Runs) -> None:
-        """The record goes first, so a kill leaves the CSV files short at worst."""
+        """Writes the replays and the ledger first, so a kill leaves only the CSV files short."""
         if isinstance(outcome, Skipped):
             self.skipped[outcome.prompt] = outcome.reason
             return
@@ -107,7 +107,7 @@ class Results(StoredResults):
             by_content=self._fingerprints[1],
             outcome=outcome,
             sizes={file: self._sizes[file] + len(rows[file]) for file in rows},
-            provenance=provenance(runs[next(iter(self.benchmark.contenders))]),
+            provenance=setup_facts(runs[next(iter(self.benchmark.contenders))]),
         )
         self._append(LEDGER, line.encoded())
         self._lines.append(line)
@@ -137,10 +137,10 @@ class Results(StoredResults):
                 ours.setdefault((trial.repeat, trial.prompt), (line, trial))
         kept = list(ours.values())
         is_whole = bool(kept) and len(kept) == len(lines) and ledger.endswith(b"\n")
-        if not (is_whole and kept[-1][0].sizes == self._measured(*HEADERS)):
+        if not (is_whole and kept[-1][0].sizes == self._sizes_on_disk(*HEADERS)):
             kept = self._rebuild(kept, len(lines))
         self._lines, self.trials = [line for line, _ in kept], [trial for _, trial in kept]
-        self._sizes = self._measured(*HEADERS, LEDGER)
+        self._sizes = self._sizes_on_disk(*HEADERS, LEDGER)
 
     def _is_ours(self, line: LedgerLine, trial: Trial) -> bool:
         by_time, by_content = self._fingerprints
@@ -150,7 +150,10 @@ class Results(StoredResults):
     def _rebuild(
         self, ours: list[tuple[LedgerLine, Trial]], line_count: int
     ) -> list[tuple[LedgerLine, Trial]]:
-        """The ledger is replaced last, so that this can be killed and done again."""
+        """Remakes the CSV files from the replays, and returns the trials that are whole.
+
+        The ledger is replaced last, so that this can be killed and done again.
+        """
         tables, kept = {file: bytearray(header) for file, header in HEADERS.items()}, []
         names, replays = self.benchmark.contenders, set()
         for line, trial in ours:
@@ -163,14 +166,14 @@ class Results(StoredResults):
                     sizes = {file: len(table) for file, table in tables.items()}
                     kept.append((replace(line, sizes=sizes), trial))
                     replays |= set(paths.values())
-        leaving = [name for name in tables if not tables[name].startswith(self._content(name))]
+        outdated = [name for name in tables if not tables[name].startswith(self._content(name))]
         if loses_lines := len(kept) < line_count:
             found = [path for path in (self.folder / REPLAYS).glob("*") if path not in replays]
-            leaving += [f"{REPLAYS}/{path.name}" for path in found]
-        if loses_lines or not kept:
-            leaving += [REPORT] if (self.folder / REPORT).exists() else []
-        if leaving or loses_lines:
-            self._set_aside(leaving, with_ledger=loses_lines, resumes=bool(ours))
+            outdated += [f"{REPLAYS}/{path.name}" for path in found]
+        if (loses_lines or not kept) and (self.folder / REPORT).exists():
+            outdated.append(REPORT)
+        if outdated or loses_lines:
+            self._set_aside(outdated, with_ledger=loses_lines, resumes=bool(ours))
         for file, table in tables.items():
             write_output(self.folder / file, bytes(table), self._inputs)
         ledger = b"".join(line.encoded() for line, _ in kept)
@@ -192,6 +195,6 @@ class Results(StoredResults):
             else f"{self.folder} held other results. They are now in {aside}."
         )
 
-    def _measured(self, *names: str) -> dict[str, int]:
+    def _sizes_on_disk(self, *names: str) -> dict[str, int]:
         paths = [self.folder / name for name in names]
         return {path.name: path.stat().st_size for path in paths if path.exists()}

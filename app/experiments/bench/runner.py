@@ -1,4 +1,4 @@
-"""Takes each prompt round all the contenders before the next, so that noise falls on all alike."""
+"""Runs each prompt on every contender before the next prompt, so noise affects all alike."""
 
 import time
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ WARM_UP = Prompt("Count.")
 
 
 class Evaluation(NamedTuple):
-    """How a benchmark stands, for the window."""
+    """A benchmark's results so far, for the window."""
 
     results: StoredResults
     new_trials: list[Trial]
@@ -102,7 +102,10 @@ class _Contenders:
         self._ours = benchmark.contenders
         brief = replace(benchmark.options, max_tokens=8)
         # Whatever is wrong with a model shows here, and is not blamed on a prompt.
-        warm_ups = [self._run(one, WARM_UP, brief, monitor)[0] for one in self._ours.values()]
+        warm_ups = [
+            self._run(configuration, WARM_UP, brief, monitor)[0]
+            for configuration in self._ours.values()
+        ]
         self._peers = {}
         if benchmark.peer:
             from .peer import Peer, peer_flags  # its HTTP client is slow to import
@@ -117,7 +120,7 @@ class _Contenders:
 
     def measure(self, index: int, repeat: int) -> tuple[dict[str, Reading], Runs]:
         options, prompt = self._benchmark.options.seeded(repeat), self._benchmark.prompts[index]
-        # One of ours opens, since it supplies the prompt's tokens; the rest take turns.
+        # One of ours runs first, since the peers need its prompt tokens. The order rotates.
         names, turn = [*self._ours, *self._peers], index + repeat
         first = names[turn % len(self._ours)]
         others = [name for name in names if name != first]
@@ -127,7 +130,7 @@ class _Contenders:
         for name in (first, *others[turn:], *others[:turn]):
             if name in self._ours:
                 runs[name], request_ms = self._run(self._ours[name], prompt, options, quiet)
-                readings[name] = self._read(runs[name], request_ms, teacher_force=repeat == 0)
+                readings[name] = self._reading_of(runs[name], request_ms, teacher_force=repeat == 0)
             else:
                 tokens = runs[first].started.prompt_tokens
                 readings[name] = self._peers[name].measure(tokens, options, self._monitor)
@@ -144,7 +147,7 @@ class _Contenders:
         run = self._testbed.generate(prompt, options, monitor, reuse_cache=False)
         return run, 1000 * (time.perf_counter() - began)
 
-    def _read(self, run: Run, request_ms: float, *, teacher_force: bool) -> Reading:
+    def _reading_of(self, run: Run, request_ms: float, *, teacher_force: bool) -> Reading:
         stats, ids = run.stats, [token.id for token in run.tokens]
         processes = (psutil.Process(), psutil.Process(self._testbed.client.pid))
         agreement = None

@@ -26,7 +26,7 @@ class ReportTable:
 
 
 def plain_of(name: str) -> str:
-    """Each program is judged against its own plain decoding."""
+    """The contender that is this one's baseline: the same program, without speculation."""
     return PLAIN_PEER if name.startswith(f"{PEER},") else ALONE
 
 
@@ -36,11 +36,11 @@ def configurations_in(trial: Trial) -> list[str]:
 
 
 def _everything_last(categories: Iterable[str]) -> list[str]:
-    return sorted(categories, key=EVERYTHING.__eq__)
+    return sorted(categories, key=lambda category: category == EVERYTHING)
 
 
 class RatioSums:
-    """Mean ratios by category. A further trial costs the same, however many came before."""
+    """Running means of ratios by category, so that adding a trial takes constant time."""
 
     def __init__(
         self,
@@ -49,9 +49,10 @@ class RatioSums:
         ratio: Callable[[Trial, str], float],
         drafting: Mapping[str, str],
     ) -> None:
-        """`drafting` has the columns that are speed-ups, each with the contender that drafts.
+        """`drafting` maps each column that is a speed-up to the contender that speculates.
 
-        Its tokens a pass cap the mean. To cap each trial would let noise count only downwards.
+        A speed-up cannot exceed that contender's tokens per pass. The cap applies to the mean,
+        since capping each trial would bias it downwards.
         """
         self._title, self._names, self._ratio, self._drafting = title, names, ratio, drafting
         self._ceilings: dict[tuple[str, str], float] = defaultdict(float)  # summed over trials
@@ -68,7 +69,8 @@ class RatioSums:
                     self._ceilings[category, name] += trial.readings[contender].tokens_per_pass
         table = ReportTable(self._title, ["category", "trials", *self._names], [])
         for row, category in enumerate(_everything_last(self._trials)):
-            table.rows.append(cells := [category, str(self._trials[category])])
+            cells = [category, str(self._trials[category])]
+            table.rows.append(cells)
             for name in self._names:
                 mean, is_speed_up = self._means[category, name].result(), name in self._drafting
                 if mean and is_speed_up:
@@ -80,7 +82,7 @@ class RatioSums:
 
 
 class DetailSums:
-    """Likewise for acceptance and sameness."""
+    """Running sums by category, of acceptance and of texts that equal the target's alone."""
 
     def __init__(self, names: list[str]) -> None:
         self._names = names
@@ -111,7 +113,10 @@ class DetailSums:
         return [
             *(category, name, f"{sums[name, 'per pass'] / sums[name, 'trials']:.2f}"),
             share("agreement", "agreements"),
-            " ".join(share(("kept", at), ("reached", at)) for at in range(POSITIONS_SHOWN)),
+            " ".join(
+                share(("kept", position), ("reached", position))
+                for position in range(POSITIONS_SHOWN)
+            ),
             f"{sums[name, 'same']:.0f} of {sums[name, 'trials']:.0f}",
         ]
 
@@ -152,8 +157,8 @@ def _contenders(trials: Sequence[Trial]) -> ReportTable:
     for name in trials[0].readings:
         readings = [trial.readings[name] for trial in trials]
         speeds = [reading.tokens_per_second for reading in readings if reading.tokens_per_second]
-        drafted = sum(one.drafted for one in readings)
-        accepted = sum(one.accepted for one in readings)
+        drafted = sum(reading.drafted for reading in readings)
+        accepted = sum(reading.accepted for reading in readings)
         same = sum(trial.matches_plain(name, plain_of(name)) for trial in trials)
         rows.append(
             [

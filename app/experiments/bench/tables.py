@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ...protocol.drafters import uses_draft_file
-from ...runs.wording import provenance
+from ...runs.wording import setup_facts
 from ...system.writing import csv_bytes
 from ..configuration import ALONE
 from .measurement import Runs, Trial
@@ -34,7 +34,7 @@ def _rows(trial: Trial, runs: Runs) -> dict[str, list[Sequence[object]]]:
     rows: dict[str, list[Sequence[object]]] = {file: [] for file in COLUMNS}
     for name, reading in trial.readings.items():
         key, run = (trial.prompt, trial.category, trial.repeat, name), runs.get(name)
-        source = provenance(run or runs[ALONE])
+        source = setup_facts(run or runs[ALONE])
         if name == ALONE or (run and not any(map(uses_draft_file, run.started.guess_ms))):
             source["draft"] = "none"
         rows["runs.csv"].append(
@@ -51,9 +51,11 @@ def _rows(trial: Trial, runs: Runs) -> dict[str, list[Sequence[object]]]:
         )
         if run is None:
             continue
-        for index, one in enumerate(run.rounds):
-            times = one.draft_ms, one.verify_ms, one.end_ms, one.draft_end
-            rows["rounds.csv"].append((*key, index, len(one.drafted), one.accepted, *times))
+        for index, finished in enumerate(run.rounds):
+            times = finished.draft_ms, finished.verify_ms, finished.end_ms, finished.draft_end
+            rows["rounds.csv"].append(
+                (*key, index, len(finished.drafted), finished.accepted, *times)
+            )
         for index, token in enumerate(run.tokens):
             guess = run.guess_for(index)
             facts = token.id, token.text, token.origin, token.round, token.probability

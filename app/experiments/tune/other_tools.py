@@ -1,4 +1,4 @@
-"""The best fixed setting, in the dialect of each tool. None of them can run our controller."""
+"""The best fixed setting, in each tool's own flags. None of them can run our controller."""
 
 import os
 import shlex
@@ -11,6 +11,8 @@ from ...protocol.drafters import DRAFTERS
 from ...protocol.events import ModelInfo
 from ...protocol.requests import Setup
 from ..configuration import LOOKUP_FLAGS, cache_flags
+
+ALL_LAYERS = 999
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ def commands(
 ) -> Commands:
     """Only llama-server is given lookup or a head."""
     layers, context, threads = map(str, (target.gpu_layers, target.context, target.threads))
-    draft_layers = str(setup.placement.draft_gpu_layers or 0 if _placed(setup, target) else 999)
+    draft_layers = str(_draft_gpu_layers(setup, target))
     server = ["llama-server", "-m", setup.target, "-c", context, "-t", threads]
     if setup.placement.rpc:
         server += ["--rpc", ",".join(setup.placement.rpc)]
@@ -41,11 +43,14 @@ def commands(
     drafters = ([best.drafter] if best.length else []) + (["lookup"] if lookup else [])
     if drafters:
         server += ["--spec-type", ",".join(DRAFTERS[name].spec_type for name in drafters)]
-    server += ["-md", best.draft, "-ngld", draft_layers] if best.draft else []
-    server += ["--spec-draft-n-max", str(best.length)] if best.length else []
-    server += LOOKUP_FLAGS if lookup else []
+    if best.draft:
+        server += ["-md", best.draft, "-ngld", draft_layers]
+    if best.length:
+        server += ["--spec-draft-n-max", str(best.length)]
+    if lookup:
+        server += LOOKUP_FLAGS
 
-    model = next((one for one in fixed if one.drafter == "model"), FixedSetting())
+    model = next((setting for setting in fixed if setting.drafter == "model"), FixedSetting())
     kobold = ["koboldcpp", "--model", setup.target, "--contextsize", context]
     kobold += ["--threads", threads, "--gpulayers", layers]
     studio = {"Model": Path(setup.target).name, "Context length": context, "CPU threads": threads}
@@ -59,14 +64,17 @@ def commands(
     return Commands(quoted(server), quoted(kobold), settings)
 
 
-def _placed(setup: Setup, target: ModelInfo) -> bool:
-    return setup.placement.draft_gpu_layers is not None or not target.gpu_layers
+def _draft_gpu_layers(setup: Setup, target: ModelInfo) -> int:
+    if setup.placement.draft_gpu_layers is not None:
+        return setup.placement.draft_gpu_layers
+    return ALL_LAYERS if target.gpu_layers else 0
 
 
 def quoted(words: list[str], *, for_powershell: bool = os.name == "nt") -> str:
     if not for_powershell:
         return shlex.join(words)
-    doubled = str.maketrans({mark: 2 * mark for mark in "'‘’‚‛"})  # it reads all of these as '
+    # PowerShell takes each of these as a single quote, and escapes one by doubling it.
+    doubled = str.maketrans({mark: 2 * mark for mark in "'‘’‚‛"})
     return " ".join(
         word if word.replace("-", "").isalnum() else f"'{word.translate(doubled)}'"
         for word in words

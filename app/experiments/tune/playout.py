@@ -1,4 +1,4 @@
-"""Predicts speed-ups by playing fixed draft lengths out on recorded hits and measured costs."""
+"""Predicts speed-ups by simulating fixed draft lengths on teacher-forced hits and pass costs."""
 
 import math
 import statistics
@@ -7,12 +7,13 @@ from itertools import takewhile
 
 from ...protocol.pipe import DrafterHits
 
-Hits = Sequence[bool | None]
+Hits = Sequence[bool | None]  # whether the guess at each position is right; None for no guess
 
 
 def play_out(
     hits: Hits, length: int, guess_ms: float, pass_ms: dict[int, float], block: int = 1
 ) -> float:
+    """The speed-up at reply draft length. One step of `guess_ms` drafts `block` tokens."""
     position, spent_ms = 0, 0.0
     while position < len(hits):
         drafted = 0 if hits[position] is None else min(length, len(hits) - position - 1)
@@ -24,18 +25,25 @@ def play_out(
 def best_fixed(
     forced: Sequence[DrafterHits], drafter: str, pass_ms: dict[int, float], *, rereads: bool
 ) -> tuple[float, int]:
-    """The speed-up and its length. llama.cpp `rereads` each checked batch with the draft."""
+    """The best speed-up, and the draft length that gives it.
 
+    With `rereads`, the drafter also evaluates each verified batch, as it does in llama.cpp.
+    """
     block = forced[0].block.get(drafter)
 
-    def speed_up(one: DrafterHits, length: int) -> float:
-        extra_ms = one.guess_ms[drafter] * rereads
-        costs = {size: ms + extra_ms * (size > 1) * ms / pass_ms[1] for size, ms in pass_ms.items()}
-        return play_out(one.hits[drafter], length, one.guess_ms[drafter], costs, block or 1)
+    def speed_up(reply: DrafterHits, length: int) -> float:
+        guess_ms, costs = reply.guess_ms[drafter], dict(pass_ms)
+        if rereads:  # the drafter's cost is assumed to grow with the batch as the target's does
+            for size in costs.keys() - {1}:
+                costs[size] += guess_ms * pass_ms[size] / pass_ms[1]
+        return play_out(reply.hits[drafter], length, guess_ms, costs, block or 1)
 
+    lengths = range(1, max(pass_ms))
+    if block is not None:  # a block drafter cannot draft past its block
+        lengths = lengths[:block]
     return max(
-        (statistics.geometric_mean(speed_up(one, length) for one in forced), length)
-        for length in range(1, max(pass_ms))[:block]
+        (statistics.geometric_mean(speed_up(reply, length) for reply in forced), length)
+        for length in lengths
     )
 
 
@@ -44,6 +52,6 @@ def adaptive(
 ) -> float:
     """Stands in for the controller: each prompt gets its own best drafter and length, or none."""
     return statistics.geometric_mean(
-        max(1.0, *(best_fixed([one], name, pass_ms, rereads=False)[0] for name in drafters))
-        for one in forced
+        max(1.0, *(best_fixed([reply], name, pass_ms, rereads=False)[0] for name in drafters))
+        for reply in forced
     )

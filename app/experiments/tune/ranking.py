@@ -18,10 +18,12 @@ HEADER = ("set-up", "speed-up (95% interval)", "tokens/s", "trials", "status")
 
 @dataclass(eq=False)
 class Entrant:
+    """A candidate configuration, with its predicted speed-up and its measured speeds."""
+
     configuration: Configuration
     predicted: float
     speeds: list[float] = field(default_factory=list)  # by trial
-    dropped: bool = False
+    dropped: bool = False  # it was clearly slower than the leader, or its draft failed
     tokens_per_pass: list[float] = field(default_factory=list)  # none in an older tune's trials
 
     def against(self, other: "Entrant") -> Ratio | None:
@@ -64,24 +66,29 @@ class Findings(Struct, frozen=True, kw_only=True):
 def ranked(entrants: list[Entrant], baseline: Entrant) -> list[Entrant]:
     """What was measured to the end comes before what was dropped or only predicted."""
 
-    def key(one: Entrant) -> tuple[bool, bool, float]:
-        measured = one.speed_up(baseline)
-        return not measured, one.dropped, -(measured.mean if measured else one.predicted)
+    def key(entrant: Entrant) -> tuple[bool, bool, float]:
+        measured = entrant.speed_up(baseline)
+        return not measured, entrant.dropped, -(measured.mean if measured else entrant.predicted)
 
     return sorted([baseline, *entrants], key=key)
 
 
-def row_of(one: Entrant, baseline: Entrant) -> RankedEntrant:
-    ratio = one.speed_up(baseline)
-    low, high = (ratio.low, ratio.high) if ratio and one is not baseline else (None, None)
+def row_of(entrant: Entrant, baseline: Entrant) -> RankedEntrant:
+    ratio = entrant.speed_up(baseline)
+    low, high = (ratio.low, ratio.high) if ratio and entrant is not baseline else (None, None)
+    status: Status = "predicted"
+    if ratio:
+        status = "dropped" if entrant.dropped else "measured"
     return RankedEntrant(
-        name=one.configuration.name,
-        configuration=one.configuration,
-        status="predicted" if not ratio else "dropped" if one.dropped else "measured",
-        speed_up=round(ratio.mean if ratio else one.predicted, 3),
+        name=entrant.configuration.name,
+        configuration=entrant.configuration,
+        status=status,
+        speed_up=round(ratio.mean if ratio else entrant.predicted, 3),
         interval=(round(low, 3), round(high, 3)) if low and high else None,
-        tokens_per_second=round(statistics.geometric_mean(one.speeds), 2) if one.speeds else None,
-        trials=len(one.speeds),
+        tokens_per_second=round(statistics.geometric_mean(entrant.speeds), 2)
+        if entrant.speeds
+        else None,
+        trials=len(entrant.speeds),
     )
 
 
@@ -92,10 +99,10 @@ def verdict(order: list[Entrant], baseline: Entrant) -> tuple[str, Configuration
     if gain and gain.low is not None and gain.mean < WORTHWHILE:
         alone = baseline.configuration
         return "No draft helps here: nothing was clearly faster than the target alone.", alone
-    return _lead(order, gain), order[0].configuration
+    return _describe_leader(order, gain), order[0].configuration
 
 
-def _lead(order: list[Entrant], gain: Ratio | None) -> str:
+def _describe_leader(order: list[Entrant], gain: Ratio | None) -> str:
     best, name = order[0], order[0].configuration.name
     if gain is None:
         predicted = f"The prediction favours {name}, at {best.predicted:.2f}×."

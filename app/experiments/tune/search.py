@@ -35,14 +35,19 @@ from .playout import adaptive, best_fixed
 from .ranking import WORTHWHILE, Entrant, Findings, ranked, row_of, verdict
 from .state import Recorded, TuneState, Tuning
 
-# Guessed shares of the budget: for one reply, and by when recording and predicting must be over.
-REPLY_SHARE, THREADS_SHARE, RECORDED_BY, PREDICTED_BY = 0.025, 0.02, 0.2, 0.45
-SHORTEST_REPLY, LONGEST_REPLY = 24, 160
-MOST_RECORDED, FINALISTS, MOST_TRIALS = 6, 3, 30
+# Shares of the time budget. They are guessed, not fitted.
+REPLY_SHARE = 0.025  # for one reply
+THREADS_SHARE = 0.02  # for timing one model's thread counts
+RECORDED_BY = 0.2  # recording stops once this much is spent
+PREDICTED_BY = 0.45  # and no further draft is tried after this much
+SHORTEST_REPLY, LONGEST_REPLY = 24, 160  # in tokens
+MAX_RECORDED, FINALISTS, MAX_TRIALS = 6, 3, 30
 CLEAR_WIN = 0.95  # guessed: other threads must take under this share of the default's time
 
 
 class _Deadline(threading.Event):
+    """A cancel event that also fires when the time is up."""
+
     def __init__(self, cancel: threading.Event, end: float) -> None:
         super().__init__()
         self._cancel, self._end = cancel, end
@@ -57,7 +62,7 @@ class Search:
         self._testbed = Testbed(client, tuning.setup, tuning.system)
         self._state = TuneState.load_from(self._path) or TuneState()
         self.left_out: list[str] = []  # the drafts that failed
-        self._notes: list[str] = []  # beside the state's, those that resuming would outdate
+        self._notes: list[str] = []  # not saved with the state, since resuming would outdate them
         if spent := self._state.spent_seconds:
             self._notes.append(f"This went on from an unfinished tune of {format_duration(spent)}.")
         self._stage, self._began = "", time.monotonic() - spent
@@ -90,10 +95,11 @@ class Search:
 
     def _save(self) -> None:
         self._state.spent_seconds = time.monotonic() - self._began
-        self._state.keep(self._path)
+        self._state.try_to_save(self._path)
 
     def _record(self) -> None:
-        self._say("Loading and measuring the target")
+        """Stage 1: replies of the target alone, which the drafters are later scored against."""
+        self._report_progress("Loading and measuring the target")
         state = self._state
         if state.max_tokens is None:
             self._time_target()
@@ -102,7 +108,7 @@ class Search:
             for [run] in self._trials([state.baseline], turns, "Recording the target alone"):
                 state.recorded.append(Recorded(run.started, [token.id for token in run.tokens]))
                 self._save()
-                if self._spent > RECORDED_BY or len(state.recorded) >= MOST_RECORDED:
+                if self._spent > RECORDED_BY or len(state.recorded) >= MAX_RECORDED:
                     break
             state.turn = 0
         if not state.recorded:
@@ -123,6 +129,7 @@ class Search:
         state.max_tokens = tuning.options.max_tokens or limit
 
     def _predict(self) -> Iterator[None]:
+        """Stage 2: a predicted speed-up for each draft. Yields whenever there may be news."""
         state, drafts = self._state, self._tuning.drafts
         base = replace(state.baseline.configuration, speculation="auto")
         if None not in state.tried:
@@ -136,7 +143,7 @@ class Search:
             if index and self._spent > PREDICTED_BY:
                 self._notes.append(f"There was no time to try {Path(draft).name}.")
                 continue
-            self._say(f"Trying {Path(draft).name}")
+            self._report_progress(f"Trying {Path(draft).name}")
             configuration = replace(base, draft=draft)
             with self._leaving_out(Entrant(configuration, 0.0), []):
                 self._consider(self._with_best_threads(configuration))
@@ -152,69 +159,76 @@ class Search:
         return replace(configuration, draft_threads=quicker)
 
     def _consider(self, configuration: Configuration) -> None:
+        """Teacher-forces its drafters on the recorded replies, and enters it with a prediction."""
         self._testbed.load(configuration, self._options, self._monitor)
         state, testbed = self._state, self._testbed
         forced = [
-            testbed.teacher_force(one.started, one.reply, self._monitor) for one in state.recorded
+            testbed.teacher_force(recorded.started, recorded.reply, self._monitor)
+            for recorded in state.recorded
         ]
-        judged = check_setup(testbed.setup)
+        pairing = check_setup(testbed.setup)
         state.tried.append(configuration.draft)
         started, drafters = state.recorded[-1].started, list(forced[0].hits)
-        pass_ms, last = started.pass_ms, drafters[-1]
+        pass_ms, main_drafter = started.pass_ms, drafters[-1]
         if configuration.draft is None:
             lookup = replace(configuration, speculation="lookup")
             state.entrants.append(Entrant(lookup, adaptive(forced, ["lookup"], pass_ms)))
             state.lookup_pays = state.entrants[-1].predicted > WORTHWHILE
-        if not DRAFTERS[last].uses_file:
+        if not DRAFTERS[main_drafter].uses_file:
             return
         predicted = adaptive(forced, drafters, pass_ms)
         state.entrants.append(Entrant(configuration, predicted))
         if configuration.draft and started.engine.build.gpu_offload:
             on_cpu = replace(configuration, draft_gpu_layers=0)
-            state.entrants.append(Entrant(on_cpu, 0.99 * predicted))
-        speed_up, length = best_fixed(forced, last, pass_ms, rereads=True)
-        fixed = FixedSetting(speed_up, length, configuration.draft, last)
-        incumbent = state.fixed.get(last, FixedSetting())
-        is_portable = DRAFTERS[last].spec_type and (not judged or judged.llama_cpp_accepts)
+            state.entrants.append(Entrant(on_cpu, 0.99 * predicted))  # ranks just after its twin
+        speed_up, length = best_fixed(forced, main_drafter, pass_ms, rereads=True)
+        fixed = FixedSetting(speed_up, length, configuration.draft, main_drafter)
+        incumbent = state.fixed.get(main_drafter, FixedSetting())
+        is_portable = DRAFTERS[main_drafter].spec_type and (
+            not pairing or pairing.llama_cpp_accepts
+        )
         if is_portable and fixed.speed_up > max(WORTHWHILE, incumbent.speed_up):
-            state.fixed[last] = fixed
+            state.fixed[main_drafter] = fixed
 
     def _race(self) -> Iterator[None]:
+        """Stage 3: times the finalists, and drops those that trail. Yields after each trial."""
         state, baseline = self._state, self._state.baseline
-        racing = sorted(state.entrants, key=lambda one: -one.predicted)[:FINALISTS]
-        if any(one.speeds for one in state.entrants):
-            racing = [one for one in state.entrants if one.speeds and not one.dropped]
+        racing = sorted(state.entrants, key=lambda entrant: -entrant.predicted)[:FINALISTS]
+        if any(entrant.speeds for entrant in state.entrants):
+            racing = [
+                entrant for entrant in state.entrants if entrant.speeds and not entrant.dropped
+            ]
         racing.append(baseline)
-        turns = range(state.turn, MOST_TRIALS + len(self._tuning.prompts))
+        turns = range(state.turn, MAX_TRIALS + len(self._tuning.prompts))
         trials = self._trials(racing, turns, "Racing the finalists")
-        for runs in islice(trials, MOST_TRIALS - len(baseline.speeds)):
-            for one, run in zip(racing, runs, strict=True):
-                one.speeds.append(run.stats.tokens_per_second)
-                one.tokens_per_pass.append(run.stats.tokens_per_pass)
+        for runs in islice(trials, MAX_TRIALS - len(baseline.speeds)):
+            for entrant, run in zip(racing, runs, strict=True):
+                entrant.speeds.append(run.stats.tokens_per_second)
+                entrant.tokens_per_pass.append(run.stats.tokens_per_pass)
             leader = ranked(racing[:-1], baseline)[0]
-            for one in racing[:-1]:
-                lead = leader.against(one)
-                one.dropped = bool(lead and lead.is_surely_above_one)
-            racing[:] = [one for one in racing if not one.dropped]
+            for entrant in racing[:-1]:
+                lead = leader.against(entrant)
+                entrant.dropped = bool(lead and lead.is_surely_above_one)
+            racing[:] = [entrant for entrant in racing if not entrant.dropped]
             yield
 
     def _trials(self, racing: list[Entrant], turns: range, stage: str) -> Iterator[list[Run]]:
         """Each prompt in turn, on all who are still racing, in an order that rotates."""
         for turn in turns:
-            self._say(stage)
+            self._report_progress(stage)
             prompt = self._tuning.prompts[turn % len(self._tuning.prompts)]
             shift, runs, options = turn % len(racing), {}, self._options.seeded(turn)
             with suppress(PromptError):
-                for one in racing[shift:] + racing[:shift]:
-                    with self._leaving_out(one, racing):
-                        runs[one] = self._generate(one.configuration, prompt, options)
+                for entrant in racing[shift:] + racing[:shift]:
+                    with self._leaving_out(entrant, racing):
+                        runs[entrant] = self._generate(entrant.configuration, prompt, options)
                 self._state.turn = turn + 1
                 if all(run.stats.tokens_per_second for run in runs.values()):
-                    yield [runs[one] for one in racing]
+                    yield [runs[entrant] for entrant in racing]
 
     @contextmanager
     def _leaving_out(self, entrant: Entrant, racing: list[Entrant]) -> Iterator[None]:
-        """A draft that fails costs only its own place. What was measured of it stays."""
+        """If the entrant's draft fails, drops that entrant and carries on. Its timings are kept."""
         try:
             yield
         except DraftscopeError as error:
@@ -225,12 +239,16 @@ class Search:
             self.left_out.append(draft)
             self._notes.append(f"{Path(draft).name} was left out. {error}")
             entrant.dropped = True
-            racing[:] = [one for one in racing if one is not entrant]
-            state.entrants = [one for one in state.entrants if one.speeds or one is not entrant]
-            state.fixed = {name: one for name, one in state.fixed.items() if one.draft != draft}
+            racing[:] = [other for other in racing if other is not entrant]
+            state.entrants = [
+                other for other in state.entrants if other.speeds or other is not entrant
+            ]
+            state.fixed = {
+                name: fixed for name, fixed in state.fixed.items() if fixed.draft != draft
+            }
 
     def _generate(self, configuration: Configuration, prompt: Prompt, options: Options) -> Run:
-        self._say("")
+        self._report_progress("")
         options = self._testbed.load(configuration, options, self._monitor)
         return self._testbed.generate(prompt, options, self._monitor, reuse_cache=True)
 
@@ -241,9 +259,10 @@ class Search:
 
     @property
     def _spent(self) -> float:
+        """The share of the budget that is used up."""
         return (time.monotonic() - self._began) / self._tuning.seconds
 
-    def _say(self, stage: str) -> None:
+    def _report_progress(self, stage: str) -> None:
         self._stage = stage or self._stage
         self._monitor.check()
         self._caller.report(Progress(self._stage, self._spent, 1))
@@ -262,7 +281,9 @@ class Search:
             target=self._tuning.setup.target,
             verdict=sentence,
             winner=winner,
-            ranking=[row_of(one, self._state.baseline) for one in order if self._state.recorded],
+            ranking=[
+                row_of(entrant, self._state.baseline) for entrant in order if self._state.recorded
+            ],
             commands=lines,
             notes=[*self._state.notes, *self._notes],
             seconds=round(time.monotonic() - self._began, 1),
@@ -270,13 +291,13 @@ class Search:
 
 
 def library_drafts(setup: Setup, free: FreeMemory) -> tuple[list[str], list[str]]:
-    """The paths of those that fit, likeliest first, and notes on heads that were passed over."""
+    """The paths of the drafts that fit in memory, best first, and notes on unusable heads."""
     target, entries = inspect_local(Path(setup.target)), list_models()
     drafts, place = local_drafts(target, entries), setup.placement
     advice = rank(target, drafts, free, place.context, place.kernels, place.cache)
     heads = [entry for entry in entries if HEAD in (entry.problem or "") and not entry.profile]
     notes = [f"{entry.name} was not measured. {entry.problem}" for entry in heads]
-    return [one.path for one in advice if one.path and one.fit != "too large"], notes
+    return [draft.path for draft in advice if draft.path and draft.fit != "too large"], notes
 
 
 def thread_counts() -> list[int]:

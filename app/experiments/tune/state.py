@@ -52,13 +52,13 @@ class TuneState(Stored, kw_only=True):
     max_tokens: int | None = None  # settled once the target has been timed
     recorded: list[Recorded] = []
     tried: list[str | None] = []  # the drafts that have a prediction, and None for lookup
-    turn: int = 0  # the next prompt: of recording until something has been tried, then of racing
+    turn: int = 0  # the next prompt's index: for recording while `tried` is empty, then for racing
     baseline: Entrant = field(default_factory=lambda: Entrant(BASELINE, 1.0))
     entrants: list[Entrant] = []
     fixed: dict[str, FixedSetting] = {}  # the best for other tools, by drafter
     lookup_pays: bool = False
     notes: list[str] = []
 
-    def keep(self, path: Path) -> None:
+    def try_to_save(self, path: Path) -> None:
         with suppress(DraftscopeError):  # a full disk must not end the tune as well
             self.save(path)

@@ -17,8 +17,8 @@ from ..wording import (
     VISIBLE,
     origin_name,
     part_lines,
-    provenance,
     run_figures,
+    setup_facts,
     token_lines,
 )
 
@@ -28,7 +28,7 @@ def to_html(session: Session) -> bytes:
 
     replies = [
         {
-            "system": [m.content for m in run.request.messages if m.role == "system"],
+            "system": [turn.content for turn in run.request.messages if turn.role == "system"],
             "prompt": run.request.prompt,
             "parts": [(span.part, _tokens(run, span)) for span in run.parts.finished().spans],
             "figures": run_figures(run),
@@ -36,7 +36,7 @@ def to_html(session: Session) -> bytes:
             "explanation": explain(run),
             "sameness": compare(run, run.rerun).sentence() if run.rerun else "",
             "charts": inline_svg(run),
-            "provenance": provenance(run),
+            "setup_facts": setup_facts(run),
         }
         for run in session.replies
     ]
@@ -47,6 +47,7 @@ def to_html(session: Session) -> bytes:
 
 
 def _tokens(run: Run, span: PartSpan) -> Iterator[tuple[str, str, str, str]]:
+    """Each token's origin, its text within the span, its tooltip, and the guess it replaced."""
     for index in range(run.token_at(span.start), run.token_at(span.end - 1) + 1):
         token, start = run.tokens[index], run.offsets[index]
         if text := token.text[max(0, span.start - start) : span.end - start]:
@@ -56,7 +57,8 @@ def _tokens(run: Run, span: PartSpan) -> Iterator[tuple[str, str, str, str]]:
 
 
 def _tip(run: Run, index: int) -> str:
-    top = (f"{one.label.translate(VISIBLE)} {one.probability:.0%}" for one in run.tokens[index].top)
+    candidates = run.tokens[index].top
+    top = (f"{token.label.translate(VISIBLE)} {token.probability:.0%}" for token in candidates)
     return "\n".join([*token_lines(run, index), f"The target's likeliest: {'  '.join(top)}"])
 
 

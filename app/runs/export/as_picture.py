@@ -13,7 +13,7 @@ from ..charts import CHARTS, Chart
 from ..colours import LIGHT
 from ..run import Run
 from ..session import Session
-from ..wording import provenance, run_figures
+from ..wording import run_figures, setup_facts
 
 LAYOUT = [[0, 0, 0, 1, 1, 1], [2, 2, 3, 3, 4, 4]]  # by index into CHARTS
 TITLE_CHARACTERS, CAPTION_CHARACTERS = 105, 160  # in a line
@@ -56,9 +56,9 @@ def _picture(run: Run, file_format: str, *, captioned: bool) -> bytes:
         for index, axes in figure.subplot_mosaic(LAYOUT).items():  # type: ignore[arg-type]
             _draw(axes, CHARTS[int(index)](run))
         if captioned:
-            facts = (f"{name}: {value}" for name, value in provenance(run).items())
+            facts = (f"{name}: {value}" for name, value in setup_facts(run).items())
             lines = (
-                textwrap.fill(_printable(one), CAPTION_CHARACTERS, max_lines=2) for one in facts
+                textwrap.fill(_printable(fact), CAPTION_CHARACTERS, max_lines=2) for fact in facts
             )
             figure.suptitle(textwrap.fill(run_figures(run), TITLE_CHARACTERS), fontweight="bold")
             figure.supxlabel("\n".join(lines), x=0.01, ha="left", fontsize=8, color=LIGHT.muted)

@@ -1,4 +1,4 @@
-"""Writes a session in any format. CSV and Markdown are made here, and the others beside."""
+"""Writes a session in any format. CSV and Markdown are made here, and the others in as_*.py."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,7 +9,7 @@ from ..analysis import explain
 from ..attachments import fence_for
 from ..baseline import compare
 from ..session import Session
-from ..wording import part_lines, provenance, run_figures
+from ..wording import part_lines, run_figures, setup_facts
 from .as_json import to_json
 
 Format = Literal["json", "csv", "html", "md", "png", "svg"]
@@ -33,7 +33,7 @@ def format_of(path: Path) -> Format | None:
 
 
 def export_session(session: Session, file_format: Format, path: Path, inputs: Inputs = ()) -> None:
-    """Never over the file that the session came from."""
+    """Refuses to overwrite `inputs`, or the file that the session came from."""
     writers = {"json": to_json, "csv": to_csv, "md": to_markdown}
     if file_format not in writers:
         from .as_html import to_html
@@ -52,8 +52,8 @@ def to_csv(session: Session) -> bytes:
 def _rows(session: Session) -> Iterator[Sequence[object]]:
     yield HEADER
     for number, run in enumerate(session.runs):
-        source = provenance(run).values()
-        parts = [part for part, tokens in run.stretches() for _ in tokens]
+        source = setup_facts(run).values()
+        parts = [part for part, tokens in run.tokens_by_part() for _ in tokens]
         for position, token in enumerate(run.tokens):
             guess, finished = run.guess_for(position), run.rounds[token.round]
             yield (
@@ -81,8 +81,9 @@ def to_markdown(session: Session) -> bytes:
             parts += ["Tool calls:", _fenced(run.tool_calls_text)]
         parts.append(f"{run_figures(run)}. {explain(run)}".strip())
         parts += part_lines(run)
-        facts = [f"{name}: {value}" for name, value in provenance(run).items()]
-        facts += [compare(run, run.rerun).sentence()] if run.rerun else []
+        facts = [f"{name}: {value}" for name, value in setup_facts(run).items()]
+        if run.rerun:
+            facts.append(compare(run, run.rerun).sentence())
         parts.append(_fenced("\n".join(facts)))
     return ("\n\n".join(parts) + "\n").encode()
 

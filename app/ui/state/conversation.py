@@ -11,7 +11,7 @@ from ...models.measured import remember
 from ...protocol.errors import DraftscopeError
 from ...protocol.provenance import Provenance
 from ...protocol.requests import Message, Request, Setup, messages_for
-from ...runs.attachments import TextFile, Writing
+from ...runs.attachments import ComposedMessage, TextFile
 from ...runs.baseline import baseline_provenance, baseline_request, baseline_setup
 from ...runs.continuation import Continuation
 from ...runs.journal import Journal
@@ -27,7 +27,7 @@ FORCED_DRAFT_TOKENS = 3  # guessed: a usual length for other tools
 class Turn:
     """A message, and the conversation that it joins."""
 
-    writing: Writing
+    writing: ComposedMessage
     follows: Run | None
     earlier: tuple[Message, ...]
     continues: Run | None = None  # the reply to go on with
@@ -69,19 +69,19 @@ class Conversation(QObject):
         self.session.switch_to(run)
         self.replaced.emit()
 
-    def next_turn(self, writing: Writing) -> Turn:
+    def next_turn(self, writing: ComposedMessage) -> Turn:
         last = next(reversed(self.session.turns), None)
         return Turn(writing, last, self.session.messages(last))
 
-    def in_place_of(self, run: Run, writing: Writing | None = None) -> Turn:
+    def in_place_of(self, run: Run, writing: ComposedMessage | None = None) -> Turn:
         earlier = (m for m in run.request.messages[:-1] if m.role != "system")
-        writing = writing or Writing.of(run.started.request)
+        writing = writing or ComposedMessage.of(run.started.request)
         return Turn(writing, self.session.before(run), tuple(earlier))
 
     def files_before(self, run: Run) -> list[TextFile]:
         """All that were attached up to it, the oldest first."""
         turns = self.session.leading_to(run)
-        return [file for turn in turns for file in Writing.of(turn.started.request).files]
+        return [file for turn in turns for file in ComposedMessage.of(turn.started.request).files]
 
     def send(self, turn: Turn, setup: Setup, preferences: Preferences) -> bool:
         """False if it was not taken."""

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from PySide6.QtCore import QObject, QTimer
 
 from ...protocol.errors import DraftscopeError
-from ...runs.attachments import Writing
+from ...runs.attachments import ComposedMessage
 from ...system.store import Stored
 
 SAVE_DELAY_MS = 300
@@ -16,8 +16,9 @@ SAVE_DELAY_MS = 300
 class Desk(Stored, kw_only=True):
     FILE = "desk.json"
     session: bytes = b""  # the open chat's path, which need not be UTF-8
-    unsent: Writing = Writing()
-    set_aside: Writing = Writing()  # what was typed before an edit of an earlier message began
+    unsent: ComposedMessage = ComposedMessage()
+    # What was typed before an edit of an earlier message began.
+    set_aside: ComposedMessage = ComposedMessage()
     prompts: dict[str, str] = {}  # those typed into Tune and Evaluate, by page
 
 

@@ -19,7 +19,7 @@ from PySide6.QtGui import (
     QTextFrameFormat,
 )
 
-from ...runs.attachments import Writing
+from ...runs.attachments import ComposedMessage
 from ...runs.colours import Colours
 from ...runs.run import Run
 from ...runs.wording import request_notes, run_footer
@@ -211,7 +211,7 @@ class Writer:
             self._write_line(run, line)
 
     def _write_prompt(self, run: Run) -> None:
-        writing, bubble = Writing.of(run.started.request), QTextFrameFormat()
+        writing, bubble = ComposedMessage.of(run.started.request), QTextFrameFormat()
         bubble.setBackground(QColor(self._styles.colours.window))
         bubble.setPadding(9)
         bubble.setBottomMargin(8)

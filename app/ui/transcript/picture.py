@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QWidget
 
 from ...protocol.errors import InputError
 from ...runs.run import Run
-from ...runs.wording import provenance, run_figures
+from ...runs.wording import run_figures, setup_facts
 from ..state.preferences import View
 from ..state.theme import Theme
 from ..widgets.basics import NO_BAR, STRETCH, column, framed, label, row
@@ -48,7 +48,7 @@ def picture_of(runs: Sequence[Run], view: View, theme: Theme) -> QImage:
 
 
 def _card(run: Run, transcript: Transcript, view: View, theme: Theme, width: int) -> QWidget:
-    legend, facts = Legend(theme), provenance(run)
+    legend, facts = Legend(theme), setup_facts(run)
     legend.show_run(run, view.colouring)
     source = "\n".join(f"{name.title()}: {facts[name]}" for name in facts)
     words = label(run_figures(run), "section", wordWrap=True), label(source, "small", wordWrap=True)

@@ -13,7 +13,7 @@ from PySide6.QtWidgets import QFileDialog, QPlainTextEdit, QPushButton, QWidget
 from ....protocol.errors import InputError, reported_to
 from ....protocol.requests import well_formed
 from ....protocol.settings import SETTINGS
-from ....runs.attachments import MOST_FILES, TextFile, Writing
+from ....runs.attachments import MAX_FILES, ComposedMessage, TextFile
 from ....system.units import counted
 from ...state.shared import WindowState
 from ...widgets.basics import STRETCH, Choice, button, plain_tip, row, select
@@ -30,7 +30,7 @@ class Composer(QPlainTextEdit):
 
     def __init__(self) -> None:
         super().__init__(tabChangesFocus=True)
-        self._extras = Writing()
+        self._extras = ComposedMessage()
         self.setAccessibleName("Message")
         self.setPlaceholderText("Write a message, or drop a text file. Enter sends.")
         self.document().documentLayout().documentSizeChanged.connect(self._fit)
@@ -44,10 +44,10 @@ class Composer(QPlainTextEdit):
         return self._extras.files
 
     @property
-    def writing(self) -> Writing:
+    def writing(self) -> ComposedMessage:
         return replace(self._extras, text=self.text())
 
-    def show_writing(self, writing: Writing) -> None:
+    def show_writing(self, writing: ComposedMessage) -> None:
         self.setPlainText(writing.text)
         self.moveCursor(QTextCursor.MoveOperation.End)
         self._set_extras(writing)
@@ -62,8 +62,8 @@ class Composer(QPlainTextEdit):
     def attach(self, paths: Sequence[Path]) -> None:
         """One that cannot be read is told of, and the others are attached."""
         for path in paths:
-            if len(self.files) == MOST_FILES:
-                self.failed.emit(InputError(f"A message holds at most {MOST_FILES} files."))
+            if len(self.files) == MAX_FILES:
+                self.failed.emit(InputError(f"A message holds at most {MAX_FILES} files."))
                 break
             with reported_to(self.failed.emit):
                 self._set_files(tuple(dict.fromkeys([*self.files, TextFile.read(path)])))
@@ -98,7 +98,7 @@ class Composer(QPlainTextEdit):
     def _set_files(self, files: tuple[TextFile, ...]) -> None:
         self._set_extras(replace(self._extras, files=files))
 
-    def _set_extras(self, writing: Writing) -> None:
+    def _set_extras(self, writing: ComposedMessage) -> None:
         self._extras = writing
         self.extras_changed.emit()
 

@@ -11,7 +11,7 @@ from ....protocol.errors import DraftscopeError, EngineDiedError, PromptTooLongE
 from ....protocol.requests import Setup
 from ....protocol.settings import DEFAULT_CONTEXT, MAX_CONTEXT
 from ....runs.analysis import left_out
-from ....runs.attachments import Writing
+from ....runs.attachments import ComposedMessage
 from ....runs.run import Run
 from ....runs.session import Session
 from ...state.conversation import Turn
@@ -30,7 +30,7 @@ class Messenger(QObject):
         self._composer, self._notice, self._desk = composer, notice, state.desk
         self.edited: Run | None = None
         self._told: tuple[Run, int] | None = None  # how many of its dropped drafters were
-        self._set_aside = Writing()
+        self._set_aside = ComposedMessage()
         self._is_sending_typed = False  # until the engine takes the composer's text, or refuses it
         self._restore()
         composer.submitted.connect(self.send)
@@ -56,21 +56,21 @@ class Messenger(QObject):
     def send_text(self, text: str) -> None:
         """Whatever is half typed stays."""
         if not self._conversation.feed.is_busy:
-            if self._composer.writing == Writing():
-                self._composer.show_writing(Writing(text))
-            self._send(self._conversation.next_turn(Writing(text)))
+            if self._composer.writing == ComposedMessage():
+                self._composer.show_writing(ComposedMessage(text))
+            self._send(self._conversation.next_turn(ComposedMessage(text)))
 
     def edit(self, run: Run) -> None:
         if not self.edited:
             self._set_aside = self._composer.writing
         self.edited = run
-        self._composer.show_writing(Writing.of(run.started.request))
+        self._composer.show_writing(ComposedMessage.of(run.started.request))
         self._composer.setFocus()
         self.editing_changed.emit(True)
 
     def end_edit(self) -> None:
         if self.edited:
-            self.edited, typed, self._set_aside = None, self._set_aside, Writing()
+            self.edited, typed, self._set_aside = None, self._set_aside, ComposedMessage()
             self._composer.show_writing(typed)
             self.editing_changed.emit(False)
 
@@ -120,7 +120,7 @@ class Messenger(QObject):
         files = dict.fromkeys(file for part in parts for file in part.files)
         schema = parts[1].json_schema or parts[0].json_schema
         prediction = parts[1].prediction or parts[0].prediction
-        self._composer.show_writing(Writing(text, tuple(files), schema, prediction))
+        self._composer.show_writing(ComposedMessage(text, tuple(files), schema, prediction))
 
     def _forget_session(self) -> None:
         """An edit, and the ways on that a notice offers, belong to the session that was open."""
@@ -130,7 +130,7 @@ class Messenger(QObject):
 
     def _note_start(self, run: Run) -> None:
         if self._is_sending_typed:
-            self._composer.show_writing(Writing(json_schema=run.request.json_schema))
+            self._composer.show_writing(ComposedMessage(json_schema=run.request.json_schema))
             self._hold_typed(False)
             self.end_edit()
         if run.started.notices and run.provenance.baseline_for is None:

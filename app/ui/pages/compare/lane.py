@@ -13,7 +13,7 @@ from ....protocol.requests import well_formed
 from ....protocol.settings import SETTINGS
 from ....runs.analysis import explain
 from ....runs.run import Run
-from ....runs.wording import provenance
+from ....runs.wording import setup_facts
 from ...inspector.speed_panel import SpeedSummary
 from ...state.theme import Theme
 from ...transcript.view import Transcript
@@ -95,7 +95,7 @@ class Lane(QFrame):
             draft = engine.draft if any(map(uses_draft_file, drafters)) else None
             names = [model_name(Path(model.file)) for model in (engine.target, draft) if model]
             self.recorded.setText(f"Recorded on {' with '.join(names)}")
-            facts = (f"{name}: {value}" for name, value in provenance(recording).items())
+            facts = (f"{name}: {value}" for name, value in setup_facts(recording).items())
             self.recorded.setToolTip(plain_tip("\n".join(facts)))
 
     def show_run(self, run: Run | None) -> None:

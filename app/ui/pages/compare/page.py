@@ -15,7 +15,7 @@ from ....runs.journal import Journal
 from ....runs.opening import open_session
 from ....runs.replay import RECORDINGS, recording_path
 from ....runs.run import Run
-from ....runs.session import MOST_LANES, Session
+from ....runs.session import MAX_LANES, Session
 from ...state.engine import RunFeed
 from ...state.player import Player
 from ...state.shared import WindowState
@@ -240,7 +240,7 @@ class ComparePage(Page):
         idle, view = not self.feed.is_busy, self._preferences.now.view
         for action in (self.contrast_button, self.recordings_button):
             action.setEnabled(idle)
-        self.add_button.setEnabled(not self.is_busy and len(self.lanes) < MOST_LANES)
+        self.add_button.setEnabled(not self.is_busy and len(self.lanes) < MAX_LANES)
         self.race_button.setEnabled(idle and bool(self._originals))
         self.run_button.setText("Stop" if self.is_busy else "Run")
         self.progress.setVisible(self.feed.is_busy)

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 from PySide6.QtWidgets import QApplication, QPlainTextEdit
 
-from ....experiments.prompts import dealt
+from ....experiments.prompts import interleave_categories
 from ....experiments.tune import applied
 from ....experiments.tune.ranking import HEADER, Findings, RankedEntrant
 from ....experiments.tune.search import Search
@@ -84,7 +84,7 @@ class TunePage(JobPage):
         unset = replace(setup, placement=replace(setup.placement, threads=None, draft_threads=None))
         planned = partial(Tuning, unset, now.options, seconds=seconds, system=now.system_prompt)
         client = self.state.client
-        return lambda monitor: Search(planned(dealt(read())), client, monitor).run()
+        return lambda monitor: Search(planned(interleave_categories(read())), client, monitor).run()
 
     @property
     def _line(self) -> str:
