@@ -6,7 +6,7 @@
 A set-up that was interrupted goes on where it was. These are for the set-up itself:
 
     --backend cpu|cuda|metal|vulkan    the device; at first, any GPU whose toolkit is there
-    --wheels FOLDER_OR_URL             where a prebuilt llama.cpp is, in place of its makers'
+    --wheels FOLDER_OR_URL             where a prebuilt llama.cpp is, in place of upstream's index
     --compile                          looks for none; so do `test`, and options in CMAKE_ARGS
     --starter, --no-starter            whether to fetch the starter pair meanwhile, without asking
 """
@@ -21,7 +21,7 @@ if sys.version_info < (3, 11):  # noqa: UP036 (before the imports that need it)
     sys.exit("Draftscope needs Python 3.11 or later. Install it, and run this with it.")
 
 from engine import ROOT
-from installation import PYTHON, Wishes, install
+from installation import PYTHON, InstallOptions, install
 from steps import StepError
 
 IN_PARALLEL = ["--numprocesses=2", "--dist=loadfile"]
@@ -46,7 +46,7 @@ def main() -> int:
     )
     usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        install(Wishes(**vars(own), testing=testing, window=testing or not is_command))
+        install(InstallOptions(**vars(own), testing=testing, window=testing or not is_command))
     except StepError as error:
         sys.exit(f"{error} Mend it and run this again: what is done stays done.")
     except KeyboardInterrupt:

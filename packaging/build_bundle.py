@@ -13,7 +13,7 @@ import sys
 from pathlib import Path
 
 from build_wheels import DIST, build
-from engine import ROOT, pip, project
+from engine import ROOT, pip, requirements
 from steps import StepError
 from system_packages import ensure_system_packages
 
@@ -30,10 +30,10 @@ def run(*command: str | Path, **environment: str) -> None:
 
 
 def install(work: Path, wheels: list[Path]) -> Path:
-    """In an environment of its own, which holds nothing that the bundle does not need."""
+    """Installs into a fresh venv, so that PyInstaller picks up nothing else. Returns its Python."""
     python = work / "venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     run(sys.executable, "-m", "venv", "--clear", work / "venv")
-    run(*pip(python, "install", "--quiet", "--no-compile", *wheels, *project()["bundle"]))
+    run(*pip(python, "install", "--quiet", "--no-compile", *wheels, *requirements()["bundle"]))
     return python
 
 
@@ -62,7 +62,7 @@ def freeze(python: Path, work: Path) -> Path:
     return folder
 
 
-def wrap(folder: Path) -> Path:
+def archive(folder: Path) -> Path:
     DIST.mkdir(exist_ok=True)
     name = DIST / f"draftscope-{platform.system()}-{platform.machine()}".lower()
     if sys.platform == "linux" and shutil.which("appimagetool"):
@@ -82,14 +82,13 @@ def main() -> None:
     ensure_system_packages(compiler=not arguments.wheels, window=True)
     work = arguments.work.resolve()
     try:
-        python = install(
-            work, [one.resolve() for one in arguments.wheels] or build(work, arguments.backend)
-        )
+        wheels = [wheel.resolve() for wheel in arguments.wheels] or build(work, arguments.backend)
+        python = install(work, wheels)
         folder = freeze(python, work)
         programs = (path for path in folder.rglob("draftscope*") if path.suffix in ("", ".exe"))
         program = next(path for path in programs if path.is_file() and path.stem == "draftscope")
         run(python, "-m", "tests.smoke", program)
-        print(wrap(folder))
+        print(archive(folder))
     except StepError as error:
         sys.exit(str(error))
     except subprocess.CalledProcessError as error:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from backends import cmake_arguments, require_toolkit
 from engine import ALL_X86, OWN_PLATFORM, ROOT, EngineBuilder, pip
-from steps import Board, StepError
+from steps import StepRunner, StepError
 from system_packages import mingw, missing_compiler
 
 DIST = ROOT / "dist"
@@ -22,43 +22,44 @@ FOR_WINDOWS = ("-DCMAKE_SYSTEM_NAME=Windows", "-DCMAKE_SYSTEM_PROCESSOR=AMD64")
 
 def build(work: Path, backend: str, *, for_windows: bool = False) -> list[Path]:
     require_toolkit(backend)
-    crosses = for_windows and sys.platform != "win32"
-    compiler = CROSS_COMPILER if crosses else mingw()
+    cross_compiles = for_windows and sys.platform != "win32"
+    compiler = CROSS_COMPILER if cross_compiles else mingw()
     if (for_windows or sys.platform == "win32") and not shutil.which(compiler):
         sys.exit("Windows's wheels need MinGW-w64 (Debian: g++-mingw-w64-x86-64-posix).")
     if problem := missing_compiler():
         sys.exit(problem)
-    tag = "win_amd64" if crosses else OWN_PLATFORM
-    is_x86 = crosses or platform.machine().lower() in ("x86_64", "amd64")
-    options = [*(ALL_X86 if is_x86 else ["-DGGML_NATIVE=OFF"]), *FOR_WINDOWS * crosses]
-    with Board() as board:
-        builder = EngineBuilder(board, sys.executable, work)
+    tag = "win_amd64" if cross_compiles else OWN_PLATFORM
+    is_x86 = cross_compiles or platform.machine().lower() in ("x86_64", "amd64")
+    options = list(ALL_X86) if is_x86 else ["-DGGML_NATIVE=OFF"]
+    if cross_compiles:
+        options += FOR_WINDOWS
+    with StepRunner() as runner:
+        builder = EngineBuilder(runner, sys.executable, work)
         engine = builder.wheel([*options, *cmake_arguments(backend)], tag, compiler)
         shutil.rmtree(made := work / "made", ignore_errors=True)
-        with board.step("Building Draftscope's wheel", 30) as step:
+        with runner.step("Building Draftscope's wheel", 30) as step:
             command = pip(sys.executable, "wheel", "--no-deps", "--wheel-dir", made, ".")
-            board.run(step, *command, **{"CXX": compiler} if compiler else {})
+            runner.run(step, *command, **{"CXX": compiler} if compiler else {})
         [own] = made.glob("*.whl")
         if own.name.endswith("-any.whl"):
             sys.exit("The kernels were not built. `python -m app.kernels.build` says why.")
         if tag.startswith("linux"):
-            _for_any_linux(board, work, [engine, own], made := made / "repaired")
+            _for_any_linux(runner, work, [engine, own], made := made / "repaired")
         else:
             shutil.copy(engine, made)
     DIST.mkdir(exist_ok=True)
     return [Path(shutil.copy(wheel, DIST)) for wheel in sorted(made.glob("*.whl"))]
 
 
-def _for_any_linux(board: Board, work: Path, wheels: list[Path], folder: Path) -> None:
-    """auditwheel adds OpenMP's library, and names the oldest glibc that will do."""
+def _for_any_linux(runner: StepRunner, work: Path, wheels: list[Path], folder: Path) -> None:
+    """auditwheel adds OpenMP's library, and tags them with the oldest glibc that they run on."""
     tools = work / "auditwheel"
-    with board.step("Making the wheels self-contained", 15) as step:
+    with runner.step("Making the wheels self-contained", 15) as step:
         wanted = "--upgrade", "--target", tools, "auditwheel", "patchelf"
-        board.run(step, *pip(sys.executable, "install", *wanted))
-        found = {"PYTHONPATH": str(tools), "PATH": f"{tools / 'bin'}:/usr/bin:/bin"}
-        board.run(
-            step, sys.executable, "-m", "auditwheel", "repair", "-w", folder, *wheels, **found
-        )
+        runner.run(step, *pip(sys.executable, "install", *wanted))
+        environment = {"PYTHONPATH": str(tools), "PATH": f"{tools / 'bin'}:/usr/bin:/bin"}
+        command = sys.executable, "-m", "auditwheel", "repair", "-w", folder, *wheels
+        runner.run(step, *command, **environment)
 
 
 def main() -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from PyInstaller.utils.hooks import copy_metadata
 
 root, icon = Path(SPECPATH).parent, str(Path(workpath).parent / "draftscope.png")
-engine = Path(find_spec("llama_cpp").origin).parent / "lib"  # loaded by ctypes, so never seen
+engine = Path(find_spec("llama_cpp").origin).parent / "lib"  # PyInstaller misses what ctypes loads
 libraries = [path for path in engine.iterdir() if {".so", ".dll", ".dylib"} & set(path.suffixes)]
 kernels = engine.parents[1] / "app/kernels"  # the wheel's, not the checkout's
 

@@ -16,7 +16,7 @@ if(MINGW)
     # GCC cannot align Windows's stack for the AVX registers that it spills (its bug 54412).
     add_compile_options(-Wa,-muse-unaligned-vector-move)
     add_link_options(-s)
-    # Older headers, such as Debian 12's, have only the process's twins, with the same values.
+    # Older headers, such as Debian 12's, have only the PROCESS_ constants, whose values are the same.
     include(CheckSymbolExists)
     check_symbol_exists(THREAD_POWER_THROTTLING_CURRENT_VERSION windows.h HAS_THREAD_THROTTLING)
     if(NOT HAS_THREAD_THROTTLING)

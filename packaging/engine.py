@@ -1,7 +1,7 @@
 """Builds a wheel of llama-cpp-python that holds only the libraries that Draftscope loads.
 
-Its own recipe also compiles llama.cpp's `common` and the vision library, shows no progress, forces
-Metal on a Mac, and starts afresh after an interruption.
+Upstream's own build also compiles llama.cpp's `common` and the vision library, shows no progress,
+forces Metal on a Mac, and starts afresh after an interruption.
 """
 
 import os
@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from steps import Board
+from steps import StepRunner
 
 ROOT = Path(__file__).resolve().parents[1]
 ENGINE = "llama-cpp-python"
@@ -35,20 +35,20 @@ OPTIONS = (
     f"-DCMAKE_INSTALL_RPATH={'@loader_path' if sys.platform == 'darwin' else '$ORIGIN'}",
     f"-DCMAKE_PROJECT_llama.cpp_INCLUDE={Path(__file__).with_name('engine.cmake').as_posix()}",
 )
-# Of ggml's fourteen: any x86-64, AVX2, AVX-VNNI, and AVX-512 without and with VNNI and BF16.
+# Six of ggml's fourteen CPU variants: plain x86-64, AVX2, AVX-VNNI, AVX-512, with VNNI, with BF16.
 X86_VARIANTS = ("x64", "haswell", "alderlake", "skylakex", "icelake", "zen4")
 ALL_X86 = ("-DGGML_NATIVE=OFF", "-DGGML_BACKEND_DL=ON", "-DGGML_CPU_ALL_VARIANTS=ON")
 MINGW_RUNTIME = ("libstdc++-6.dll", "libgcc_s_seh-1.dll", "libwinpthread-1.dll")
 
 
-def project() -> dict[str, list[str]]:
-    """Its requirements, by extra; "" has those of every installation."""
+def requirements() -> dict[str, list[str]]:
+    """The requirements in pyproject.toml, by extra. The key "" has the base dependencies."""
     table = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     return {"": table["dependencies"], **table["optional-dependencies"]}
 
 
 def engine_requirement() -> str:
-    return next(one for one in project()[""] if one.startswith(ENGINE))
+    return next(wanted for wanted in requirements()[""] if wanted.startswith(ENGINE))
 
 
 def pip(python: Path | str, *arguments: str | Path) -> list[str | Path]:
@@ -56,20 +56,21 @@ def pip(python: Path | str, *arguments: str | Path) -> list[str | Path]:
 
 
 class EngineBuilder:
-    def __init__(self, board: Board, python: Path | str, work: Path) -> None:
-        """`python` has pip. What is in `work` is not done again."""
-        self._board, self._python, self.work = board, python, work
+    def __init__(self, runner: StepRunner, python: Path | str, work: Path) -> None:
+        """`python` must have pip. Steps whose results are already in `work` are skipped."""
+        self._runner, self._python, self.work = runner, python, work
         self._name = engine_requirement().replace("-", "_").replace("==", "-")
 
     def source(self) -> Path:
         folder, partial = self.work / self._name, self.work / "unpacking"
         if not folder.is_dir():
-            with self._board.step("Fetching llama.cpp's source", 15) as step:
+            with self._runner.step("Fetching llama.cpp's source", 15) as step:
                 wanted = "--no-deps", "--no-binary", ENGINE, engine_requirement()
-                self._board.run(step, *pip(self._python, "download", "--dest", self.work, *wanted))
+                self._runner.run(step, *pip(self._python, "download", "--dest", self.work, *wanted))
                 with tarfile.open(self.work / f"{self._name}.tar.gz") as archive:
                     archive.extraction_filter = getattr(tarfile, "data_filter", None)
-                    archive.extractall(partial, (one for one in archive if NEEDED.match(one.name)))
+                    needed = (member for member in archive if NEEDED.match(member.name))
+                    archive.extractall(partial, needed)
                 _keep_variants(partial / self._name / "vendor/llama.cpp/ggml/src/CMakeLists.txt")
                 (partial / self._name).rename(folder)
         return folder
@@ -77,14 +78,14 @@ class EngineBuilder:
     def tools(self) -> Path:
         folder = self.work / "tools"
         if not (stamp := folder / "whole.stamp").exists():
-            with self._board.step("Fetching CMake and Ninja", 8) as step:
+            with self._runner.step("Fetching CMake and Ninja", 8) as step:
                 wanted = "--upgrade", "--no-compile", "--target", folder, "cmake", "ninja", "wheel"
-                self._board.run(step, *pip(self._python, "install", *wanted))
+                self._runner.run(step, *pip(self._python, "install", *wanted))
             stamp.touch()
         return folder
 
     def wheel(self, options: Sequence[str], platform: str, mingw: str = "") -> Path:
-        """For that wheel tag. `mingw` is MinGW-w64's C++ compiler, where it is for Windows."""
+        """`platform` is the wheel's tag. `mingw` is MinGW-w64's g++, to build with that."""
         with ThreadPoolExecutor() as pool:
             fetching, source = pool.submit(self.tools), self.source()
         tools, build = fetching.result(), self.work / platform
@@ -98,23 +99,23 @@ class EngineBuilder:
         stamp = build / "options.stamp"
         if not stamp.exists() or stamp.read_text("utf-8") != str(options):
             shutil.rmtree(build, ignore_errors=True)  # CMake would remember the old ones
-            with self._board.step("Configuring llama.cpp", 5) as step:
-                self._board.run(
+            with self._runner.step("Configuring llama.cpp", 5) as step:
+                self._runner.run(
                     step, cmake, "-S", source / "vendor/llama.cpp", "-B", build, *options
                 )
             stamp.write_text(str(options), "utf-8")
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
         jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or str(cores)
-        with self._board.step("Compiling llama.cpp", 240 / cores) as step:
+        with self._runner.step("Compiling llama.cpp", 240 / cores) as step:
             arguments = "--build", build, "--config", "Release", "--target", "llama", "-j", jobs
-            self._board.run(step, cmake, *arguments, NINJA_STATUS="[%f/%t] ")
+            self._runner.run(step, cmake, *arguments, NINJA_STATUS="[%f/%t] ")
             tree = self._tree(source, build, platform, mingw)
             packing = "-m", "wheel", "pack", "--dest-dir", self.work, tree
-            self._board.run(step, self._python, *packing, PYTHONPATH=str(tools))
+            self._runner.run(step, self._python, *packing, PYTHONPATH=str(tools))
         return self.work / f"{self._name}-py3-none-{platform}.whl"
 
     def _tree(self, source: Path, build: Path, platform: str, mingw: str) -> Path:
-        """The wheel's files."""
+        """Lays out the wheel's files in a folder, for `wheel pack`."""
         shutil.rmtree(tree := build / "wheel", ignore_errors=True)
         shutil.copytree(source / "llama_cpp", tree / "llama_cpp")
         libraries = [path for path in build.glob("bin/**/*") if path.suffix in LIBRARY_SUFFIXES]
@@ -133,13 +134,13 @@ class EngineBuilder:
 
 
 def _keep_variants(recipe: Path) -> None:
-    """ggml has no option for a choice of them, and each takes half a minute."""
+    """Cuts the other CPU variants from ggml's CMake file. Each takes half a minute to compile."""
     unwanted = rf"ggml_add_cpu_backend_variant\((?!{'|'.join(X86_VARIANTS)})\w+ +SSE42.*"
     recipe.write_text(re.sub(unwanted, "", recipe.read_text("utf-8")), "utf-8")
 
 
 def _mingw_file(compiler: str, name: str) -> Path:
-    """Beside the compiler on Windows, and in its own folders where it cross-compiles."""
+    """Finds a runtime DLL: beside the compiler on Windows, or by asking a cross-compiler."""
     if (beside := Path(shutil.which(compiler) or compiler).with_name(name)).exists():
         return beside
     return Path(subprocess.check_output([compiler, f"-print-file-name={name}"], text=True).strip())

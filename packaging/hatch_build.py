@@ -15,12 +15,12 @@ from app.kernels import build
 
 class KernelsHook(BuildHookInterface[Any]):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        crosses = "mingw" in os.environ.get("CXX", "")
-        built = build.build(for_windows=crosses or sys.platform == "win32")
+        cross_compiles = "mingw" in os.environ.get("CXX", "")
+        built = build.build(for_windows=cross_compiles or sys.platform == "win32")
         if version == "editable":
             return
         build_data["artifacts"].append(f"/app/kernels/{built.name}")
         if built != build.FAILURE:  # loaded by ctypes, so any Python will do
             platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
-            platform = "win_amd64" if crosses else platform
+            platform = "win_amd64" if cross_compiles else platform
             build_data.update(pure_python=False, tag=f"py3-none-{platform}")

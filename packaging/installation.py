@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import prebuilt
 from backends import cmake_arguments, default_backend, require_toolkit
-from engine import OWN_PLATFORM, ROOT, EngineBuilder, engine_requirement, pip, project
-from steps import Board, StepError
+from engine import OWN_PLATFORM, ROOT, EngineBuilder, engine_requirement, pip, requirements
+from steps import StepRunner, StepError
 from system_packages import ensure_system_packages, install_arm_tools, mingw, missing_compiler
 
 from app.kernels import build as kernels  # backends has put the checkout on the path
@@ -22,7 +22,7 @@ BACKEND_STAMP, WORK = VENV / "backend.stamp", VENV / "work"
 STARTER_QUESTION = "Fetch the starter models (2 GB, from huggingface.co) meanwhile? [Y/n] "
 
 
-class Wishes(NamedTuple):
+class InstallOptions(NamedTuple):
     backend: str | None = None
     wheels: str | None = None
     compile: bool = False
@@ -32,97 +32,98 @@ class Wishes(NamedTuple):
 
 
 def built_for() -> tuple[str, str]:
-    """The backend and the release of the llama.cpp that is installed; empty before there is one."""
+    """The backend and the requirement of the installed llama-cpp-python, or two empty strings."""
     stamp = BACKEND_STAMP.read_text() if BACKEND_STAMP.exists() else ""
     backend, _, requirement = stamp.partition(" ")
     return backend, requirement
 
 
-def install(wishes: Wishes) -> None:
+def install(options: InstallOptions) -> None:
     digest = hashlib.sha256((ROOT / "pyproject.toml").read_bytes()).hexdigest()
-    stamp = VENV / ("test.stamp" if wishes.testing else "run.stamp")
+    stamp = VENV / ("test.stamp" if options.testing else "run.stamp")
     has_packages = stamp.exists() and stamp.read_text() == digest
-    backend = wishes.backend or built_for()[0] or ("cpu" if wishes.testing else default_backend())
-    has_engine = built_for() == (backend, engine_requirement())
-    has_engine &= not (wishes.compile or wishes.wheels)
-    ensure_system_packages(compiler=not (has_engine and has_packages), window=wishes.window)
-    if wishes.testing:
+    backend = options.backend or built_for()[0] or ("cpu" if options.testing else default_backend())
+    reinstalls_engine = options.compile or options.wheels
+    has_engine = built_for() == (backend, engine_requirement()) and not reinstalls_engine
+    ensure_system_packages(compiler=not (has_engine and has_packages), window=options.window)
+    if options.testing:
         install_arm_tools()
-    if has_engine and has_packages and not wishes.starter:
+    if has_engine and has_packages and not options.starter:
         kernels.build()
         return
-    wants_starter = _asked_for_starter(wishes)
-    with (
-        ThreadPoolExecutor() as pool,
-        Board() as board,
-    ):  # the board closes first, and ends the work
-        if not shutil.which("pip", path=PYTHON.parent):  # it comes last
-            with board.step("Making .venv", 5) as step:
-                board.run(step, sys.executable, "-m", "venv", VENV)
-        packages = pool.submit(_install_packages, board, testing=wishes.testing)
-        compiled = pool.submit(_compile_kernels, board)
-        starter = pool.submit(_fetch_starter, board, packages) if wants_starter else None
-        wheel = None if has_engine else _engine_wheel(board, backend, wishes)
+    wants_starter = _asked_for_starter(options)
+    # The runner closes first, and kills its commands, so that the pool does not wait for them.
+    with ThreadPoolExecutor() as pool, StepRunner() as runner:
+        if not shutil.which("pip", path=PYTHON.parent):  # venv installs pip as its last step
+            with runner.step("Making .venv", 5) as step:
+                runner.run(step, sys.executable, "-m", "venv", VENV)
+        packages = pool.submit(_install_packages, runner, testing=options.testing)
+        compiled = pool.submit(_compile_kernels, runner)
+        starter = pool.submit(_fetch_starter, runner, packages) if wants_starter else None
+        wheel = None if has_engine else _engine_wheel(runner, backend, options)
         packages.result()
         compiled.result()
-        with board.step("Installing Draftscope", 6) as step:
+        with runner.step("Installing Draftscope", 6) as step:
             if wheel:
                 BACKEND_STAMP.unlink(missing_ok=True)
-                board.run(step, *pip(PYTHON, "install", "--force-reinstall", "--no-deps", wheel))
+                runner.run(step, *pip(PYTHON, "install", "--force-reinstall", "--no-deps", wheel))
                 BACKEND_STAMP.write_text(f"{backend} {engine_requirement()}")
-            board.run(step, *pip(PYTHON, "install", "--editable", "."))
+            runner.run(step, *pip(PYTHON, "install", "--editable", "."))
         stamp.write_text(digest)
         shutil.rmtree(WORK, ignore_errors=True)
-        # Where it must be converted, the first try may have come before llama.cpp.
-        if starter and starter.result() and (problem := _fetch_starter(board, packages)):
-            board.say(f"{problem} The window offers the starter models again.")
+        # Converting needs llama.cpp, which the first try may not have had yet, so try once more.
+        if starter and starter.result() and (problem := _fetch_starter(runner, packages)):
+            runner.say(f"{problem} The window offers the starter models again.")
 
 
-def _engine_wheel(board: Board, backend: str, wishes: Wishes) -> Path:
-    builder, page = EngineBuilder(board, PYTHON, WORK), wishes.wheels
-    if not (page or wishes.compile or wishes.testing or os.environ.get("CMAKE_ARGS")):
-        page = prebuilt.makers_page(builder.source(), backend)
-    if page and (wheel := prebuilt.choose(board, PYTHON, WORK / "prebuilt", page, backend)):
+def _engine_wheel(runner: StepRunner, backend: str, options: InstallOptions) -> Path:
+    builder, page = EngineBuilder(runner, PYTHON, WORK), options.wheels
+    if not (page or options.compile or options.testing or os.environ.get("CMAKE_ARGS")):
+        page = prebuilt.upstream_index(builder.source(), backend)
+    if page and (wheel := prebuilt.choose(runner, PYTHON, WORK / "prebuilt", page, backend)):
         return wheel
     if problem := missing_compiler():
         sys.exit(problem)
     require_toolkit(backend)
     # CUDA on Windows takes only Visual Studio's compiler.
-    return builder.wheel(cmake_arguments(backend), OWN_PLATFORM, mingw() * (backend != "cuda"))
+    compiler = "" if backend == "cuda" else mingw()
+    return builder.wheel(cmake_arguments(backend), OWN_PLATFORM, compiler)
 
 
-def _asked_for_starter(wishes: Wishes) -> bool:
-    is_first_window = wishes.window and not wishes.testing and not BACKEND_STAMP.exists()
-    if wishes.starter is None and is_first_window and sys.stdin.isatty() and sys.stderr.isatty():
+def _asked_for_starter(options: InstallOptions) -> bool:
+    is_first_window = options.window and not options.testing and not BACKEND_STAMP.exists()
+    if options.starter is None and is_first_window and sys.stdin.isatty() and sys.stderr.isatty():
         print(STARTER_QUESTION, end="", file=sys.stderr, flush=True)
         answer = sys.stdin.readline()
         return bool(answer) and answer.strip().lower() in ("", "y", "yes")
-    return bool(wishes.starter)
+    return bool(options.starter)
 
 
-def _install_packages(board: Board, *, testing: bool) -> None:
-    """Python compiles the modules that it imports, which are few of them."""
-    wanted = {*project()[""], *project()["test"] * testing} - {engine_requirement()}
-    with board.step("Installing Python packages", 30) as step:
-        board.run(step, *pip(PYTHON, "install", "--no-compile", *sorted(wanted)))
+def _install_packages(runner: StepRunner, *, testing: bool) -> None:
+    """Skips byte-compiling: Python does that on import, and few of the modules are imported."""
+    wanted = set(requirements()[""]) - {engine_requirement()}
+    if testing:
+        wanted.update(requirements()["test"])
+    with runner.step("Installing Python packages", 30) as step:
+        runner.run(step, *pip(PYTHON, "install", "--no-compile", *sorted(wanted)))
 
 
-def _compile_kernels(board: Board) -> None:
-    """The app runs without them, and says why."""
+def _compile_kernels(runner: StepRunner) -> None:
+    """A failure is only reported, since the app can run on the stock kernels."""
     if not kernels.is_current():
         try:
-            with board.step("Compiling Draftscope's kernels", 25) as step:
-                board.run(step, sys.executable, "-m", "app.kernels.build")
+            with runner.step("Compiling Draftscope's kernels", 25) as step:
+                runner.run(step, sys.executable, "-m", "app.kernels.build")
         except StepError as error:
-            board.say(error.last_words)
+            runner.say(error.last_line)
 
 
-def _fetch_starter(board: Board, packages: Future[None]) -> str:
+def _fetch_starter(runner: StepRunner, packages: Future[None]) -> str:
     """Returns why it failed, if it did."""
     packages.result()
     try:
-        with board.step("Fetching the starter models", 0) as step:
-            board.run(step, PYTHON, Path(__file__).with_name("fetch_starter.py"))
+        with runner.step("Fetching the starter models", 0) as step:
+            runner.run(step, PYTHON, Path(__file__).with_name("fetch_starter.py"))
     except StepError as error:
-        return error.last_words
+        return error.last_line
     return ""

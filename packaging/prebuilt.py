@@ -1,4 +1,4 @@
-"""Looks for a prebuilt llama-cpp-python at our pin, and finds out what it would cost us.
+"""Looks for a prebuilt llama-cpp-python at our pin, and finds out which features it lacks.
 
 python prebuilt.py FOLDER BACKEND prints what the libraries in that folder lack.
 """
@@ -13,43 +13,46 @@ from pathlib import Path
 
 from backends import TOOLKITS
 from engine import ENGINE, engine_requirement, pip
-from steps import Board, StepError
+from steps import StepRunner, StepError
 from system_packages import missing_compiler
 
 from app.kernels.ggml import CPU_FUNCTIONS, Libraries  # backends has put the checkout on the path
 
-PATIENCE = ("--retries", "0", "--timeout", "5")
+NO_RETRIES = ("--retries", "0", "--timeout", "5")
 
 
-def makers_page(source: Path, backend: str) -> str | None:
-    """As the pinned release's own description gives it. Their CUDA builds switch AVX2 off."""
+def upstream_index(source: Path, backend: str) -> str | None:
+    """Upstream's wheel index for a backend, as the pinned release's description gives it.
+
+    "cuda" finds none. That is intended, since upstream's CUDA wheels are built without AVX2.
+    """
     description = (source / "PKG-INFO").read_text("utf-8")
     found = re.search(rf"--extra-index-url (\S+/whl/{backend})$", description, re.MULTILINE)
     return f"{found[1]}/{ENGINE}/" if found else None
 
 
-def choose(board: Board, python: Path, folder: Path, page: str, backend: str) -> Path | None:
+def choose(runner: StepRunner, python: Path, folder: Path, page: str, backend: str) -> Path | None:
     """The wheel on `page`, a folder or an address, if it lacks nothing or there is no compiler."""
     shutil.rmtree(folder, ignore_errors=True)
     page = os.path.abspath(page) if os.path.isdir(page) else page
-    wanted = "--no-index", "--find-links", page, "--only-binary", ":all:", "--no-deps", *PATIENCE
+    wanted = "--no-index", "--find-links", page, "--only-binary", ":all:", "--no-deps", *NO_RETRIES
     try:
-        with board.step("Looking for a prebuilt llama.cpp", 5) as step:
-            board.run(
+        with runner.step("Looking for a prebuilt llama.cpp", 5) as step:
+            runner.run(
                 step, *pip(python, "download", "--dest", folder, *wanted, engine_requirement())
             )
             [wheel] = folder.glob("*.whl")
             shutil.unpack_archive(wheel, folder, "zip")
-            # In a process of its own, since one for another processor crashes.
-            said = board.run(step, python, __file__, folder / "llama_cpp/lib", backend)
+            # In a process of its own, since a wheel built for another processor crashes.
+            output = runner.run(step, python, __file__, folder / "llama_cpp/lib", backend)
     except (StepError, shutil.ReadError) as error:
-        board.say(error.last_words if isinstance(error, StepError) else str(error))
-        board.say("No prebuilt llama.cpp that runs here was found, so it must be compiled.")
+        runner.say(error.last_line if isinstance(error, StepError) else str(error))
+        runner.say("No prebuilt llama.cpp that runs here was found, so it must be compiled.")
         return None
-    lacks, no_compiler = re.findall("^lacks (.*)$", said, re.MULTILINE), missing_compiler()
+    lacks, no_compiler = re.findall("^lacks (.*)$", output, re.MULTILINE), missing_compiler()
     if lacks:
         next_step = f"To have that, add --compile. {no_compiler}" if no_compiler else "Compiling."
-        board.say(f"The prebuilt llama.cpp lacks {' and '.join(lacks)}. {next_step}")
+        runner.say(f"The prebuilt llama.cpp lacks {' and '.join(lacks)}. {next_step}")
     return wheel if no_compiler or not lacks else None
 
 
@@ -60,12 +63,12 @@ def lacking(folder: Path, backend: str) -> list[str]:
     has = {
         "RPC": libraries.call("llama_supports_rpc", ctypes.c_bool),
         "AVX2": "AVX2 = 1" in features or platform.machine().lower() not in ("x86_64", "amd64"),
-        "a place for Draftscope's kernels": all(hasattr(libraries, one) for one in CPU_FUNCTIONS),
+        "a place for Draftscope's kernels": all(hasattr(libraries, name) for name in CPU_FUNCTIONS),
         backend: backend not in TOOLKITS or any(folder.glob(f"*ggml-{backend}.*")),
     }
     return [name for name, is_there in has.items() if not is_there]
 
 
 if __name__ == "__main__":
-    for thing in lacking(Path(sys.argv[1]), sys.argv[2]):
-        print(f"lacks {thing}")
+    for feature in lacking(Path(sys.argv[1]), sys.argv[2]):
+        print(f"lacks {feature}")

@@ -14,7 +14,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-COUNTED = re.compile(r"\[(\d+)/(\d+)\] ?(?:-- (.*))?")  # as Ninja prints it; perhaps a new title
+# Ninja's "[3/120]". Our own commands may add a new title for the step: "[3/120] -- Converting".
+PROGRESS_LINE = re.compile(r"\[(\d+)/(\d+)\] ?(?:-- (.*))?")
 REDRAW_SECONDS, LINE_SECONDS = 0.25, 15  # on a terminal, and in a log
 BAR, TAIL_LINES = 20, 30
 
@@ -22,7 +23,7 @@ BAR, TAIL_LINES = 20, 30
 class StepError(Exception):
     def __init__(self, title: str, output: str = "") -> None:
         super().__init__(f"{output}\n{title} failed; the cause is above.")
-        self.last_words = output.strip().rpartition("\n")[2]
+        self.last_line = output.strip().rpartition("\n")[2]
 
 
 @dataclass(eq=False)
@@ -30,11 +31,11 @@ class Step:
     title: str
     usual_seconds: float  # measured on two cores
     began: float = field(default_factory=time.monotonic)
-    share: float | None = None  # where its command counts its work
+    share: float | None = None  # of the work that is done, if its command prints progress
 
     @property
     def seconds_left(self) -> float:
-        """The usual time gives way to the pace so far, as the work goes on."""
+        """Blends two estimates of the total: usual_seconds at first, the pace so far at the end."""
         spent = time.monotonic() - self.began
         if not self.share:
             return self.usual_seconds - spent
@@ -50,8 +51,8 @@ class Step:
         return f"{self.title}: [{bar}] {share:.0%}, about {_duration(left)} left"
 
 
-class Board:
-    """Leaving it ends every command that still runs."""
+class StepRunner:
+    """Runs commands, and draws a line for each step. On exit, it kills any that still run."""
 
     def __init__(self) -> None:
         self._steps: list[Step] = []
@@ -59,9 +60,9 @@ class Board:
         self._lock, self._closed = threading.RLock(), threading.Event()
         self._is_live, self._drawn = sys.stderr.isatty() and os.environ.get("TERM") != "dumb", 0
         if self._is_live and os.name == "nt":
-            os.system("")  # leaves Windows's console reading escape sequences
+            os.system("")  # as a side effect, Windows's console starts to obey ANSI escapes
 
-    def __enter__(self) -> "Board":
+    def __enter__(self) -> "StepRunner":
         threading.Thread(target=self._keep_drawing, daemon=True).start()
         return self
 
@@ -109,11 +110,10 @@ class Board:
             self._running.add(process)
         tail: deque[str] = deque(maxlen=TAIL_LINES)
         for line in process.stdout or ():
-            if found := COUNTED.match(line):
-                step.share, step.title = (
-                    int(found[1]) / max(1, int(found[2])),
-                    found[3] or step.title,
-                )
+            if found := PROGRESS_LINE.match(line):
+                done, total, title = found.groups()
+                step.share = int(done) / max(1, int(total))
+                step.title = title or step.title
             else:
                 tail.append(line)
         with process, self._lock:
@@ -125,7 +125,10 @@ class Board:
     def _keep_drawing(self) -> None:
         while not self._closed.wait(REDRAW_SECONDS if self._is_live else LINE_SECONDS):
             with self._lock:
-                self.say("" if self._is_live else "\n".join(one.describe() for one in self._steps))
+                if self._is_live:
+                    self.say("")  # which redraws the bars
+                else:
+                    self.say("\n".join(step.describe() for step in self._steps))
 
     def _draw(self, message: str = "") -> None:
         width = shutil.get_terminal_size().columns - 1

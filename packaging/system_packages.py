@@ -31,7 +31,7 @@ QT_LIBRARIES = {
     },
 }
 ARM_TOOLS = {"aarch64-linux-gnu-g++": "g++-aarch64-linux-gnu", "qemu-aarch64": "qemu-user"}
-# Elsewhere, whole groups: the compiler's, then the window's.
+# For other package managers: the command that installs a compiler, and the one for Qt's libraries.
 OTHER_SYSTEMS = {
     "dnf": (
         "sudo dnf install gcc-c++ make",
@@ -52,33 +52,40 @@ def ensure_system_packages(*, compiler: bool, window: bool) -> None:
         return
     lacks_compiler = compiler and bool(missing_compiler())
     for_window = _missing_for_window() if window else []
-    packages = ["build-essential"] * lacks_compiler + for_window
+    packages = ["build-essential", *for_window] if lacks_compiler else list(for_window)
     if compiler and importlib.util.find_spec("ensurepip") is None:
         packages.append("python{}.{}-venv".format(*sys.version_info))
     if packages and shutil.which("apt-get"):
         _apt_install(packages)
     elif packages:
-        known = [lines for tool, lines in OTHER_SYSTEMS.items() if shutil.which(tool)]
-        lines = known[0] if known else [f"(your system's packages for: {' '.join(packages)})"] * 2
-        wanted = {lines[0]: lacks_compiler} | ({lines[1]: True} if for_window else {})
-        needed = "\n  ".join(line for line, lacking in wanted.items() if lacking)
+        generic = f"(your system's packages for: {' '.join(packages)})"
+        known = (lines for tool, lines in OTHER_SYSTEMS.items() if shutil.which(tool))
+        compiler_line, window_line = next(known, (generic, generic))
+        lines = [compiler_line] if lacks_compiler else []
+        if for_window and window_line not in lines:
+            lines.append(window_line)
+        needed = "\n  ".join(lines)
         sys.exit(f"Some system packages are missing. Run this, then try again:\n  {needed}")
 
 
 def install_arm_tools() -> None:
     """The Arm kernels' tests skip without them, so this never asks for a password."""
     missing = [package for program, package in ARM_TOOLS.items() if not shutil.which(program)]
-    if missing and platform.machine() == "x86_64" and shutil.which("apt-get") and not os.geteuid():
+    if missing and platform.machine() == "x86_64" and shutil.which("apt-get") and is_root():
         _apt_install(missing)
 
 
+def is_root() -> bool:
+    return os.geteuid() == 0
+
+
 def mingw() -> str:
-    """Its C++ compiler on Windows, if it is there. Only that builds the kernels."""
+    """MinGW-w64's compiler on Windows, or "". Visual Studio's cannot build the kernels."""
     return "g++" if sys.platform == "win32" and shutil.which("g++") else ""
 
 
 def missing_compiler() -> str:
-    """How to get one, where there is none."""
+    """A message that says how to install a compiler, or "" if there is one."""
     if sys.platform == "darwin":  # its `c++` is a stub until the tools are installed
         is_there = subprocess.run(["xcode-select", "-p"], capture_output=True).returncode == 0
         remedy = "xcode-select --install"
@@ -106,7 +113,7 @@ def _missing_for_window() -> list[str]:
 
 def _apt_install(packages: list[str]) -> None:
     """Uses sudo only where someone is there to answer it."""
-    sudo = [] if os.geteuid() == 0 else ["sudo"]
+    sudo = [] if is_root() else ["sudo"]
     steps = (["update", "-qq"], ["install", "-y", "-qq", "--no-install-recommends", *packages])
     line = " && ".join(" ".join([*sudo, "apt-get", *step]) for step in steps)
     if not sudo or (sys.stdin.isatty() and shutil.which("sudo")):

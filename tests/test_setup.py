@@ -65,8 +65,8 @@ def test_a_prebuilt_wheel_is_taken_only_where_it_costs_nothing_or_is_all_there_i
     script, index, tmp_path, capsys, monkeypatch
 ):
     def chosen(page, backend="cpu"):
-        with script("steps").Board() as board:
-            found = script("prebuilt").choose(board, sys.executable, tmp_path / "w", page, backend)
+        with script("steps").StepRunner() as runner:
+            found = script("prebuilt").choose(runner, sys.executable, tmp_path / "w", page, backend)
         return bool(found), capsys.readouterr().err
 
     ours = list(Path(llama_cpp.__file__).with_name("lib").iterdir())
@@ -85,8 +85,8 @@ def test_a_prebuilt_wheel_is_taken_only_where_it_costs_nothing_or_is_all_there_i
     assert (is_taken, "lacks RPC" in said, "needs a compiler" in said) == (True, True, True)
 
 
-def test_the_makers_index_is_read_off_their_release(script, llama_source):
-    page = partial(script("prebuilt").makers_page, llama_source.parents[1])
+def test_upstream_s_wheel_index_is_read_from_its_release(script, llama_source):
+    page = partial(script("prebuilt").upstream_index, llama_source.parents[1])
     for backend in ("cpu", "metal", "vulkan"):
         assert page(backend).endswith(f"/whl/{backend}/llama-cpp-python/")
     assert page("cuda") is None
@@ -102,11 +102,11 @@ def test_a_step_shows_its_progress_and_leaves_nothing_running(script):
 
     def run():
         with pytest.raises(steps.StepError):
-            board.run(step, "sh", "-c", work)
+            runner.run(step, "sh", "-c", work)
 
-    with steps.Board() as board, board.step("Working", 100) as step:
+    with steps.StepRunner() as runner, runner.step("Working", 100) as step:
         with pytest.raises(steps.StepError, match="the cause\n\nWorking failed"):
-            board.run(step, "sh", "-c", "echo the cause; exit 1")
+            runner.run(step, "sh", "-c", "echo the cause; exit 1")
         (thread := threading.Thread(target=run)).start()
         wait_until(lambda: step.title.isdigit())
         assert "] 25%, about " in step.describe()

@@ -11,7 +11,7 @@ Q8_0_BLOCK = 32
 MOST_LAYERS = 512  # LLAMA_MAX_LAYERS
 RECURRENT_TENSOR = re.compile(r"blk\.(\d{1,3})\.(?:ssm_|shortconv\.|time_mix_)")
 ATTENTION_TENSOR = re.compile(r"blk\.(\d{1,3})\.attn_output")
-# Where a file does not say: one layer in so many attends to everything (load_swa_pattern).
+# Every nth layer has full attention. These are the defaults for n in llama.cpp's load_swa_pattern.
 WINDOW_PERIODS = {"gemma2": 2, "gpt-oss": 2, "gemma3n": 5, "gemma3": 6, "plamo3": 8}
 WINDOW_PERIODS |= dict.fromkeys(("cohere2", "exaone-moe", "olmo2", "afmoe", "muse-glimmer"), 4)
 GEMMA3N_CACHED_LAYERS = 20
@@ -31,15 +31,20 @@ def cache_size(header: Header) -> CacheSize:
     head_size = header.own("embedding_length") // max(1, *heads)
     total, in_windows, can_quantise = 0, 0, True
     for layer in _cached_layers(header):
-        sizes = [header.own(f"attention.{part}_length", head_size) for part in ("key", "value")]
+        key_length = header.own("attention.key_length", head_size)
+        value_length = header.own("attention.value_length", head_size)
         if has_window := _has_window(header, layer):
-            sizes[0] = header.own("attention.key_length_swa", sizes[0])
-            sizes[1] = header.own("attention.value_length_swa", sizes[1])
+            key_length = header.own("attention.key_length_swa", key_length)
+            value_length = header.own("attention.value_length_swa", value_length)
         if header.own("attention.key_length_mla"):  # latent attention caches keys alone
-            del sizes[1]
-        size = max(0, key_heads[min(layer, len(key_heads) - 1)] * sum(sizes) * CACHE_VALUE_BYTES)
-        total, in_windows = total + size, in_windows + size * has_window
-        can_quantise &= not size or not any(one % Q8_0_BLOCK for one in sizes)
+            value_length = 0
+        layer_heads = key_heads[min(layer, len(key_heads) - 1)]
+        size = max(0, layer_heads * (key_length + value_length) * CACHE_VALUE_BYTES)
+        total += size
+        if has_window:
+            in_windows += size
+        if size and (key_length % Q8_0_BLOCK or value_length % Q8_0_BLOCK):
+            can_quantise = False
     return CacheSize(total, in_windows, can_quantise)
 
 
@@ -50,21 +55,24 @@ def state_bytes(header: Header) -> int:
 
 
 def _cached_layers(header: Header) -> list[int]:
-    """Recurrent layers have no such cache, and some layers read an earlier one's."""
+    """The layers with a KV cache of their own: not recurrent, and not sharing an earlier one's."""
     layers = min(header.own("block_count"), MOST_LAYERS)
     trunk = max(0, layers - max(0, head_layers(header)))
     if head_drafter(header) == "head":
         return [] if header.architecture == ASSISTANT else list(range(trunk, layers))
-    own = trunk - max(0, header.own("attention.shared_kv_layers"))
-    own = min(trunk, GEMMA3N_CACHED_LAYERS) if header.architecture == "gemma3n" else own
+    if header.architecture == "gemma3n":
+        unshared = min(trunk, GEMMA3N_CACHED_LAYERS)
+    else:
+        unshared = trunk - max(0, header.own("attention.shared_kv_layers"))
     interval = max(1, header.own("full_attention_interval"))
     recurrent = _layers_with(header, RECURRENT_TENSOR) - _layers_with(header, ATTENTION_TENSOR)
-    attending = (layer for layer in range(interval - 1, own, interval) if layer not in recurrent)
+    candidates = range(interval - 1, unshared, interval)
+    attending = (layer for layer in candidates if layer not in recurrent)
     return [*attending, *range(trunk, layers)]
 
 
-def _layers_with(header: Header, tensor: re.Pattern[str]) -> set[int]:
-    return {int(found[1]) for one in header.tensors if (found := tensor.match(one.name))}
+def _layers_with(header: Header, pattern: re.Pattern[str]) -> set[int]:
+    return {int(found[1]) for tensor in header.tensors if (found := pattern.match(tensor.name))}
 
 
 def _has_window(header: Header, layer: int) -> bool:

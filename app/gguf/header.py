@@ -26,7 +26,7 @@ _U32, _STRING, _ARRAY, _U64 = 4, 8, 9, 10
 
 
 class HeaderError(ValueError):
-    """The bytes are no GGUF header. The message says why."""
+    """The bytes are not a GGUF header. The message says why."""
 
 
 class HeaderCutShortError(HeaderError):
@@ -75,7 +75,7 @@ class Header:
         return self.text("general.architecture")
 
     def own(self, key: str, default: int = 0) -> int:
-        """A number stored under the architecture's name."""
+        """A number under the architecture's prefix: "block_count" reads "llama.block_count"."""
         return self.number(f"{self.architecture}.{key}", default)
 
 
@@ -102,7 +102,8 @@ def parse_header(data: bytes | mmap.mmap) -> Header:
     alignment = header.number("general.alignment", DEFAULT_ALIGNMENT)
     if alignment <= 0:
         raise HeaderError(f"its alignment is {alignment}")
-    header.data_offset = -(-reader.position // alignment) * alignment
+    padding = -reader.position % alignment
+    header.data_offset = reader.position + padding
     return header
 
 
@@ -149,7 +150,7 @@ class _Reader:
         return memoryview(self.take(self.count(MAX_STRINGS, "numbers") * layout.size)).cast(code)
 
     def _strings(self, count: int) -> list[bytes]:
-        """`string`, unrolled: a vocabulary has several hundred thousand."""
+        """`string` inlined into a loop, for speed: a vocabulary has several hundred thousand."""
         data, at, length_at = self._data, self.position, _SCALARS[_U64].unpack_from
         limit, strings = min(len(data), MAX_HEADER_BYTES), []
         for _ in range(count):

@@ -3,7 +3,7 @@
 from ..protocol.drafters import DRAFTERS
 from .header import Header
 
-ASSISTANT, ASSISTED = "gemma4-assistant", "gemma4"
+ASSISTANT, ASSISTED = "gemma4-assistant", "gemma4"  # the architectures of a head and its target
 # The architectures for which llama.cpp builds a graph of the head (graph_mtp in src/models).
 RUNS_ITS_HEAD = {
     *("qwen3next", "qwen35", "qwen35moe", "qwen4exp", "cohere2moe", "deepseek2"),
@@ -11,9 +11,9 @@ RUNS_ITS_HEAD = {
     *("bailingmoe3", "hy_v3", "mimo2", "step35", "glm5-next", "mellum"),
 }
 CHOOSE_A_MODEL = "Choose a text-generation model instead."
-# These heads read the inputs of the target's layers, which only some graphs hand out (t_layer_inp).
+# These heads read the inputs of the target's layers, which only some graphs expose (t_layer_inp).
 FEATURE_HEADS = ("eagle3", "dflash")
-GIVES_FEATURES = {
+EXPOSES_LAYER_INPUTS = {
     *("llama", "qwen3", "qwen3moe", "qwen3next", "qwen3vl", "qwen35", "qwen35moe", "qwen4exp"),
     *("gemma4", "gpt-oss", "lfm2", "lfm2moe", "lfm3", "mimo2", "nemotron_h", "nemotron_h_moe"),
     *("granite", "granitemoe", "granitehybrid", "graniteswitch", "granite_swa", "minicpm"),
@@ -25,7 +25,7 @@ GIVES_FEATURES = {
 DFLASH_VARIANTS = {"markov_w1.weight": "DSpark", "selector_hidden.weight": "DFlash 2"}
 HEAD = "drafter head"
 OLLAMA_ARCHITECTURES = ("gptoss", "qwen25vl", "mllama", "glm4moelite", "deepseekocr", "olmo3")
-WRITES_NO_CHAT = {
+UNSUPPORTED_KINDS = {
     "a diffusion model, which does not write token by token": (
         "dream", "llada", "llada-moe", "rnd1",
     ),
@@ -38,7 +38,7 @@ WRITES_NO_CHAT = {
 
 
 def has_head(header: Header) -> bool:
-    """One that llama.cpp can run, whether or not the file has more."""
+    """Whether the file has an MTP head that llama.cpp can run, alone or built into a model."""
     if header.architecture == ASSISTANT:
         return True
     projects = any(".nextn.eh_proj" in tensor.name for tensor in header.tensors)
@@ -46,7 +46,10 @@ def has_head(header: Header) -> bool:
 
 
 def is_mtp_file(header: Header) -> bool:
-    """Gemma 4's aside, it bears its target's architecture, but only the layers after the last."""
+    """An MTP head in a file of its own has its target's architecture, and none of its layers.
+
+    Gemma 4's head is the exception: it is an architecture of its own.
+    """
     has_trunk = any(tensor.name.startswith("blk.0.") for tensor in header.tensors)
     return header.architecture == ASSISTANT or (head_layers(header) > 0 and not has_trunk)
 
@@ -68,7 +71,7 @@ def feature_layers(header: Header) -> tuple[int, ...]:
 
 
 def _unsupported_head(header: Header) -> str:
-    """Its kind, or nothing if it can run."""
+    """Names an EAGLE-3 or DFlash head that we cannot run, such as "a DSpark". Otherwise ""."""
     if header.architecture == "dflash":
         if variants := DFLASH_VARIANTS.keys() & {tensor.name for tensor in header.tensors}:
             return f"a {DFLASH_VARIANTS[min(variants)]}"
@@ -85,7 +88,7 @@ def head_layers(header: Header) -> int:
     return header.own("nextn_predict_layers")
 
 
-def outline(header: Header) -> tuple[str, int, int]:
+def target_signature(header: Header) -> tuple[str, int, int]:
     """What a head has in common with its target: architecture, width and number of tokens."""
     tokens = len(header.strings("tokenizer.ggml.tokens"))
     if header.architecture == ASSISTANT:
@@ -117,20 +120,21 @@ def wrong_kind(header: Header) -> str | None:
             f"It is {name} {HEAD} of a kind that Draftscope does not run. Choose the model that "
             "it belongs to."
         )
-    for what, architectures in WRITES_NO_CHAT.items():
+    for what, architectures in UNSUPPORTED_KINDS.items():
         if architecture in architectures:
             return f"It is {what}. {CHOOSE_A_MODEL}"
     if not header.tensors:
         return f"It is a bare vocabulary, with no weights. {CHOOSE_A_MODEL}"
-    if _embeds(header):
+    if _is_embedding_model(header):
         return f"It is an embedding or reranking model, which writes no text. {CHOOSE_A_MODEL}"
     if not architecture or not header.strings("tokenizer.ggml.tokens"):
         return f"It has no vocabulary, so it is no language model. {CHOOSE_A_MODEL}"
     return None
 
 
-def _embeds(header: Header) -> bool:
-    architecture = header.architecture.replace("pangu-embedded", "")  # a chat model, for devices
+def _is_embedding_model(header: Header) -> bool:
+    # Despite its name, pangu-embedded is a chat model (for embedded devices).
+    architecture = header.architecture.replace("pangu-embedded", "")
     return (
         any(word in architecture for word in ("bert", "embed", "encoder"))
         or header.own("pooling_type") > 0
@@ -142,8 +146,9 @@ def _embeds(header: Header) -> bool:
 def load_remedy(header: Header, cause: str) -> str:
     """What to get instead of a file that llama.cpp refused for `cause`."""
     sections = header.numbers(f"{header.architecture}.rope.dimension_sections")
-    has_towers = any(tensor.name.startswith(("v.", "a.", "mm.")) for tensor in header.tensors)
-    if has_towers or len(sections) == 3 or header.architecture in OLLAMA_ARCHITECTURES:
+    # Ollama puts the vision and audio encoders in the model's file, where llama.cpp has an mmproj.
+    has_encoders = any(tensor.name.startswith(("v.", "a.", "mm.")) for tensor in header.tensors)
+    if has_encoders or len(sections) == 3 or header.architecture in OLLAMA_ARCHITECTURES:
         return (
             "It is laid out as Ollama's own variant of the model, which only Ollama runs. Get the "
             "model's GGUF from Hugging Face instead: `draftscope models search` finds it."

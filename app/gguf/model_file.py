@@ -71,7 +71,7 @@ def model_paths(*models: str | Path | None) -> list[Path]:
 
 
 def open_model(path: Path, *, or_head: bool = False) -> ModelFile:
-    """Any shard opens the whole model. Reads headers only."""
+    """Reads headers only. `path` may be any shard, and with `or_head` a drafter head's file."""
     model = _open(path)
     require_model(model.header, path, or_head=or_head)
     return model
@@ -83,7 +83,7 @@ def require_model(header: Header, file: Path | str, *, or_head: bool) -> None:
 
 
 def open_draft(path: Path, target: ModelFile) -> ModelFile:
-    """A model, or a head of the target's."""
+    """Opens a draft model, or a head that fits this target."""
     draft = open_model(path, or_head=True)
     require_own_head(draft.profile, path, target.profile, target.path.name)
     return draft
@@ -106,9 +106,9 @@ def _open(path: Path) -> ModelFile:
             f"It is split into {len(shards)} files, and this folder lacks "
             f"{', '.join(missing[:3])}{others}. Download every shard into the same folder.",
         )
-    header = _read_whole(shards[0], "It")
+    header = _read_checked_header(shards[0], "It")
     for shard in shards[1:]:
-        header.tensors += _read_whole(shard, f"Its shard {shard.name}").tensors
+        header.tensors += _read_checked_header(shard, f"Its shard {shard.name}").tensors
     if header.number("split.count", 1) > len(shards):
         raise UnusableModelError(
             path,
@@ -118,9 +118,9 @@ def _open(path: Path) -> ModelFile:
     return ModelFile(shards, header)
 
 
-def _read_whole(path: Path, subject: str) -> Header:
+def _read_checked_header(path: Path, subject: str) -> Header:
     try:
-        if problem := _not_a_download(path):
+        if problem := _bad_download(path):
             raise UnusableModelError(path, f"{subject} {problem}")
         header, size_bytes = read_header(path), path.stat().st_size
     except OSError as error:
@@ -144,7 +144,7 @@ def _read_whole(path: Path, subject: str) -> Header:
     return header
 
 
-def _not_a_download(path: Path) -> str | None:
+def _bad_download(path: Path) -> str | None:
     """Names what people end up with when a download goes wrong."""
     if path.is_dir():
         return "is a folder. Choose a .gguf file, or convert a checkpoint with `models convert`."
@@ -165,7 +165,7 @@ def _not_a_download(path: Path) -> str | None:
 def _needed_bytes(header: Header) -> int:
     ends = []
     for tensor in header.tensors:
-        # llama.cpp gains types before the gguf package does; those count from their start only.
+        # For a type that the gguf package does not know yet, only the tensor's offset is checked.
         block_elements, block_bytes = _BLOCK_SIZES.get(tensor.ggml_type, (1, 0))
         ends.append(tensor.offset + tensor.elements // block_elements * block_bytes)
     return header.data_offset + max(ends) if ends else 0
@@ -180,7 +180,7 @@ def model_name(path: Path) -> str:
 
 
 def identify(path: Path) -> ModelId:
-    """By evenly spaced samples, which tell fine-tunes apart without reading gigabytes."""
+    """Hashes evenly spaced samples, which tell fine-tunes apart without reading gigabytes."""
     digest, shards = hashlib.sha256(), model_paths(path)
     for shard in shards:
         with suppress(OSError), shard.open("rb", buffering=0) as file:

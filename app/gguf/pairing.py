@@ -96,16 +96,16 @@ def judge(target: Vocabulary, draft: Vocabulary) -> Verdict:
 
 
 def may_share_tokenizer(size: int, other_size: int) -> bool:
-    """A cheap first sieve, by the sizes of two vocabularies."""
+    """A cheap first filter, by the sizes of two vocabularies."""
     return abs(size - other_size) <= max(2048, min(size, other_size) // 10)
 
 
 def id_map(source: Vocabulary, destination: Vocabulary) -> list[int]:
     """For each id of `source`, the id with the same text in `destination`, or NO_TOKEN."""
-    theirs = destination.tokens
+    texts = destination.tokens
     return [
         token
-        if token < len(theirs) and theirs[token] == text
+        if token < len(texts) and texts[token] == text
         else destination.ids.get(text, NO_TOKEN)
         for token, text in enumerate(source.tokens)
     ]
@@ -119,14 +119,16 @@ def _same_tokenizer(target: Vocabulary, draft: Vocabulary) -> bool:
         (target.ordinary_tokens_missing_from(draft), draft.ordinary_tokens_missing_from(target))
     )
     size = min(len(target.tokens), len(draft.tokens))
-    # One side may have added or padded a few hundred; both sides differing is another tokenizer.
+    # One model may have added a few hundred tokens. If each lacks many of the other's, the
+    # tokenizers were trained apart.
     return fewer <= max(8, size // 200) and more <= max(512, size // 50)
 
 
 def _first_difference(target: Vocabulary, draft: Vocabulary) -> str:
-    for token, (ours, other) in enumerate(zip(target.tokens, draft.tokens, strict=False)):
-        if ours != other:
-            return f"token {token} is {_shown(ours)} in the target and {_shown(other)} in the draft"
+    for token, texts in enumerate(zip(target.tokens, draft.tokens, strict=False)):
+        if texts[0] != texts[1]:
+            in_target, in_draft = map(_shown, texts)
+            return f"token {token} is {in_target} in the target and {in_draft} in the draft"
     shared = min(len(target.tokens), len(draft.tokens))
     name, longer = ("target", target) if len(target.tokens) > shared else ("draft", draft)
     if len(longer.tokens) == shared:
@@ -150,7 +152,7 @@ def _llama_cpp_accepts(target: Vocabulary, draft: Vocabulary) -> bool:
 
 
 def check_setup(setup: Setup) -> Verdict | None:
-    """Explains, from headers alone, why these models cannot run. None without a draft."""
+    """Raises if the headers show that these models cannot run. Returns None without a draft."""
     setup.placement.check()
     target = open_model(Path(setup.target))
     if setup.draft is None:

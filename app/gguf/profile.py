@@ -9,11 +9,11 @@ from msgspec import Struct
 from ..protocol.settings import SETTINGS
 from .cache_size import cache_size, state_bytes
 from .header import Header
-from .kinds import GIVES_FEATURES, feature_layers, has_head, head_drafter, is_head, outline
+from .kinds import EXPOSES_LAYER_INPUTS, feature_layers, has_head, head_drafter, is_head, target_signature
 
 FILE_TYPES = {int(kind): kind.name.partition("_")[2] for kind in LlamaFileType}
 FILE_TYPES |= {39: "NVFP4", 40: "Q1_0", 41: "Q2_0", 42: "F8_E4M3"}  # newer than the gguf package
-SWITCH = re.compile(r"enable_thinking|\b(if|and|not) thinking\b")
+REASONING_SWITCH = re.compile(r"enable_thinking|\b(if|and|not) thinking\b")
 SAMPLING_KEYS = {"temperature": "temp", "repeat_penalty": "penalty_repeat"}
 SAMPLING_KEYS |= {name: name for name in ("top_k", "top_p", "min_p")}
 
@@ -32,8 +32,8 @@ class Profile(Struct, frozen=True, kw_only=True):
     vocabulary_digest: str
     state_bytes: int = 0
     has_head: bool = False
-    head_of: tuple[str, int, int] | None = None  # in a head's file, the outline of its target
-    drafter: str = ""  # the one that runs such a file
+    head_of: tuple[str, int, int] | None = None  # in a head's file, its `target_signature`
+    drafter: str = ""  # in a head's file, the name of the drafter that runs it
     feature_layers: tuple[int, ...] = ()
     layers: int = 0  # without those of a built-in head
     window: int = 0
@@ -44,20 +44,21 @@ class Profile(Struct, frozen=True, kw_only=True):
 
     @property
     def active_bytes(self) -> float:
-        """What one token reads, which is what its time depends on."""
+        """The bytes of weights that one token's pass reads, which set how long it takes."""
         return self.size_bytes * self.active_parameters / max(1, self.parameters)
 
     def is_head_of(self, target: "Profile") -> bool:
-        """By shape, which cannot tell a model from its fine-tunes."""
+        """Compares shapes only, so a head also matches its target's fine-tunes."""
         architecture = target.architecture
         if self.feature_layers:
-            # EAGLE-3 may also read the last layer's output.
-            layers = target.layers + (self.drafter == "eagle3" or architecture == "mimo2")
-            if architecture not in GIVES_FEATURES or max(self.feature_layers) >= layers:
+            layers = target.layers
+            if self.drafter == "eagle3" or architecture == "mimo2":
+                layers += 1  # these may also read the last layer's output
+            if architecture not in EXPOSES_LAYER_INPUTS or max(self.feature_layers) >= layers:
                 return False
             architecture = ""
-        theirs = architecture, target.width, target.vocabulary_size
-        return self.head_of == theirs and not target.head_of
+        signature = architecture, target.width, target.vocabulary_size
+        return self.head_of == signature and not target.head_of
 
     @classmethod
     def of(cls, header: Header, size_bytes: int) -> "Profile":
@@ -67,7 +68,7 @@ class Profile(Struct, frozen=True, kw_only=True):
         idle_experts = experts - min(experts, header.own("expert_used_count") or experts)
         tokens = header.strings("tokenizer.ggml.tokens")
         vocabulary = b"\0".join([header.text("tokenizer.ggml.model").encode(), *tokens])
-        cache = cache_size(header)
+        cache, template = cache_size(header), header.text("tokenizer.chat_template")
         return cls(
             architecture=header.architecture,
             family=header.text("general.basename") or header.architecture,
@@ -82,7 +83,7 @@ class Profile(Struct, frozen=True, kw_only=True):
             vocabulary_digest=hashlib.sha256(vocabulary).hexdigest()[:16],
             state_bytes=state_bytes(header),
             has_head=has_head(header),
-            head_of=outline(header) if is_head(header) else None,
+            head_of=target_signature(header) if is_head(header) else None,
             drafter=head_drafter(header),
             feature_layers=feature_layers(header),
             layers=header.own("block_count") - header.own("nextn_predict_layers"),
@@ -90,12 +91,12 @@ class Profile(Struct, frozen=True, kw_only=True):
             window_bytes_per_token=cache.window_layers,
             cache_quantises=cache.can_quantise,
             sampling=_publishers_sampling(header),
-            has_reasoning_switch=bool(SWITCH.search(header.text("tokenizer.chat_template"))),
+            has_reasoning_switch=bool(REASONING_SWITCH.search(template)),
         )
 
 
 def _publishers_sampling(header: Header) -> dict[str, float]:
-    """Those of general.sampling.* that we have, and that are in range."""
+    """The values of general.sampling.* that match one of our settings, and are in its range."""
     found = {}
     for name, key in SAMPLING_KEYS.items():
         setting, _, kind, _ = SETTINGS[name]

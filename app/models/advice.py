@@ -1,4 +1,4 @@
-"""Ranks the drafts that would work with a target, here and on the Hub."""
+"""Ranks the drafts that would work with a target, from the library and from the Hub."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -33,7 +33,7 @@ SEARCHED_SHARE = 0.3  # guessed: the largest draft, as a share of the target's p
 # Guessed, for a target that is not yet calibrated: what each further token adds to a plain pass.
 CPU_EXTRA, GPU_EXTRA, EXPERT_EXTRA = 0.33, 0.03, 0.2
 OWN_KERNELS_EXTRA = 0.08  # guessed: 4 tokens measured 0 to 0.11 with VNNI, 0.16 to 0.25 with AVX2
-# Guessed, in bytes of weights: even a tiny draft pays for each layer's launch, more so on a GPU.
+# Guessed: the fixed cost of a pass (launching its layers), as the bytes of weights that take as long.
 CPU_STEP_FLOOR, GPU_STEP_FLOOR = 70e6, 900e6
 # Measured on one family: SmolLM2-135M agrees with 1.7B on 3 tokens in 4, and 360M on 4 points more.
 AGREEMENT_AT_A_TWELFTH, AGREEMENT_PER_DOUBLING = 0.75, 0.025
@@ -77,17 +77,25 @@ def rank(
     choice: KernelChoice = "auto",
     cache: Cache = PLAIN_CACHE,
 ) -> list[Advice]:
-    """Those that will work, best first; those that do not fit come last."""
+    """The drafts that share the target's tokenizer, fastest first. Any too large come last."""
     kernels = STOCK if free.vram_bytes else expected_kernels(choice)
     measured, pass_cost = Measured.load(), _measured_pass_cost(target, kernels)
-    on_gpu, ours = bool(free.vram_bytes), kernels != STOCK
-    expected = partial(expected_speed_up, on_gpu=on_gpu, measured=pass_cost, own_kernels=ours)
+    expected = partial(
+        expected_speed_up,
+        on_gpu=bool(free.vram_bytes),
+        measured=pass_cost,
+        own_kernels=kernels != STOCK,
+    )
     ranked: list[tuple[ModelId, Advice]] = []
     for draft in drafts:
         verdict = OWN_HEAD if draft.profile.head_of else judge(target.vocabulary, draft.vocabulary)
         size_bytes = draft.profile.size_bytes
-        is_copy = any(draft.id.matches(id_) and size_bytes == one.size_bytes for id_, one in ranked)
-        if is_copy or not verdict.shares_tokenizer:  # one that is here hides its original
+        # Local drafts come first, so a downloaded file hides its original on the Hub.
+        is_copy = any(
+            draft.id.matches(earlier_id) and size_bytes == earlier.size_bytes
+            for earlier_id, earlier in ranked
+        )
+        if is_copy or not verdict.shares_tokenizer:
             continue
         known = measured.speed_up(target.id, draft.id, kernels)
         needed = estimate_bytes(target.profile, draft.profile, context, cache)
@@ -108,8 +116,10 @@ def rank(
             warnings=pair_warnings(target.profile, draft.profile),
         )
         ranked.append((draft.id, advice))
-    found = (advice for _, advice in ranked)
-    return sorted(found, key=lambda one: (one.fit == "too large", -one.speed_up, one.size_bytes))
+    return sorted(
+        (advice for _, advice in ranked),
+        key=lambda advice: (advice.fit == "too large", -advice.speed_up, advice.size_bytes),
+    )
 
 
 def local_drafts(
@@ -124,7 +134,10 @@ def local_drafts(
 
 
 def hub_drafts(target: InspectedModel, monitor: Monitor) -> tuple[list[InspectedModel], list[str]]:
-    """The target's head and smaller relatives, the catalogue's drafts, and what went wrong."""
+    """Returns the candidates on the Hub, and the messages of any requests that failed.
+
+    They are the target's own head, smaller models of its family, and the catalogue's drafts.
+    """
     from .hub.connection import NotOnHubError  # the Hub's client is slow to import
     from .hub.repository import fetch_repository
     from .hub.search import PARALLEL_REQUESTS, search
@@ -186,17 +199,21 @@ def expected_speed_up(
     measured: PassCost | None,
     own_kernels: bool = False,
 ) -> float:
-    """At the best fixed length. Under 1, the controller would leave this draft idle."""
+    """The estimate at the best fixed draft length. Below 1, the controller would not draft."""
     floor = GPU_STEP_FLOOR if on_gpu else CPU_STEP_FLOOR
     step_cost = (draft.active_bytes + floor) / (target.active_bytes + floor)
-    doublings = math.log2(12 * max(1, draft.parameters) / max(1, target.parameters))
-    acceptance = min(0.9, max(0.4, AGREEMENT_AT_A_TWELFTH + AGREEMENT_PER_DOUBLING * doublings))
-    acceptance = HEAD_AGREEMENT if draft.head_of else acceptance
+    if draft.head_of:
+        acceptance = HEAD_AGREEMENT
+    else:
+        doublings = math.log2(12 * max(1, draft.parameters) / max(1, target.parameters))
+        acceptance = min(0.9, max(0.4, AGREEMENT_AT_A_TWELFTH + AGREEMENT_PER_DOUBLING * doublings))
     cpu_extra = OWN_KERNELS_EXTRA if own_kernels else CPU_EXTRA
-    extra = (GPU_EXTRA if on_gpu else cpu_extra) + EXPERT_EXTRA * _is_mixture(target)
+    extra = GPU_EXTRA if on_gpu else cpu_extra
+    if _is_mixture(target):
+        extra += EXPERT_EXTRA
     pass_cost = measured or (lambda size: 1 + extra * (size - 1))
     lengths = range(1, LONGEST_FORECAST + 1)
-    if draft.drafter == "dflash":  # one pass, of a whole block, buys every guess
+    if draft.drafter == "dflash":  # it makes all its guesses in one pass over a block
         block_cost = step_cost * pass_cost(DFLASH_BLOCK)
         return max(speed_up(acceptance, k, block_cost / k, pass_cost) for k in lengths)
     return max(speed_up(acceptance, k, step_cost, pass_cost) for k in lengths)

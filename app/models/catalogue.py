@@ -5,7 +5,8 @@ import msgspec
 from ..protocol.settings import DEFAULT_CONTEXT
 from ..system import paths
 
-# Guessed, for use without headers: all that is not weights, at the default context.
+# Guessed, to estimate memory without headers. At the default context, a pair needs its weights,
+# plus FIXED_BYTES, plus caches of CACHE_BYTES + CACHE_SHARE * its weights.
 FIXED_BYTES, CACHE_BYTES, CACHE_SHARE = 300_000_000, 700_000_000, 0.07
 
 
@@ -28,8 +29,8 @@ class CataloguePair(msgspec.Struct, frozen=True):
         return int(1e9 * (self.target.size_gb + self.draft.size_gb))
 
     def needed_bytes(self, context: int | None) -> int:
-        caches = (CACHE_BYTES + CACHE_SHARE * self.size_bytes) / DEFAULT_CONTEXT
-        return self.size_bytes + FIXED_BYTES + int(caches * (context or DEFAULT_CONTEXT))
+        bytes_per_token = (CACHE_BYTES + CACHE_SHARE * self.size_bytes) / DEFAULT_CONTEXT
+        return self.size_bytes + FIXED_BYTES + int(bytes_per_token * (context or DEFAULT_CONTEXT))
 
 
 def load_catalogue() -> list[CataloguePair]:

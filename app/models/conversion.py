@@ -70,25 +70,25 @@ def convert_repository(repository: str, quant: str, output: Path, monitor: Monit
 
 def _convert_local(source: Path, name: str, quant: str, output: Path, monitor: Monitor) -> None:
     inputs = model_paths(source)
-    if source.is_dir():  # a GGUF in there is an earlier result
+    if source.is_dir():  # a GGUF in the folder is an earlier output, and may be replaced
         inputs = [file for file in source.iterdir() if file.suffix.lower() != ".gguf"]
     check_output(output, inputs)
     with explaining_write_errors(output), _scratch_folder(scratch_parent(output)) as scratch:
         if source.is_dir():
-            with _finding_the_cause(unquantised := scratch / "unquantised.tmp"):
+            with _recovering_errno(unquantised := scratch / "unquantised.tmp"):
                 write_gguf(source, name, unquantised, monitor)
             source = unquantised
-        with _finding_the_cause(result := scratch / "quantised.tmp"):
+        with _recovering_errno(result := scratch / "quantised.tmp"):
             _quantise(source, quant, result, f"Quantising {name} to {quant}", monitor)
         write_output(output, result, inputs)
 
 
 @contextmanager
 def _scratch_folder(parent: Path) -> Iterator[Path]:
-    """First clears away those of conversions that were killed, which no longer hold their lock."""
+    """A locked temporary folder. Any unlocked one is a killed conversion's, and is deleted."""
     parent.mkdir(parents=True, exist_ok=True)
     for earlier in parent.glob(f"{SCRATCH_PREFIX}*/"):
-        with suppress(OSError):  # filelock's Timeout is one
+        with suppress(OSError):  # includes filelock's Timeout, for a folder that is in use
             with filelock.FileLock(earlier / LOCK, blocking=False):
                 pass
             shutil.rmtree(earlier)
@@ -100,8 +100,8 @@ def _scratch_folder(parent: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def _finding_the_cause(file: Path) -> Iterator[None]:
-    """NumPy and llama.cpp drop the errno of a failed write, so one more write asks the disk."""
+def _recovering_errno(file: Path) -> Iterator[None]:
+    """NumPy and llama.cpp drop the errno of a failed write. Writing once more raises it again."""
     try:
         yield
     except (DraftscopeError, OSError) as error:

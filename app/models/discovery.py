@@ -15,7 +15,7 @@ from ..system.reading import read_text
 OLLAMA_WEIGHTS = "application/vnd.ollama.image.model"
 OLLAMA_DEFAULT_PLACE = ("registry.ollama.ai", "ollama.com", "library")
 OLLAMA_SERVICE = Path("/usr/share/ollama/.ollama/models")
-LARGEST_NOTE_BYTES = 1_000_000
+LARGEST_JSON_BYTES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class OtherAppFile(msgspec.Struct, rename="camel"):
     """The fields that we want from other apps' JSON files."""
 
     layers: list[OllamaLayer] | None = None
-    manifests: list[OllamaLayer] | None = None  # in a list: a manifest for each of its runners
+    manifests: list[OllamaLayer] | None = None  # Ollama's manifest list has one for each runner
     downloads_folder: str = ""
 
 
@@ -56,10 +56,10 @@ def in_other_apps() -> Iterator[FoundModel]:
 
 
 def distinct(found: Iterable[FoundModel]) -> list[FoundModel]:
-    """One for each real file, under its first name: shards are found by name, not by link."""
+    """Drops links to a file already found. Paths stay unresolved, as shards are found by name."""
     by_file: dict[str, FoundModel] = {}
-    for one in found:
-        by_file.setdefault(os.path.realpath(one.path), one)
+    for model in found:
+        by_file.setdefault(os.path.realpath(model.path), model)
     return list(by_file.values())
 
 
@@ -95,32 +95,32 @@ def _lm_studio(home: Path, config: Path) -> list[Path]:
     homes = [home / ".lmstudio", home / ".cache/lm-studio"]
     if pointer := _small_text(home / ".lmstudio-home-pointer").strip():
         homes.append(Path(pointer))
-    notes = [_note(folder / "settings.json") for folder in (config / "LM Studio", *homes)]
-    chosen = [Path(note.downloads_folder) for note in notes if note.downloads_folder]
+    settings = [_read_json(folder / "settings.json") for folder in (config / "LM Studio", *homes)]
+    chosen = [Path(file.downloads_folder) for file in settings if file.downloads_folder]
     return [*chosen, *(folder / "models" for folder in homes)]
 
 
 def _ollama(root: Path, source: str) -> Iterator[FoundModel]:
-    """Its files have no names of their own; manifests give them."""
+    """Ollama stores weights as blobs named by their hash. A manifest's path gives the name."""
 
     def blob(layer: OllamaLayer) -> Path:
         return root / "blobs" / Path(layer.digest.replace(":", "-")).name
 
     for folder in (root / "manifests-v2", root / "manifests"):
-        for manifest in _files_under(folder):
-            *place, tag = manifest.relative_to(folder).parts
+        for path in _files_under(folder):
+            *place, tag = path.relative_to(folder).parts
             name = "/".join(part for part in place if part not in OLLAMA_DEFAULT_PLACE)
-            note = _note(manifest)
-            listed = sorted(note.manifests or (), key=lambda one: one.runner != "llamacpp")
-            notes = [note, *(_note(blob(one)) for one in listed)]
-            layers = (layer for one in notes for layer in one.layers or ())
+            top = _read_json(path)
+            listed = sorted(top.manifests or (), key=lambda entry: entry.runner != "llamacpp")
+            manifests = [top, *(_read_json(blob(entry)) for entry in listed)]
+            layers = (layer for manifest in manifests for layer in manifest.layers or ())
             files = (blob(layer) for layer in layers if layer.media_type == OLLAMA_WEIGHTS)
             if file := next(filter(os.path.isfile, files), None):
                 yield FoundModel(file.absolute(), f"{name}:{tag}", source)
 
 
 def _files_under(root: Path) -> Iterator[Path]:
-    """Follows links, which people use to keep models on another disk, but never in a circle."""
+    """Follows links, which people use to keep models on another disk, but never in a cycle."""
     visited = set()
     for folder, folders, files in os.walk(root, followlinks=True):
         if (real := os.path.realpath(folder)) in visited:
@@ -132,7 +132,7 @@ def _files_under(root: Path) -> Iterator[Path]:
 
 
 def _is_gguf_name(path: Path) -> bool:
-    """GPT4All marks unfinished files with a prefix, and macOS leaves ._ twins on shared disks."""
+    """GPT4All marks unfinished files with a prefix, and macOS keeps metadata in ._ files."""
     return path.suffix.lower() == ".gguf" and not path.name.startswith(("incomplete-", "._"))
 
 
@@ -144,7 +144,7 @@ def _variable(name: str) -> Path | None:
     return Path(os.environ[name]).expanduser() if os.environ.get(name) else None
 
 
-def _note(path: Path) -> OtherAppFile:
+def _read_json(path: Path) -> OtherAppFile:
     try:
         return msgspec.json.decode(_small_text(path), type=OtherAppFile)
     except msgspec.DecodeError:
@@ -153,6 +153,6 @@ def _note(path: Path) -> OtherAppFile:
 
 def _small_text(path: Path) -> str:
     try:
-        return read_text(path, LARGEST_NOTE_BYTES)
+        return read_text(path, LARGEST_JSON_BYTES)
     except InputError:
         return ""

@@ -15,7 +15,7 @@ from .library import delete_model, require_usable_home
 
 
 class DownloadRequest(Struct, kw_only=True):
-    """`file` is settled when the download starts, if only a quantisation was named."""
+    """If only a quantisation was named, `file` is filled in when the download starts."""
 
     name: str
     repository: str

@@ -32,8 +32,13 @@ class InspectedModel:
 
 def inspect_local(path: Path, name: str | None = None, *, or_head: bool = False) -> InspectedModel:
     model = open_model(path, or_head=or_head)
-    facts = model.profile, Vocabulary.of(model.header)
-    return InspectedModel(name or model_name(path), *facts, str(model.path), identify(path))
+    return InspectedModel(
+        name=name or model_name(path),
+        profile=model.profile,
+        vocabulary=Vocabulary.of(model.header),
+        file=str(model.path),
+        id=identify(path),
+    )
 
 
 def inspect_remote(
@@ -42,9 +47,14 @@ def inspect_remote(
     from .hub.headers import fetch_header  # the Hub's client is slow to import
 
     header, path = fetch_header(model, monitor, or_head=or_head), Path(model.name)
-    facts = Profile.of(header, model.size_bytes), Vocabulary.of(header)
-    name, repository = model_name(path), model.shards[0].repository
-    return InspectedModel(name, *facts, model.name, ModelId(path.name), repository)
+    return InspectedModel(
+        name=model_name(path),
+        profile=Profile.of(header, model.size_bytes),
+        vocabulary=Vocabulary.of(header),
+        file=model.name,
+        id=ModelId(path.name),
+        repository=model.shards[0].repository,
+    )
 
 
 def resolve(repository: "Repository", reference: Reference) -> "RemoteModel":
@@ -71,7 +81,7 @@ def inspect_named(text: str, monitor: Monitor, *, or_head: bool = False) -> Insp
 
 
 def check_pair(target: str, draft: str, monitor: Monitor) -> tuple[Verdict, list[InspectedModel]]:
-    """The models come back only if both are usable."""
+    """Returns the verdict, and both models if both are usable."""
     inspected: list[InspectedModel] = []
     problems = []
     for text, or_head in ((target, False), (draft, True)):

@@ -20,7 +20,7 @@ class Measured(Stored):
     FILE = "measured.json"
     IS_CACHE = True
     speed_ups: SpeedUps = {}  # on the stock kernels
-    by_kernels: dict[str, SpeedUps] = {}  # on ours
+    by_kernels: dict[str, SpeedUps] = {}  # on our kernels, by instruction set
 
     def on(self, kernels: str) -> SpeedUps:
         return self.speed_ups if kernels == STOCK else self.by_kernels.setdefault(kernels, {})
@@ -34,7 +34,10 @@ class Measured(Stored):
 
 
 def remember(run: Run) -> None:
-    """Keeps the default speculation's speed-up over a whole rerun: a few passes are too rough."""
+    """Stores a run's speed-up if it used the default speculation, and its baseline is a rerun.
+
+    A baseline from a few timed passes is too noisy to be shown as "measured".
+    """
     options, engine, stats = run.request.options, run.started.engine, run.stats
     by_default = options.speculation == "auto" and options.draft_tokens is None and not run.dropped
     by_rerun = stats.baseline and stats.baseline.source == "rerun" and stats.tokens >= FEWEST_TOKENS

@@ -1,4 +1,4 @@
-"""One would-be target: its quantisations, its drafts and the memory for them."""
+"""A candidate target: its quantisations, its drafts and the free memory for them."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,7 +16,7 @@ from .hub.reference import Reference
 from .inspection import InspectedModel, inspect_local, inspect_remote, resolve
 from .library import LibraryEntry
 
-# Beyond 8 bits a weight, a file is only slower.
+# A little over Q8_0's size. Larger types are slower, for next to no gain in quality.
 LARGEST_SENSIBLE_BYTES_PER_WEIGHT = 1.15
 
 
@@ -55,23 +55,23 @@ def shortlist_remote(
     from .hub.repository import fetch_repository  # the Hub's client is slow to import
 
     repository = fetch_repository(reference.repository, monitor)
-    read = resolve(repository, reference)
-    first, models = inspect_remote(read, monitor), repository.quantisations_of(read)
+    sample = resolve(repository, reference)
+    inspected, models = inspect_remote(sample, monitor), repository.quantisations_of(sample)
     targets = [
         replace(
-            first,
+            inspected,
             name=model_name(Path(model.name)),
             file=model.name,
             id=ModelId(Path(model.name).name),
             profile=msgspec.structs.replace(
-                first.profile, size_bytes=model.size_bytes, quantisation=model.quantisation
+                inspected.profile, size_bytes=model.size_bytes, quantisation=model.quantisation
             ),
         )
         for model in models
     ]
-    drafts = list(local_drafts(first, library))
+    drafts = list(local_drafts(inspected, library))
     shortlist = with_hub_drafts(
-        Shortlist(targets, free_memory(monitor), models.index(read), drafts), monitor
+        Shortlist(targets, free_memory(monitor), models.index(sample), drafts), monitor
     )
     if not reference.file and not reference.quantisation:
         shortlist.chosen = _best_quantisation(shortlist, context)
@@ -79,11 +79,14 @@ def shortlist_remote(
 
 
 def _best_quantisation(shortlist: Shortlist, context: int | None) -> int:
-    """Leaves room for the smallest draft."""
-    draft = min((d.profile for d in shortlist.drafts), key=lambda p: p.size_bytes, default=None)
+    """The index of the largest target that fits together with the smallest draft."""
+    drafts = (draft.profile for draft in shortlist.drafts)
+    draft = min(drafts, key=lambda profile: profile.size_bytes, default=None)
     profiles = [target.profile for target in shortlist.targets]  # smallest first
     sensible = [
-        p for p in profiles if p.size_bytes <= LARGEST_SENSIBLE_BYTES_PER_WEIGHT * p.parameters
+        profile
+        for profile in profiles
+        if profile.size_bytes <= LARGEST_SENSIBLE_BYTES_PER_WEIGHT * profile.parameters
     ]
     needs_bytes = [estimate_bytes(profile, draft, context) for profile in sensible or profiles[:1]]
     return best_fitting(needs_bytes, shortlist.free)

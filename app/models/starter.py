@@ -38,16 +38,17 @@ DRAFT = StarterModel("SmolLM2-135M-Instruct", 145_000_000, 269_000_000)
 
 
 def absent_models() -> list[StarterModel]:
-    """By name alone, which is quick enough for the window's start."""
+    """Checks only that the files exist, which is quick enough for the window's start."""
     return [model for model in (TARGET, DRAFT) if not model.path.exists()]
 
 
 def missing_models() -> list[StarterModel]:
+    """Reads the headers, so a damaged file counts as missing."""
     return [model for model in (DRAFT, TARGET) if not model.is_present]
 
 
 def fetch_starter(monitor: Monitor) -> tuple[Path, Path]:
-    """The target's path and the draft's."""
+    """Fetches whichever is missing. Returns the target's path and the draft's."""
     require_usable_home()
     for model in missing_models():
         fetch_model(model, monitor)
@@ -59,11 +60,11 @@ def fetch_model(model: StarterModel, monitor: Monitor) -> None:
     from .conversion import convert_repository
     from .hub.checkpoints import cached_checkpoint
     from .hub.connection import HubError, NotOnHubError
-    from .hub.download import download, sole_access
+    from .hub.download import download, exclusive_lock
     from .hub.repository import fetch_repository
 
     publisher = f"HuggingFaceTB/{model.name}"
-    with sole_access(model.path, monitor), explaining_write_errors(model.path):
+    with exclusive_lock(model.path, monitor), explaining_write_errors(model.path):
         if model.is_present:  # another instance got there first
             return
         try:

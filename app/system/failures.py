@@ -1,4 +1,4 @@
-"""What to show for an exception that nothing was ready for."""
+"""Turns an unexpected exception into a message with a remedy."""
 
 import errno
 import traceback
@@ -20,7 +20,7 @@ def explained(error: Exception) -> DraftscopeError:
         return DraftscopeError("Too many files are open. Raise `ulimit -n`.")
     if isinstance(error, OSError) and code:
         return DraftscopeError(f"{error}. Check the path, its permissions and the free disk space.")
-    # Under a limit, a thread that cannot start lands here, among much else.
+    # A memory limit can cause almost any error, such as a thread that cannot start, so name it.
     *_, (frame, line) = traceback.walk_tb(error.__traceback__)
     place = f"{type(error).__name__} at {Path(frame.f_code.co_filename).name}:{line}"
     return DraftscopeError(f"Something went wrong: {error} ({place}). {limit or 'Try again.'}")

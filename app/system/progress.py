@@ -32,7 +32,7 @@ class Monitor:
         self.report(progress)
 
     def wait_for(self, call: Callable[[], Item]) -> Item:
-        """Makes a call that cannot be interrupted, and walks away from it on a cancel."""
+        """Runs a blocking call in another thread, so that a cancel need not wait for it."""
         [result] = self.follow(lambda: [call()])
         return result
 
@@ -65,11 +65,13 @@ class Monitor:
         finally:
             abandoned.set()
             with suppress(queue.Empty):
-                while True:  # makes room, so that a blocked pump sees the flag
+                while True:  # unblocks `pump` if the queue is full, so that it can end
                     items.get_nowait()
 
 
 class Pace:
+    """The recent rate of a stage's progress, and the time that is left at that rate."""
+
     def __init__(self) -> None:
         self._stage = ""
         self._samples: deque[tuple[float, float]] = deque(maxlen=PACE_SAMPLES)
@@ -92,7 +94,8 @@ class Pace:
             parts = [f"{progress.done:,.0f} of {progress.total:,.0f} tokens"]
         if progress.unit == "bytes":
             parts = [f"{format_bytes(progress.done)} of {format_bytes(progress.total)}"]
-            parts += [f"{format_bytes(rate)}/s"] if rate else []
+            if rate:
+                parts.append(f"{format_bytes(rate)}/s")
         if rate:
             parts.append(f"{format_duration((progress.total - progress.done) / rate)} left")
         return " · ".join(parts)

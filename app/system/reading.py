@@ -10,14 +10,15 @@ from .units import format_bytes
 
 STDIN = Path("-")
 LEGACY = "windows-1252"
-MOST_NULS = 1 / 3  # of a text; UTF-16 without its mark, read as UTF-8, is about half NULs
+# UTF-16 without a byte-order mark can decode as UTF-8, and is then about half NULs.
+LARGEST_NUL_SHARE = 1 / 3
 
 
 def read_bytes(path: Path, limit_bytes: int) -> bytes:
     """`-` is standard input."""
     try:
         too_large = path != STDIN and path.stat().st_size > limit_bytes
-        # Python sets aside all that it is asked for, so only a stream is read up to the limit.
+        # read(n) allocates n bytes at once, so a regular file, whose size is known, gets read(-1).
         most = -1 if path != STDIN and path.is_file() else limit_bytes + 1
         with nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb") as file:
             content = b"" if too_large else file.read(most)
@@ -32,7 +33,7 @@ def read_bytes(path: Path, limit_bytes: int) -> bytes:
 
 
 def first_bytes(path: Path, count: int) -> bytes:
-    """None of what is no plain file or cannot be read. Reading it in earnest will say why."""
+    """For sniffing a file's type. Empty if it is not a regular file, or cannot be read."""
     if os.path.isfile(path):
         with suppress(OSError), path.open("rb") as file:
             return file.read(count)
@@ -51,7 +52,7 @@ def decode_text(content: bytes, path: Path) -> str:
     text, encoding = found.unicode_markup, found.original_encoding
     if not text:
         return ""
-    is_binary = text.count("\0") > (0 if encoding == LEGACY else 1 + MOST_NULS * len(text))
+    is_binary = text.count("\0") > (0 if encoding == LEGACY else 1 + LARGEST_NUL_SHARE * len(text))
     expected = [mark] if (mark := found.detector.sniffed_encoding) else ["utf-8", LEGACY]
     if is_binary or encoding not in expected or found.contains_replacement_characters:
         raise InputError(

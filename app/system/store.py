@@ -25,10 +25,10 @@ def require_known_version(path: Path, version: int, newest: int) -> None:
 
 
 class Stored(msgspec.Struct):
-    """A format that changes gives `format_version` its own default, the newest that it reads."""
+    """The default of `format_version` is the newest that a class reads. A new format raises it."""
 
     FILE: ClassVar[str]  # in the home folder
-    IS_CACHE: ClassVar[bool] = False  # it can be made again, so a newer release's is set aside
+    IS_CACHE: ClassVar[bool] = False  # if so, a newer release's file is renamed, not refused
     format_version: int = 1
 
     @classmethod
@@ -37,7 +37,7 @@ class Stored(msgspec.Struct):
 
     @classmethod
     def load_from(cls, path: Path) -> Self | None:
-        """None where there is no usable file. A damaged one is set aside, never overwritten."""
+        """None where there is no usable file. A damaged one is renamed, never overwritten."""
         try:
             text = path.read_text("utf-8-sig")
             version = msgspec.json.decode(text, type=Versioned).format_version
@@ -46,9 +46,9 @@ class Stored(msgspec.Struct):
         except InputError:
             if not cls.IS_CACHE:
                 raise
-            _set_aside(path, "newer")
+            _rename_aside(path, "newer")
         except (ValueError, RecursionError):
-            if (aside := _set_aside(path, "damaged")) and not cls.IS_CACHE:
+            if (aside := _rename_aside(path, "damaged")) and not cls.IS_CACHE:
                 warn(f"{path} is damaged, so it starts afresh. What it held is in {aside.name}.")
         except OSError:
             pass
@@ -59,7 +59,7 @@ class Stored(msgspec.Struct):
         write_output(path or paths.home() / self.FILE, content)
 
 
-def _set_aside(path: Path, reason: str) -> Path | None:
+def _rename_aside(path: Path, reason: str) -> Path | None:
     with suppress(OSError):
         return path.rename(path.with_name(f"{path.name}.{reason}-{time.time_ns()}"))
     return None

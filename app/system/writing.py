@@ -1,4 +1,4 @@
-"""Writes every output, so that no input is replaced, and a failure is named and loses nothing."""
+"""Writes every output file: atomically, never over an input, and with a remedy on failure."""
 
 import csv
 import errno
@@ -54,7 +54,7 @@ def _is_in_use(error: OSError) -> bool:
 
 
 def move_into_place(scratch: Path, path: Path) -> None:
-    """Waits for a passing reader, such as another Draftscope or an antivirus."""
+    """On Windows, retries while another program, such as an antivirus, has the file open."""
     for tries_left in reversed(range(IN_USE_TRIES)):
         try:
             scratch.replace(path)
@@ -68,8 +68,8 @@ def move_into_place(scratch: Path, path: Path) -> None:
 def write_output(path: Path, content: bytes | Path, inputs: Inputs = ()) -> None:
     """`content` may be a finished file in `scratch_parent(path)`, which is then moved.
 
-    A file is replaced in one step, through any link, and keeps its mode. A pipe, a device or an
-    open descriptor is written to as it stands, so `>>` appends.
+    A file is replaced atomically, through any link, and keeps its mode. A pipe, a device or an
+    open descriptor is written to directly, so `>>` appends.
     """
     protect(path, inputs)
     with explaining_write_errors(path):
@@ -91,7 +91,7 @@ def check_output(path: Path, inputs: Inputs) -> None:
 
 
 def protect(path: Path, inputs: Inputs) -> None:
-    """Files are compared by device and inode, which no link or spelling changes."""
+    """Refuses a read-only path, or one of the inputs. Inodes are compared, to see through links."""
     if not os.path.isfile(path):
         return
     for source in inputs:
@@ -112,7 +112,10 @@ def is_stream(path: Path) -> bool:
 
 
 def descriptor_of(path: Path) -> int | None:
-    """1 for /dev/stdout. Opened by name, the file behind it would be emptied."""
+    """The descriptor that a path stands for, such as 1 for /dev/stdout.
+
+    Opening such a path by name would truncate the file that the descriptor appends to.
+    """
     for _ in range(MOST_LINKS):
         path = Path(os.path.realpath(path.parent), path.name)
         if found := DESCRIPTOR.fullmatch(path.as_posix()):
@@ -124,7 +127,7 @@ def descriptor_of(path: Path) -> int | None:
 
 
 def scratch_parent(path: Path) -> Path:
-    """Beside the file itself, so that the last step is a rename, which a loaded model survives."""
+    """The output's own folder, so that the last step is a rename, which a mapped model survives."""
     return paths.home() if is_stream(path) else Path(os.path.realpath(path)).parent
 
 
@@ -168,12 +171,13 @@ def require_free_space(folder: Path, needed_bytes: int) -> None:
 
 def csv_bytes(rows: Iterable[Sequence[object]]) -> bytes:
     text = io.StringIO()
-    csv.writer(text).writerows([_inert(cell) for cell in row] for row in rows)
+    csv.writer(text).writerows([_escape_formula(cell) for cell in row] for row in rows)
     return text.getvalue().encode()
 
 
-def _inert(cell: object) -> object:
+def _escape_formula(cell: object) -> object:
+    """Guards against CSV injection: a spreadsheet would run a cell such as "=1+1"."""
     if not isinstance(cell, str):
         return cell
-    runs = cell.startswith(("\t", "\r")) or cell.lstrip().startswith(FORMULA_STARTS)
-    return ("'" if runs else "") + cell.replace("\0", "\u2400")
+    is_formula = cell.startswith(("\t", "\r")) or cell.lstrip().startswith(FORMULA_STARTS)
+    return ("'" if is_formula else "") + cell.replace("\0", "\u2400")

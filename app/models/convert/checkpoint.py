@@ -49,7 +49,7 @@ def write_gguf(folder: Path, name: str, output: Path, monitor: Monitor) -> None:
     for key, values in computed.items():
         writer.add_tensor_info(key, values.shape, values.dtype, values.nbytes)
     for tensor in tensors:
-        _announce(writer, tensor)
+        _add_tensor_info(writer, tensor)
     with closing(writer):
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
@@ -63,7 +63,7 @@ def write_gguf(folder: Path, name: str, output: Path, monitor: Monitor) -> None:
             done_bytes += tensor.stored_bytes
 
 
-def _announce(writer: gguf.GGUFWriter, tensor: Tensor) -> None:
+def _add_tensor_info(writer: gguf.GGUFWriter, tensor: Tensor) -> None:
     # Any dtype but uint8 makes the writer take the shape as elements rather than bytes.
     elements = np.dtype(np.float32)
     writer.add_tensor_info(

@@ -16,7 +16,7 @@ ARCHITECTURES = {
     "qwen2": gguf.MODEL_ARCH.QWEN2,
     "qwen3": gguf.MODEL_ARCH.QWEN3,
 }
-LARGEST_DESCRIPTION_BYTES = 200_000_000
+LARGEST_JSON_BYTES = 200_000_000
 USE_READY_GGUF = "Download a ready GGUF of this model instead."
 
 
@@ -80,14 +80,14 @@ class Config(msgspec.Struct):
         return (self.rope_parameters or self.rope).rope_theta or self.rope_theta
 
 
-def read_description(path: Path) -> str:
+def read_json_text(path: Path) -> str:
     """One of a checkpoint's JSON files."""
-    path.stat()  # the caller explains a missing one
-    return read_text(path, LARGEST_DESCRIPTION_BYTES)
+    path.stat()  # raises FileNotFoundError, which explaining_damage has a better message for
+    return read_text(path, LARGEST_JSON_BYTES)
 
 
 def read_config(folder: Path) -> Config:
-    content = read_description(folder / "config.json")
+    content = read_json_text(folder / "config.json")
     kind = msgspec.json.decode(content, type=ModelType)
     if kind.model_type not in ARCHITECTURES:
         raise InputError(
@@ -128,10 +128,10 @@ def write_config(writer: gguf.GGUFWriter, config: Config) -> None:
 
 
 def write_sampling(writer: gguf.GGUFWriter, folder: Path) -> None:
-    """The publisher's defaults."""
+    """Copies the publisher's sampling defaults to general.sampling.*."""
     if not (path := folder / "generation_config.json").exists():
         return
-    given = msgspec.json.decode(read_description(path), type=GenerationConfig)
+    given = msgspec.json.decode(read_json_text(path), type=GenerationConfig)
     values = {"temp": given.temperature, "top_p": given.top_p, "min_p": given.min_p}
     for key, value in (values | {"penalty_repeat": given.repetition_penalty}).items():
         if value is not None:
@@ -141,10 +141,13 @@ def write_sampling(writer: gguf.GGUFWriter, folder: Path) -> None:
 
 
 def llama3_rope_divisors(config: Config) -> NDArray[np.float32]:
-    """Llama 3 slows its long waves, keeps its short ones and blends those between."""
+    """The rope_freqs tensor: what each RoPE frequency is divided by, under Llama 3's scaling.
+
+    Low frequencies are divided by `factor`, high ones by 1, and those between are interpolated.
+    """
     rope = config.rope
     exponents = np.arange(0, config.head_size, 2) / config.head_size
     wavelengths = 2 * np.pi * config.rope_base**exponents
-    turns = (rope.original_max_position_embeddings or 8192) / wavelengths
-    kept = np.interp(turns, [rope.low_freq_factor, rope.high_freq_factor], [0.0, 1.0])
-    return np.asarray(1 / (kept + (1 - kept) / rope.factor), dtype=np.float32)
+    periods_in_context = (rope.original_max_position_embeddings or 8192) / wavelengths
+    smooth = np.interp(periods_in_context, [rope.low_freq_factor, rope.high_freq_factor], [0, 1])
+    return np.asarray(1 / (smooth + (1 - smooth) / rope.factor), dtype=np.float32)

@@ -11,7 +11,7 @@ from gguf.utility import LocalTensor, SafetensorsLocal
 from numpy.typing import NDArray
 
 from ...protocol.errors import InputError
-from .config import ARCHITECTURES, USE_READY_GGUF, Config, read_description
+from .config import ARCHITECTURES, USE_READY_GGUF, Config, read_json_text
 
 INDEX_FILE = "model.safetensors.index.json"
 F32 = gguf.GGMLQuantizationType.F32
@@ -29,7 +29,7 @@ class Tensor:
 
     @property
     def stored_type(self) -> gguf.GGMLQuantizationType:
-        """Matrices keep their bits; llama.cpp wants vectors as F32."""
+        """Matrices keep their type. llama.cpp wants vectors as F32."""
         return self._source_type if len(self.source.shape) > 1 else F32
 
     @property
@@ -47,7 +47,8 @@ class Tensor:
         rows = data.reshape(self.source.shape[0], -1)
         if self.rotary_heads is None:
             return rows
-        # Transformers rotates row i with row i + half of a head; llama.cpp rotates neighbours.
+        # In Transformers, RoPE pairs row i of a head with row i + head_size / 2. llama.cpp pairs
+        # adjacent rows, so the two halves are interleaved.
         halves = np.arange(len(rows)).reshape(self.rotary_heads, 2, -1)
         return rows[halves.transpose(0, 2, 1).ravel()]
 
@@ -55,7 +56,7 @@ class Tensor:
 def weight_files(folder: Path) -> list[Path]:
     if not (folder / INDEX_FILE).exists():
         return [folder / "model.safetensors"]
-    index = msgspec.json.decode(read_description(folder / INDEX_FILE), type=Index)
+    index = msgspec.json.decode(read_json_text(folder / INDEX_FILE), type=Index)
     return [folder / name for name in sorted(set(index.weight_map.values()))]
 
 

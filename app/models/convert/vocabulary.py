@@ -6,7 +6,7 @@ import gguf
 import msgspec
 
 from ...protocol.errors import InputError
-from .config import USE_READY_GGUF, read_description
+from .config import USE_READY_GGUF, read_json_text
 
 
 def _word_pattern(digits: str) -> str:
@@ -17,8 +17,9 @@ def _word_pattern(digits: str) -> str:
     )
 
 
-# A wrong name still loads and then tokenises wrongly, so anything unlisted is refused.
-SPLITTERS: dict[tuple[str, ...], str] = {
+# The value of tokenizer.ggml.pre, by the steps of the checkpoint's pre-tokenizer. A wrong value
+# still loads and then tokenises wrongly, so anything unlisted is refused.
+PRE_TOKENIZERS: dict[tuple[str, ...], str] = {
     ("words",): "gpt-2",
     ("digits", "words"): "smollm",
     (_word_pattern(r"\p{N}{1,3}"), "bytes"): "llama-bpe",
@@ -70,9 +71,10 @@ class TokenizerJson(msgspec.Struct):
 
 
 def write_vocabulary(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
-    tokenizer = msgspec.json.decode(read_description(folder / "tokenizer.json"), type=TokenizerJson)
-    splitter = tokenizer.pre_tokenizer and SPLITTERS.get(tokenizer.pre_tokenizer.signature())
-    if not splitter or not isinstance(tokenizer.model.vocab, dict):
+    tokenizer = msgspec.json.decode(read_json_text(folder / "tokenizer.json"), type=TokenizerJson)
+    steps = tokenizer.pre_tokenizer
+    pre_tokenizer = PRE_TOKENIZERS.get(steps.signature()) if steps else None
+    if not pre_tokenizer or not isinstance(tokenizer.model.vocab, dict):
         raise InputError(
             "The converter reads the tokenizers of Llama 3, Qwen, SmolLM and GPT-2, and this "
             f"model has another kind. {USE_READY_GGUF}"
@@ -88,10 +90,10 @@ def write_vocabulary(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
         )
     rows = [entries.get(token, (f"[PAD{token}]", gguf.TokenType.UNUSED)) for token in range(size)]
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre(splitter)
+    writer.add_tokenizer_pre(pre_tokenizer)
     writer.add_token_list([text for text, _ in rows])
     writer.add_token_types([token_type for _, token_type in rows])
     special = gguf.SpecialVocab(folder, load_merges=True, n_vocab=size)
-    # llama.cpp would otherwise add one by the splitter's name, whatever the checkpoint says.
+    # Without this key, llama.cpp adds a BOS token for some pre-tokenizers, such as llama-bpe.
     special.add_special_token.setdefault("bos", False)
     special.add_to_gguf(writer, quiet=True)

@@ -14,11 +14,11 @@ from ..convert.checkpoint import explaining_damage
 from ..convert.config import read_config
 from ..convert.tensors import INDEX_FILE, weight_files
 from .connection import NotOnHubError, explaining_hub_errors
-from .download import download, sole_access
+from .download import download, exclusive_lock
 from .repository import fetch_repository
 
-DESCRIPTIONS = ("config.json", "tokenizer.json", "tokenizer_config.json")
-EXTRAS = ("chat_template.jinja", "chat_template.json", "generation_config.json", INDEX_FILE)
+REQUIRED_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json")
+OPTIONAL_FILES = ("chat_template.jinja", "chat_template.json", "generation_config.json", INDEX_FILE)
 
 
 def cached_checkpoint(repository: str) -> Path | None:
@@ -28,7 +28,7 @@ def cached_checkpoint(repository: str) -> Path | None:
     if not isinstance(config, str):
         return None
     folder = Path(config).parent
-    needed = [*(folder / name for name in DESCRIPTIONS), *weight_files(folder)]
+    needed = [*(folder / name for name in REQUIRED_FILES), *weight_files(folder)]
     return folder if all(path.exists() for path in needed) else None
 
 
@@ -46,8 +46,8 @@ def checkpoint_folder(repository: str, monitor: Monitor) -> Iterator[Path]:
         )
     folder = paths.home() / "checkpoints" / repository.replace("/", "--")
     stage = f"Downloading {repository.rpartition('/')[2]}"
-    with sole_access(folder, monitor):
-        small = [files[name] for name in DESCRIPTIONS + EXTRAS if name in files]
+    with exclusive_lock(folder, monitor):
+        small = [files[name] for name in REQUIRED_FILES + OPTIONAL_FILES if name in files]
         download(small, folder, stage, monitor)
         with explaining_damage(folder):
             read_config(folder)  # refuses an unknown architecture before gigabytes are fetched

@@ -26,7 +26,7 @@ class NotOnHubError(HubError, InputError):
 
 
 class ConnectionLostError(HubError):
-    """Worth another try."""
+    """The connection broke during a transfer, which is worth retrying."""
 
 
 @cache
@@ -44,7 +44,7 @@ def _client() -> httpx2.Client:
 
 
 def _refuse_to_wait(response: httpx2.Response) -> None:
-    """The library would sleep through a rate limit, where nobody can cancel it."""
+    """Raises on a rate limit. huggingface-hub would sleep it out, and could not be cancelled."""
     if response.status_code == httpx2.codes.TOO_MANY_REQUESTS:
         reset = re.search(r"\bt=(\d{1,9})", response.headers.get("RateLimit", ""))
         seconds = reset[1] if reset else response.headers.get("Retry-After", "")
@@ -57,7 +57,7 @@ def _refuse_to_wait(response: httpx2.Response) -> None:
 
 @contextmanager
 def explaining_hub_errors(subject: str) -> Iterator[None]:
-    """The library's own texts are never shown: they carry signed addresses."""
+    """huggingface-hub's own messages are never shown, since they contain signed URLs."""
     try:
         yield
     except errors.OfflineModeIsEnabled:

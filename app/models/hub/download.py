@@ -17,17 +17,18 @@ from .connection import ConnectionLostError, HubError
 from .repository import RemoteFile
 
 BLOCK_BYTES = 2**20
-FRUITLESS_ATTEMPTS = 3
+ATTEMPTS_WITHOUT_PROGRESS = 3
 
 
 def download(files: Sequence[RemoteFile], folder: Path, stage: str, monitor: Monitor) -> None:
     """A file takes its name only once it is whole and verified; until then it is a .part."""
     total_bytes, done_bytes = sum(file.size_bytes for file in files), 0
     with explaining_write_errors(folder):
-        held_bytes = sum(_held_bytes(file, folder / file.name) for file in files)
-        require_free_space(folder, total_bytes - held_bytes)
+        downloaded_bytes = sum(_downloaded_bytes(file, folder / file.name) for file in files)
+        require_free_space(folder, total_bytes - downloaded_bytes)
 
-        for file in files:  # marks a split model as unfinished, so that it is not listed
+        # Every shard gets its .part now, so that the library does not list a half-fetched model.
+        for file in files:
             if not (folder / file.name).exists():
                 (folder / file.name).parent.mkdir(parents=True, exist_ok=True)
                 _part_path(file, folder / file.name).touch()
@@ -37,7 +38,7 @@ def download(files: Sequence[RemoteFile], folder: Path, stage: str, monitor: Mon
 
         for file in files:
             path = folder / file.name
-            with sole_access(path, monitor):
+            with exclusive_lock(path, monitor):
                 if not _is_intact(file, path, monitor):
                     _fetch(file, path, monitor, report)
                 _part_path(file, path).unlink(missing_ok=True)
@@ -46,7 +47,7 @@ def download(files: Sequence[RemoteFile], folder: Path, stage: str, monitor: Mon
 
 
 def discard_parts(path: Path) -> bool:
-    """False, with nothing touched, if another instance is fetching the file."""
+    """Deletes the file's .part files. Returns False instead if another process is fetching it."""
     try:
         with filelock.FileLock(_lock_path(path), blocking=False):
             for part in path.parent.glob(f"{glob.escape(path.name)}.*.part"):
@@ -57,7 +58,7 @@ def discard_parts(path: Path) -> bool:
 
 
 @contextmanager
-def sole_access(path: Path, monitor: Monitor) -> Iterator[None]:
+def exclusive_lock(path: Path, monitor: Monitor) -> Iterator[None]:
     lock = filelock.FileLock(_lock_path(path))
     with explaining_write_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -82,7 +83,7 @@ def _part_path(file: RemoteFile, path: Path) -> Path:
     return path.with_name(f"{path.name}.{version}.part")
 
 
-def _held_bytes(file: RemoteFile, path: Path) -> int:
+def _downloaded_bytes(file: RemoteFile, path: Path) -> int:
     held = [found.stat().st_size for found in (path, _part_path(file, path)) if found.exists()]
     return min(max(held, default=0), file.size_bytes)
 
@@ -107,21 +108,22 @@ def _fetch(file: RemoteFile, path: Path, monitor: Monitor, report: Callable[[int
     part_path = _part_path(file, path)
     resumed = part_path.exists() and part_path.stat().st_size > 0
     with part_path.open("a+b") as part:
-        digest, fruitless = _digest_of(part, file, monitor), 0
+        digest, wasted_attempts = _digest_of(part, file, monitor), 0
         while (start := part.seek(0, os.SEEK_END)) < file.size_bytes:
             report(start)
             try:
                 # In a thread of its own, so that hashing overlaps with the network.
                 for offset, block in monitor.follow(lambda: file.blocks(start)):
-                    if offset == 0:  # also where a server ignores Range
+                    if offset == 0:  # a fresh start, or a server that ignored Range
                         part.truncate(0)
                         digest = hashlib.sha256()
                     part.write(block)
                     digest.update(block)
                     report(offset + len(block))
             except ConnectionLostError:
-                fruitless += part.seek(0, os.SEEK_END) <= start
-                if fruitless == FRUITLESS_ATTEMPTS:
+                if part.seek(0, os.SEEK_END) <= start:
+                    wasted_attempts += 1
+                if wasted_attempts == ATTEMPTS_WITHOUT_PROGRESS:
                     raise
     if part_path.stat().st_size == file.size_bytes and file.sha256 in (None, digest.hexdigest()):
         move_into_place(part_path, path)

@@ -12,7 +12,7 @@ GROWTH = 3
 
 
 def fetch_header(model: RemoteModel, monitor: Monitor, *, or_head: bool = False) -> Header:
-    """With the tensors of every shard."""
+    """The first shard's header, with the tensors of all shards."""
     try:
         header, *others = (_header_of(shard, monitor) for shard in model.shards)
     except HeaderError as error:
@@ -24,7 +24,7 @@ def fetch_header(model: RemoteModel, monitor: Monitor, *, or_head: bool = False)
 
 
 def _header_of(file: RemoteFile, monitor: Monitor) -> Header:
-    """The parser's own limit ends the growth."""
+    """Fetches ever more of the file, until the header parses or passes the parser's size limit."""
     data, wanted = bytearray(), FIRST_READ_BYTES
     while True:
         if len(data) < (end := min(wanted, file.size_bytes)):

@@ -34,7 +34,7 @@ class RemoteFile:
     sha256: str | None
 
     def blocks(self, start: int, end: int | None = None) -> Iterator[tuple[int, bytes]]:
-        """Offsets and bytes. The client drops the token when the Hub redirects to its storage."""
+        """Yields the file's bytes from `start` on, in blocks, each with its offset."""
         stop = end or self.size_bytes
         if self.size_bytes <= LARGEST_PLAIN_GET:
             yield from self._range(start, end)
@@ -43,7 +43,8 @@ class RemoteFile:
             yield from self._range(first, min(first + step, stop))
 
     def _range(self, start: int, end: int | None) -> Iterator[tuple[int, bytes]]:
-        hub_api()
+        hub_api()  # configures the session
+        # httpx2 drops the access token when the Hub redirects to its storage host.
         headers = build_hf_headers() | {"Accept-Encoding": "identity"}
         if start or end:
             headers["Range"] = f"bytes={start}-{end - 1 if end else ''}"
@@ -95,7 +96,7 @@ class Repository:
     info: ModelInfo
 
     def model(self, name: str) -> RemoteModel:
-        """Any shard names the whole model, in any letter case, with or without its folder."""
+        """`name` may be any of the model's shards, in any case, with or without its folder."""
         matches = [known for known in self.files if known == name] or [
             known
             for known in self.files
@@ -114,13 +115,13 @@ class Repository:
 
     def models(self) -> list[RemoteModel]:
         """Its whole GGUF models, smallest first, without projectors and drafter heads."""
-        return self._whole(lambda name: not COMPANION_NAME.search(name))
+        return self._complete_models(lambda name: not COMPANION_NAME.search(name))
 
     def heads(self) -> list[RemoteModel]:
         """Its MTP, EAGLE-3 and DFlash files, smallest first."""
-        return self._whole(HEAD_NAME.search)
+        return self._complete_models(HEAD_NAME.search)
 
-    def _whole(self, is_wanted: Callable[[str], object]) -> list[RemoteModel]:
+    def _complete_models(self, is_wanted: Callable[[str], object]) -> list[RemoteModel]:
         groups = {
             tuple(shard_names(name))
             for name in self.files
@@ -131,12 +132,12 @@ class Repository:
         return sorted(models, key=lambda model: (model.size_bytes, model.name))
 
     def quantisations_of(self, model: RemoteModel) -> list[RemoteModel]:
-        """Some repositories hold several models, which their names tell apart."""
+        """Matched by name, since a repository may hold several different models."""
         same = {other for other in self.models() if other.stem == model.stem} | {model}
         return sorted(same, key=lambda other: other.size_bytes)
 
     def preferred(self, quantisations: Sequence[str]) -> RemoteModel:
-        """The first of these that it has, or else its middle size."""
+        """The first of these quantisations that the repository has, or else its median size."""
         models = self.models()
         if not models:
             raise NotOnHubError(
@@ -160,7 +161,7 @@ def fetch_repository(repository: str, monitor: Monitor) -> Repository:
         with explaining_hub_errors(repository):
             info = hub_api().model_info(repository, files_metadata=True, timeout=STALL_SECONDS)
             files = {
-                file.rfilename: _described(repository, info.sha or "main", file)
+                file.rfilename: _remote_file(repository, info.sha or "main", file)
                 for file in info.siblings or ()
                 if WANTED_NAME.fullmatch(file.rfilename) and _stays_in_its_folder(file.rfilename)
             }
@@ -169,8 +170,8 @@ def fetch_repository(repository: str, monitor: Monitor) -> Repository:
     return monitor.wait_for(fetch)
 
 
-def _described(repository: str, commit: str, file: RepoSibling) -> RemoteFile:
-    """Mirrors of the Hub list names alone, so there each file is asked for its size."""
+def _remote_file(repository: str, commit: str, file: RepoSibling) -> RemoteFile:
+    """A mirror of the Hub may list only names. Then a HEAD request gets the size and hash."""
     size, sha256 = (file.lfs.size, file.lfs.sha256) if file.lfs else (file.size, None)
     if size is None:
         url = hf_hub_url(repository, file.rfilename, revision=commit)

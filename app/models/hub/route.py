@@ -1,4 +1,4 @@
-"""What stands between here and the Hub, proxies and certificates, and which is to blame."""
+"""Proxies and TLS certificates: checks their settings, and explains a failed connection."""
 
 import os
 import re
@@ -24,7 +24,7 @@ TRUST_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR")  # in httpx2's order
 
 
 def configured(make_client: Callable[[], httpx2.Client]) -> httpx2.Client:
-    """httpx2 reads the proxies and the certificates as it is made, whether or not they apply."""
+    """Makes the client, and names a bad setting. httpx2 fails on one even if it would not apply."""
     for name, address in _proxy_variables().items():
         # GNOME writes socks:// for SOCKS 5.
         os.environ[name] = address = re.sub("^socks://", "socks5://", address)
@@ -32,14 +32,14 @@ def configured(make_client: Callable[[], httpx2.Client]) -> httpx2.Client:
             httpx2.Proxy(address if "://" in address else f"http://{address}")
         except (ValueError, httpx2.InvalidURL):
             raise DraftscopeError(
-                f"The proxy {_public(address)} in {name} cannot be used. {PROXY_FORM} Or unset it."
+                f"The proxy {_without_credentials(address)} in {name} cannot be used. {PROXY_FORM} Or unset it."
             ) from None
     try:
         return make_client()
     except OSError as error:
         cause = "it holds no certificates" if isinstance(error, ssl.SSLError) else error.strerror
         raise DraftscopeError(
-            f"{_trusted()} could not be read ({cause}). Point it at a PEM file, or unset it."
+            f"{_trust_store()} could not be read ({cause}). Point it at a PEM file, or unset it."
         ) from None
 
 
@@ -54,11 +54,11 @@ def why_unreachable(error: BaseException) -> str:
         )
         reason = cause.verify_message.rstrip(".")
         return (
-            f"The Hub's certificate is not trusted ({reason}), going by {_trusted()}. {remedy}"
+            f"The Hub's certificate is not trusted ({reason}), going by {_trust_store()}. {remedy}"
             + proxy_note()
         )
     if proxy := _proxy():
-        refusal = f" ({_public(str(error))[:80]})" if isinstance(error, httpx2.ProxyError) else ""
+        refusal = f" ({_without_credentials(str(error))[:80]})" if isinstance(error, httpx2.ProxyError) else ""
         return (
             f"The Hub cannot be reached through the proxy {proxy}{refusal}. Check that it is "
             "running and its address and password are right, or unset it."
@@ -79,18 +79,18 @@ def proxy_note() -> str:
 
 
 def _proxy() -> str | None:
-    """The one that the Hub's requests take, and where it is set."""
+    """Describes the proxy that requests to the Hub go through, and where it is set."""
     scheme, _, place = constants.ENDPOINT.partition("://")
     address = getproxies().get(scheme) or getproxies().get("all")
     if not address or proxy_bypass(place.partition("/")[0]):
         return None
     names = [name for name, value in _proxy_variables().items() if value == address]
     source = " and ".join(names) or "the system's settings"
-    return f"{_public(address)}, set in {source}"
+    return f"{_without_credentials(address)}, set in {source}"
 
 
 def _proxy_variables() -> dict[str, str]:
-    """Those that count: a lower-case one hides its upper-case twin, and NO_PROXY=* hides all."""
+    """The variables in effect. https_proxy overrides HTTPS_PROXY, and NO_PROXY=* overrides all."""
     used = getproxies()
     if "*" in map(str.strip, used.get("no", "").split(",")):
         return {}
@@ -98,11 +98,10 @@ def _proxy_variables() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if wanted.get(name.lower()) == value}
 
 
-def _public(address: str) -> str:
-    """Without its user name and password."""
+def _without_credentials(address: str) -> str:
     return re.sub(r"^(\w+://)?.*@", r"\1", address, flags=re.DOTALL)
 
 
-def _trusted() -> str:
+def _trust_store() -> str:
     named = (f"{name} ({os.environ[name]})" for name in TRUST_VARIABLES if os.environ.get(name))
     return next(named, "the system's certificates")

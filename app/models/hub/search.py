@@ -66,7 +66,7 @@ def search(words: str, monitor: Monitor) -> list[Hit]:
 
     try:
         return monitor.wait_for(list_models)
-    except NotOnHubError:  # the Hub itself answers any words, if only with an empty list
+    except NotOnHubError:  # the real Hub never refuses a search; it returns an empty list
         raise HubError(
             "The Hub's search cannot be reached from here, so you may be offline or behind a "
             "mirror. Check the network, HF_ENDPOINT and HF_TOKEN, or give a repository's id."
@@ -86,7 +86,9 @@ def add_files(hits: list[Hit], monitor: Monitor) -> list[Hit]:
 
 
 def _with_files(hit: Hit, repository: Repository) -> Hit:
-    hit.files = [Quantised(m.name, m.quantisation, m.size_bytes) for m in repository.models()]
+    hit.files = [
+        Quantised(model.name, model.quantisation, model.size_bytes) for model in repository.models()
+    ]
     return hit
 
 
