@@ -12,7 +12,7 @@ from pathlib import Path
 
 from backends import cmake_arguments, require_toolkit
 from engine import ALL_X86, OWN_PLATFORM, ROOT, EngineBuilder, pip
-from steps import StepRunner, StepError
+from steps import StepError, StepRunner
 from system_packages import mingw, missing_compiler
 
 DIST = ROOT / "dist"
@@ -58,8 +58,8 @@ def _for_any_linux(runner: StepRunner, work: Path, wheels: list[Path], folder: P
         wanted = "--upgrade", "--target", tools, "auditwheel", "patchelf"
         runner.run(step, *pip(sys.executable, "install", *wanted))
         environment = {"PYTHONPATH": str(tools), "PATH": f"{tools / 'bin'}:/usr/bin:/bin"}
-        command = sys.executable, "-m", "auditwheel", "repair", "-w", folder, *wheels
-        runner.run(step, *command, **environment)
+        repair = "-m", "auditwheel", "repair", "-w", folder
+        runner.run(step, sys.executable, *repair, *wheels, **environment)
 
 
 def main() -> None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import prebuilt
 from backends import cmake_arguments, default_backend, require_toolkit
 from engine import OWN_PLATFORM, ROOT, EngineBuilder, engine_requirement, pip, requirements
-from steps import StepRunner, StepError
+from steps import StepError, StepRunner
 from system_packages import ensure_system_packages, install_arm_tools, mingw, missing_compiler
 
 from app.kernels import build as kernels  # backends has put the checkout on the path

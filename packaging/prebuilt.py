@@ -13,7 +13,7 @@ from pathlib import Path
 
 from backends import TOOLKITS
 from engine import ENGINE, engine_requirement, pip
-from steps import StepRunner, StepError
+from steps import StepError, StepRunner
 from system_packages import missing_compiler
 
 from app.kernels.ggml import CPU_FUNCTIONS, Libraries  # backends has put the checkout on the path

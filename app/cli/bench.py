@@ -100,15 +100,18 @@ def _configurations(
     paths: list[str | None] = [str(find_model(draft)) for draft in drafts]
     found = [replace(given, draft=path) for path in paths or [setup.draft]]
     found += [_parsed(spec, found[0]) for spec in specs]
-    for one in found:
-        its_setup, its_options = one.applied_to(setup, options)
-        check_setup(replace(its_setup, draft=one.draft))
+    for configuration in found:
+        its_setup, its_options = configuration.applied_to(setup, options)
+        check_setup(replace(its_setup, draft=configuration.draft))
         its_options.check()
-    return [one if one.uses_draft else replace(one, draft=None) for one in found]
+    return [
+        configuration if configuration.uses_draft else replace(configuration, draft=None)
+        for configuration in found
+    ]
 
 
 def _parsed(spec: str, first: Configuration) -> Configuration:
-    """What the text leaves out stays as in the first configuration."""
+    """Reads a --config such as "draft=D,threads=2". Other fields keep the values of `first`."""
     values: dict[str, object] = msgspec.structs.asdict(first)
     for part in re.split(r",\s*(?=[\w-]+=)", spec):
         key, _, value = (text.strip() for text in part.partition("="))
@@ -116,8 +119,12 @@ def _parsed(spec: str, first: Configuration) -> Configuration:
         if name not in values or not value:
             known = ", ".join(values).replace("_", "-")
             raise InputError(f"--config cannot read {part!r}. Give NAME=VALUE, for: {known}.")
-        unset = value == "none" or (name, value) == ("draft_tokens", "auto")
-        values[name] = None if unset else str(find_model(value)) if name == "draft" else value
+        if value == "none" or (name, value) == ("draft_tokens", "auto"):
+            values[name] = None
+        elif name == "draft":
+            values[name] = str(find_model(value))
+        else:
+            values[name] = value
     try:
         return msgspec.convert(values, Configuration, strict=False)
     except msgspec.ValidationError as error:

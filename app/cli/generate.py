@@ -146,7 +146,10 @@ def _show(event: Report) -> None:
     elif isinstance(event, RoundFinished | RunFinished):
         text = "".join(token.text for token in event.tokens)
         if sys.stdout.isatty():
-            marked = (f"\x1b[{ANSI[t.origin]}m{printable(t.text)}\x1b[0m" for t in event.tokens)
+            marked = (
+                f"\x1b[{ANSI[token.origin]}m{printable(token.text)}\x1b[0m"
+                for token in event.tokens
+            )
             text = "".join(marked) + ("\n" if isinstance(event, RunFinished) else "")
         write(text.encode())
 

@@ -24,7 +24,8 @@ def read_messages(path: Path, system: str) -> tuple[Message, ...]:
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is no list of text messages ({error}). {FORM}") from error
     try:
-        messages = [one.message() for one in (found if isinstance(found, list) else found.messages)]
+        wire_messages = found if isinstance(found, list) else found.messages
+        messages = [wire_message.message() for wire_message in wire_messages]
     except InputError as error:
         raise InputError(f"{path} is no list of text messages. {error}") from error
     if not messages or messages[-1].role not in ("user", "tool"):

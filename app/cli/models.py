@@ -99,7 +99,7 @@ def search(
         say("Nothing on the Hub matches. Try fewer words.")
     else:
         sizes = [
-            ", ".join(f"{f.quantisation} {format_bytes(f.size_bytes)}" for f in hit.files)
+            ", ".join(f"{file.quantisation} {format_bytes(file.size_bytes)}" for file in hit.files)
             for hit in hits
         ]
         rows = [[*hit.cells(), offered] for hit, offered in zip(hits, sizes, strict=True)]
@@ -128,9 +128,10 @@ def drafts(
     elif not ranked:
         say(f"No draft was found for {inspected.name}. Lookup needs none: give --target alone.")
     else:
-        rows = [one.cells() for one in ranked]
+        rows = [draft.cells() for draft in ranked]
         print_table(("draft", "speed-up", "verdict", "pair's memory", "fit", "where"), rows)
-        for warning in dict.fromkeys(f"{d.name}: {text}" for d in ranked for text in d.warnings):
+        warnings = (f"{draft.name}: {text}" for draft in ranked for text in draft.warnings)
+        for warning in dict.fromkeys(warnings):
             say(warning)
 
 
@@ -182,5 +183,5 @@ def convert(
 
     with monitored() as (monitor, _):
         conversion.convert(source, quant, output, monitor)
-    if descriptor_of(output) != 1:  # where the model itself has gone
+    if descriptor_of(output) != 1:  # if the model went to stdout, its path would corrupt it
         show_path(output)

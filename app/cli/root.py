@@ -33,7 +33,7 @@ root.add_typer(models, name="models")
 
 def main() -> None:
     open_streams()
-    # The libraries' own logs would repeat what we say better. PYTHONDEVMODE=1 shows them all.
+    # The libraries' logs would duplicate our own messages. PYTHONDEVMODE=1 shows them all.
     if sys.flags.dev_mode:
         logging.basicConfig(level=logging.DEBUG)
     else:
@@ -57,7 +57,7 @@ def main() -> None:
 
 
 def _with_command(arguments: list[str]) -> list[str]:
-    """Options and session files go to the window; a mistyped command stays a mistyped command."""
+    """Puts the default command, `window`, before an option or a file. An unknown word stays."""
     first = arguments[0] if arguments else "--"
     if first in ("-h", "--help") or first in getattr(get_command(root), "commands", ()):
         return arguments

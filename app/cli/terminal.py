@@ -25,12 +25,16 @@ CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
-    """Text from a model or the Hub must not get to steer the terminal."""
+    """Replaces control characters, so that text from a model or the Hub injects no escape codes."""
     return CONTROL_CHARACTERS.sub("\ufffd", text.replace("\r\n", "\n"))
 
 
 def open_streams() -> None:
-    """A closed one gets a stand-in that fails alike, or the next file would take its number."""
+    """Sets the standard streams to UTF-8, and opens /dev/null in place of any that is closed.
+
+    Otherwise the next file to be opened would get descriptor 0, 1 or 2. stdin and stdout are opened
+    for the wrong direction, so that using them still fails, as on a closed stream.
+    """
     for name, access in (("stdin", os.O_WRONLY), ("stdout", os.O_RDONLY), ("stderr", os.O_WRONLY)):
         if getattr(sys, name) is None:
             mode = "r" if name == "stdin" else "w"
@@ -41,7 +45,7 @@ def open_streams() -> None:
 
 
 def close_streams() -> None:
-    """Drops what cannot be written. Python would complain of it at exit, and change the code."""
+    """Discards output that cannot be flushed, or Python would change the exit code to 120."""
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()
@@ -50,12 +54,13 @@ def close_streams() -> None:
 
 
 def say(message: str) -> None:
-    with suppress(OSError):  # with nobody to tell, the work still counts
+    """Prints to stderr. If that is closed, the command carries on."""
+    with suppress(OSError):
         print(printable(message), file=sys.stderr)
 
 
 def write(data: bytes) -> None:
-    """A reader that has had enough, such as `head`, ends the command quietly."""
+    """Writes to stdout. A broken pipe, as under `| head`, ends the command quietly."""
     with explaining_write_errors("to standard output"):
         try:
             sys.stdout.buffer.write(data)
@@ -67,12 +72,16 @@ def write(data: bytes) -> None:
 
 
 def show(*lines: str) -> None:
+    """Prints a result to stdout."""
     write("".join(f"{printable(line)}\n" for line in lines).encode("utf-8", "replace"))
 
 
 def show_path(path: Path) -> None:
-    """Exact for a script, which will open it."""
-    show(str(path)) if sys.stdout.isatty() else write(os.fsencode(path) + b"\n")
+    """A pipe gets the path's exact bytes, since a script will open it."""
+    if sys.stdout.isatty():
+        show(str(path))
+    else:
+        write(os.fsencode(path) + b"\n")
 
 
 def print_json(value: object) -> None:
@@ -128,14 +137,14 @@ class ProgressLine:
 
 @contextmanager
 def monitored() -> Iterator[tuple[Monitor, ProgressLine]]:
-    """The first Ctrl-C or SIGTERM cancels in good order, and a second at once."""
+    """The first Ctrl-C or SIGTERM cancels the work cleanly. A second ends the process at once."""
     line = ProgressLine()
     monitor = Monitor(line.show)
 
     def interrupt(number: int, _frame: object) -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)
         monitor.cancel.set()
-        if number == signal.SIGTERM:  # whoever sent it must see that it ended us
+        if number == signal.SIGTERM:  # raise it again at exit, so that the exit status shows it
             signal.signal(number, signal.SIG_DFL)
             atexit.register(signal.raise_signal, number)
 

@@ -51,9 +51,11 @@ def tune(
             tuning = Tuning(setup, options, prompt_set, 60 * minutes, drafts or None, system)
             search = Search(tuning, client, monitor)
             found.extend(search.run())
-    finally:  # first of all, whatever else goes wrong
-        for findings in found:
-            print_json(findings) if as_json else _print(findings)
+    finally:  # the latest findings are printed even if the search failed
+        if found and as_json:
+            print_json(found[0])
+        elif found:
+            _print(found[0])
     if apply and (winner := found[0].winner):
         applied.apply(setup.target, winner)
         say("Stored. The window uses it for this target, and so does `generate --tuned`.")

@@ -9,7 +9,14 @@ from msgspec import Struct
 from ..protocol.settings import SETTINGS
 from .cache_size import cache_size, state_bytes
 from .header import Header
-from .kinds import EXPOSES_LAYER_INPUTS, feature_layers, has_head, head_drafter, is_head, target_signature
+from .kinds import (
+    EXPOSES_LAYER_INPUTS,
+    feature_layers,
+    has_head,
+    head_drafter,
+    is_head,
+    target_signature,
+)
 
 FILE_TYPES = {int(kind): kind.name.partition("_")[2] for kind in LlamaFileType}
 FILE_TYPES |= {39: "NVFP4", 40: "Q1_0", 41: "Q2_0", 42: "F8_E4M3"}  # newer than the gguf package

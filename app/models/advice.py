@@ -33,7 +33,7 @@ SEARCHED_SHARE = 0.3  # guessed: the largest draft, as a share of the target's p
 # Guessed, for a target that is not yet calibrated: what each further token adds to a plain pass.
 CPU_EXTRA, GPU_EXTRA, EXPERT_EXTRA = 0.33, 0.03, 0.2
 OWN_KERNELS_EXTRA = 0.08  # guessed: 4 tokens measured 0 to 0.11 with VNNI, 0.16 to 0.25 with AVX2
-# Guessed: the fixed cost of a pass (launching its layers), as the bytes of weights that take as long.
+# Guessed: a pass's fixed cost (launching its layers), as the bytes of weights that take as long.
 CPU_STEP_FLOOR, GPU_STEP_FLOOR = 70e6, 900e6
 # Measured on one family: SmolLM2-135M agrees with 1.7B on 3 tokens in 4, and 360M on 4 points more.
 AGREEMENT_AT_A_TWELFTH, AGREEMENT_PER_DOUBLING = 0.75, 0.025

@@ -11,7 +11,7 @@ CRASHES = "llama.cpp crashes on loading it. Get a GGUF of the model from another
 
 
 class DryRunner:
-    """One engine serves for all, unless a file ends it."""
+    """Uses one engine process for all files, and starts another if a file crashes it."""
 
     def __init__(self, monitor: Monitor) -> None:
         self._monitor = monitor
@@ -22,7 +22,8 @@ class DryRunner:
         if not (self._process and self._process.is_alive):
             self.close()
             self._process = EngineProcess()
-            list(self._process.run(Survey(), self._monitor.cancel, 0))  # it can start at all
+            # A job that needs no model, so that an engine that cannot start is not blamed on one.
+            list(self._process.run(Survey(), self._monitor.cancel, 0))
         try:
             list(self._process.run(DryRun(str(path)), self._monitor.cancel, 0))
         except InputError as error:

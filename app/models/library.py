@@ -54,14 +54,16 @@ class Folders(Stored):
 
 
 class Examined(Struct):
-    stamp: list[int]
+    """What is known of one model's files, for as long as their `stamp` stays the same."""
+
+    stamp: list[int]  # the size, mtime and ctime of each shard
     problem: str | None
     profile: Profile | None
     had_dry_run: bool = msgspec.field(name="rehearsed", default=False)
 
 
 class HeaderCache(Stored):
-    """Only ever a saving of time: another release starts it afresh."""
+    """It only saves time, so a cache that another release wrote is discarded."""
 
     FILE = "library-cache.json"
     IS_CACHE = True
@@ -80,7 +82,7 @@ def set_added_folders(folders: Sequence[Path]) -> None:
 
 
 def find_models(only: Sequence[Path] = ()) -> list[FoundModel]:
-    """Ours first, so that a file in two places counts as ours."""
+    """Draftscope's folder is searched first, so that a file in two places is listed as its own."""
     if only:
         return distinct(found for folder in only for found in in_folder(folder, "Folder"))
     added = [found for folder in added_folders() for found in in_folder(folder, ADDED)]
@@ -91,14 +93,14 @@ def list_models(only: Sequence[Path] = (), monitor: Monitor | None = None) -> li
     cache = HeaderCache.load()
     cache = cache if cache.release == __version__ else HeaderCache()
     before = msgspec.json.encode(cache)
-    found = [(one, _examined(one.path, cache)) for one in find_models(only)]
+    found = [(model, _examined(model.path, cache)) for model in find_models(only)]
     monitor = monitor or Monitor()
-    # Where no engine can start, the headers' verdict stands for now.
+    # If no engine can start, the files are judged by their headers, and get a dry run next time.
     with suppress(DraftscopeError), closing(DryRunner(monitor)) as dry_runner:
-        for done, (one, known) in enumerate(found):
+        for done, (model, known) in enumerate(found):
             if not known.problem and not known.had_dry_run:
                 monitor.report(Progress("Checking new models (once)", done, len(found)))
-                if problem := dry_runner.problem(one.path):
+                if problem := dry_runner.problem(model.path):
                     known.problem, known.profile = problem, None
                 known.had_dry_run = True
     entries = list(starmap(_entry, found))
@@ -159,6 +161,7 @@ def _stamp(path: Path) -> list[int]:
 
 
 def _link_pairs(entries: list[LibraryEntry], cache: HeaderCache) -> None:
+    """Fills in each entry's `pairs_with`."""
     vocabularies: dict[str, Vocabulary] = {}
 
     def vocabulary(entry: LibraryEntry, profile: Profile) -> Vocabulary:
@@ -168,20 +171,22 @@ def _link_pairs(entries: list[LibraryEntry], cache: HeaderCache) -> None:
         return vocabularies[profile.vocabulary_digest]
 
     profiled = [(entry, entry.profile) for entry in entries if entry.profile]
-    for (one, first), (other, second) in combinations(profiled, 2):
+    for (first_entry, first), (second_entry, second) in combinations(profiled, 2):
         key = " ".join(sorted((first.vocabulary_digest, second.vocabulary_digest)))
         shared = first.vocabulary_digest == second.vocabulary_digest
         if first.head_of or second.head_of:
             shared = first.is_head_of(second) or second.is_head_of(first)
         elif not shared and may_share_tokenizer(first.vocabulary_size, second.vocabulary_size):
             if key not in cache.shares_tokenizer:
-                with suppress(UnusableModelError):  # it changed while we looked
-                    verdict = judge(vocabulary(one, first), vocabulary(other, second))
+                with suppress(UnusableModelError):  # the file changed since it was examined
+                    verdict = judge(
+                        vocabulary(first_entry, first), vocabulary(second_entry, second)
+                    )
                     cache.shares_tokenizer[key] = verdict.shares_tokenizer
             shared = cache.shares_tokenizer.get(key, False)
         if shared:
-            one.pairs_with.append(other.path)
-            other.pairs_with.append(one.path)
+            first_entry.pairs_with.append(second_entry.path)
+            second_entry.pairs_with.append(first_entry.path)
 
 
 def require_utf8(path: Path, remedy: str = "Rename it.") -> Path:
@@ -202,10 +207,12 @@ def find_model(name: str) -> Path:
     if path.exists():
         return path.absolute()
     wanted = name.strip().lower()
-    found = [one for one in find_models() if wanted in (one.name.lower(), one.path.name.lower())]
-    found = [one for one in found if one.source == OURS] or found
+    found = [
+        model for model in find_models() if wanted in (model.name.lower(), model.path.name.lower())
+    ]
+    found = [model for model in found if model.source == OURS] or found
     if len(found) > 1:
-        choices = " or ".join(str(one.path) for one in found[:3])
+        choices = " or ".join(str(model.path) for model in found[:3])
         raise InputError(f"Several models are called {name}. Give a path: {choices}.")
     if not found:
         raise InputError(

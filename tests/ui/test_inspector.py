@@ -28,7 +28,7 @@ def test_token_round_and_chart_select_each_other(qtbot, open_window):
     assert selection.token == 4
 
     *_, start, end = list(chat.transcript.spans.tokens_within(0, 10**9))[9]
-    place = next(chat.transcript.geometry_now().boxes(start, end)).center()
+    place = next(chat.transcript.text_geometry().boxes(start, end)).center()
     qtbot.mouseClick(chat.transcript.viewport(), LEFT, pos=place)
     assert (chat.inspector.slider.value(), chart.marker.value()) == (run.tokens[9].round, 9.5)
 

@@ -92,7 +92,7 @@ def test_colours_sit_on_their_own_tokens_and_copies_are_exact(qtbot, transcript,
     assert (WRONG in show(qtbot, transcript, run, layout=layout)) == (layout == "rejected")
     picture, checked = transcript.viewport().grab().toImage(), set()
     for _, index, start, end in transcript.spans.tokens_within(0, 10**9):
-        token, box = run.tokens[index], [None, *transcript.geometry_now().boxes(start, end)][-1]
+        token, box = run.tokens[index], [None, *transcript.text_geometry().boxes(start, end)][-1]
         if token.text.strip().isalnum() and token.origin != "plain":
             assert transcript.token_at(box.center()) == (run, index)
             corner = picture.pixelColor(int(box.left()) + 2, int(box.top()) + 2).name()
@@ -145,7 +145,7 @@ def test_reasoning_folds_away(qtbot, transcript):
     assert "▾ Reasoning\nLet me see.\nFour" in show(qtbot, transcript, run)
     assert "▸ Reasoning\nFour" in show(qtbot, transcript, run, reasoning=False)
     [toggle] = [span for span in transcript.spans if span.part == "toggle"]
-    place = next(transcript.geometry_now().boxes(toggle.start, toggle.end)).center()
+    place = next(transcript.text_geometry().boxes(toggle.start, toggle.end)).center()
     with qtbot.waitSignal(transcript.reasoning_toggled):
         qtbot.mouseClick(transcript.viewport(), Qt.MouseButton.LeftButton, pos=place)
 
@@ -156,7 +156,7 @@ def test_a_tooltip_shows_markup_as_text(qtbot, transcript):
     show(qtbot, transcript, run)
     for _, _, start, end in list(transcript.spans.tokens_within(0, 10**9))[:2]:
         qtbot.mouseMove(
-            transcript.viewport(), next(transcript.geometry_now().boxes(start, end)).center()
+            transcript.viewport(), next(transcript.text_geometry().boxes(start, end)).center()
         )
     qtbot.waitUntil(lambda: "Accepted" in QToolTip.text())
     assert "<i>two" in QTextDocumentFragment.fromHtml(QToolTip.text()).toPlainText()

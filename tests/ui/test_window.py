@@ -191,7 +191,7 @@ def test_the_menus_hold_every_action_and_the_chat_s_keys_stay_on_its_page(qtbot,
     listed = window.findChild(ShortcutList)
     assert ("Find in this chat", "Ctrl+F", "Chat menu") in listed.table.rows.objects
     listed.close()
-    window.keyed["about"].trigger()
+    window.named_actions["about"].trigger()
     assert f"Draftscope {__version__}" in window.findChild(QMessageBox).text()
 
 
@@ -203,7 +203,7 @@ def test_a_page_fits_a_small_screen_and_names_its_controls(
     models = [shutil.copy(path, tmp_path / f"{name}-{path.name}") for path in pair]
     window = open_window(*models, session=Session.of([made_up_run()]))
     window.compare.show_session(Session.of([made_up_run()] * 4, as_lanes=True))
-    window.keyed["settings"].trigger() if page == "Settings" else window.show_page(page)
+    window.named_actions["settings"].trigger() if page == "Settings" else window.show_page(page)
     window.resize(1024, 640)
     wait_until_idle(qtbot, window)
     assert window.size().toTuple() == (1024, 640)

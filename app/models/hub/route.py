@@ -31,8 +31,9 @@ def configured(make_client: Callable[[], httpx2.Client]) -> httpx2.Client:
         try:
             httpx2.Proxy(address if "://" in address else f"http://{address}")
         except (ValueError, httpx2.InvalidURL):
+            shown = _without_credentials(address)
             raise DraftscopeError(
-                f"The proxy {_without_credentials(address)} in {name} cannot be used. {PROXY_FORM} Or unset it."
+                f"The proxy {shown} in {name} cannot be used. {PROXY_FORM} Or unset it."
             ) from None
     try:
         return make_client()
@@ -58,7 +59,11 @@ def why_unreachable(error: BaseException) -> str:
             + proxy_note()
         )
     if proxy := _proxy():
-        refusal = f" ({_without_credentials(str(error))[:80]})" if isinstance(error, httpx2.ProxyError) else ""
+        refusal = (
+            f" ({_without_credentials(str(error))[:80]})"
+            if isinstance(error, httpx2.ProxyError)
+            else ""
+        )
         return (
             f"The Hub cannot be reached through the proxy {proxy}{refusal}. Check that it is "
             "running and its address and password are right, or unset it."

@@ -12,7 +12,7 @@ from ...runs.charts import Chart, Series
 from ..state.theme import Theme
 
 AXIS_WIDTH, LEAST_HEIGHT = 30, 84
-KEYS = {"line": "━", "level": "╍╍", "bars": "■", "steps": "■"}
+LEGEND_SYMBOLS = {"line": "━", "level": "╍╍", "bars": "■", "steps": "■"}
 
 
 class ChartView(pg.PlotWidget):  # type: ignore[misc]
@@ -41,7 +41,7 @@ class ChartView(pg.PlotWidget):  # type: ignore[misc]
         self.show_chart(chart)
 
     def sizeHint(self) -> QSize:
-        """pyqtgraph's own would make the panel scroll."""
+        """pyqtgraph's hint is so large that the panel would scroll."""
         return QSize(LEAST_HEIGHT, LEAST_HEIGHT)
 
     def show_chart(self, chart: Chart, marked: int | None = None) -> None:
@@ -78,7 +78,7 @@ class ChartView(pg.PlotWidget):  # type: ignore[misc]
         self.setBackground(colours.surface)
         for item, series in zip(self._items, self.chart.series, strict=True):
             colour = getattr(colours, series.colour)
-            if series.colour == "corrected":  # paler than what was kept, in greyscale too
+            if series.colour == "corrected":  # paler than "accepted", to differ in greyscale too
                 colour = colours.tint(colour, 0.45)
             if series.kind == "line":
                 item.setPen(pg.mkPen(colour, width=2))
@@ -89,7 +89,9 @@ class ChartView(pg.PlotWidget):  # type: ignore[misc]
             else:
                 item.setBrush(colour)
             if series.name:
-                title += f' &nbsp;<span style="color: {colour}">{KEYS[series.kind]}</span> '
+                title += (
+                    f' &nbsp;<span style="color: {colour}">{LEGEND_SYMBOLS[series.kind]}</span> '
+                )
                 title += series.name
         size = f"{self.font().pointSize() - 1}pt"
         self.setTitle(title, color=colours.muted, size=size, justify="left")

@@ -10,12 +10,12 @@ from ...protocol.events import Candidate, Guess, Token
 from ...runs.run import Run
 from ...runs.wording import MARKS, VISIBLE
 from ..state.theme import Theme
-from ..transcript.lines import STAND_INS
+from ..transcript.lines import PLACEHOLDERS
 from ..transcript.looks import LOOKS, mark
 from ..widgets.basics import CENTRE, fixed_family
 
 NAME_WIDTH, RANKING_WIDTH, SPACING, LONGEST_LABEL = 50, 116, 5, 14
-BOTH_RANKINGS_WIDTH = 540  # in a narrower strip, the guesses need the room of the draft's
+BOTH_RANKINGS_WIDTH = 540  # a narrower strip leaves out the draft's top five
 LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
 RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 
@@ -126,16 +126,16 @@ class RoundStrip(QWidget):
     ) -> None:
         colours, box = self._theme.colours, QRectF(left, 0, RANKING_WIDTH, self._line)
         self._text(painter, box, title, LEFT, self._small, colours.muted)
-        for one in top[:5]:
+        for candidate in top[:5]:
             box.translate(0, self._line)
-            bar = QRectF(left, box.top() + 1, RANKING_WIDTH * one.probability, self._line - 1)
+            bar = QRectF(left, box.top() + 1, RANKING_WIDTH * candidate.probability, self._line - 1)
             painter.fillRect(bar, QColor(colours.selection))
             font = QFont(self._small)
-            font.setBold(chosen is not None and one.id == chosen.id)
+            font.setBold(chosen is not None and candidate.id == chosen.id)
             cut = Qt.TextElideMode.ElideRight
-            text = QFontMetrics(font).elidedText(_label(one.label), cut, RANKING_WIDTH - 40)
+            text = QFontMetrics(font).elidedText(_label(candidate.label), cut, RANKING_WIDTH - 40)
             self._text(painter, box.adjusted(2, 0, 0, 0), text, LEFT, font, colours.text)
-            self._text(painter, box, f"{one.probability:.0%}", RIGHT, font, colours.text)
+            self._text(painter, box, f"{candidate.probability:.0%}", RIGHT, font, colours.text)
 
     def _width_of(self, guess: Guess | None, token: Token | None) -> int:
         fixed, small = QFontMetrics(self._fixed), QFontMetrics(self._small)
@@ -155,7 +155,7 @@ class RoundStrip(QWidget):
 
 
 def _label(text: str) -> str:
-    shown = text.translate(VISIBLE).translate(STAND_INS)
+    shown = text.translate(VISIBLE).translate(PLACEHOLDERS)
     return shown if len(shown) <= LONGEST_LABEL else f"{shown[: LONGEST_LABEL - 1]}…"
 
 

@@ -24,7 +24,7 @@ class Inspector(QFrame):
         self.strip = RoundStrip(theme)
         self.slider = QSlider(Qt.Orientation.Horizontal, accessibleName="Round")
         self.slider.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        self._player = QTimer(self, interval=PLAY_INTERVAL_MS, timeout=self._play_on)
+        self._player = QTimer(self, interval=PLAY_INTERVAL_MS, timeout=self._advance)
         slots: Actions = {
             "earlier round": lambda: self.step(-1),
             "play": self.toggle_play,
@@ -35,8 +35,10 @@ class Inspector(QFrame):
             "first round": lambda: self.show_round(0),
             "last round": lambda: self.show_round(self.slider.maximum()),
         }
-        self.keyed = add_actions(self, slots)
-        controls = [action_button(action, "small") for action in list(self.keyed.values())[:4]]
+        self.named_actions = add_actions(self, slots)
+        controls = [
+            action_button(action, "small") for action in list(self.named_actions.values())[:4]
+        ]
         close = button("✕", self.dismissed.emit, "small", "Close the round inspector")
         top = row(self.title, (self.slider, 1), row(*controls, close, spacing=0), spacing=6)
         self.setLayout(column(top, self.strip, self.reason, spacing=3, margin=(14, 6, 10, 6)))
@@ -45,7 +47,7 @@ class Inspector(QFrame):
         selection.changed.connect(self._redraw)
 
     def show_round(self, number: int) -> None:
-        """Points at the round's last token, where the target had its say."""
+        """Selects the round's last token: the target's correction or bonus."""
         if run := self._selection.run:
             number = max(0, min(number, len(run.rounds) - 1))
             self._selection.choose(run, run.first_token_of(number + 1) - 1 if run.rounds else None)
@@ -67,9 +69,9 @@ class Inspector(QFrame):
             self._player.start()
             if self.slider.value() == self.slider.maximum():
                 self.show_round(0)
-        self.keyed["play"].setText("Pause" if self._player.isActive() else "Play")
+        self.named_actions["play"].setText("Pause" if self._player.isActive() else "Play")
 
-    def _play_on(self) -> None:
+    def _advance(self) -> None:
         self.step(1)
         if self.slider.value() == self.slider.maximum():
             self.toggle_play()
@@ -77,7 +79,9 @@ class Inspector(QFrame):
     @property
     def _token(self) -> int:
         run, token = self._selection.run, self._selection.token
-        return token if token is not None else len(run.tokens) - 1 if run else -1
+        if token is not None:
+            return token
+        return len(run.tokens) - 1 if run else -1
 
     def _redraw(self) -> None:
         run = self._selection.run

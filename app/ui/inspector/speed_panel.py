@@ -83,16 +83,17 @@ class SpeedSummary(QWidget):
             figure.setText(value)
         named = (f"{value} {name}" for value, name in zip(values, FIGURES, strict=True))
         self.line.setText(
-            " · ".join(one.replace(" ", "\xa0") for one in named if NOTHING not in one)
+            " · ".join(text.replace(" ", "\xa0") for text in named if NOTHING not in text)
         )
         show_text(self.parts, "\n".join(part_lines(run)) if run else "")
-        headline, detail, tone = self._words(run, stats)
+        headline, detail, tone = self._headline(run, stats)
         self.headline.setText(headline)
         self.against.setText(detail)
         self.against.setToolTip(SOURCES[stats.baseline.source] if stats and stats.baseline else "")
         set_tone(self.headline, tone)
 
-    def _words(self, run: Run | None, stats: Stats | None) -> tuple[str, str, str]:
+    def _headline(self, run: Run | None, stats: Stats | None) -> tuple[str, str, str]:
+        """The headline, the line under it, and the headline's tone."""
         if not run or not stats:
             return "Speed", self._idle_text, ""
         if not stats.tokens_per_second:
@@ -103,7 +104,7 @@ class SpeedSummary(QWidget):
             speed = f"{stats.tokens_per_second:.1f} tokens/s"
             return speed, "With no baseline, no speed-up is claimed.", ""
         tone = "good" if speed_up.is_gain else "warning" if speed_up.is_loss else ""
-        rerun = ", rerun" * (stats.baseline.source == "rerun")
+        rerun = ", rerun" if stats.baseline.source == "rerun" else ""
         detail = f"Target alone: {stats.baseline.tokens_per_second:.1f} tokens/s{rerun}"
         return str(speed_up), detail, tone
 
@@ -114,7 +115,7 @@ class SpeedPanel(QFrame):
     def __init__(self, selection: Selection, theme: Theme, baseline: QAction) -> None:
         super().__init__(objectName="card", minimumWidth=340)
         self._selection, self._theme = selection, theme
-        self._is_up = False
+        self._was_shown = False
         close = button("✕", self.dismissed.emit, "small", "Close the speed panel")
         self.verdict = SpeedSummary("Send a prompt to see it against the target alone.", close)
         self.views: dict[Callable[[Run | None], charts.Chart], ChartView] = {}
@@ -133,7 +134,7 @@ class SpeedPanel(QFrame):
         self._redraw()
 
     def showEvent(self, event: QShowEvent) -> None:
-        self._is_up = True
+        self._was_shown = True
         QTimer.singleShot(FIRST_PAINT_MS, self, self._redraw)
 
     def _view_of(self, tab: str, make: Callable[[Run | None], charts.Chart]) -> "ChartView":
@@ -150,9 +151,10 @@ class SpeedPanel(QFrame):
     def _redraw(self) -> None:
         run, tab = self._selection.run, list(TABS)[self.tabs.currentIndex()]
         self.verdict.show_run(run)
-        for make in TABS[tab] if run or self._is_up else ():
+        if run or self._was_shown:
             marked = self._selection.token if tab == "Speed" else None
-            self._view_of(tab, make).show_chart(make(run), marked)
+            for make in TABS[tab]:
+                self._view_of(tab, make).show_chart(make(run), marked)
         show_text(self.explanation, explain(run) if run and run.finished else "")
         show_text(self.sameness, _sameness(run))
 

@@ -16,8 +16,10 @@ COLLECT_INTERVAL_MS = 250
 
 
 def collect_on_this_thread(parent: QObject | None) -> QTimer:
-    """Python collects cycles on whichever thread allocates. A worker that so frees a Qt object
-    waits for the GIL inside Qt's lock, while the window's thread waits for that lock with the GIL.
+    """Runs the garbage collector from a timer on the UI thread, to avoid a deadlock.
+
+    Python collects on whichever thread allocates. A worker that frees a Qt object that way holds
+    Qt's lock and waits for the GIL, while the UI thread holds the GIL and waits for Qt's lock.
     """
 
     def collect() -> None:
@@ -37,7 +39,7 @@ def configure(application: QApplication) -> None:
     font.setPointSize(max(FONT_POINTS, font.pointSize()))
     application.setFont(font)
     collect_on_this_thread(application)
-    # Or every full collection walks all that was imported, which takes longer than a frame.
+    # Without this, each full collection walks every imported object, which outlasts a frame.
     QTimer.singleShot(SETTLED_MS, gc.freeze)
 
 

@@ -39,6 +39,6 @@ def exportable_picture(image: QImage) -> Exportable:
 
 
 def _unused(path: Path) -> Path:
-    """The dialog never saw this name, so nobody agreed to replace it."""
+    """Numbers the name if it is taken. We added its suffix, so the dialog did not ask about it."""
     names = (path.with_stem(f"{path.stem}-{n}") if n > 1 else path for n in range(1, 10**6))
     return next(name for name in names if not name.exists())

@@ -14,20 +14,40 @@ from ..widgets.actions import ACTIONS, PAGES
 from ..widgets.basics import STRETCH, button, column, row
 from ..widgets.table import ObjectTable
 
-LINE = ""
+SEPARATOR = ""
 MENUS = {
-    "&File": ("new", "open", LINE, "export", "picture", LINE, "settings", LINE, "quit"),
+    "&File": (
+        "new",
+        "open",
+        SEPARATOR,
+        "export",
+        "picture",
+        SEPARATOR,
+        "settings",
+        SEPARATOR,
+        "quit",
+    ),
     "&Chat": (
-        *("composer", "attach", "steer", LINE, "continue", "regenerate", "edit", "version", LINE),
-        *("copy", "copy code", "diff", LINE, "baseline", "draft anyway", "inspect", LINE),
-        *("earlier turn", "later turn", "reasoning", LINE),
+        *(
+            "composer",
+            "attach",
+            "schema",
+            SEPARATOR,
+            "continue",
+            "regenerate",
+            "edit",
+            "version",
+            SEPARATOR,
+        ),
+        *("copy", "copy code", "diff", SEPARATOR, "baseline", "draft anyway", "inspect", SEPARATOR),
+        *("earlier turn", "later turn", "reasoning", SEPARATOR),
         *("find", "next match", "earlier match", "search"),
     ),
     "&View": (
-        *("reading", "layout", LINE, "history", "speed", "inspector", LINE),
+        *("reading", "layout", SEPARATOR, "history", "speed", "inspector", SEPARATOR),
         *("zoom in", "zoom out", "full screen"),
     ),
-    "&Go": (*PAGES, LINE, "replay", "stop"),
+    "&Go": (*PAGES, SEPARATOR, "replay", "stop"),
     "&Help": ("shortcuts", "about"),
 }
 TYPING = (("Send", "Enter", "Message"), ("New line", "Shift+Enter", "Message"))
@@ -38,7 +58,10 @@ def add_menus(window: QMainWindow, actions: Mapping[str, QAction]) -> dict[str, 
     for title, names in MENUS.items():
         menus[title[1:]] = menu = window.menuBar().addMenu(title)
         for name in names:
-            menu.addAction(actions[name]) if name else menu.addSeparator()
+            if name == SEPARATOR:
+                menu.addSeparator()
+            else:
+                menu.addAction(actions[name])
     return menus
 
 

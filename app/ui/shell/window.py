@@ -67,10 +67,10 @@ class Window(QMainWindow):
         self._choose_models(launch)
         self.pages, self.status = QStackedWidget(), Status()
         self.welcome, self.chat = self._added(WelcomePage(state)), self._added(ChatPage(state))
-        self.opening = Task(self, succeeded=self._show_opened, failed=self._tell)
-        self.exporting = Task(self, succeeded=self._note_export, failed=self._tell)
-        self.keyed = self._add_actions()
-        self._menus = add_menus(self, self.keyed | self.chat.keyed)
+        self.opening = Task(self, succeeded=self._show_opened, failed=self._show_error)
+        self.exporting = Task(self, succeeded=self._note_export, failed=self._show_error)
+        self.named_actions = self._add_actions()
+        self._menus = add_menus(self, self.named_actions | self.chat.named_actions)
         self._lay_out()
         self._connect()
         if launch.prompt or self.preferences.setup or not self.chat.composer.writing.is_blank:
@@ -173,7 +173,7 @@ class Window(QMainWindow):
         return actions
 
     def _lay_out(self) -> None:
-        self.header = TopBar(self.windowIcon(), self.keyed)
+        self.header = TopBar(self.windowIcon(), self.named_actions)
         self.setCentralWidget(framed(column(self.header, (self.pages, 1), spacing=0), "bare"))
         self.setStatusBar(self.status)
         self.resize(1280, 720)
@@ -182,9 +182,11 @@ class Window(QMainWindow):
     def _connect(self) -> None:
         feed, server = self.conversation.feed, self.state.server
         self.preferences.save_failed.connect(self.chat.notice.tell)
-        self.state.warnings.raised.connect(self._tell)
-        server.failed.connect(self._tell)
-        server.changed.connect(lambda: self.status.show_server(server.address * server.is_ready))
+        self.state.warnings.raised.connect(self._show_error)
+        server.failed.connect(self._show_error)
+        server.changed.connect(
+            lambda: self.status.show_server(server.address if server.is_ready else "")
+        )
         self.header.tabs.currentChanged.connect(self._show_tab)
         self.welcome.pair_ready.connect(self.state.library.refresh)
         self.welcome.pair_ready.connect(self.show_chat)
@@ -209,15 +211,15 @@ class Window(QMainWindow):
         self.chat.composer.setFocus()
 
     def stop(self) -> None:
-        """The page in view, or every other one if that is idle."""
-        if self.chat.isVisible() and self.chat.back_out():
+        """Stops the page in view or, if that is idle, every page that is busy."""
+        if self.chat.isVisible() and self.chat.handle_escape():
             return
         busy = [page for page in self.pages.findChildren(Page) if page.is_busy]
         for page in [page for page in busy if page.isVisible()] or busy:
             page.stop()
 
     def open_path(self, path: Path, words: str = "") -> None:
-        """And finds `words` in it."""
+        """Opens a session in the background, then jumps to `words` in it."""
         self.opening.start(lambda _: (open_session(path), words))
 
     def ask_to_open(self) -> None:
@@ -232,7 +234,7 @@ class Window(QMainWindow):
         event.setAccepted(bool(local_paths(event.mimeData())))
 
     def dropEvent(self, event: QDropEvent) -> None:
-        """A session opens, models join the library where they lie, and other files are attached."""
+        """Opens a session, adds models to the library in place, and attaches any other file."""
         dropped = local_paths(event.mimeData())
         models = [path for path in dropped if _holds_models(path)]
         if len(dropped) == 1 and looks_like_session(dropped[0]):
@@ -271,7 +273,7 @@ class Window(QMainWindow):
         return [self.conversation.journal.path, *model_paths(now.target, now.draft)]
 
     def _export_picture(self) -> None:
-        with reported_to(self._tell):
+        with reported_to(self._show_error):
             if image := self._page.picture():
                 ask_and_export(self, exportable_picture(image), self._inputs, self.exporting)
 
@@ -313,7 +315,7 @@ class Window(QMainWindow):
                 self.chat.jump_to(words)
 
     def _resume(self, session: Session) -> None:
-        """Unless the user has begun something else. The settings stay as they were left."""
+        """Reopens the last chat, unless the user has begun another. Keeps the current settings."""
         if not (self.conversation.session.runs or self.conversation.feed.is_busy):
             left = self.preferences.now
             self.conversation.show(session)
@@ -332,18 +334,18 @@ class Window(QMainWindow):
         self.show_chat()
 
     def _toggle_panel(self, name: str) -> None:
-        """From another page, it opens."""
+        """From any page but the chat, this always opens the panel."""
         is_open = self._page is self.chat and getattr(self.preferences.now.view, name)
         self.preferences.update_view(**{name: not is_open})
         self.show_chat()
         self._update_actions()
 
     def _toggle_settings(self) -> None:
-        shown = self.keyed["settings"].isChecked()
+        shown = self.named_actions["settings"].isChecked()
         if self._page not in (self.welcome, self.chat):
             shown = True
             self.show_page("Chat")
-        self.keyed["settings"].setChecked(shown)
+        self.named_actions["settings"].setChecked(shown)
         self.chat.show_settings(shown)
         if self._page is self.welcome or "welcome_settings" in vars(self):
             self.welcome_settings.setVisible(shown)
@@ -363,23 +365,23 @@ class Window(QMainWindow):
 
     def _update_actions(self) -> None:
         turns = self.conversation.session.turns
-        self.keyed["replay"].setEnabled(bool(turns) and not self.conversation.feed.is_busy)
+        self.named_actions["replay"].setEnabled(bool(turns) and not self.conversation.feed.is_busy)
         page, view = self._page, self.preferences.now.view
-        self.keyed["export"].setEnabled(page.can_export)
-        self.keyed["picture"].setEnabled(page.can_export and not isinstance(page, JobPage))
-        self.keyed["reading"].setChecked(not view.is_coloured)
+        self.named_actions["export"].setEnabled(page.can_export)
+        self.named_actions["picture"].setEnabled(page.can_export and not isinstance(page, JobPage))
+        self.named_actions["reading"].setChecked(not view.is_coloured)
         for name in PANELS:
-            self.keyed[name].setChecked(page is self.chat and getattr(view, name))
-        self._menus["Chat"].menuAction().setEnabled(page is self.chat)  # and with it, its keys
+            self.named_actions[name].setChecked(page is self.chat and getattr(view, name))
+        self._menus["Chat"].menuAction().setEnabled(page is self.chat)  # and so its shortcuts
         self.status.show_run(turns[-1] if turns else None)
 
     def _note_export(self, path: Path) -> None:
         self.status.showMessage(f"Exported to {path}", MESSAGE_MS)
 
-    def _tell(self, error: DraftscopeError) -> None:
+    def _show_error(self, error: DraftscopeError) -> None:
         self._page.notice.show_error(error)
 
 
 def _holds_models(path: Path) -> bool:
-    """Ollama's files have no suffix."""
+    """Looks at the content too, since Ollama's files have no suffix."""
     return os.path.isdir(path) or path.suffix.lower() == ".gguf" or first_bytes(path, 4) == b"GGUF"

@@ -13,7 +13,7 @@ from .document import FRAME, FRAME_PADDING
 
 RADIUS, BUTTON_WIDTH = 6, 64
 ABOVE, BELOW = 4, 1
-BEYOND = 50  # so far out of view that an edge which is not the block's own cannot be seen
+BEYOND = 50  # where a code block continues out of view, its frame is drawn this far past the edge
 
 
 class CodeFrame(NamedTuple):
@@ -67,7 +67,7 @@ def paint_frame(painter: QPainter, colours: Colours, frame: CodeFrame, button: s
 
 def code_at(run: Run, offset: int) -> str:
     """The block whose first line starts at this offset of the reply."""
-    part = next(one for one in reversed(run.parts.spans) if one.start <= offset)
+    part = next(span for span in reversed(run.parts.spans) if span.start <= offset)
     text = run.text_between(part.start, part.end)
     line = text.count("\n", 0, offset - part.start)
     return next((block.code for block in reversed(code_blocks(text)) if block.line < line), "")

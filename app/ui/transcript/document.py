@@ -25,21 +25,26 @@ from ...runs.run import Run
 from ...runs.wording import request_notes, run_footer
 from ..widgets.basics import fixed_family
 from .highlighting import LexerNotReadyError
-from .lines import NOWHERE, STAND_INS, WINDOW, Line, LineSource, Piece, verbatim
+from .lines import CHUNK_CHARACTERS, NOWHERE, PLACEHOLDERS, Line, LineSource, Piece, verbatim
 
 LINE_HEIGHT_PERCENT = 126
 GAP, INDENT = 7, 18
 SLICE_SECONDS = 0.012
+# Qt counts positions in UTF-16 units. This splits text into runs of characters of one unit, and
+# single characters of two.
 SAME_WIDTH = re.compile(r"[^\U00010000-\U0010ffff]+|.", re.DOTALL)
 UNMARKED_SPACE = "\u2004"  # the token view draws a dot for an ordinary one
 QUIET_STYLES = ("comment", "quote", "quiet", "label", "rejected")
-LONGEST_PROMPT = 2 * WINDOW
+LONGEST_PROMPT = 2 * CHUNK_CHARACTERS
 FRAME = QTextFormat.Property.UserProperty  # on a code block's lines: their kind
 FRAME_PADDING = 9
 
 
 class Span(Struct, gc=False):
-    """Either characters of one UTF-16 unit each, or a single character of two."""
+    """Maps the positions `start` to `end` of Qt's document to offsets in a run's text.
+
+    It covers either characters of one UTF-16 unit each, or a single character of two.
+    """
 
     start: int
     end: int
@@ -63,7 +68,7 @@ class Spans(list[Span]):
         return self[first : bisect_left(self, end, key=lambda span: span.start)]
 
     def tokens_within(self, start: int, end: int) -> Iterator[tuple[Run, int, int, int]]:
-        """Each token that shows there, with its positions."""
+        """Yields each token shown in that range: its run, its index, its start and its end."""
         found: tuple[Run, int, int, int] | None = None
         for span in self.within(start, end):
             if span.part != "reply":
@@ -75,12 +80,14 @@ class Spans(list[Span]):
                 if found and found[:2] == (run, index) and found[3] == left:
                     found = run, index, found[2], right
                 elif left < right:
-                    yield from [found] if found else ()
+                    if found:
+                        yield found
                     found = run, index, left, right
-        yield from [found] if found else ()
+        if found:
+            yield found
 
     def position_of(self, run: Run, token: int) -> int | None:
-        """Or of what follows it, if the formatted view hides it."""
+        """For a token that the formatted view hides, such as "**", the position of the next."""
         offset, nearest = run.offsets[token], None
         for span in self:
             if span.run is run and span.part == "reply":
@@ -113,19 +120,19 @@ class Styles:
 
     def characters(self, style: str) -> QTextCharFormat:
         if style not in self._characters:
-            words, made = set(style.split()), QTextCharFormat()
+            words, text_format = set(style.split()), QTextCharFormat()
             if words & {"code", "tokens"}:
-                made.setFontFamilies([fixed_family(), "monospace"])
+                text_format.setFontFamilies([fixed_family(), "monospace"])
             if words & {"bold", "heading", "definition", "label"}:
-                made.setFontWeight(QFont.Weight.DemiBold)
+                text_format.setFontWeight(QFont.Weight.DemiBold)
             if "heading" in words:
-                made.setProperty(QTextFormat.Property.FontSizeAdjustment, 1)
-            made.setFontItalic(bool(words & {"italic", "comment"}))
-            made.setFontStrikeOut("rejected" in words)
+                text_format.setProperty(QTextFormat.Property.FontSizeAdjustment, 1)
+            text_format.setFontItalic(bool(words & {"italic", "comment"}))
+            text_format.setFontStrikeOut("rejected" in words)
             for word in style.split():
                 if word in self._inks:
-                    made.setForeground(QColor(self._inks[word]))
-            self._characters[style] = made
+                    text_format.setForeground(QColor(self._inks[word]))
+            self._characters[style] = text_format
         return self._characters[style]
 
     def block(self, line: Line) -> QTextBlockFormat:
@@ -135,17 +142,23 @@ class Styles:
 
     @staticmethod
     def _block_format(line: Line) -> QTextBlockFormat:
-        made = QTextBlockFormat()
-        made.setTopMargin(GAP * line.gap + FRAME_PADDING * (line.kind == "fence"))
-        indent = INDENT * max(line.indent, line.kind == "quote")
-        made.setLeftMargin(indent + FRAME_PADDING * (line.kind in ("code", "fence")))
+        top, left = GAP if line.gap else 0, INDENT * line.indent
+        if line.kind == "quote":
+            left = max(left, INDENT)
+        if line.kind in ("code", "fence"):
+            left += FRAME_PADDING
+        if line.kind == "fence":
+            top += FRAME_PADDING
+        block = QTextBlockFormat()
+        block.setTopMargin(top)
+        block.setLeftMargin(left)
         if line.framed:
-            made.setProperty(FRAME, line.kind)
-            made.setRightMargin(FRAME_PADDING)
-            made.setBottomMargin(6 * (line.kind == "fence"))
+            block.setProperty(FRAME, line.kind)
+            block.setRightMargin(FRAME_PADDING)
+            block.setBottomMargin(6 if line.kind == "fence" else 0)
         kind = QTextBlockFormat.LineHeightTypes.ProportionalHeight.value
-        made.setLineHeight(LINE_HEIGHT_PERCENT, kind)
-        return made
+        block.setLineHeight(LINE_HEIGHT_PERCENT, kind)
+        return block
 
 
 class Writer:
@@ -165,7 +178,8 @@ class Writer:
         self._prompts, self._footers = prompts, footers
         self._finished_runs = 0
         self._source: LineSource | None = None
-        self._open: list[tuple[Line, int, int]] = []  # with the position and span count before it
+        # The lines that may still change, each with the position and the count of spans before it.
+        self._tentative: list[tuple[Line, int, int]] = []
 
     def write(self, runs: list[Run]) -> bool:
         """True if there is more to write."""
@@ -187,27 +201,27 @@ class Writer:
             self._source = self._source_for(run)
             if self._prompts:
                 self._write_prompt(run)
-        settled, unsettled, has_more = self._source.take()
-        self._replace_open(run, [*settled, *unsettled])
-        del self._open[: len(settled)]
+        final, tentative, has_more = self._source.take()
+        self._replace_tentative(run, [*final, *tentative])
+        del self._tentative[: len(final)]
         if has_more or not (run.finished or run is not runs[-1]):
             return has_more
         if self._footers:
             footer = run_footer(run).replace(" ", UNMARKED_SPACE)
             self._write_line(run, Line("text", [Piece(footer, style="quiet")], gap=True))
-        self._finished_runs, self._source, self._open = self._finished_runs + 1, None, []
+        self._finished_runs, self._source, self._tentative = self._finished_runs + 1, None, []
         return run is not runs[-1]
 
-    def _replace_open(self, run: Run, lines: list[Line]) -> None:
-        pairs = zip(self._open, lines, strict=False)
+    def _replace_tentative(self, run: Run, lines: list[Line]) -> None:
+        pairs = zip(self._tentative, lines, strict=False)
         same = next((n for n, (old, new) in enumerate(pairs) if old[0] != new), len(lines))
-        if same < len(self._open):
-            _, position, span_count = self._open[same]
+        if same < len(self._tentative):
+            _, position, span_count = self._tentative[same]
             self._cursor.setPosition(position, QTextCursor.MoveMode.KeepAnchor)
             self._cursor.removeSelectedText()
-            del self.spans[span_count:], self._open[same:]
-        for line in lines[len(self._open) :]:
-            self._open.append((line, self._cursor.position(), len(self.spans)))
+            del self.spans[span_count:], self._tentative[same:]
+        for line in lines[len(self._tentative) :]:
+            self._tentative.append((line, self._cursor.position(), len(self.spans)))
             self._write_line(run, line)
 
     def _write_prompt(self, run: Run) -> None:
@@ -245,11 +259,12 @@ class Writer:
     def _write_pieces(self, run: Run, line: Line, *, in_prompt: bool = False) -> None:
         cursor = self._cursor
         for text, source, style, token in line.pieces:
-            start, shown = cursor.position(), text.replace("\r", " ").translate(STAND_INS)
+            start, shown = cursor.position(), text.replace("\r", " ").translate(PLACEHOLDERS)
             cursor.insertText(shown, self._styles.characters(f"{line.kind} {style}"))
             if source != NOWHERE:
                 for part in SAME_WIDTH.findall(text):
-                    end = start + len(part) + (part >= "\U00010000")
+                    is_surrogate_pair = part >= "\U00010000"
+                    end = start + (2 if is_surrogate_pair else len(part))
                     kind = "prompt" if in_prompt else "reply"
                     self.spans.append(Span(start, end, run, kind, source, len(part)))  # type: ignore[arg-type]
                     start, source = end, source + len(part)

@@ -68,7 +68,7 @@ class FindBar(QWidget):
         self._show()
 
     def _show(self) -> None:
-        total = f"{len(self.matches)}{'+' * (len(self.matches) == MOST_MATCHES)}"
+        total = f"{MOST_MATCHES}+" if len(self.matches) == MOST_MATCHES else str(len(self.matches))
         self.count.setText(f"{self._current + 1} of {total}" if self.matches else "No match")
         self.count.setVisible(bool(self.words.text()))
         self._transcript.setExtraSelections(list(map(self._highlight, range(len(self.matches)))))
@@ -77,8 +77,8 @@ class FindBar(QWidget):
             self._transcript.reveal(self.matches[self._current].selectionStart())
 
     def _highlight(self, index: int) -> QTextEdit.ExtraSelection:
-        colours, made = self._theme.colours, QTextEdit.ExtraSelection()
+        colours, highlight = self._theme.colours, QTextEdit.ExtraSelection()
         is_current = index == self._current
-        made.cursor = self.matches[index]
-        made.format.setBackground(QColor(colours.match if is_current else colours.other_match))
-        return made
+        highlight.cursor = self.matches[index]
+        highlight.format.setBackground(QColor(colours.match if is_current else colours.other_match))
+        return highlight

@@ -1,4 +1,4 @@
-"""The formatted view of a reply: its reasoning, then its Markdown, a window at a time."""
+"""The formatted view of a reply: its reasoning, then its Markdown, a chunk at a time."""
 
 import re
 from functools import cache
@@ -9,10 +9,11 @@ from markdown_it.token import Token
 
 from ...runs.run import Run
 from .highlighting import highlighted
-from .lines import NOWHERE, WINDOW, Batch, Line, LineKind, Piece, break_point, verbatim
+from .lines import CHUNK_CHARACTERS, NOWHERE, Batch, Line, LineKind, Piece, break_point, verbatim
 
 LONG_CODE, LONGEST_LANGUAGE = 400, 24
 LITERAL_RULES = ["autolink", "entity", "escape", "html_block", "html_inline", "image", "link"]
+# Masked before parsing, so that snake_case and a*b are not read as emphasis.
 NOT_EMPHASIS = re.compile(r"_|(?<=\w)\*(?=\w)|(?<=\w)\*(?=\*\w)|(?<=\w\*)\*(?=\w)|\x00")
 EMPHASIS = {"strong": "bold", "em": "italic"}
 
@@ -23,7 +24,11 @@ def _parser() -> MarkdownIt:
 
 
 class Markdown:
-    """`origin` is the offset of `text` in the reply. `reopened`: its first fence is a repeat."""
+    """Parses a chunk of a reply into lines. `origin` is the offset of `text` in the reply.
+
+    If the last chunk ended inside a code block, `text` begins with a copy of that block's fence,
+    and `reopened` is true, so that the block gets no second heading.
+    """
 
     def __init__(self, text: str, origin: int, *, reopened: bool) -> None:
         self._text, self._origin, self._reopened = text, origin, reopened
@@ -60,7 +65,9 @@ class Markdown:
                 self._table[-1].append(self._inline(token)[0])
             case "inline":
                 first = token.content.partition("\n")[0]
-                end = self._masked.find("\n", self._at) % (len(self._masked) + 1)
+                end = self._masked.find("\n", self._at)
+                if end < 0:
+                    end = len(self._masked)
                 self._at = max(self._at, self._masked.rfind(first, self._at, end))
                 self._add([Line(self._kind, pieces) for pieces in self._inline(token)])
             case "fence" | "code_block":
@@ -86,7 +93,8 @@ class Markdown:
         first, last = token.map or (0, 0)
         fenced = token.type == "fence"
         count = len(token.content.removesuffix("\n").split("\n")) if token.content else 0
-        start, end = self._starts[first + fenced], self._starts[first + fenced + count] - 1
+        first_code = first + 1 if fenced else first
+        start, end = self._starts[first_code], self._starts[first_code + count] - 1
         if fenced and first + 1 + count == last and last >= len(self._starts) - 2:
             self.open_fence = f"{token.markup}{token.info[:40]}\n"
         if count:
@@ -109,7 +117,7 @@ class Markdown:
             if child.type.endswith("break"):
                 self._at = self._masked.find("\n", self._at) + 1
                 indent = re.match(" *", self._masked[self._at :])
-                keeps_indent = indent and not self._depth + self._quotes
+                keeps_indent = indent and not self._depth and not self._quotes
                 rows.append([self._piece(indent[0], "")] if indent and keeps_indent else [])
             elif child.type == "code_inline":
                 self._piece(child.markup, "")
@@ -159,9 +167,11 @@ class FormattedSource:
         span = spans[0]
         if self._start < span.start:
             self._start, self._fence, self._continues = span.start, "", False
+            if span.part != "reasoning":
+                return Batch([], [], True)
             heading = Piece(f"{'▾' if self._show_reasoning else '▸'} Reasoning", style="label")
-            return Batch([Line("toggle", [heading])] * (span.part == "reasoning"), [], True)
-        text = self._run.text_between(self._start, min(self._start + WINDOW, span.end))
+            return Batch([Line("toggle", [heading])], [], True)
+        text = self._run.text_between(self._start, min(self._start + CHUNK_CHARACTERS, span.end))
         if span.part == "reasoning":
             batch = self._plain(text, "quote") if self._show_reasoning else Batch([], [], False)
         elif self._run.request.options.raw:
@@ -171,28 +181,33 @@ class FormattedSource:
         if batch.has_more or len(spans) == 1:
             return batch
         self._index += 1
-        return Batch([*batch.settled, *batch.open], [], True)
+        return Batch([*batch.final, *batch.tentative], [], True)
 
     def _plain(self, text: str, kind: LineKind) -> Batch:
-        start, full = self._start, len(text) == WINDOW
+        start, full = self._start, len(text) == CHUNK_CHARACTERS
         cut = break_point(text) if full else text.rfind("\n") + 1
         self._start += cut
 
         def lines(part: str, at: int) -> list[Line]:
-            made = verbatim(part.removesuffix("\n"), at, kind) if part else []
-            return [line for line in made if kind != "quote" or line.pieces[0].text]
+            all_lines = verbatim(part.removesuffix("\n"), at, kind) if part else []
+            return [line for line in all_lines if kind != "quote" or line.pieces[0].text]
 
         return Batch(lines(text[:cut], start), lines("" if full else text[cut:], start + cut), full)
 
     def _markdown(self, text: str) -> Batch:
-        full, fence = len(text) == WINDOW, self._fence
+        full, fence = len(text) == CHUNK_CHARACTERS, self._fence
         parsed = self._parse(text)
         count, offset = parsed.last_block
         if offset > len(fence):
             self._start, self._fence = self._start + offset - len(fence), ""
             self._continues = False
             return Batch(parsed.lines[:count], [] if full else parsed.lines[count:], full)
-        cut = break_point(text) if full else _code_break(text) * bool(parsed.open_fence)
+        if full:
+            cut = break_point(text)
+        elif parsed.open_fence:
+            cut = _code_break(text)
+        else:
+            cut = 0
         if not cut:
             return Batch([], parsed.lines, False)
         parsed = self._parse(text[:cut])
@@ -208,7 +223,9 @@ class FormattedSource:
 
 
 def _code_break(code: str) -> int:
-    """After a blank line outside any long string or comment, so a lexer can start afresh."""
+    """Where long code may be cut and lexed afresh: after a blank line, outside any multi-line
+    string or comment. Returns 0 if there is no such place.
+    """
     cut = code.rfind("\n\n") + 2
     before = code[:cut]
     inside = before.count('"""') % 2 or before.count("/*") > before.count("*/")

@@ -33,7 +33,7 @@ def highlighted(code: str, start: int, language: str) -> list[Line]:
     lines, done = [Line("code")], 0
     for offset, kind, text in loading.result().get_tokens_unprocessed(code + "\n"):
         if offset != done or not (code + "\n").startswith(text, offset):
-            return verbatim(code, start, "code")  # a few lexers lose their place
+            return verbatim(code, start, "code")  # a few lexers report wrong offsets
         style, done = _style(kind), offset + len(text)
         for index, part in enumerate(text.split("\n")):
             if index:

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
-WINDOW = 2400  # characters laid out at a time, which bounds the cost of an update
+CHUNK_CHARACTERS = 2400  # characters laid out at a time, which bounds the cost of an update
 NOWHERE = -1
-# Qt would drop these or give them a meaning. Each stand-in is as long as what it replaces.
-STAND_INS = str.maketrans(
+# Qt would drop or interpret these characters. Each is replaced by one, so offsets stay the same.
+PLACEHOLDERS = str.maketrans(
     {code: 0x2400 + code for code in range(32) if code not in (9, 10)}
     | dict.fromkeys((0x2028, 0x2029, 0xFDD0, 0xFDD1, 0xFFFC), 0xFFFD)
 )
@@ -17,7 +17,7 @@ LineKind = Literal["text", "code", "tokens", "heading", "quote", "toggle", "fenc
 class Piece(NamedTuple):
     text: str
     source: int = NOWHERE  # its offset in the reply; decoration has none, and is never copied
-    style: str = ""  # words that document.Styles knows
+    style: str = ""  # names from document.Styles, such as "bold code"
     token: int | None = None  # the token that a decoration belongs to; for a fence, its offset
 
 
@@ -31,8 +31,8 @@ class Line:
 
 
 class Batch(NamedTuple):
-    settled: list[Line]
-    open: list[Line]  # may change as the reply grows, and comes again with the next batch
+    final: list[Line]
+    tentative: list[Line]  # may change as the reply grows, and come again with the next batch
     has_more: bool
 
 

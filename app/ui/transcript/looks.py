@@ -61,14 +61,15 @@ def look_of(run: Run, index: int, colouring: Colouring) -> Look:
     if colouring == "drafter":
         guess = run.guess_for(index) if token.origin == "accepted" else None
         return looks.get(guess.drafter if guess else "", looks["target"])
-    sure, unsure = token.probability > SURE, token.probability < UNSURE
-    return looks["sure" if sure else "unsure" if unsure else "likely"]
+    if token.probability > SURE:
+        return looks["sure"]
+    return looks["unsure" if token.probability < UNSURE else "likely"]
 
 
 def mark(
     painter: QPainter, colours: Colours, boxes: list[QRect], look: Look, shade: int = 1
 ) -> None:
-    """Paints a look over text that is already there, and leaves its ink as it was."""
+    """Paints a look over text that is already drawn. The blend mode keeps the text's colour."""
     if not look.colour:
         return
     colour, modes = getattr(colours, look.colour, look.colour), QPainter.CompositionMode
@@ -85,7 +86,7 @@ def mark(
     if look.cue == "boxed":
         painter.drawRects([box.adjusted(0, 0, -1, -1) for box in boxes])
     else:
-        # Coordinates spare two QPoints a box, in the costliest step of painting dense text.
+        # Plain coordinates avoid making two QPoints for each box, the slowest step for dense text.
         corners: list[Any] = list(map(QRect.getCoords, boxes))
         if look.cue == "overlined":
             painter.drawLines([QLine(left, top, right, top) for left, top, right, _ in corners])

@@ -1,4 +1,4 @@
-"""The widget. Colours are painted over the visible text alone, so their cost never grows."""
+"""The transcript's widget. Only visible tokens are coloured, so a long text paints no slower."""
 
 from collections.abc import Iterator, Sequence
 from html import escape
@@ -23,8 +23,8 @@ FOLLOW_MARGIN, COPIED_MS = 24, 1500
 LINE_SLACK = 12  # a point between two lines may count as either
 
 
-class Geometry:
-    """Remembers the last line, since each call into Qt is slow and most ranges follow the last."""
+class TextGeometry:
+    """Finds the rectangles of ranges of text. Caches the last line, as calls into Qt are slow."""
 
     def __init__(self, document: QTextDocument, scrolled: QPointF) -> None:
         self._document, self._scrolled = document, scrolled
@@ -35,10 +35,10 @@ class Geometry:
         """One for each line that the range touches."""
         while start < end and (self._start <= start < self._end or self._find_line(start)):
             stop = min(end, self._end)
-            one = self._edge[1] if self._edge[0] == start else self._x(start)
-            other = self._x(stop)
-            self._edge = stop, other
-            yield QRect(min(one, other), self._top, abs(other - one), self._height)
+            start_x = self._edge[1] if self._edge[0] == start else self._x(start)
+            stop_x = self._x(stop)  # less than start_x in right-to-left text
+            self._edge = stop, stop_x
+            yield QRect(min(start_x, stop_x), self._top, abs(stop_x - start_x), self._height)
             start = stop
 
     def _x(self, position: int) -> int:
@@ -67,7 +67,7 @@ class Transcript(QTextEdit):
         super().__init__(readOnly=True, undoRedoEnabled=False, objectName="bare")
         self.setAccessibleName("Transcript")
         self.setMouseTracking(True)
-        self.setAcceptDrops(False)  # they belong to the window
+        self.setAcceptDrops(False)  # the window handles drops
         flags = Qt.TextInteractionFlag
         self.setTextInteractionFlags(flags.TextSelectableByMouse | flags.TextSelectableByKeyboard)
         self.document().setDocumentMargin(14 if prompts else 2)
@@ -77,7 +77,7 @@ class Transcript(QTextEdit):
         self._selected: tuple[Run, int] | None = None
         self._hovered: tuple[Run, int] | None = None
         self._following, self.offers_copying = True, True
-        self._copied: int | None = None  # the position of the code block that just was
+        self._copied: int | None = None  # the position of the code block that was just copied
         self._copied_timer = QTimer(self, singleShot=True, interval=COPIED_MS)
         self._copied_timer.timeout.connect(self.viewport().update)
         self._backlog = QTimer(self, singleShot=True, interval=1, timeout=self.refresh)
@@ -137,8 +137,8 @@ class Transcript(QTextEdit):
             return span.run, span.run.token_at(offset)
         return (span.run, span.source) if span and span.part == "guess" else None
 
-    def geometry_now(self) -> Geometry:
-        return Geometry(self.document(), self._scrolled)
+    def text_geometry(self) -> TextGeometry:
+        return TextGeometry(self.document(), self._scrolled)
 
     def code_frames(self, area: QRect) -> list[CodeFrame]:
         return list(frames_within(self.document(), *self._positions_in(area), self._scrolled))
@@ -177,8 +177,10 @@ class Transcript(QTextEdit):
         with QPainter(self.viewport()) as painter:
             for frame in frames_within(self.document(), start, end, self._scrolled):
                 was_copied = self._copied_timer.isActive() and frame.position == self._copied
-                button = ("Copied" if was_copied else "Copy") * self.offers_copying
-                paint_frame(painter, self._theme.colours, frame, button)
+                button = "Copied" if was_copied else "Copy"
+                paint_frame(
+                    painter, self._theme.colours, frame, button if self.offers_copying else ""
+                )
             if self._view.is_coloured:
                 self._paint_tokens(painter, start, end)
 
@@ -200,7 +202,7 @@ class Transcript(QTextEdit):
         return None
 
     def _paint_tokens(self, painter: QPainter, start: int, end: int) -> None:
-        geometry, colouring = self.geometry_now(), self._view.colouring
+        geometry, colouring = self.text_geometry(), self._view.colouring
         groups: dict[tuple[Look, int], list[QRect]] = {}
         chosen: list[QRect] = []
         for run, index, left, right in self.spans.tokens_within(start, end):
@@ -266,8 +268,8 @@ def token_tooltip(run: Run, index: int) -> str:
 
 def _ranking(name: str, top: Sequence[Candidate]) -> str:
     rows = "".join(
-        f'<tr><td align="right">{one.probability:.1%}&nbsp;</td>'
-        f"<td><code>{escape(one.label.translate(VISIBLE))}</code>&nbsp;&nbsp;&nbsp;</td></tr>"
-        for one in top
+        f'<tr><td align="right">{candidate.probability:.1%}&nbsp;</td>'
+        f"<td><code>{escape(candidate.label.translate(VISIBLE))}</code>&nbsp;&nbsp;&nbsp;</td></tr>"
+        for candidate in top
     )
     return f'<table><tr><td colspan="2"><b>{name}</b></td></tr>{rows}</table>'

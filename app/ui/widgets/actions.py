@@ -12,7 +12,7 @@ from .basics import button
 
 class DeclaredAction(NamedTuple):
     text: str
-    keys: str  # several are set apart by spaces
+    keys: str  # several are separated by spaces
     tip: str = ""
     local: bool = False  # only while its owner has the focus
 
@@ -55,7 +55,7 @@ ACTIONS = {
     ),
     "version": DeclaredAction("Next version", "Alt+Right"),
     "attach": DeclaredAction("Attach text files…", "Ctrl+U"),
-    "steer": DeclaredAction(
+    "schema": DeclaredAction(
         "Schema and prediction…", "Ctrl+J", "Hold the reply to a JSON schema, or predict it"
     ),
     "find": DeclaredAction("Find in this chat", "Ctrl+F"),
@@ -80,29 +80,29 @@ ACTIONS = {
 
 
 def add_actions(owner: QWidget, slots: Mapping[str, Callable[[], object]]) -> dict[str, QAction]:
-    """Their keys work while `owner` is shown."""
-    made = {}
+    """Makes the named actions. Their shortcuts work while `owner` is shown."""
+    actions = {}
     for name, slot in slots.items():
         text, keys, tip, local = ACTIONS[name]
-        hint = "".join(f" ({key})" for key in keys.split()[:1])
-        made[name] = action = QAction(text, owner, toolTip=f"{tip or text}{hint}")
+        hint = f" ({keys.split()[0]})" if keys else ""
+        actions[name] = action = QAction(text, owner, toolTip=f"{tip or text}{hint}")
         action.setShortcuts([QKeySequence(key) for key in keys.split()])
         if local:
             action.setShortcutContext(Qt.ShortcutContext.WidgetWithChildrenShortcut)
         action.triggered.connect(lambda _checked=False, slot=slot: slot())
         owner.addAction(action)
-    return made
+    return actions
 
 
 def action_button(action: QAction, role: str = "", text: str = "") -> QPushButton:
-    made = button(text or action.text(), action.trigger, role, action.toolTip())
+    widget = button(text or action.text(), action.trigger, role, action.toolTip())
 
     def follow() -> None:
-        made.setText(text or action.text())
-        made.setEnabled(action.isEnabled())
-        made.setCheckable(action.isCheckable())
-        made.setChecked(action.isChecked())
+        widget.setText(text or action.text())
+        widget.setEnabled(action.isEnabled())
+        widget.setCheckable(action.isCheckable())
+        widget.setChecked(action.isChecked())
 
     action.changed.connect(follow)
     follow()
-    return made
+    return widget

@@ -38,35 +38,36 @@ WIDEST_POPUP = 700
 
 Margin = int | tuple[int, int, int, int]  # left, top, right, bottom
 Actions = dict[str, Callable[[], object]]
+# In a row or a column: a widget or a layout, one of those with its stretch factor, or STRETCH.
 Item = QWidget | QLayout | tuple[QWidget | QLayout, int] | None
 
 
 def label(text: str = "", role: str = "", tone: str = "", **properties: object) -> QLabel:
     """With a minimumWidth of 1, a long text is clipped and does not widen the window."""
-    made = QLabel(text, textFormat=Qt.TextFormat.PlainText, **properties)
-    made.setProperty("role", role)
-    made.setProperty("tone", tone)
-    return made
+    widget = QLabel(text, textFormat=Qt.TextFormat.PlainText, **properties)
+    widget.setProperty("role", role)
+    widget.setProperty("tone", tone)
+    return widget
 
 
 def show_text(line: QLabel, text: str) -> None:
-    """An empty line takes no room."""
+    """Sets a label's text, and hides the label if that is empty."""
     line.setText(text)
     line.setVisible(bool(text))
 
 
 def button(text: str, action: Callable[[], object], role: str = "", tip: str = "") -> QPushButton:
-    made = QPushButton(text, toolTip=tip)
-    made.setProperty("role", role)
-    made.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+    widget = QPushButton(text, toolTip=tip)
+    widget.setProperty("role", role)
+    widget.setFocusPolicy(Qt.FocusPolicy.TabFocus)
     if not any(map(str.isalpha, text)):  # a screen reader would spell the symbol
-        made.setAccessibleName(tip)
-    made.clicked.connect(lambda: action())
-    return made
+        widget.setAccessibleName(tip)
+    widget.clicked.connect(lambda: action())
+    return widget
 
 
 class Choice(QComboBox):
-    """Leaves the wheel to whatever scrolls, and shortens a long text in the middle."""
+    """A combo box that passes the mouse wheel on to its parent, and elides a long text's middle."""
 
     def __init__(self, name: str, least_characters: int = 0) -> None:
         super().__init__(accessibleName=name)
@@ -87,7 +88,7 @@ class Choice(QComboBox):
         box, field = QStyle.ComplexControl.CC_ComboBox, QStyle.SubControl.SC_ComboBoxEditField
         room = self.style().subControlRect(box, option, field, self).width() - 2
         middle = Qt.TextElideMode.ElideMiddle
-        # A box as wide as it asked to be holds its text, though rounding may say otherwise.
+        # A box at its full size hint is not elided: `room` can round to less than its text.
         if self.sizeAdjustPolicy() == SHRINKS or self.width() < self.sizeHint().width():
             option.currentText = self.fontMetrics().elidedText(self.currentText(), middle, room)
         with (painter := QStylePainter(self)):
@@ -96,10 +97,10 @@ class Choice(QComboBox):
 
 
 def choice(name: str, options: Mapping[str, object], least_characters: int = 0) -> QComboBox:
-    made = Choice(name, least_characters)
+    widget = Choice(name, least_characters)
     for text, value in options.items():
-        made.addItem(text, value)
-    return made
+        widget.addItem(text, value)
+    return widget
 
 
 def select(box: QComboBox, value: object) -> None:
@@ -140,7 +141,9 @@ def _filled(
     layout: QBoxLayout, items: tuple[Item, ...], spacing: int, margin: Margin
 ) -> QBoxLayout:
     layout.setSpacing(spacing)
-    layout.setContentsMargins(*(margin,) * 4 if isinstance(margin, int) else margin)
+    if isinstance(margin, int):
+        margin = margin, margin, margin, margin
+    layout.setContentsMargins(*margin)
     for item in items:
         part, stretch = item if isinstance(item, tuple) else (item, 0)
         if part is None:
@@ -193,7 +196,7 @@ class ProgressView(QWidget):
 
 
 class Notice(QFrame):
-    """A message that blocks nothing, with a button for each way forward."""
+    """A non-modal banner: a message, and a button for each action that it offers."""
 
     def __init__(self) -> None:
         super().__init__(objectName="notice")
@@ -211,14 +214,14 @@ class Notice(QFrame):
         for old in self.buttons.values():
             old.hide()
             old.deleteLater()
-        ways = (actions or {}).items()
-        self.buttons = {text: button(text, partial(self._act, action)) for text, action in ways}
+        offered = (actions or {}).items()
+        self.buttons = {text: button(text, partial(self._act, action)) for text, action in offered}
         for new in self.buttons.values():
             self._choices.addWidget(new)
         self.show()
 
     def withdraw(self, message: str | None) -> None:
-        """Hides it, if that is what it says."""
+        """Hides the banner, if it still shows this message."""
         if self.message.text() == message:
             self.hide()
 

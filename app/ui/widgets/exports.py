@@ -10,18 +10,18 @@ from .page import Exportable
 
 def exportable_session(session: Session, name: str) -> Exportable:
     formats = {str(suffix): text for suffix, text in FORMATS.items()}
-    return Exportable(name, formats, partial(export_session, _as_it_stands(session)))
+    return Exportable(name, formats, partial(export_session, _snapshot(session)))
 
 
-def _as_it_stands(session: Session) -> Session:
-    """A reply may be growing while the export is written."""
+def _snapshot(session: Session) -> Session:
+    """A copy for the export's thread, since a reply may snapshot be growing."""
     if all(run.finished for run in session.runs):
-        still = copy.copy(session)
-        still.runs = list(session.runs)
-        return still
-    still = Session(session.created_at, session.title)
-    still.opened_from = session.opened_from
+        snapshot = copy.copy(session)
+        snapshot.runs = list(session.runs)
+        return snapshot
+    snapshot = Session(session.created_at, session.title)
+    snapshot.opened_from = session.opened_from
     for run in session.runs:
         for event in run.events():
-            still.apply(event)
-    return still
+            snapshot.apply(event)
+    return snapshot

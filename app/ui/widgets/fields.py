@@ -17,7 +17,7 @@ FRACTION_STEP = 0.05
 
 
 class NumberField(QLineEdit):
-    """Text that is no number in range is marked, and the last one that was stays the value."""
+    """Marks text that is not a number in range. Its value is then the last valid number."""
 
     def __init__(self, setting: Setting, value: float | None = None, kind: type = int) -> None:
         super().__init__(placeholderText=setting.unset.capitalize(), accessibleName=setting.label)
@@ -81,8 +81,10 @@ def editor_for(setting: Setting, kind: Any) -> Editor:
         return editor
     text.setPlaceholderText(f"{setting.label}, one to a line; \\n is a break")
     return editor._replace(
-        read=lambda: tuple(one.replace("\\n", "\n") for one in typed().split("\n") if one),
-        show=lambda lines: text.setPlainText("\n".join(one.replace("\n", "\\n") for one in lines)),
+        read=lambda: tuple(line.replace("\\n", "\n") for line in typed().split("\n") if line),
+        show=lambda lines: text.setPlainText(
+            "\n".join(line.replace("\n", "\\n") for line in lines)
+        ),
     )
 
 

@@ -1,4 +1,4 @@
-"""What every page is, and the page for a long job."""
+"""The base classes of pages: `Page`, and `JobPage` for those that run an experiment."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -27,7 +27,7 @@ class Exportable(NamedTuple):
 
 
 class Page(QWidget):
-    content_changed = Signal()  # so that there may be something else to export
+    content_changed = Signal()  # `can_export` may have changed
 
     def __init__(self, state: WindowState) -> None:
         super().__init__()
@@ -42,7 +42,7 @@ class Page(QWidget):
         raise NotImplementedError
 
     def picture(self) -> QImage | None:
-        """Of its coloured text."""
+        """A picture of the page's coloured text, if it has any."""
         return None
 
     def _withdraw_request_for_target(self) -> None:

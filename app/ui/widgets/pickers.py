@@ -93,7 +93,7 @@ class PromptPicker(QWidget):
         self.typed.textChanged.connect(self._keep)
 
     def reader(self) -> Callable[[], list[Prompt]]:
-        """For a background thread, since a file may be long or bad."""
+        """A function that reads the prompts. Call it in the background: a file may be long."""
         if (chosen := self.sets.currentData()) == TYPED:
             return partial(typed_prompts, self._text)
         return partial(read_prompts if isinstance(chosen, Path) else workload_prompts, chosen)

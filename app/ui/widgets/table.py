@@ -1,4 +1,4 @@
-"""Lists and tables in which each row stands for an object. Only the rows in view are worded."""
+"""Lists and tables in which each row stands for an object. Cells are computed on demand."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -20,12 +20,12 @@ Cells = Callable[[Any], Sequence[str]]
 AnyIndex = QModelIndex | QPersistentModelIndex
 ROOT = QModelIndex()
 FIRST_WIDTH, WIDEST_OTHER = 220, 240  # of columns, in pixels
-SIZED_ROWS = 40  # from those in view on, that a column is fitted to
+SIZED_ROWS = 40  # a column's width is fitted to this many rows, starting with those in view
 
 
 class Rows(QAbstractTableModel):
     def __init__(self, columns: Sequence[str], cells: Cells, parent: QObject) -> None:
-        """A cell beyond `columns` is the row's tip, in place of its first cell."""
+        """If `cells` returns more than `columns` has, the last is the row's tooltip."""
         super().__init__(parent)
         self.objects: list[Any] = []
         self._columns, self._cells = columns, cells
@@ -36,7 +36,7 @@ class Rows(QAbstractTableModel):
         self.endResetModel()
 
     def append(self, objects: Sequence[object], most: int) -> None:
-        """The oldest make way, beyond `most`. The selection stays."""
+        """Drops the oldest rows beyond `most`, and keeps the selection."""
         if objects:
             self.beginInsertRows(ROOT, len(self.objects), len(self.objects) + len(objects) - 1)
             self.objects += objects
@@ -65,16 +65,16 @@ class Rows(QAbstractTableModel):
 
 
 class ObjectTable(QStackedWidget):
-    """Shows a sentence in place of no rows."""
+    """A table that shows a message while it has no rows."""
 
     chosen = Signal(object)
 
     def __init__(
-        self, name: str, columns: Sequence[str], cells: Cells, spare: Sequence[str] = ()
+        self, name: str, columns: Sequence[str], cells: Cells, hideable: Sequence[str] = ()
     ) -> None:
-        """The `spare` columns give way, in their order, where the first would be too narrow."""
+        """The `hideable` columns are hidden, in their order, until the first is wide enough."""
         super().__init__()
-        self._spare = [columns.index(column) for column in spare]
+        self._hideable = [columns.index(column) for column in hideable]
         self.rows = Rows(columns, cells, self)
         self.message = label(role="muted", wordWrap=True, alignment=CENTRE, margin=16)
         self.view = QTreeView(rootIsDecorated=False, uniformRowHeights=True, accessibleName=name)
@@ -97,14 +97,14 @@ class ObjectTable(QStackedWidget):
         self._fit_columns()
 
     def _fit_columns(self) -> None:
-        view, others = self.view, range(1, self.rows.columnCount()) if self._spare else ()
-        for at in self._spare:
+        view, others = self.view, range(1, self.rows.columnCount()) if self._hideable else ()
+        for at in self._hideable:
             view.showColumn(at)  # or it would have no width to ask for
         widths = {
             at: max(view.sizeHintForColumn(at), view.header().sectionSizeHint(at)) for at in others
         }
         room = self.width() - sum(min(width, WIDEST_OTHER) for width in widths.values())
-        for at in self._spare:
+        for at in self._hideable:
             view.setColumnHidden(at, room < FIRST_WIDTH)
             room += widths[at] if room < FIRST_WIDTH else 0
 

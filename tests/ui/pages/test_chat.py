@@ -77,7 +77,7 @@ def test_history_searches_renames_continues_and_deletes(
     wait_until_idle(qtbot, window)
 
     monkeypatch.setattr(QInputDialog, "getText", lambda *_, **__: ("<b>Fruit", True))
-    history.keyed["rename"].trigger()
+    history.named_actions["rename"].trigger()
     send(qtbot, window, "More")
     assert history.rows.index(0, 0).data() == "<b>Fruit"
     stored = open_session(window.conversation.journal.path)
@@ -87,7 +87,7 @@ def test_history_searches_renames_continues_and_deletes(
         2,
     )
 
-    history.keyed["delete"].trigger()
+    history.named_actions["delete"].trigger()
     history.findChild(QMessageBox).button(QMessageBox.StandardButton.Yes).click()
     assert (len(list(home.glob("sessions/*"))), window.conversation.session.runs) == (1, [])
 

@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QApplication, QMessageBox
 
 from app.runs.served import served_sizes
 from app.server.settings import ServerSettings
-from app.ui.pages.chat.steering import SteeringDialog
+from app.ui.pages.chat.schema_dialog import SchemaDialog
 from tests.support.driving import LEFT, PATIENCE_MS, export, press, send, set_fields
 from tests.support.serving import HI, sdk_for
 
@@ -70,7 +70,7 @@ def test_a_schema_stays_and_a_prediction_is_for_one_message(qtbot, open_window, 
     window = open_window(*pair)
     set_fields(window, max_tokens=20)
     press(qtbot, window, "Ctrl+J")
-    dialog = window.findChild(SteeringDialog)
+    dialog = window.findChild(SchemaDialog)
     dialog.schema.edit.setPlainText('{"enum": ["left", "right"]')
     dialog.prediction.edit.setPlainText('"left"')
     dialog.done_button.click()

@@ -20,7 +20,7 @@ from ...widgets.basics import STRETCH, Choice, button, plain_tip, row, select
 
 FEWEST_LINES, MOST_LINES = 2, 7
 LONGEST_NAME = 180  # pixels
-STEERING = {"json_schema": "JSON schema", "prediction": "Prediction"}
+EXTRA_LABELS = {"json_schema": "JSON schema", "prediction": "Prediction"}
 
 
 class Composer(QPlainTextEdit):
@@ -52,7 +52,8 @@ class Composer(QPlainTextEdit):
         self.moveCursor(QTextCursor.MoveOperation.End)
         self._set_extras(writing)
 
-    def steer(self, **changes: str | UnsetType) -> None:
+    def update_extras(self, **changes: str | UnsetType) -> None:
+        """Sets or clears `json_schema` and `prediction`."""
         self._set_extras(replace(self._extras, **changes))
         self.setFocus()
 
@@ -60,7 +61,7 @@ class Composer(QPlainTextEdit):
         self.attach(list(map(Path, QFileDialog.getOpenFileNames(self, "Attach text files")[0])))
 
     def attach(self, paths: Sequence[Path]) -> None:
-        """One that cannot be read is told of, and the others are attached."""
+        """A file that cannot be read is reported, and the others are still attached."""
         for path in paths:
             if len(self.files) == MAX_FILES:
                 self.failed.emit(InputError(f"A message holds at most {MAX_FILES} files."))
@@ -112,8 +113,8 @@ def local_paths(data: QMimeData) -> list[Path]:
     return [Path(url.toLocalFile()) for url in data.urls() if url.isLocalFile()]
 
 
-class Attached(QWidget):
-    """A button for each file, and for a schema and a prediction. It removes that."""
+class AttachmentChips(QWidget):
+    """A chip for each attached file, the schema and the prediction. A click removes that item."""
 
     def __init__(self, composer: Composer) -> None:
         super().__init__(visible=False, minimumWidth=1)
@@ -130,9 +131,9 @@ class Attached(QWidget):
         for file in composer.files:
             about = f"{file.name}, {counted(file.line_count, 'line')}"
             self.buttons.append(self._button(file.name, about, partial(composer.detach, file)))
-        for field, name in STEERING.items():
+        for field, name in EXTRA_LABELS.items():
             if getattr(composer.writing, field):
-                remove = partial(composer.steer, **{field: UNSET})
+                remove = partial(composer.update_extras, **{field: UNSET})
                 self.buttons.append(self._button(name, name, remove))
         for place, new in enumerate(self.buttons):
             self._row.insertWidget(place, new)
@@ -141,10 +142,10 @@ class Attached(QWidget):
     def _button(self, name: str, about: str, remove: Callable[[], None]) -> QPushButton:
         short = self.fontMetrics().elidedText(name, Qt.TextElideMode.ElideMiddle, LONGEST_NAME)
         tip = plain_tip(f"{about}. Click to remove it.")
-        made = button(f"{short.replace('&', '&&')}  ✕", remove, "chip", tip)
-        made.setAccessibleName(f"Remove {name}")
-        made.setMinimumWidth(1)
-        return made
+        chip = button(f"{short.replace('&', '&&')}  ✕", remove, "chip", tip)
+        chip.setAccessibleName(f"Remove {name}")
+        chip.setMinimumWidth(1)
+        return chip
 
 
 class ReasoningSwitch(Choice):

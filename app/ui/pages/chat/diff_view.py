@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QApplication, QDialog, QTextEdit, QWidget
 from ....runs.attachments import TextFile, patch_lines
 from ....runs.colours import Colours
 from ....system.units import counted
-from ...transcript.lines import STAND_INS
+from ...transcript.lines import PLACEHOLDERS
 from ...widgets.basics import button, column, fixed_family, framed, label, row
 
 MOST_LINES = 5000
@@ -25,7 +25,7 @@ class DiffView(QDialog):
         signs = [line[0] for lines in patches for line in lines[2:]]
         counts = f"{counted(signs.count('+'), 'line')} added, {signs.count('-'):,} removed."
         words = counts if signs else "The reply changes nothing."
-        self.summary = label(words + CUT_SHORT * (not is_whole), wordWrap=True)
+        self.summary = label(words if is_whole else words + CUT_SHORT, wordWrap=True)
         self.text = QTextEdit(readOnly=True, accessibleName="Diff", objectName="bare")
         self.text.setFont(QFont(fixed_family(), self.font().pointSize()))
         self.text.setTabChangesFocus(True)
@@ -40,20 +40,21 @@ class DiffView(QDialog):
         QApplication.clipboard().setText(self.patch)
 
     def _write(self, patches: list[list[str]], colours: Colours) -> None:
-        cursor, tints = (
-            QTextCursor(self.text.document()),
-            {"+": colours.good, "-": colours.corrected},
-        )
+        cursor = QTextCursor(self.text.document())
+        tints = {"+": colours.good, "-": colours.corrected}
         numbered = [(at, line) for lines in patches for at, line in enumerate(lines)]
         if len(numbered) > MOST_LINES:
             numbered[MOST_LINES:] = [(0, "… The patch has the rest.")]
         cursor.beginEditBlock()
         for index, (at, line) in enumerate(numbered):
             block, characters = QTextBlockFormat(), QTextCharFormat()
-            if at < 2 or line[0] in "@\\":
+            if at < 2 or line[0] in "@\\":  # the file's names, a hunk's header, or "\ No newline"
                 characters.setForeground(QColor(colours.muted))
             elif tint := tints.get(line[0]):
                 block.setBackground(QColor(colours.tint(tint, 0.2)))
-            cursor.insertBlock(block) if index else cursor.setBlockFormat(block)
-            cursor.insertText(line.translate(STAND_INS), characters)
+            if index == 0:  # a new document already has one block
+                cursor.setBlockFormat(block)
+            else:
+                cursor.insertBlock(block)
+            cursor.insertText(line.translate(PLACEHOLDERS), characters)
         cursor.endEditBlock()

@@ -69,8 +69,10 @@ class SettingsDrawer(QFrame):
         self.editors[name], widget = editor, editor.widget
         widget.setToolTip(field.setting.help)
         widget.setMinimumWidth(60)
-        is_labelled = isinstance(widget, QCheckBox | QPlainTextEdit)
-        self._form.addRow(widget) if is_labelled else self._form.addRow(field.setting.label, widget)
+        if isinstance(widget, QCheckBox | QPlainTextEdit):  # these show their own label
+            self._form.addRow(widget)
+        else:
+            self._form.addRow(field.setting.label, widget)
         preferences = self._preferences
         store = preferences.update if name in PREFERENCES else preferences.update_settings
         editor.changed.connect(lambda: store(**{name: editor.read()}))

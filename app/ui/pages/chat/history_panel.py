@@ -34,16 +34,17 @@ RECORDED = [
 ]
 
 
-def _cells(one: StoredSession) -> tuple[str, str]:
-    if one in RECORDED:
-        return one.title, "A recording of a real run. It needs no model."
-    return one.title, f"{one.title}\n{one.changed:%x %H:%M}"
+def _cells(entry: StoredSession) -> tuple[str, str]:
+    if entry in RECORDED:
+        return entry.title, "A recording of a real run. It needs no model."
+    return entry.title, f"{entry.title}\n{entry.changed:%x %H:%M}"
 
 
-def caption(one: StoredSession) -> str:
-    if one in RECORDED:
+def caption(entry: StoredSession) -> str:
+    if entry in RECORDED:
         return "Recording"
-    return _day(one.changed) + " · Compare" * one.has_lanes
+    day = _day(entry.changed)
+    return f"{day} · Compare" if entry.has_lanes else day
 
 
 def _day(when: datetime) -> str:
@@ -65,7 +66,7 @@ class EntryPainter(QStyledItemDelegate):
         return QSize(1, lines * option.fontMetrics.height() + 2 * PADDING)
 
     def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: AnyIndex) -> None:
-        one, colours = self._rows.objects[index.row()], self._theme.colours
+        entry, colours = self._rows.objects[index.row()], self._theme.colours
         option.widget.style().drawPrimitive(
             QStyle.PrimitiveElement.PE_PanelItemViewItem, option, painter, option.widget
         )
@@ -73,10 +74,10 @@ class EntryPainter(QStyledItemDelegate):
         small.setPointSize(small.pointSize() - 1)
         bold = QFont(small)
         bold.setBold(True)
-        before, match, after = one.snippet(self._search.text().strip())
+        before, match, after = entry.snippet(self._search.text().strip())
         lines = (
-            [(one.title, option.font, colours.text)],
-            [(caption(one), small, colours.muted)],
+            [(entry.title, option.font, colours.text)],
+            [(caption(entry), small, colours.muted)],
             [
                 (before, small, colours.muted),
                 (match, bold, colours.text),
@@ -113,8 +114,11 @@ class HistoryPanel(QFrame):
         self.list.setModel(self.rows)
         self.list.setItemDelegate(EntryPainter(self.rows, self.search, theme))
         self.list.setHorizontalScrollBarPolicy(NO_BAR)
-        self.keyed = add_actions(self.list, {"rename": self._rename, "delete": self._ask_to_delete})
-        actions = row(*(action_button(one, "small") for one in self.keyed.values()), spacing=0)
+        self.named_actions = add_actions(
+            self.list, {"rename": self._rename, "delete": self._ask_to_delete}
+        )
+        buttons = [action_button(action, "small") for action in self.named_actions.values()]
+        actions = row(*buttons, spacing=0)
         close = button("✕", self.dismissed.emit, "small", "Close the history")
         top = row((self.search, 1), close, spacing=2)
         self.setLayout(column(top, (self.list, 1), actions, spacing=6, margin=8))
@@ -133,8 +137,9 @@ class HistoryPanel(QFrame):
         self.task.start(lambda _: self._history.list())
 
     def _open(self, place: int) -> None:
-        for one in self.rows.objects[place : place + 1]:
-            self.open_wanted.emit(one.path, one.snippet(self.search.text().strip())[1])
+        if 0 <= place < len(self.rows.objects):
+            entry = self.rows.objects[place]
+            self.open_wanted.emit(entry.path, entry.snippet(self.search.text().strip())[1])
 
     def _follow_run(self, busy: bool) -> None:
         self.setEnabled(not busy)
@@ -147,20 +152,22 @@ class HistoryPanel(QFrame):
 
     def _fill(self) -> None:
         query, open_path = self.search.text().strip(), self._conversation.journal.path
-        shown = [one for one in self._stored if one.matches(query)] + ([] if query else RECORDED)
+        shown = [entry for entry in self._stored if entry.matches(query)] + (
+            [] if query else RECORDED
+        )
         self.rows.replace(shown)
-        place = next((at for at, one in enumerate(shown) if one.path == open_path), -1)
+        place = next((at for at, entry in enumerate(shown) if entry.path == open_path), -1)
         self.list.setCurrentIndex(self.rows.index(place, 0))
         self._update_actions()
 
     @property
     def _current(self) -> StoredSession | None:
         index = self.list.currentIndex()
-        one = self.rows.objects[index.row()] if index.isValid() else None
-        return None if one in RECORDED else one
+        entry = self.rows.objects[index.row()] if index.isValid() else None
+        return None if entry in RECORDED else entry
 
     def _update_actions(self) -> None:
-        for action in self.keyed.values():
+        for action in self.named_actions.values():
             action.setEnabled(self._current is not None)
 
     def _rename(self) -> None:

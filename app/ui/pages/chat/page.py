@@ -35,13 +35,13 @@ from ...widgets.basics import (
 from ...widgets.exports import exportable_session
 from ...widgets.page import Exportable, Page
 from ...widgets.pickers import ViewBar
-from .composer import Attached, Composer, ReasoningSwitch
+from .composer import AttachmentChips, Composer, ReasoningSwitch
 from .drawer import SettingsDrawer
 from .history_panel import HistoryPanel
 from .messenger import Messenger
 from .pair_bar import PairBar
 from .reply_bar import ReplyBar
-from .steering import SteeringDialog
+from .schema_dialog import SchemaDialog
 
 EDITING = "Editing an earlier message. Sending keeps the old version."
 
@@ -82,19 +82,22 @@ class ChatPage(Page):
         self.progress, self.history = ProgressView(), HistoryPanel(state.conversation, theme)
         self.examples, self.transcript = Examples(), Transcript(theme)
         self.inspector, self.composer = Inspector(self.selection, theme), Composer()
-        self.attached, self.find_bar = Attached(self.composer), FindBar(self.transcript, theme)
+        self.attached, self.find_bar = (
+            AttachmentChips(self.composer),
+            FindBar(self.transcript, theme),
+        )
         self.messenger = Messenger(state, self.composer, self.notice)
         self.reply_bar = ReplyBar(state, self.selection, self.messenger)
         self.send_button = button("Send", self._send_or_stop, "primary")
         self.send_button.setMinimumWidth(72)
-        self.panel = SpeedPanel(self.selection, theme, self.reply_bar.keyed["baseline"])
+        self.panel = SpeedPanel(self.selection, theme, self.reply_bar.named_actions["baseline"])
         self.drawer = SettingsDrawer(state)
         self.reasoning_switch = ReasoningSwitch(state)
         self._views, self._side = QStackedWidget(), QStackedWidget()
         self._replayed: list[Run] = []
         self._pair_problem: str | None = None
         self._shows_settings = False
-        self.keyed = add_actions(self, self._slots()) | self.reply_bar.keyed
+        self.named_actions = add_actions(self, self._slots()) | self.reply_bar.named_actions
         cancel = button("Cancel the edit", self.messenger.end_edit, "chip")
         self.edit_banner = framed(
             row((label(EDITING, wordWrap=True), 1), cancel, margin=6), "notice"
@@ -110,10 +113,10 @@ class ChatPage(Page):
         self._views.addWidget(self.transcript)
         parts = self.find_bar, (self._views, 1), self.reply_bar
         reading = framed(column(*parts, spacing=0, margin=2))
-        attach = action_button(self.keyed["attach"], "chip", "Attach…")
-        steer = action_button(self.keyed["steer"], "chip", "{ }")
-        steer.setAccessibleName(self.keyed["steer"].text())
-        buttons = column(STRETCH, row(attach, steer, spacing=3), self.send_button, spacing=3)
+        attach = action_button(self.named_actions["attach"], "chip", "Attach…")
+        schema = action_button(self.named_actions["schema"], "chip", "{ }")
+        schema.setAccessibleName(self.named_actions["schema"].text())
+        buttons = column(STRETCH, row(attach, schema, spacing=3), self.send_button, spacing=3)
         extras = row((self.attached, 99), STRETCH, self.reasoning_switch)
         writing = column(self.edit_banner, extras, row((self.composer, 1), buttons), spacing=4)
         splitter = QSplitter(childrenCollapsible=False, handleWidth=8)
@@ -134,9 +137,9 @@ class ChatPage(Page):
         feed.run_started.connect(self._begin_run)
         feed.progressed.connect(self.progress.show_progress)
         feed.busy_changed.connect(self._show_busy)
-        for grew in (feed.run_changed, self.player.advanced):
-            grew.connect(self.transcript.refresh)
-            grew.connect(self._select_growing)
+        for signal in (feed.run_changed, self.player.advanced):
+            signal.connect(self.transcript.refresh)
+            signal.connect(self._select_growing)
         self._preferences.changed.connect(self._show_view)
         selection.changed.connect(lambda: self.transcript.select(selection.run, selection.token))
         self.player.began.connect(self._begin_replay)
@@ -156,7 +159,7 @@ class ChatPage(Page):
     def _slots(self) -> Actions:
         return {
             "attach": self.composer.ask_to_attach,
-            "steer": self.ask_to_steer,
+            "schema": self.open_schema_dialog,
             "find": self.find_bar.open,
             "next match": partial(self.find_bar.step, 1),
             "earlier match": partial(self.find_bar.step, -1),
@@ -180,15 +183,15 @@ class ChatPage(Page):
         return picture_of([run], self._preferences.now.view, self.state.theme) if run else None
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
-        """Typing that no control has a use for goes to the composer."""
+        """Sends printable keys that no other widget handled to the composer."""
         if event.text().strip() and event.text().isprintable() and not self.composer.hasFocus():
             self.composer.setFocus()
             self.composer.keyPressEvent(event)
         else:
             super().keyPressEvent(event)
 
-    def back_out(self) -> bool:
-        """Esc closes the search, or ends an edit, unless it is needed to stop a reply."""
+    def handle_escape(self) -> bool:
+        """Closes the search, or ends an edit. Returns False if Esc should stop a reply instead."""
         if self.find_bar.isVisible() and (self.find_bar.words.hasFocus() or not self.is_busy):
             self.find_bar.dismiss()
             self.composer.setFocus()
@@ -198,19 +201,19 @@ class ChatPage(Page):
             return False
         return True
 
-    def ask_to_steer(self) -> None:
+    def open_schema_dialog(self) -> None:
         turns = self._conversation.session.turns
         files = [
             *(self._conversation.files_before(turns[-1]) if turns else ()),
             *self.composer.files,
         ]
-        at_hand = {file.name: file.text for file in files}
+        suggestions = {file.name: file.text for file in files}
         if turns and turns[-1].answer:
-            at_hand["The last answer"] = turns[-1].answer
-        SteeringDialog(self.composer, at_hand).open()
+            suggestions["The last answer"] = turns[-1].answer
+        SchemaDialog(self.composer, suggestions).open()
 
     def jump_to(self, words: str) -> None:
-        """Even to a match in another version, or in reasoning that is folded."""
+        """Shows the first match, switching versions or unfolding the reasoning if it lies there."""
         session, wanted = self._conversation.session, words.casefold()
         for run in (*session.turns, *session.replies):
             is_shown = wanted in f"{run.request.prompt}\n{run.answer}".casefold()

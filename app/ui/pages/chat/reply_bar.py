@@ -18,7 +18,7 @@ from ...widgets.basics import STRETCH, column, framed, label, row
 from .diff_view import DiffView
 from .messenger import Messenger
 
-SOMETIMES = ("version", "continue", "diff")  # their buttons show only where they apply
+OPTIONAL_BUTTONS = ("version", "continue", "diff")  # their buttons show only where they apply
 LEFT_OUT = "The draft was left out: it would not pay here."
 
 
@@ -39,11 +39,17 @@ class ReplyBar(QWidget):
             "draft anyway": messenger.draft_anyway,
             "baseline": messenger.compare,  # its button is in the speed panel, which can be hidden
         }
-        self.keyed = add_actions(self, {name: partial(self._act, slots[name]) for name in slots})
-        self.buttons = {name: action_button(self.keyed[name], "small") for name in list(slots)[:6]}
+        self.named_actions = add_actions(
+            self, {name: partial(self._act, slots[name]) for name in slots}
+        )
+        self.buttons = {
+            name: action_button(self.named_actions[name], "small") for name in list(slots)[:6]
+        }
         self._actions = row(STRETCH, *self.buttons.values(), spacing=0)
         self._line = row((self.legend, 1), self._actions, spacing=0)
-        self.buttons["draft anyway"] = anyway = action_button(self.keyed["draft anyway"], "chip")
+        self.buttons["draft anyway"] = anyway = action_button(
+            self.named_actions["draft anyway"], "chip"
+        )
         offer = row((label(LEFT_OUT, "muted", wordWrap=True), 1), anyway, margin=(0, 2, 0, 2))
         self.left_out = framed(offer, "bare")
         self.setLayout(column(self.left_out, self._line, spacing=2, margin=(14, 2, 6, 4)))
@@ -59,8 +65,10 @@ class ReplyBar(QWidget):
         """The buttons go below the legend where both do not fit in a line."""
         needed = self._actions.sizeHint().width() + 20
         needed += 0 if self.legend.isHidden() else self.legend.sizeHint().width()
-        ways = QBoxLayout.Direction
-        self._line.setDirection(ways.LeftToRight if needed <= self.width() else ways.TopToBottom)
+        if needed <= self.width():
+            self._line.setDirection(QBoxLayout.Direction.LeftToRight)
+        else:
+            self._line.setDirection(QBoxLayout.Direction.TopToBottom)
 
     @property
     def _versions(self) -> list[Run]:
@@ -71,6 +79,7 @@ class ReplyBar(QWidget):
         run, versions, view = self._selection.run, self._versions, self._preferences.now.view
         self.legend.show_run(run, view.colouring)
         self.legend.setVisible(view.is_coloured)
+        # Most actions need a reply of this chat, and no other reply under way.
         settled = run if versions and not self._conversation.feed.is_busy else None
         enabled = {
             "version": settled and len(versions) > 1,
@@ -83,9 +92,9 @@ class ReplyBar(QWidget):
             "draft anyway": settled and left_out(settled),
             "baseline": settled and len(settled.rounds) > 1,
         }
-        for name, action in self.keyed.items():
+        for name, action in self.named_actions.items():
             action.setEnabled(bool(enabled[name]))
-        for name in SOMETIMES:
+        for name in OPTIONAL_BUTTONS:
             self.buttons[name].setVisible(bool(enabled[name]))
         self.left_out.setVisible(bool(enabled["draft anyway"]) and view.is_coloured)
         if run and versions:

@@ -73,8 +73,10 @@ class Lane(QFrame):
         self._show_whether_drafted()
 
     def resizeEvent(self, event: QResizeEvent) -> None:
-        is_wide, ways = self.width() >= ONE_LINE_WIDTH, QBoxLayout.Direction
-        self._settings_line.setDirection(ways.LeftToRight if is_wide else ways.TopToBottom)
+        if self.width() >= ONE_LINE_WIDTH:
+            self._settings_line.setDirection(QBoxLayout.Direction.LeftToRight)
+        else:
+            self._settings_line.setDirection(QBoxLayout.Direction.TopToBottom)
         self.verdict.set_compact(self.width() < TILES_WIDTH or self.height() < TILES_HEIGHT)
 
     @property
@@ -87,7 +89,7 @@ class Lane(QFrame):
         return Configuration(draft=self._draft, speculation=speculation, draft_tokens=length)
 
     def show_source(self, recording: Run | None) -> None:
-        """A recording names its own models, in place of the settings."""
+        """For a recording, shows the models that made it in place of the lane's settings."""
         self._settings.setVisible(recording is None)
         self.recorded.setVisible(recording is not None)
         if recording:

@@ -39,7 +39,7 @@ class ComparePage(Page):
         self.lanes: list[Lane] = []
         self.feed, self.player = RunFeed(state.client, self), Player(self)
         self._originals: list[Run] = []  # by lane
-        self._copies: list[Run] = []  # those that a race plays
+        self._copies: list[Run] = []  # by lane: the growing copies that a replay shows
         self._source: Path | None = None  # where the runs are stored
         self.progress, self._row = ProgressView(), row()
         self.contrast_button = button("Code against a story", self.show_contrast)
@@ -90,7 +90,7 @@ class ComparePage(Page):
         return picture_of(runs, view, self.state.theme) if runs else None
 
     def show_session(self, session: Session) -> None:
-        """A stored comparison. A lane whose models are not at hand names them instead."""
+        """Shows a stored comparison. A lane whose models are unavailable shows as a recording."""
         self._clear()
         now = self._preferences.now
         known = (*self.state.library.drafts_for(now.target), now.draft)
@@ -106,14 +106,17 @@ class ComparePage(Page):
                 draft_tokens=options.draft_tokens,
             )
             lane = self._add(run.request.prompt, settings)
-            is_at_hand = Path(now.target or "").name == engine.target.file and file in ("", *drafts)
-            lane.show_source(None if is_at_hand else run)
+            is_available = Path(now.target or "").name == engine.target.file and file in (
+                "",
+                *drafts,
+            )
+            lane.show_source(None if is_available else run)
             lane.show_run(run)
         self._originals, self._source = session.replies, session.opened_from
         self._update()
 
     def show_contrast(self) -> None:
-        """Without a model, the recordings make the same point."""
+        """Runs code against a story, or replays recordings of them if no target is chosen."""
         self._set_examples()
         if self._preferences.setup:
             self._run_or_stop()
@@ -127,21 +130,21 @@ class ComparePage(Page):
     def race(self, runs: list[Run]) -> None:
         self._clear()
         for run in runs:
-            configuration = self._usual if run.started.guess_ms else BASELINE
+            configuration = self._default_configuration if run.started.guess_ms else BASELINE
             self._add(run.request.prompt, configuration).show_source(run)
             run.lanes = list(runs)
         self._originals = runs
         self._replay()
 
     @property
-    def _usual(self) -> Configuration:
+    def _default_configuration(self) -> Configuration:
         return Configuration(draft=self._preferences.now.draft)
 
     def _set_examples(self) -> None:
         self._clear()
         for example in load_examples():
             if example.category in CONTRAST:
-                self._add(example.prompt, self._usual)
+                self._add(example.prompt, self._default_configuration)
 
     def _add_like_last(self) -> None:
         self.lanes[-1].show_source(None)
@@ -178,7 +181,7 @@ class ComparePage(Page):
     def _remove(self, lane: Lane) -> None:
         place = self.lanes.index(lane)
         del self.lanes[place]
-        # Not the lanes' own runs, which a stopped race leaves cut short.
+        # Not rebuilt from `lane.run`, which after a stopped replay is a partial copy.
         self._originals = [run for index, run in enumerate(self._originals) if index != place]
         lane.hide()
         lane.deleteLater()
@@ -205,7 +208,7 @@ class ComparePage(Page):
 
     def _run_or_stop(self) -> None:
         setup = self._preferences.setup
-        lanes = [(one.text, one.configuration) for one in self.lanes]
+        lanes = [(lane.text, lane.configuration) for lane in self.lanes]
         if self.is_busy:
             self.stop()
         elif setup is None:
@@ -226,14 +229,17 @@ class ComparePage(Page):
 
     def _note_start(self, run: Run) -> None:
         self._originals.append(run)
-        for one in self._originals:
-            one.lanes = list(self._originals)
+        for original in self._originals:
+            original.lanes = list(self._originals)
         self.content_changed.emit()
 
     def _show_growth(self, run: Run) -> None:
-        """The other lanes too, since each new timing moves the baseline that they share."""
-        for lane, one in zip(self.lanes, self._originals, strict=False):
-            lane.show_run(one) if one is run or run.finished else lane.verdict.show_run(one)
+        """Updates every lane's speed-up, since each new timing moves their shared baseline."""
+        for lane, original in zip(self.lanes, self._originals, strict=False):
+            if original is run or run.finished:
+                lane.show_run(original)
+            else:
+                lane.verdict.show_run(original)
         self.progress.setVisible(not run.rounds)
 
     def _update(self) -> None:

@@ -1,4 +1,4 @@
-"""Which draft is best on these prompts?"""
+"""The Evaluate page: runs prompts on several configurations, and shows a heat map of speed-ups."""
 
 from pathlib import Path
 
@@ -149,7 +149,7 @@ class EvaluatePage(JobPage):
         planned = Benchmark(
             setup=setup,
             options=replace(now.options, max_tokens=self.tokens.value() or DEFAULT_TOKENS),
-            configurations=[one for one, ticked in self._offered().items() if ticked],
+            configurations=[offer for offer, ticked in self._offered().items() if ticked],
             prompts=[],
             system=now.system_prompt,
             repeats=self.repeats.value() or DEFAULT_REPEATS,
@@ -168,15 +168,15 @@ class EvaluatePage(JobPage):
         paths = dict.fromkeys([now.draft, *self.state.library.smaller_partners(now.target)])
         drafts = [Configuration(draft=path) for path in paths if path]
         offers = dict.fromkeys([*drafts, Configuration(speculation="lookup")], True)
-        offers |= {replace(one, speculation="model", draft_tokens=3): False for one in drafts}
+        offers |= {replace(draft, speculation="model", draft_tokens=3): False for draft in drafts}
         if offers.keys() != before.keys():
             self.configurations.clear()
-            for one, ticked in offers.items():
-                self.configurations.addItem(one.name)
+            for offer, ticked_by_default in offers.items():
+                self.configurations.addItem(offer.name)
                 item = self.configurations.item(self.configurations.count() - 1)
-                item.setData(CONFIGURATION, one)
-                states = Qt.CheckState
-                item.setCheckState(states.Checked if before.get(one, ticked) else states.Unchecked)
+                item.setData(CONFIGURATION, offer)
+                ticked = before.get(offer, ticked_by_default)
+                item.setCheckState(Qt.CheckState.Checked if ticked else Qt.CheckState.Unchecked)
 
     def _show(self, steps: list[Evaluation]) -> None:
         results, _, skipped, speed_ups, details = steps[-1]

@@ -10,7 +10,7 @@ from ...widgets.basics import ProgressView, button, column, label, row, scrollin
 
 TALLEST = 150
 CANCEL_TIP = "Deletes what has arrived."
-WAYS_ON = {"paused": "Resume", "failed": "Retry"}
+RESUME_LABELS = {"paused": "Resume", "failed": "Retry"}
 
 
 class DownloadRow(QWidget):
@@ -31,11 +31,13 @@ class DownloadRow(QWidget):
             shown = "starting" if state == "running" else state
             self.progress.stage.setText(f"{download.wanted.name}: {shown}")
         show_text(self.problem, download.problem if state == "failed" else "")
-        self.pause_button.setText(WAYS_ON.get(state, "Pause"))
+        self.pause_button.setText(RESUME_LABELS.get(state, "Pause"))
 
     def _pause_or_resume(self) -> None:
-        stopped = self._download.state in WAYS_ON
-        (self._queue.resume if stopped else self._queue.pause)(self._download)
+        if self._download.state in RESUME_LABELS:
+            self._queue.resume(self._download)
+        else:
+            self._queue.pause(self._download)
 
 
 class DownloadsView(QFrame):

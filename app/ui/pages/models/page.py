@@ -1,4 +1,4 @@
-"""Three ways to a target on the left, its drafts on the right, and downloads below."""
+"""The Models page: tabs for finding a target, its drafts beside them, and downloads below."""
 
 from PySide6.QtCore import Signal
 
@@ -56,9 +56,11 @@ class ModelsPage(Page):
         self._use_pair_if_here()
 
     def _use_pair_if_here(self) -> None:
-        if self._awaited and all(one.path for one in self._awaited if isinstance(one, Download)):
+        if not self._awaited:
+            return
+        if all(model.path for model in self._awaited if isinstance(model, Download)):
             target, draft = (
-                str(one.path) if isinstance(one, Download) else one for one in self._awaited
+                str(model.path) if isinstance(model, Download) else model for model in self._awaited
             )
             self._awaited = None
             self._preferences.choose_target(target)

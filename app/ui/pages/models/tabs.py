@@ -1,4 +1,4 @@
-"""Three ways to a target: this computer, the catalogue and the Hub."""
+"""Three places to find a target: this computer, the catalogue and the Hub."""
 
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from ...widgets.basics import STRETCH, button, column, confirm, label, row
 from ...widgets.table import ObjectTable
 
 COLUMNS = ("Model", "Architecture", "Params", "Quant", "Size", "Context", "Source")
-SPARE = ("Context", "Architecture", "Params")
+HIDEABLE_COLUMNS = ("Context", "Architecture", "Params")
 FITS = {
     "fits": "✓ Fits",
     "tight": "Tight",
@@ -40,7 +40,9 @@ class LibraryTab(QWidget):
     def __init__(self, library: LiveLibrary) -> None:
         super().__init__()
         self._library = library
-        self.table = ObjectTable("Models on this computer", COLUMNS, LibraryEntry.cells, SPARE)
+        self.table = ObjectTable(
+            "Models on this computer", COLUMNS, LibraryEntry.cells, HIDEABLE_COLUMNS
+        )
         self.partners = label(role="muted", wordWrap=True)
         self.delete_button = button("Delete…", self._ask_to_delete)
         tip = "The files stay where they are."
@@ -142,8 +144,10 @@ class CatalogueTab(QWidget):
     def _download(self) -> None:
         pair: CataloguePair = self.table.current
         wanted = (
-            DownloadRequest(name=one.name, repository=one.repository, quantisation=one.quantisation)
-            for one in (pair.target, pair.draft)
+            DownloadRequest(
+                name=model.name, repository=model.repository, quantisation=model.quantisation
+            )
+            for model in (pair.target, pair.draft)
         )
         self.pair_wanted.emit(*wanted)
 

@@ -1,4 +1,4 @@
-"""What is fastest on this machine?"""
+"""The Tune page: searches for the fastest set-up on this machine, and applies it."""
 
 from functools import partial
 from pathlib import Path
@@ -71,7 +71,7 @@ class TunePage(JobPage):
         findings = self.findings
 
         def write(suffix: str, path: Path, inputs: Inputs) -> None:
-            rows = [HEADER, *(one.cells() for one in findings.ranking)]
+            rows = [HEADER, *(entrant.cells() for entrant in findings.ranking)]
             content = csv_bytes(rows) if suffix == "csv" else msgspec.json.encode(findings) + b"\n"
             write_output(path, content, inputs)
 
@@ -100,7 +100,8 @@ class TunePage(JobPage):
 
     def _show(self, findings: Findings | None) -> None:
         self.findings, running = findings, self.task.is_busy
-        self.verdict.setText("Measuring…" if running else findings.verdict if findings else "")
+        verdict = findings.verdict if findings else ""
+        self.verdict.setText("Measuring…" if running else verdict)
         notes = (
             [f"Target: {model_name(Path(findings.target))}.", *findings.notes] if findings else []
         )
@@ -108,9 +109,11 @@ class TunePage(JobPage):
         ranking = findings.ranking if findings else []
         self.table.fill(ranking, "The set-ups appear here, fastest first.")
         self._show_choice(None)
-        for place, one in enumerate(ranking):  # a lead that may be noise is not put forward
-            is_clear = one.ratio.is_surely_above_one or one.configuration.speculation == "off"
-            if findings and one.configuration == findings.winner and is_clear and not running:
+        for place, entrant in enumerate(ranking):
+            # The winner is preselected only if its gain is more than noise.
+            configuration = entrant.configuration
+            is_clear = entrant.ratio.is_surely_above_one or configuration.speculation == "off"
+            if findings and configuration == findings.winner and is_clear and not running:
                 self.table.choose(place)
         self.command.setPlainText(self._line)
         self.copy_button.setEnabled(bool(self._line))

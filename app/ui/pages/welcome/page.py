@@ -1,4 +1,4 @@
-"""The first-run screen. Nothing touches the network until a button says so."""
+"""The first-run screen. Nothing touches the network until the user asks for a download."""
 
 from pathlib import Path
 

@@ -41,16 +41,16 @@ class TextBox(QWidget):
                 self.edit.setPlainText(TextFile.read(Path(name)).text)
 
 
-class SteeringDialog(QDialog):
-    def __init__(self, composer: Composer, at_hand: Mapping[str, str]) -> None:
-        """`at_hand` are texts that would do as a prediction, by their names."""
+class SchemaDialog(QDialog):
+    def __init__(self, composer: Composer, suggestions: Mapping[str, str]) -> None:
+        """`suggestions` are texts to offer as the prediction, by the name to show for each."""
         super().__init__(composer.window(), windowTitle="Schema and prediction")
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self._composer, writing, self.notice = composer, composer.writing, Notice()
         self.schema = TextBox("JSON schema", SCHEMA, writing.json_schema or "", self.notice)
         self.schema.edit.setPlaceholderText(EXAMPLE)
         self.prediction = TextBox("Prediction", PREDICTION, writing.prediction or "", self.notice)
-        for name, text in at_hand.items():
+        for name, text in suggestions.items():
             fill: Callable[[], None] = partial(self.prediction.edit.setPlainText, text)
             self.prediction.sources.addAction(name.replace("&", "&&"), fill)
         self.done_button = button("Done", self._apply, "primary")
@@ -63,7 +63,7 @@ class SteeringDialog(QDialog):
         schema, prediction = typed_text(self.schema.edit), typed_text(self.prediction.edit)
         with reported_to(self.notice.show_error):
             checked = checked_schema(schema, "The schema", indent=2) if schema.strip() else UNSET
-            self._composer.steer(
+            self._composer.update_extras(
                 json_schema=checked, prediction=prediction if prediction.strip() else UNSET
             )
             self.accept()
