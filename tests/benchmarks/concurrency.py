@@ -161,7 +161,8 @@ def ours_and_the_peer(
         for setting in settings:
             ours = our_server(options, *flags, *SETTINGS[setting])
             servers[f"ours, {setting}"] = running.enter_context(ours).http
-        peer = llama_server(options.peer, options.model, "-np", slots, "-c", slots * context)
+        peer_flags = ("-np", slots, "-c", slots * context, *shlex.split(options.peer_flags))
+        peer = llama_server(options.peer, options.model, *peer_flags)
         servers[PEER] = running.enter_context(peer)
         for http in servers.values():
             timed(http, SHORT_PROMPT, max_tokens=SHORT_TOKENS)  # pages the weights in
@@ -370,11 +371,13 @@ def parser() -> ArgumentParser:
 
     option = add(clients, repeats=3)
     option("peer", type=Path, help="llama-server")
+    option("--peer-flags", default="", help="more flags for llama-server")
     option("--clients", type=int, default=DEFAULT_PARALLEL, help="and as many slots")
     option("--tokens", type=int, default=128, help="of each reply")
 
     option = add(latency, repeats=3)
     option("peer", type=Path, help="llama-server")
+    option("--peer-flags", default="", help="more flags for llama-server")
     option("--tokens", type=int, default=160, help="of the long reply")
     option("--prompt-tokens", type=int, default=1200, help="of the long prompt")
     option("--delay", type=float, default=0.5, help="seconds until the short request is sent")
