@@ -13,9 +13,9 @@ from tests.benchmarks.served import generated, in_turns
 
 def main(program, other, *options):
     ratios, same, prompts = [], 0, list(workload_prompts("mixed"))
-    for turn, one in enumerate(prompts + prompts[::-1]):
+    for turn, prompt in enumerate(prompts + prompts[::-1]):
         ways = {
-            name: partial(generated, [name], one.text, 48, *options) for name in (program, other)
+            name: partial(generated, [name], prompt.text, 48, *options) for name in (program, other)
         }
         found = in_turns(ways, turn)
         ratios.append(found[program].speed / found[other].speed)

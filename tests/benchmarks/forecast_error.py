@@ -1,4 +1,4 @@
-"""Sets each automatic run's predictions against the fixed-length runs of the same `bench`.
+"""Compares the speed-ups that the Draft length chart predicts with those of fixed-length runs.
 
 python -m tests.benchmarks.forecast_error BENCH_FOLDER
 """

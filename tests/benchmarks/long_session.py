@@ -42,7 +42,13 @@ def frames_until(done):
 
     loop, ticks = QEventLoop(), [time.perf_counter()]
     timer = QTimer(interval=2, timerType=Qt.TimerType.PreciseTimer)
-    timer.timeout.connect(lambda: (ticks.append(time.perf_counter()), done() and loop.quit()))
+
+    def tick():
+        ticks.append(time.perf_counter())
+        if done():
+            loop.quit()
+
+    timer.timeout.connect(tick)
     timer.start()
     loop.exec()
     return sorted(1000 * (after - before) for before, after in pairwise(ticks))
@@ -84,7 +90,7 @@ def stream(source, tokens):
 
     def load(handle, _setup):
         client._process = SimpleNamespace(
-            run=lambda *_: play(handle), is_alive=True, kill=int, close=int
+            run=lambda *_: play(handle), is_alive=True, kill=lambda: None, close=lambda: None
         )
 
     client = window.state.client
@@ -103,7 +109,7 @@ def stream(source, tokens):
 
 
 def reopen(when):
-    """At launch, the window's own start-up shares the time."""
+    """With `when` = "at launch", the time includes the window's own start-up."""
     from app.system import paths
 
     window = open_window()

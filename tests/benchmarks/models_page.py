@@ -53,7 +53,7 @@ def main(model, folder, hub):
     ratios = []
     for turn in range(8):
         times = {}
-        for way in (plain, ours)[:: (-1) ** turn]:
+        for way in (ours, plain) if turn % 2 else (plain, ours):
             times[way] = seconds(way)
             (folder / "a.gguf").unlink()
         ratios.append(times[plain] / times[ours])

@@ -41,7 +41,7 @@ def main(folder, target, draft, count=1000, threads=None):
             # So that the target alone reads the prompt's end again, in a pass of another size.
             engine._target.roll_back(len(run.started.prompt_tokens) - int(random.integers(2, 12)))
             plain = generate(engine, prompt, speculation="off", **options)
-            tops = [[token.top for token in one.tokens] for one in (run, plain)]
+            tops = [[token.top for token in reply.tokens] for reply in (run, plain)]
             found = (
                 1,
                 len(run.tokens),

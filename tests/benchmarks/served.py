@@ -15,6 +15,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -112,13 +113,13 @@ def llama_server(program: Path, model: Path, *flags: object) -> Iterator[httpx2.
 
 
 def in_turns(contenders, turn):
-    """Calls each once, beginning with another every turn."""
+    """Calls each contender once. The order rotates with `turn`, so that drift favours none."""
     names = [*contenders][turn % len(contenders) :] + [*contenders][: turn % len(contenders)]
     return {name: contenders[name]() for name in names}
 
 
 def generated(command, prompt, max_tokens, *options):
-    """By `generate`, which times itself."""
+    """Runs `draftscope generate`, and returns its text and the speed that it logs."""
     with tempfile.TemporaryDirectory() as folder:
         flags = (
             "--temperature",
@@ -136,10 +137,10 @@ def generated(command, prompt, max_tokens, *options):
 def overhead():
     ratios = []
     with serving(*PAIR) as server:
-        for turn, one in enumerate(workload_prompts("mixed")):
+        for turn, prompt in enumerate(workload_prompts("mixed")):
             ways = {
-                "http": lambda one=one: timed(server.http, one.text, max_tokens=96),
-                "generate": lambda one=one: generated(COMMAND, one.text, 96),
+                "http": partial(timed, server.http, prompt.text, max_tokens=96),
+                "generate": partial(generated, COMMAND, prompt.text, 96),
             }
             found = in_turns(ways, turn)
             assert found["http"].text == found["generate"].text
@@ -148,7 +149,10 @@ def overhead():
 
 
 def widened(source, output):
-    """With more tokens, each as unlikely as the rarest that it has. Its embeddings are tied."""
+    """Copies a model with its vocabulary padded to LOGITS tokens.
+
+    The new tokens get a rare token's embedding. That is tied to the output, so they stay unlikely.
+    """
     reader, writer = gguf.GGUFReader(source), gguf.GGUFWriter(output, "llama")
     values = {key: field for key, field in reader.fields.items() if not key.startswith("GGUF.")}
     tokens = values["tokenizer.ggml.tokens"].contents()
@@ -170,16 +174,18 @@ def widened(source, output):
 
 def sampling():
     with tempfile.TemporaryDirectory() as folder:
-        target, draft = (widened(one.path, Path(folder, one.path.name)) for one in (TARGET, DRAFT))
+        target, draft = (
+            widened(model.path, Path(folder, model.path.name)) for model in (TARGET, DRAFT)
+        )
         for speculation, tokens in (("off", 24), ("auto", 64)):
             ratios = []
             flags = "--target", target, "--draft", draft, "--speculation", speculation
             with serving(*flags) as server:
-                for turn, one in enumerate(workload_prompts("mixed")):
-                    asked = {"prompt": one.text, "max_tokens": tokens, "seed": turn}
+                for turn, prompt in enumerate(workload_prompts("mixed")):
+                    ask = partial(timed, server.http, prompt.text, max_tokens=tokens, seed=turn)
                     ways = {
-                        "ours": lambda a=asked: timed(server.http, temperature=0.8, **a),
-                        "no cut": lambda a=asked: timed(server.http, **a, **NO_CUT),
+                        "ours": partial(ask, temperature=0.8),
+                        "no cut": partial(ask, **NO_CUT),
                     }
                     found = in_turns(ways, turn)
                     ratios.append(found["no cut"].speed / found["ours"].speed)
@@ -215,22 +221,20 @@ def against_the_peer(tasks, program, *settings):
         ours = running.enter_context(serving(*PAIR)).http
         for turn, (prompt, common, own) in enumerate(tasks):
             sent = {name: (client, common) for name, client in clients.items()}
-            sent |= {"ours": (ours, common | own)} | (
-                {"unpredicted": (ours, common)} if own else {}
-            )
+            sent["ours"] = ours, common | own
+            if own:
+                sent["unpredicted"] = ours, common
             ways = {
-                name: lambda http=http, fields=fields, prompt=prompt: timed(http, prompt, **fields)
+                name: partial(timed, http, prompt, **fields)
                 for name, (http, fields) in sent.items()
             }
             rows.append(found := in_turns(ways, turn))
             if wanted := common.get("response_format"):
                 jsonschema.validate(json.loads(found["ours"].text), wanted["json_schema"]["schema"])
-            for name, one in sorted(found.items()):
-                same = "" if one.text == found["ours"].text else ", another text"
-                print(
-                    f"{turn} {name}: {one.seconds:.1f} s, {one.tokens} at {one.speed:.1f}/s{same}",
-                    flush=True,
-                )
+            for name, reply in sorted(found.items()):
+                same = "" if reply.text == found["ours"].text else ", another text"
+                figures = f"{reply.seconds:.1f} s, {reply.tokens} at {reply.speed:.1f}/s"
+                print(f"{turn} {name}: {figures}{same}", flush=True)
     for title, names in {
         "llama-server's best": clients,
         "ours unpredicted": ["unpredicted"],

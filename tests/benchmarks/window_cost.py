@@ -40,15 +40,15 @@ def main():
 
     request = watched().request
     for turn in range(PAIRS):
-        speeds = {
-            how: how().stats.tokens_per_second for how in (watched, unwatched)[:: (-1) ** turn]
-        }
+        order = (unwatched, watched) if turn % 2 else (watched, unwatched)
+        speeds = {generate: generate().stats.tokens_per_second for generate in order}
         ratios.append(speeds[watched] / speeds[unwatched])
     print(f"Speed with the window: {mean_ratio(ratios)}; it kept a core {max(shares[1:]):.1%} busy")
     profiles = [inspect_local(model.path).profile for model in (TARGET, DRAFT)]
     own, engine = (psutil.Process(pid).memory_info().rss for pid in (None, window.state.client.pid))
     needed = sum(
-        one.size_bytes + cache_bytes(one, 4096, is_target=one is profiles[0]) for one in profiles
+        profile.size_bytes + cache_bytes(profile, 4096, is_target=profile is profiles[0])
+        for profile in profiles
     )
     print(f"Beyond the models and caches: {(own + engine - needed) / 1e6:.0f} MB")
     print(f"Estimate over the engine's memory: {estimate_bytes(*profiles, None) / engine:.2f}")

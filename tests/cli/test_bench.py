@@ -39,7 +39,7 @@ def test_a_benchmark_writes_its_tables_and_skips_a_bad_prompt(pair, tmp_path):
     }
     assert runs[0]["category"] == "'=<b>x</b>"
     assert len(rows(tmp_path / "out/tokens.csv")) == 8 * 12
-    assert sum(int(one["accepted"]) + 1 for one in rows(tmp_path / "out/rounds.csv")) == 8 * 12
+    assert sum(int(row["accepted"]) + 1 for row in rows(tmp_path / "out/rounds.csv")) == 8 * 12
     assert "=&lt;b&gt;x" in (tmp_path / "out/report.html").read_text("utf-8")
 
 

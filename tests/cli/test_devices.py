@@ -34,7 +34,8 @@ def test_two_servers_give_the_same_tokens_and_the_draft_stays_here(tmp_path, arc
         remote = ("--rpc", first, "--rpc", second, *layers, "--log", tmp_path / "log.json")
         assert draftscope(*job, *remote, "--draft-tokens", 3).stdout == here
         devices = draftscope_json("doctor", "--rpc", f"{first},{second}")["devices"]
-    assert [one["description"] for one in devices if one["kind"] == "remote"] == [first, second]
+    remote = [device["description"] for device in devices if device["kind"] == "remote"]
+    assert remote == [first, second]
     [run] = json.loads((tmp_path / "log.json").read_bytes())["runs"]
     assert run["engine"]["target"]["gpu_layers"] == (2 if layers else 3)
     assert run["engine"]["target"]["devices"][:2] == ["RPC0", "RPC1"]
@@ -53,7 +54,11 @@ def test_a_head_drafts_for_a_remote_target(tmp_path, kind):
     assert there.stdout.strip() == SCRIPT[1:26]
     [run] = json.loads((tmp_path / "log.json").read_bytes())["runs"]
     assert run["engine"]["target"]["devices"][0] == "RPC0"
-    guesses = [(g["drafter"], g["outcome"]) for one in run["rounds"] for g in one["guesses"]]
+    guesses = [
+        (guess["drafter"], guess["outcome"])
+        for round_ in run["rounds"]
+        for guess in round_["guesses"]
+    ]
     assert guesses == [("head", "accepted")] * 18
 
 

@@ -42,7 +42,7 @@ def test_stdout_is_exactly_the_logged_text(pair, tmp_path, home):
         result.stdout.decode() == run["text"] == "".join(token["text"] for token in run["tokens"])
     )
     assert (len(run["tokens"]), run["finish_reason"]) == (60, "length")
-    assert run["stats"]["drafted"] == sum(len(one["drafted"]) for one in run["rounds"]) > 0
+    assert run["stats"]["drafted"] == sum(len(round_["drafted"]) for round_ in run["rounds"]) > 0
     assert str(pair[0].parent) not in json.dumps(run)
 
     [stored] = (home / "sessions").iterdir()
@@ -59,7 +59,7 @@ def test_compare_reports_a_measured_speed_up_and_sameness(pair, tmp_path):
     result, [run, alone] = logged(tmp_path, *arguments)
     assert "Identical to the target alone, in all 20 tokens" in result.stderr
     assert result.stdout.decode() == run["text"]
-    speeds = [one["stats"]["tokens_per_second"] for one in (run, alone)]
+    speeds = [reply["stats"]["tokens_per_second"] for reply in (run, alone)]
     most = run["stats"]["tokens_per_pass"]
     assert run["stats"]["speed_up"] == pytest.approx(min(speeds[0] / speeds[1], most))
 

@@ -83,7 +83,9 @@ def test_a_recurrent_state_is_as_large_as_llama_cpp_says(load, tmp_path, kind):
     target = load(path)._target
     target.evaluate([1, 2, 3], 1)
     saved = llama_cpp.llama_state_seq_get_size_ext(target.ctx.handle, 0, PARTIAL)
-    assert 0 < saved - inspect_local(path).profile.state_bytes < 100  # its framing
+    assert (
+        0 < saved - inspect_local(path).profile.state_bytes < 100
+    )  # the saved state's own headers
 
 
 def test_the_estimate_counts_the_copies_that_rollback_keeps(pair):
@@ -99,7 +101,8 @@ def test_the_estimate_counts_the_states_that_a_head_reads(load, tmp_path, kind):
     paths = tiny.model_with_head(tmp_path, kind)
     profiles = [path and inspect_local(path, or_head=True).profile for path in paths]
     without = [
-        one and replace(one, has_head=False, drafter="", feature_layers=()) for one in profiles
+        profile and replace(profile, has_head=False, drafter="", feature_layers=())
+        for profile in profiles
     ]
     counted = estimate_bytes(*profiles, None) - estimate_bytes(*without, None)
     target = load(*paths)._target

@@ -186,7 +186,7 @@ def test_each_refusal_has_its_own_message(hub):
     )
     assert "has: m-Q8_0.gguf" in draftscope(*DOWNLOAD[:3], "other.gguf", status=2).stderr
     assert "HF_HUB_OFFLINE" in draftscope(*DOWNLOAD, status=1, HF_HUB_OFFLINE="1").stderr
-    with socket.socket() as deaf:  # ours, and not listening
+    with socket.socket() as deaf:  # bound but not listening, so a connection is refused
         deaf.bind(("127.0.0.1", 0))
         endpoint = f"http://127.0.0.1:{deaf.getsockname()[1]}"
         assert "offline" in draftscope(*DOWNLOAD, status=1, HF_ENDPOINT=endpoint).stderr
@@ -233,13 +233,11 @@ def test_drafts_are_ranked_from_the_library_and_the_hub(hub, home, tmp_path):
 
     ranked = draftscope_json("models", "drafts", "target")
 
-    by_name = {one["name"]: one for one in ranked}
-    assert [one["speed_up"] for one in ranked] == sorted(
-        (one["speed_up"] for one in ranked), reverse=True
-    )
+    speed_ups = [draft["speed_up"] for draft in ranked]
+    assert speed_ups == sorted(speed_ups, reverse=True)
     assert {
-        name: (one["verdict"], one["speed_up_is"], bool(one["warnings"]))
-        for name, one in by_name.items()
+        draft["name"]: (draft["verdict"], draft["speed_up_is"], bool(draft["warnings"]))
+        for draft in ranked
     } == {
         "s-Q8_0": ("mapped", "estimate", False),
         "local": ("compatible", "estimate", True),

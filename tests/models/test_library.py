@@ -202,7 +202,10 @@ def test_a_manifest_list_of_ollamas_leads_to_its_gguf_for_llama_cpp(pair, tmp_pa
         place(model, blobs / f"sha256-{runner}")
         layer = {"mediaType": "application/vnd.ollama.image.model", "digest": f"sha256:{runner}"}
         (blobs / f"sha256-of-{runner}").write_text(json.dumps({"layers": [layer]}))
-    listed = [{"digest": f"sha256:of-{one}", "runner": one} for one in ("mlx", "ggml", "llamacpp")]
+    listed = [
+        {"digest": f"sha256:of-{runner}", "runner": runner}
+        for runner in ("mlx", "ggml", "llamacpp")
+    ]
     (blobs / "sha256-list").write_text(json.dumps({"manifests": listed, "layers": None}))
     link = tmp_path / "manifests-v2/ollama.com/library/smol/latest"
     link.parent.mkdir(parents=True)

@@ -2,7 +2,7 @@
 
 ARCHITECTURES = ["llama", "gemma3", "gemma4", "lfm2", "qwen35", "mamba", "qwen3moe"]
 HEAD, EXPERTS, FEED_FORWARD = 32, 4, 64
-# Gemma 4's last two share the cache of the first two, as in E2B.
+# Gemma 4 has four layers, of which the last two share the KV cache of the first two, as in E2B.
 TRUNK_LAYERS = {"gemma4": 4, "eagle3": 1, "dflash": 5}
 HEAD_LAYERS = {"qwen35": 1, "mimo2": 3}
 ASSISTED_WIDTH, MAMBA_STATE = 64, 16
@@ -67,7 +67,7 @@ def tensor_shapes(architecture, width, size, head):
         shapes["nextn.pre_projection"] = (width, 2 * ASSISTED_WIDTH)
         shapes["nextn.post_projection"] = (ASSISTED_WIDTH, width)
     if architecture in FEATURE_LAYERS:
-        if architecture == "eagle3":  # it borrows the target's
+        if architecture == "eagle3":  # it uses the target's embeddings
             del shapes["token_embd"]
         shapes["fc"] = (width, len(FEATURE_LAYERS[architecture]) * width)
     if architecture == "dflash":
@@ -78,8 +78,11 @@ def tensor_shapes(architecture, width, size, head):
             layer |= {"nextn.eh_proj": (width, 2 * width)}
             layer |= {"nextn.enorm": (width,), "nextn.hnorm": (width,)}
         shapes |= {f"blk.{index}.{name}": shape for name, shape in layer.items()}
-    bare = ("ssm_a", "ssm_d", ".bias")
-    return {name + ".weight" * (not name.endswith(bare)): shape for name, shape in shapes.items()}
+    no_suffix = ("ssm_a", "ssm_d", ".bias")
+    return {
+        name if name.endswith(no_suffix) else f"{name}.weight": shape
+        for name, shape in shapes.items()
+    }
 
 
 def _heads(architecture, width):
@@ -125,7 +128,7 @@ def _layer(architecture, index, width):
         layer |= {"shortconv.out_proj": (width, width)}
     elif architecture == "mimo2":
         layer |= {"attn_qkv": (3 * width, width), "attn_output": (width, width)}
-    elif architecture == "eagle3":  # it attends to a token and a state, side by side
+    elif architecture == "eagle3":  # its input is an embedding and a hidden state, concatenated
         layer |= {f"attn_{part}": (width, 2 * width) for part in "qkv"}
         layer |= {"attn_output": (width, width), "attn_norm_2": (width,)}
     elif architecture == "gemma4-assistant":

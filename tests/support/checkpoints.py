@@ -9,7 +9,7 @@ WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|DIGITS|"
     r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-# Merges that cross the places where the splitters disagree, so that a wrong splitter shows.
+# These merges span places where pre-tokenizers split differently, so a wrong one changes the ids.
 MERGES = "1 2,12 3,123 4,Ġ 1,Ġ t,h e,Ġt he,. Ċ,Ċ Ċ,( a,' S,Ġ Ġ,i n,in g"
 LLAMA3_ROPE = {
     "rope_type": "llama3",
@@ -83,7 +83,8 @@ def _weights(config):
     for index in range(LAYERS):
         shapes |= {f"model.layers.{index}.{name}": shape for name, shape in layer.items()}
     return {
-        name: ("norm" in name) + random.normal(0, 0.15, shape) for name, shape in shapes.items()
+        name: random.normal(1 if "norm" in name else 0, 0.15, shape)
+        for name, shape in shapes.items()
     }
 
 

@@ -1,9 +1,12 @@
-"""A target that recites the alphabet, with a head that is right only if it is driven rightly.
+"""A target that recites the alphabet, and a head that guesses right only if its inputs are right.
 
-A letter is coded by its place modulo 5 and modulo 6, and the layers pass that code on unchanged.
-The head takes the first digit from its token, and the second by adding one to that of the state
-before it, so it needs both. The target and each layer of the head keep the second digit in a slot
-of their own, and a layer reads only the slot of the one before it.
+A letter's embedding is two one-hot digits: its index modulo 5, and modulo 6. Index 8 is (3, 2).
+The target's layers pass the embedding on unchanged. The head takes the first digit from its token's
+embedding, and the second by adding one to that of the previous hidden state. So it fails if it gets
+the wrong token, or the wrong position's state.
+
+The target and each layer of the head write the second digit to dimensions of their own (a slot). A
+layer reads only the previous layer's slot, so running the layers in the wrong order fails too.
 """
 
 import numpy as np
@@ -33,7 +36,7 @@ def _counting_model(path, *, architecture, width=ASSISTED_WIDTH, **options):
                 return made
         if "norm" in name or name.endswith(("rope_freqs.weight", "output_scale.weight")):
             return np.ones(shape)
-        if name == "token_embd.weight":  # an assistant's is its output; it reads the target's
+        if name == "token_embd.weight":  # Gemma 4's head uses it only as its output matrix
             return _output(shape) if is_assistant else _embedding(shape)
         if name == "output.weight":
             return _output(shape)
@@ -69,10 +72,10 @@ def _output(shape):
 
 
 def _step(shape, layer, is_last):
-    """From a token's code and the state before it, side by side, to the token's own state."""
+    """The matrix from [a token's embedding, the previous hidden state] to the token's state."""
     values, state = np.zeros(shape), shape[1] // 2
     values[:FIRST, :FIRST] = np.eye(FIRST)
-    for slot in (layer, layer + 1) if is_last else (layer,):  # the last layer follows itself too
+    for slot in (layer, layer + 1) if is_last else (layer,):  # the last reads its own slot too
         for place in range(SECOND):
             values[_second_digit(place + 1, layer + 1), state + _second_digit(place, slot)] = 1
     return values
@@ -81,7 +84,7 @@ def _step(shape, layer, is_last):
 def _eagle3(part, shape):
     """It attends to its own cell alone, and takes the same step as an MTP head."""
     values = np.zeros(shape)
-    if part in ("attn_q", "attn_k"):  # equal vectors agree best where RoPE has turned them alike
+    if part in ("attn_q", "attn_k"):  # with q = k, RoPE makes its own position score highest
         values[:HEAD, :FIRST] = 3
     elif part == "attn_v":
         values = _step(shape, 0, is_last=True)
@@ -93,12 +96,12 @@ def _eagle3(part, shape):
 
 
 def _dflash(part, shape):
-    """Each layer gives a position the first digit of the one before, and the second digit of the
-    one before that, both counted on. So the first mask needs the target's features.
+    """Each layer sets position p's first digit to that of p - 1 plus 1, and its second digit to
+    that of p - 2 plus 2. For the first mask, p - 2 is known only through the target's features.
     """
     values, half = np.zeros(shape), HEAD // 2
     present = [*range(FIRST), shape[-1] - 1]  # a letter or a mask has one of these
-    turns = 10_000 ** -(np.arange(half) / half)  # RoPE's, for each position
+    frequencies = 10_000 ** -(np.arange(half) / half)  # RoPE's, in radians a position
     if part == "token_embd":
         values = 1000 * _embedding(shape)  # so that a real token keeps its own digits
         values[MASK, -1] = 0.1
@@ -106,7 +109,9 @@ def _dflash(part, shape):
         for place, token in enumerate([*SCRIPT, END]):
             values[token, [place % FIRST, _second_digit(place, 0)]] = 4
     elif part == "attn_q":
-        query = np.concatenate([f(-back * turns) for back in (1, 2) for f in (np.cos, np.sin)])
+        query = np.concatenate(
+            [f(-back * frequencies) for back in (1, 2) for f in (np.cos, np.sin)]
+        )
         values[:, present] = query[:, None]
     elif part == "attn_k":
         values[np.ix_([*range(half), *range(HEAD, HEAD + half)], present)] = 1

@@ -1,4 +1,4 @@
-"""Using the window as a person does."""
+"""Drives the window with keys, drops and dialogs, as a user does."""
 
 from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
 from PySide6.QtGui import QDropEvent, QKeySequence
@@ -8,7 +8,7 @@ from app.ui.state.engine import RunFeed
 from app.ui.state.task import Task
 
 LEFT = Qt.MouseButton.LeftButton
-PATIENCE_MS = 120_000
+TIMEOUT_MS = 120_000
 
 
 def set_fields(window, **values):
@@ -29,7 +29,7 @@ def wait_until_idle(qtbot, window):
         busy = any(part.is_busy for kind in (Task, RunFeed) for part in window.findChildren(kind))
         return not busy and not window.chat.transcript.is_writing
 
-    qtbot.waitUntil(idle, timeout=PATIENCE_MS)
+    qtbot.waitUntil(idle, timeout=TIMEOUT_MS)
 
 
 def send(qtbot, window, text, wait=True):
@@ -40,7 +40,7 @@ def send(qtbot, window, text, wait=True):
     if wait:
         wait_until_idle(qtbot, window)
     else:
-        qtbot.waitUntil(lambda: len(runs) > count and len(runs[-1].tokens) > 5, timeout=PATIENCE_MS)
+        qtbot.waitUntil(lambda: len(runs) > count and len(runs[-1].tokens) > 5, timeout=TIMEOUT_MS)
     return runs[-1] if len(runs) > count else None
 
 
@@ -54,5 +54,5 @@ def drop(window, *paths):
 def export(qtbot, window, monkeypatch, path, keys="Ctrl+E"):
     monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(path), ""))
     press(qtbot, window, keys)
-    qtbot.waitUntil(lambda: not window.exporting.is_busy, timeout=PATIENCE_MS)
+    qtbot.waitUntil(lambda: not window.exporting.is_busy, timeout=TIMEOUT_MS)
     return path.read_bytes()

@@ -18,9 +18,9 @@ class MockHub:
         self.token = None  # what a gated repository wants
         self.rate_limited = self.ignores_range = self.corrupts = False
         self.rate_headers = {"Retry-After": "90"}
-        self.is_mirror = False  # which lists names alone
-        self.drop_after = None  # bytes of each response
-        self.hold_after = None  # bytes of each response, until `release` is set
+        self.is_mirror = False  # a mirror lists files without sizes or hashes
+        self.drop_after = None  # close the connection after this many bytes of each response
+        self.hold_after = None  # pause after this many bytes, until `release` is set
         self.release = threading.Event()
         self._hashes = {}
         self._servers = [self._serve(self._answer_api), self._serve(self._answer_storage)]

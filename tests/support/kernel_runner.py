@@ -64,5 +64,6 @@ def run_operations(command, operations):
     ends = np.cumsum([np.prod(operation.shape) for operation in operations])
     results = np.split(np.frombuffer(done.stdout, np.float32), ends[:-1])
     return [
-        one.reshape(operation.shape) for one, operation in zip(results, operations, strict=True)
+        result.reshape(operation.shape)
+        for result, operation in zip(results, operations, strict=True)
     ]

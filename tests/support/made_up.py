@@ -17,7 +17,7 @@ WRONG = "WRONG"
 
 
 def made_up_events(text, *, prompt="Hi", kept=(3, 1, 0), length=3, draft_ms=30, verify_ms=160):
-    """A plain pass takes 100 ms."""
+    """Rounds draft `length` guesses, and accept `kept` of them in turn. A plain pass is 100 ms."""
     started = open_session(ROOT / "tests/fixtures/v1/session.jsonl").runs[0].started
     costs = {
         "pass_ms": {n: 100 + max(0, verify_ms - 100) * (n - 1) / length for n in range(1, 14)},
@@ -29,10 +29,12 @@ def made_up_events(text, *, prompt="Hi", kept=(3, 1, 0), length=3, draft_ms=30, 
     top = tuple(Candidate(n, f"top{n}", 0.5 / 2**n) for n in range(5))
     done, plan = 0, cycle(kept)
     for number in range(len(pieces)):
-        right = min(next(plan), len(pieces) - done - 1) if number else 0
-        outcomes = (["accepted"] * right + ["rejected"] + ["unchecked"] * length)[
-            : length * bool(number)
-        ]
+        if number == 0:  # the first token comes with the prompt, and has no draft
+            right, outcomes, last = 0, [], "plain"
+        else:
+            right = min(next(plan), len(pieces) - done - 1)
+            outcomes = (["accepted"] * right + ["rejected"] + ["unchecked"] * length)[:length]
+            last = "bonus" if right == length else "corrected"
         guesses = tuple(
             Guess(
                 id=at,
@@ -46,7 +48,6 @@ def made_up_events(text, *, prompt="Hi", kept=(3, 1, 0), length=3, draft_ms=30, 
             )
             for at, outcome in enumerate(outcomes)
         )
-        last = "plain" if not number else "bonus" if right == length else "corrected"
         tokens = [
             Token(
                 id=1, text=piece, label=piece, origin=origin, round=number, probability=0.5, top=top

@@ -28,18 +28,22 @@ def serving(handle):
 
 
 def answering(reply):
-    return lambda client: (client.recv(65536), client.sendall(reply))
+    def handle(client):
+        client.recv(65536)
+        client.sendall(reply)
+
+    return handle
 
 
 def socks5(ports):
     """Relays to IPv4 loopback alone, and notes each port that was asked for."""
 
     def handle(client):
-        client.recv(99)
-        client.sendall(b"\5\0")
-        ports.append(int.from_bytes(client.recv(99)[-2:]))
+        client.recv(99)  # the greeting
+        client.sendall(b"\5\0")  # version 5, no authentication
+        ports.append(int.from_bytes(client.recv(99)[-2:]))  # a CONNECT request ends with its port
         with socket.create_connection(("127.0.0.1", ports[-1])) as server:
-            client.sendall(b"\5\0\0\1" + bytes(6))
+            client.sendall(b"\5\0\0\1" + bytes(6))  # succeeded, bound to 0.0.0.0:0
             other = {client: server, server: client}
             while data := (source := select.select(other, [], [])[0][0]).recv(65536):
                 other[source].sendall(data)

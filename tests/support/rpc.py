@@ -42,16 +42,16 @@ def delayed(address, round_trip_ms):
 
         def deliver():
             with suppress(OSError):
-                while (chunk := chunks.get())[1]:
-                    time.sleep(max(0, chunk[0] - time.monotonic()))
-                    sink.sendall(chunk[1])
+                for due, data in iter(chunks.get, None):
+                    time.sleep(max(0, due - time.monotonic()))
+                    sink.sendall(data)
                 sink.shutdown(socket.SHUT_WR)
 
         threading.Thread(target=deliver, daemon=True).start()
         with suppress(OSError):
             while data := source.recv(2**20):
                 chunks.put((time.monotonic() + round_trip_ms / 2000, data))
-        chunks.put((0, b""))
+        chunks.put(None)
 
     def accept():
         with suppress(OSError):

@@ -33,13 +33,13 @@ class RunningServer:
         return self.sdk.chat.completions.create(model="any", messages=messages, **fields)
 
     def events(self, route, **body):
-        """Of a stream, with its last one as text if that is no JSON."""
+        """Streams a request, and returns its events parsed. "[DONE]" stays a string."""
         text = self.http.post(route, json=body | {"stream": True}).raise_for_status().text
         found = re.findall("^data: (.*)$", text, re.MULTILINE)
-        return [one if one == "[DONE]" else json.loads(one) for one in found]
+        return [data if data == "[DONE]" else json.loads(data) for data in found]
 
     def lines(self, count):
-        """One for each request that has ended, once there are so many."""
+        """Waits until `count` requests have ended, and returns the log's line for each."""
         wait_until(lambda: self.log.read_text().partition("Ready at")[2].count("\n") > count)
         return self.log.read_text().partition("Ready at")[2].splitlines()[1:]
 

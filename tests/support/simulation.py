@@ -123,7 +123,10 @@ def simulate(
     """`believed` is a wrong calibration to start from; `slowdown` scales the nth pass's time."""
     target, costs = RecordedTarget(trace, machine, slowdown), PassCosts(believed or machine.pass_ms)
     every = LookupDrafter(), RecordedDrafter(trace, machine, target)
-    drafters, sizes = [one for one in every if one.name in names], range(1, LARGEST_PASS + 1)
+    drafters, sizes = (
+        [drafter for drafter in every if drafter.name in names],
+        range(1, LARGEST_PASS + 1),
+    )
     controller = CostAwareController(drafters, costs, AcceptanceModel(), sizes)
     if length is not None:
         controller = FixedLengthController(drafters, length, AcceptanceModel(), sizes)
@@ -139,7 +142,7 @@ def simulate(
 
 
 def hindsight_speed_up(trace, machine):
-    """Knows every outcome, so it drafts only hits, takes lookup's for free and reads for free."""
+    """An upper bound: an oracle that drafts only right guesses, and pays for no draft's prefill."""
     lookup, history, hit_ms = LookupDrafter(), list(trace["prompt"]), []
     lookup.start(history, None)
     for token, (guess, *_) in zip(trace["reply"], trace["guesses"], strict=True):

@@ -52,7 +52,7 @@ def model_for_template(path, source):
     """Its template's tags are its special tokens, as in the real one."""
     tags = sorted({tag for tag in TAG.findall(source) if re.match(r"<[|｜]|\[/?[A-Z_]+]", tag)})
     controls = [tag for tag in tags if tag not in CONTROLS]
-    thinks = ["<think>", "</think>"] * ("<think>" in source)
+    thinks = ["<think>", "</think>"] if "<think>" in source else []
     shape = {"extra_controls": controls, "extra_tokens": thinks, "context": 16384, "width": 32}
     return random_model(path, template=source, **shape)
 
@@ -98,7 +98,7 @@ def reciting_model(path, pieces, *, then=END, **options):
 
     A piece is a text of several characters, or a text and its type: "user-defined" or "control".
     """
-    pieces = [one if isinstance(one, tuple) else (one, "plain") for one in pieces]
+    pieces = [piece if isinstance(piece, tuple) else (piece, "plain") for piece in pieces]
     kinds = {
         name: [text for text, kind in pieces if kind == name]
         for name in ("user-defined", "control")
@@ -180,7 +180,7 @@ def byte_vocabulary(writer, add_bos=False, extra_tokens=(), renamed=None, merges
     writer.add_tokenizer_pre("gpt-2")
     writer.add_token_list([(renamed or {}).get(index, text) for index, text in enumerate(tokens)])
     writer.add_token_types(types)
-    writer.add_token_merges(["ÿ þ", *merges])  # llama.cpp wants one; UTF-8 never has ÿ
+    writer.add_token_merges(["ÿ þ", *merges])  # llama.cpp needs a merge; UTF-8 has no 0xFF
     writer.add_bos_token_id(BOS)
     writer.add_eos_token_id(END)
     writer.add_add_bos_token(add_bos)
@@ -195,13 +195,15 @@ def _copy_vocabulary(writer, source):
                 writer.add_array(key, list(value))
             elif isinstance(value, bytes):
                 writer.add_string(key, value.decode())
+            elif isinstance(value, bool):
+                writer.add_bool(key, value)
             else:
-                (writer.add_bool if isinstance(value, bool) else writer.add_uint32)(key, value)
+                writer.add_uint32(key, value)
     return len(header.strings("tokenizer.ggml.tokens"))
 
 
 def spoil(path, tensor="output_norm.weight", row=slice(None)):
     """Fills one of an F32 model's tensors, or a row of it, with NaN."""
-    [found] = [one for one in gguf.GGUFReader(path, "r+").tensors if one.name == tensor]
-    found.data[row] = np.nan
+    tensors = {stored.name: stored for stored in gguf.GGUFReader(path, "r+").tensors}
+    tensors[tensor].data[row] = np.nan
     return path

@@ -17,7 +17,7 @@ from app.runs.session import Session
 from app.ui.shell.menus import MENUS, ShortcutList
 from app.ui.widgets.actions import ACTIONS, PAGES
 from tests.support import tiny
-from tests.support.driving import PATIENCE_MS, field, press, send, set_fields, wait_until_idle
+from tests.support.driving import TIMEOUT_MS, field, press, send, set_fields, wait_until_idle
 from tests.support.made_up import made_up_run
 from tests.support.running import COMMAND, ROOT, has_ended, wait_until
 
@@ -131,7 +131,7 @@ def test_an_export_mid_run_is_whole_and_a_failed_one_is_shown(
     for path in (tmp_path / "log.json", tmp_path / "file/log.json"):
         monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_, p=path: (str(p), ""))
         press(qtbot, window, "Ctrl+E")
-        qtbot.waitUntil(lambda: not window.exporting.is_busy, timeout=PATIENCE_MS)
+        qtbot.waitUntil(lambda: not window.exporting.is_busy, timeout=TIMEOUT_MS)
     assert "Could not write" in window.chat.notice.message.text()
     [exported] = open_session(tmp_path / "log.json").runs
     assert exported.tokens == run.tokens[: len(exported.tokens)]
@@ -172,7 +172,7 @@ def test_a_chat_is_not_exported_over_itself(qtbot, open_window, pair, monkeypatc
     assert journal.read_bytes() == before
 
 
-def test_damaged_settings_are_told_of_once_the_window_is_up(qtbot, open_window, home):
+def test_damaged_settings_are_reported_once_the_window_is_up(qtbot, open_window, home):
     home.mkdir()
     (home / "settings.json").write_text("{")
     window = open_window()

@@ -13,7 +13,7 @@ from app.runs import charts
 from app.runs.opening import open_session
 from app.runs.session import Session
 from tests.support import tiny
-from tests.support.driving import LEFT, PATIENCE_MS, field, press, send, set_fields, wait_until_idle
+from tests.support.driving import LEFT, TIMEOUT_MS, field, press, send, set_fields, wait_until_idle
 from tests.support.made_up import made_up_run
 from tests.support.running import ROOT, draftscope
 
@@ -123,7 +123,7 @@ def test_a_head_file_is_offered_for_its_own_target(qtbot, open_window, home, pai
     qtbot.waitUntil(lambda: window.chat.pair_bar.verdict.text() == "✓ Its own head")
     set_fields(window, max_tokens=20, draft_tokens=2)
     run = send(qtbot, window, "Hi")
-    assert "head" in {guess.drafter for one in run.rounds for guess in one.guesses}
+    assert "head" in {guess.drafter for round_ in run.rounds for guess in round_.guesses}
     window.preferences.choose_draft(None)
     window.preferences.choose_target(str(pair[0]))
     assert [picker.findText(head.stem) for picker in pickers] == [-1, -1]
@@ -155,7 +155,7 @@ def test_the_transcript_survives_the_engine_and_a_reload_is_offered(
     run = send(qtbot, window, "Go", wait=not mid_run)
     psutil.Process(window.state.client.pid).send_signal(signal.SIGSEGV)
     notice = window.chat.notice
-    qtbot.waitUntil(lambda: bool(notice.buttons), timeout=PATIENCE_MS)
+    qtbot.waitUntil(lambda: bool(notice.buttons), timeout=TIMEOUT_MS)
     assert "SIGSEGV" in notice.message.text()
     assert open_session(window.conversation.journal.path).runs[0].tokens == run.tokens
     assert any(span.part == "reply" for span in window.chat.transcript.spans)
@@ -196,7 +196,7 @@ def test_no_speed_up_is_claimed_without_a_baseline(open_window):
     assert not panel.views[charts.speed_chart].chart.series[1].ys
 
 
-def test_a_way_on_does_not_outlive_its_chat(qtbot, open_window, tmp_path):
+def test_a_notice_s_button_does_not_outlive_its_chat(qtbot, open_window, tmp_path):
     window = open_window(tiny.scripted_model(tmp_path / "m.gguf", b":ok"))
     set_fields(window, context=60)
     send(qtbot, window, "A first message")

@@ -3,7 +3,7 @@ import re
 from PySide6.QtWidgets import QFileDialog
 
 from app.experiments.configuration import Configuration
-from tests.support.driving import LEFT, PATIENCE_MS, press, send, set_fields, wait_until_idle
+from tests.support.driving import LEFT, TIMEOUT_MS, press, send, set_fields, wait_until_idle
 from tests.support.made_up import made_up_run
 
 
@@ -15,7 +15,7 @@ def test_a_stopped_race_is_raced_again_in_full_after_a_lane_is_removed(qtbot, op
     page.player.stop()
     assert len(page.lanes[1].run.tokens) < len(runs[1].tokens)
     page.lanes[0].removed.emit()
-    with qtbot.waitSignal(page.player.ended, timeout=PATIENCE_MS):
+    with qtbot.waitSignal(page.player.ended, timeout=TIMEOUT_MS):
         page.race_button.click()
     assert page.lanes[0].run.text == runs[1].text
 
@@ -88,7 +88,9 @@ def test_a_comparison_has_one_baseline_and_reopens_as_one(qtbot, open_window, pa
         wait_until_idle(qtbot, window)
         lanes = window.compare.lanes
         assert window.compare.isVisible()
-        assert [(one.verdict.headline.text(), one.verdict.against.text()) for one in lanes] == shown
+        assert [
+            (lane.verdict.headline.text(), lane.verdict.against.text()) for lane in lanes
+        ] == shown
         assert lanes[1].configuration == Configuration(draft=str(pair[1]), draft_tokens=2)
     lanes[1].inspect_button.click()
     verdict = window.chat.panel.verdict

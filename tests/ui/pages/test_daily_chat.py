@@ -163,7 +163,7 @@ def test_reading_mode_and_closed_panels_outlast_a_restart(qtbot, open_window):
     assert not is_coloured(chat.transcript)
     press(qtbot, window, "Ctrl+D")
     assert is_coloured(chat.transcript)
-    assert [one for one in (chat.history, chat.panel, chat.inspector) if one.isVisible()] == []
+    assert not any(panel.isVisible() for panel in (chat.history, chat.panel, chat.inspector))
 
 
 def test_a_search_shows_the_match_and_jumps_to_it(qtbot, open_window):

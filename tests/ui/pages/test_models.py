@@ -10,11 +10,11 @@ from tests.support import tiny
 from tests.support.driving import drop, wait_until_idle
 
 LEFT = Qt.MouseButton.LeftButton
-PATIENCE_MS = 60_000
+TIMEOUT_MS = 60_000
 
 
 def wait(qtbot, condition):
-    qtbot.waitUntil(lambda: bool(condition()), timeout=PATIENCE_MS)
+    qtbot.waitUntil(lambda: bool(condition()), timeout=TIMEOUT_MS)
 
 
 def names(table):

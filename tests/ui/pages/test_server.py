@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QApplication, QMessageBox
 from app.runs.served import served_sizes
 from app.server.settings import ServerSettings
 from app.ui.pages.chat.schema_dialog import SchemaDialog
-from tests.support.driving import LEFT, PATIENCE_MS, export, press, send, set_fields
+from tests.support.driving import LEFT, TIMEOUT_MS, export, press, send, set_fields
 from tests.support.serving import HI, sdk_for
 
 
@@ -19,12 +19,12 @@ def test_the_page_serves_shows_and_comes_back_on(qtbot, open_window, pair, tmp_p
     with socket.create_server(("127.0.0.1", 0)) as taken:
         page.form.port.setText(str(taken.getsockname()[1]))
         qtbot.mouseClick(page.switch, LEFT)
-        qtbot.waitUntil(page.notice.isVisible, timeout=PATIENCE_MS)
+        qtbot.waitUntil(page.notice.isVisible, timeout=TIMEOUT_MS)
     assert ("in use" in page.notice.message.text(), page.switch.text()) == (True, "Start")
     page.form.port.setText("0")
     page.form.key.setText("7secret7")
     qtbot.mouseClick(page.switch, LEFT)
-    qtbot.waitUntil(lambda: server.is_ready, timeout=PATIENCE_MS)
+    qtbot.waitUntil(lambda: server.is_ready, timeout=TIMEOUT_MS)
     assert server.address.removeprefix("http://") in window.status.serving.text()
     qtbot.mouseClick(page.clients.copy_button, LEFT)
     assert "7secret7" in QApplication.clipboard().text()
@@ -59,10 +59,10 @@ def test_the_page_serves_shows_and_comes_back_on(qtbot, open_window, pair, tmp_p
 
     window = open_window(*pair)
     server = window.state.server
-    qtbot.waitUntil(lambda: server.is_ready, timeout=PATIENCE_MS)
+    qtbot.waitUntil(lambda: server.is_ready, timeout=TIMEOUT_MS)
     assert ask()
     window.server.switch.click()
-    qtbot.waitUntil(lambda: not server.is_on, timeout=PATIENCE_MS)
+    qtbot.waitUntil(lambda: not server.is_on, timeout=TIMEOUT_MS)
     assert not ServerSettings.load().is_on
 
 

@@ -1,5 +1,5 @@
 from app.models.starter import DRAFT, TARGET
-from tests.support.driving import LEFT, PATIENCE_MS, press, set_fields, wait_until_idle
+from tests.support.driving import LEFT, TIMEOUT_MS, press, set_fields, wait_until_idle
 
 
 def test_the_first_run_fetches_the_pair_only_when_asked(qtbot, open_window, hub, pair):
@@ -11,12 +11,12 @@ def test_the_first_run_fetches_the_pair_only_when_asked(qtbot, open_window, hub,
     assert (welcome.isVisible(), hub.requests) == (True, [])
     assert "2.0 GB" in welcome.starter_button.text()
     qtbot.mouseClick(welcome.starter_button, LEFT)
-    qtbot.waitUntil(lambda: "Downloading" in welcome.progress.stage.text(), timeout=PATIENCE_MS)
+    qtbot.waitUntil(lambda: "Downloading" in welcome.progress.stage.text(), timeout=TIMEOUT_MS)
     qtbot.mouseClick(welcome.starter_button, LEFT)
     qtbot.waitUntil(lambda: "Cancelled" in welcome.notice.message.text())
     hub.hold_after = None
     qtbot.mouseClick(welcome.starter_button, LEFT)
-    qtbot.waitUntil(window.chat.isVisible, timeout=PATIENCE_MS)
+    qtbot.waitUntil(window.chat.isVisible, timeout=TIMEOUT_MS)
     set_fields(window, max_tokens=4)
     qtbot.mouseClick(window.chat.examples.buttons["Story"], LEFT)
     wait_until_idle(qtbot, window)
@@ -27,7 +27,7 @@ def test_a_first_launch_races_a_recording_offline(qtbot, open_window, hub):
     window = open_window()
     qtbot.mouseClick(window.welcome.recording_button, LEFT)
     fast, slow = window.compare.lanes
-    qtbot.waitUntil(lambda: len(fast.run.tokens) > len(slow.run.tokens) + 5, timeout=PATIENCE_MS)
+    qtbot.waitUntil(lambda: len(fast.run.tokens) > len(slow.run.tokens) + 5, timeout=TIMEOUT_MS)
     assert slow.verdict.headline.text() == "Target alone"
     press(qtbot, window, "Esc")
     assert (window.compare.player.is_playing, hub.requests) == (False, [])
