@@ -1,6 +1,14 @@
-# Included in llama.cpp's own project by engine.py. It changes no source.
+# Included in llama.cpp's own project by engine.py and build_peer.py. It changes no source.
 
 function(draftscope_adjust)
+    if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+        # GCC 12 thinks that _tile_loadconfig reads 8 of its 64 bytes, and drops the stores to the
+        # rest. The first AMX instruction on a Xeon is then illegal.
+        set_source_files_properties(
+            ggml/src/ggml-cpu/amx/mmq.cpp DIRECTORY ggml/src
+            PROPERTIES COMPILE_OPTIONS "-fno-tree-dse;-fno-dse"
+        )
+    endif()
     if(MINGW)
         # The kernels plug into two functions that ggml does not mark for export.
         get_directory_property(targets DIRECTORY ggml/src BUILDSYSTEM_TARGETS)

@@ -64,10 +64,10 @@ def runtime():
 def load(runtime):
     """Loads a pair into this process, which is quicker than starting an engine for it."""
 
-    def load(target, draft=None, stop=None, **placement):
+    def load(target, draft=None, stop=None, parallel=1, **placement):
         placed = Placement(**{"threads": 1, **placement})
         setup = Setup(target=str(target), draft=draft and str(draft), placement=placed)
-        return loaded_runner(setup, runtime, stop)
+        return loaded_runner(setup, runtime, stop, parallel)
 
     return load
 

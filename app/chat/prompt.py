@@ -227,7 +227,8 @@ class PromptBuilder:
     def _too_long(self, count: str) -> InputError:
         return PromptTooLongError(
             f"The prompt has {count} tokens, and the context holds {self._context}, reply "
-            "included. Shorten the prompt, start a new chat or raise the context (--context)."
+            "included. Shorten the prompt, start a new chat or raise the context (--context).",
+            context=self._context,
         )
 
 

@@ -11,9 +11,16 @@ from ..gguf.pairing import check_setup
 from ..models.starter import choose_setup
 from ..protocol.errors import CancelledError
 from ..protocol.requests import well_formed
+from ..protocol.settings import MAX_PARALLEL
 from ..runs.served import ServedStore
 from ..runs.wording import run_figures
-from ..server.settings import DEFAULT_HOST, DEFAULT_PORT, KEY_VARIABLE, ServerSettings
+from ..server.settings import (
+    DEFAULT_HOST,
+    DEFAULT_PARALLEL,
+    DEFAULT_PORT,
+    KEY_VARIABLE,
+    ServerSettings,
+)
 from ..server.traffic import Exchange, Listening
 from .flags import CommonFlags, TunedFlag, with_common_flags
 from .terminal import monitored, say
@@ -34,11 +41,18 @@ def serve(
         list[str] | None, Option(help="A web page's origin that may call it. Repeatable.")
     ] = None,
     store: Annotated[
-        bool | None, Option(help="Store the runs as sessions. Default: yes, or as in the window.")
+        bool | None,
+        Option(
+            help="Store the runs as sessions, and their prompts in the cache on disk. "
+            "Default: yes, or as in the window."
+        ),
     ] = None,
     store_mb: Annotated[
         int | None, Option(min=1, help="Beyond this, the oldest stored runs are deleted.")
     ] = None,
+    parallel: Annotated[
+        int, Option(min=1, max=MAX_PARALLEL, help="How many replies are written at once.")
+    ] = DEFAULT_PARALLEL,
     tuned: TunedFlag = False,
 ) -> None:
     """Serve OpenAI's API, and llama.cpp's /infill. The reply's options are the defaults."""
@@ -64,7 +78,9 @@ def serve(
         check_setup(setup)
         system = well_formed(flags.system or "")
         defaults = Defaults(setup.trimmed_for(options.speculation), options, system)
-        for news in serving.serve(listener, access, client, lambda: defaults, sessions, monitor):
+        for news in serving.serve(
+            listener, access, client, lambda: defaults, sessions, parallel, monitor
+        ):
             line.clear()
             if isinstance(news, Listening):
                 say(

@@ -10,12 +10,14 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from ..protocol.errors import CROSS_THE_PIPE, CancelledError, EngineDiedError
-from ..protocol.pipe import ENGINE_FLAG, Command, Done, EngineJob, Report, Stop
+from ..protocol.pipe import ENGINE_FLAG, Answer, Command, Done, EngineJob, Report, Start, Stop
 from ..system.limits import memory_limit, process_limit
 from ..system.progress import POLL_SECONDS, Monitor
 
@@ -43,19 +45,29 @@ REMEDIES = {
 }
 
 
+class _Job(NamedTuple):
+    cancel: threading.Event
+    reports: queue.Queue[Report | None]  # None once the process has ended
+
+
 class EngineProcess:
-    def __init__(self) -> None:
+    """Jobs may run on it from several threads at once."""
+
+    def __init__(self, **environment: str) -> None:
         self._process = subprocess.Popen(
             _command_line(),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env=TUNING | dict(os.environ),
+            env=TUNING | dict(os.environ) | environment,
             # Ctrl-C belongs to the parent, which stops the run in good order.
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
         )
-        self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._lock, self._sending = threading.Lock(), threading.Lock()
+        self._ids = count(1)
+        self._jobs: dict[int, _Job] = {}
+        self._has_ended = False  # its reports have
         self._log: deque[bytes] = deque(maxlen=LOG_TAIL_LINES)  # in memory: the disk may be full
         self._readers = [
             threading.Thread(target=read, name="engine reader", daemon=True)
@@ -77,32 +89,46 @@ class EngineProcess:
     ) -> Iterator[Report | None]:
         """Yields the job's reports, and None now and then while it is silent.
 
-        A job that ignores `cancel` for `patience_seconds`, or is left unread, ends the process.
+        A job that is left unread ends the process. So does one that ignores `cancel` for
+        `patience_seconds`, unless another job is still wanted: a shared pass is not aborted.
         """
-        decoder, deadline, finished = msgspec.json.Decoder(Report), None, False
-        self._send(job)
+        job_id, own, deadline, finished = next(self._ids), _Job(cancel, queue.Queue()), None, False
+        with self._lock:
+            self._jobs[job_id] = own
+            if self._has_ended:
+                own.reports.put(None)
+        self.send(Start(job_id, job))
         try:
             while True:
                 if cancel.is_set() and deadline is None:
-                    self._send(Stop())
+                    self.send(Stop(job_id))
+                if cancel.is_set() and (deadline is None or self._has_wanted_job):
                     deadline = time.monotonic() + patience_seconds
-                if deadline is not None and time.monotonic() >= deadline:
+                elif deadline is not None and time.monotonic() >= deadline:
                     raise CancelledError
                 try:
-                    line = self._lines.get(timeout=POLL_SECONDS)
+                    report = own.reports.get(timeout=POLL_SECONDS)
                 except queue.Empty:
                     yield None
                     continue
-                if not line.endswith(b"\n"):
+                if report is None:
                     raise CancelledError if cancel.is_set() else self.death()
-                report = decoder.decode(line)
                 if isinstance(report, Done):
                     finished = True
                     return _raise_for(report)
                 yield report
         finally:
+            with self._lock:
+                del self._jobs[job_id]
             if not finished:
                 self.close()
+
+    def send(self, command: Command) -> None:
+        assert self._process.stdin
+        line = msgspec.json.encode(command) + b"\n"
+        with self._sending, suppress(OSError, ValueError):  # the reader reports a dead process
+            self._process.stdin.write(line)
+            self._process.stdin.flush()
 
     def kill(self) -> None:
         """Safe from any thread."""
@@ -128,18 +154,27 @@ class EngineProcess:
             reader.join(LAST_WORDS_SECONDS)
         return code
 
-    def _send(self, command: Command) -> None:
-        assert self._process.stdin
-        with suppress(OSError):  # the reader reports a dead process
-            self._process.stdin.write(msgspec.json.encode(command) + b"\n")
-            self._process.stdin.flush()
+    @property
+    def _has_wanted_job(self) -> bool:
+        with self._lock:
+            return not all(job.cancel.is_set() for job in self._jobs.values())
 
     def _read(self) -> None:
         assert self._process.stdout
-        with self._process.stdout as lines:
-            for line in lines:
-                self._lines.put(line)
-        self._lines.put(b"")
+        decoder = msgspec.json.Decoder(Answer)
+        try:
+            with self._process.stdout as lines:
+                for line in lines:
+                    job_id, report = decoder.decode(line)
+                    if job := self._jobs.get(job_id):
+                        job.reports.put(report)
+        except msgspec.DecodeError:  # its last line, torn by its death
+            self.kill()
+        finally:
+            with self._lock:
+                self._has_ended = True
+                for job in self._jobs.values():
+                    job.reports.put(None)
 
     def _read_log(self) -> None:
         assert self._process.stderr
@@ -163,7 +198,7 @@ def explain_exit(code: int) -> tuple[str, str]:
 def _raise_for(done: Done) -> None:
     for kind in CROSS_THE_PIPE:
         if kind.__name__ == done.kind:
-            raise kind(done.error or "")
+            raise kind(done.error or "", **done.details)
 
 
 def _command_line() -> list[str]:

@@ -31,11 +31,6 @@ class LanguageModel(Protocol):
         """Forgets all but the first `length` tokens."""
 
 
-class Target(LanguageModel, Protocol):
-    def rewind(self, length: int) -> int:
-        """Goes back to `length` or to a checkpoint before it, with no pass. Returns where."""
-
-
 class Detokenizer(Protocol):
     def piece(self, token: int) -> bytes:
         """What the token adds to the text; nothing for a control token."""

@@ -1,16 +1,17 @@
 """Draft, verify, keep the matching prefix."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from msgspec import UNSET
 from msgspec.structs import replace
 
 from ..protocol.drafters import dropped_sentence
 from ..protocol.errors import CancelledError, DraftscopeError
-from ..protocol.events import Emit, Progress, PromptRead, RoundFinished
-from .control.costs import PassCosts
+from ..protocol.events import Emit, Progress, PromptRead, RoundFinished, RunFinished
+from .control.costs import Load, PassCosts
 from .control.draft import Controller, Draft
 from .drafters.base import Drafter, DrafterError, PricedDrafter
 from .interfaces import LanguageModel
@@ -19,6 +20,18 @@ from .reply import Reply
 from .sampling import NotANumberError, Pick, Sampler, log_probabilities
 
 BASELINE_PASSES, BASELINE_BUDGET_MS = 5, 300  # guessed: enough for a median, and hardly noticed
+
+
+class Sharing(Protocol):
+    """What the scheduler tells a reply about the others that run beside it."""
+
+    def load(self) -> Load: ...
+
+    def count_others(self) -> int:
+        """The most that have run beside it since this was last asked."""
+
+    def own_clock(self) -> float:
+        """In seconds, counting only its own work and its part of shared passes."""
 
 
 @dataclass
@@ -33,8 +46,11 @@ class Generation:
     files: Mapping[str, str] = field(default_factory=dict)  # the target's, and each drafter's
     rolls_back_freely: bool = True  # or else undoing a pass may mean reading the reply again
     logprobs: int | None = None  # as in the request
+    sharing: Sharing | None = None
+    # Fills the target's empty cache from the prompt cache, and yields how many tokens it holds.
+    find_prefix: Callable[[Sequence[int]], Iterable[int]] = lambda _prompt: ()
 
-    def run(self, emit: Emit, *, time_baseline: bool = False) -> None:
+    def run(self, emit: Emit, *, time_baseline: bool = False) -> RunFinished:
         """Stop arrives as an error from any pass, of the target or of a drafter."""
         error, closing_ms = None, []
         try:
@@ -49,13 +65,18 @@ class Generation:
             error = f"The target {self.files.get('target', 'model')} failed. {failure}"
         except DraftscopeError as failure:
             error = None if isinstance(failure, CancelledError) else str(failure)
-        emit(replace(self.reply.finish(error), baseline_pass_ms=closing_ms or UNSET))
+        emit(finished := replace(self.reply.finish(error), baseline_pass_ms=closing_ms or UNSET))
+        return finished
 
     def _round(self) -> RoundFinished:
         history, began_ms = self.reply.history, self._now_ms()
         first = self.reply.is_empty  # the first token comes alone, so that every later one is timed
+        own_began_ms = self._own_ms()
+        if self.sharing:
+            self.costs.load = self.sharing.load()
         draft = Draft(history, 0, self.sampler) if first else self._draft()
         guessed, drafted_ms = draft.tokens, self._now_ms()
+        own_draft_ms = self._own_ms() - own_began_ms
 
         rows = self.target.evaluate([history[-1], *guessed], len(guessed) + 1)
         verified_ms = self._now_ms()
@@ -70,9 +91,12 @@ class Generation:
 
         draft_ms, verify_ms, length = drafted_ms - began_ms, verified_ms - drafted_ms, len(history)
         finished = self.reply.add_round(draft, picks, draft_ms, verify_ms, self._now_ms())
-        self.costs.observe(len(rows), verify_ms)
+        if others := self._count_others():
+            finished = replace(finished, round=replace(finished.round, shared_with=others))
+        else:
+            self.costs.observe(len(rows), verify_ms)
         if not first:
-            self.controller.learn(draft, history[length:], draft_ms)
+            self.controller.learn(draft, history[length:], own_draft_ms)
         return finished
 
     def _draft(self) -> Draft:
@@ -107,13 +131,15 @@ class Generation:
 
     def _roll_back(self, length: int) -> None:
         if length < len(self.target.tokens):
-            began_ms = self._now_ms()
+            began_ms = self._own_ms()
             self.target.roll_back(length)
-            self.costs.observe_rollback(self._now_ms() - began_ms)
+            self.costs.observe_rollback(self._own_ms() - began_ms)
 
     def _read_prompt(self, emit: Emit, time_baseline: bool) -> None:
         prompt, began_ms = self.reply.history, self._now_ms()
-        cached = self.prefill.keep_cached()
+        for loaded in self.find_prefix(prompt):
+            emit(Progress("Loading the cached prompt", loaded, len(prompt), "tokens"))
+        cached = len(self.target.tokens)
         for done in self.prefill.read():
             emit(Progress("Reading the prompt", done - cached, len(prompt) - cached, "tokens"))
         read_ms = self._now_ms()
@@ -121,6 +147,7 @@ class Generation:
             self._start(drafter)
         read = PromptRead(
             cached_tokens=cached,
+            shared_with=self._count_others() or UNSET,
             target_ms=round(read_ms - began_ms, 3),
             draft_ms=round(self._now_ms() - read_ms, 3),
             baseline_pass_ms=self._time_plain_passes() if time_baseline else [],
@@ -128,16 +155,25 @@ class Generation:
         emit(read)
 
     def _time_plain_passes(self) -> list[float]:
+        """Gives none once another reply runs, since that would flatter the speed-up."""
         history = self.reply.history
         times_ms: list[float] = []
         while len(times_ms) < BASELINE_PASSES:
+            if self._count_others():
+                return []
             began_ms = self._now_ms()
             self.sampler.pick(self.target.evaluate(history[-1:], 1)[0], history)
             times_ms.append(round(self._now_ms() - began_ms, 3))
             self.target.roll_back(len(history) - 1)
             if len(times_ms) >= 3 and sum(times_ms) > BASELINE_BUDGET_MS:
                 break
-        return times_ms
+        return [] if self._count_others() else times_ms
+
+    def _count_others(self) -> int:
+        return self.sharing.count_others() if self.sharing else 0
+
+    def _own_ms(self) -> float:
+        return 1000 * self.sharing.own_clock() if self.sharing else self._now_ms()
 
     def _now_ms(self) -> float:
         return 1000 * self.clock()

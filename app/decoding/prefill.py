@@ -1,68 +1,74 @@
-"""Reads a prompt into the target's cache, reusing what is already there.
+"""Reads the part of a prompt that the target's cache lacks.
 
-Large chunks are quickest, but round differently from small passes. So that an exact run never
-depends on what the cache held, its text has one layout: chunks up to a point that the
-conversation fixes, then only passes of sizes that round like single tokens.
+On our kernels any passes give the same bits. On others, large chunks are quickest, but round
+differently from small passes. So that an exact run there never depends on what the cache held, its
+text has one recipe: chunks up to a point that the conversation fixes, and then only passes of
+sizes that round like single tokens.
 """
 
+import sys
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from .interfaces import Target, common_prefix
+from msgspec import Struct
+
+from .interfaces import LanguageModel
 
 
-@dataclass
-class CacheLayout:
-    """What is known of the cache from run to run: where chunks end, and where exactness does."""
+class Recipe(Struct, frozen=True):
+    """The passes that fill a cache: chunks of `chunk` tokens, for the first `chunked` tokens."""
 
+    chunk: int = 0  # 0 where the passes are not prescribed
     chunked: int = 0
-    exact_after_chunks: bool = True
+
+    @property
+    def is_fixed(self) -> bool:
+        return self.chunk > 0
+
+    def valid_length(self, cached: "Recipe") -> int:
+        """How far a cache of that recipe has the bits that this one would give."""
+        if not self.is_fixed or cached == self:
+            return sys.maxsize
+        return self._whole_chunks(min(self.chunked, cached.chunked))
+
+    def resumable(self, length: int) -> int:
+        """The last point up to `length` at which a pass may end."""
+        return length if length >= self.chunked else self._whole_chunks(length)
+
+    def up_to(self, length: int) -> "Recipe":
+        """Whole chunks are the same in every recipe, so they are stored under one."""
+        if self.is_fixed and length <= self._whole_chunks(self.chunked):
+            return Recipe(self.chunk, self._whole_chunks(length + self.chunk - 1))
+        return self
+
+    def _whole_chunks(self, length: int) -> int:
+        return length - length % self.chunk
+
+
+ANY_PASSES = Recipe()
 
 
 @dataclass
 class Prefill:
-    target: Target
-    layout: CacheLayout
+    target: LanguageModel
     prompt: Sequence[int]
     chunk: int
-    exact_sizes: Collection[int] | None = None  # None outside exact mode
-    chunk_limit: int | None = None  # in exact mode, where chunks must end
-    reuse_cache: bool = True
-    checkpoint: int = 0  # where a pass must end, so that the target can save its state
-
-    def keep_cached(self) -> int:
-        kept = common_prefix(self.target.tokens, self.prompt[:-1]) if self.reuse_cache else 0
-        while (kept := self._usable(kept)) != (reached := self.target.rewind(kept)):
-            kept = reached
-        self.layout.exact_after_chunks = self.exact_sizes is not None
-        return kept
-
-    def _usable(self, kept: int) -> int:
-        layout, wanted = self.layout, self._chunked_length
-        if not (layout.exact_after_chunks and layout.chunked == wanted <= kept):
-            # Only whole chunks are the same in every layout.
-            layout.chunked = min(kept, layout.chunked, wanted) // self.chunk * self.chunk
-            if self.exact_sizes is not None:
-                kept = layout.chunked
-        return kept
+    recipe: Recipe = ANY_PASSES
+    exact_sizes: Collection[int] = (1,)  # for what follows a fixed recipe's chunks
+    stops: Collection[int] = ()  # where passes must end, so that checkpoints can be saved
 
     def read(self) -> Iterator[int]:
         """Reads all but the last token. Yields how many are cached, before each pass."""
-        tokens = self.prompt[:-1]
-        while (done := len(self.target.tokens)) < len(tokens):
+        end = len(self.prompt) - 1
+        chunked = self.recipe.chunked if self.recipe.is_fixed else end
+        while (done := len(self.target.tokens)) < end:
             yield done
-            room = (self.checkpoint if done < self.checkpoint else len(tokens)) - done
-            size = min(self.chunk, self._chunked_length - done, room)
-            chunked = size > 0
-            if not chunked:
-                size = next(pieces(room, self.exact_sizes or [1]))
-            self.target.evaluate(tokens[done : done + size], 0)
-            if chunked and done == self.layout.chunked and done % self.chunk == 0:
-                self.layout.chunked += size
-
-    @property
-    def _chunked_length(self) -> int:
-        return min(self.chunk_limit or len(self.prompt), len(self.prompt)) - 1
+            room = min([end, *(stop for stop in self.stops if stop > done)]) - done
+            if done < chunked:
+                size = min(self.chunk, chunked - done, room)
+            else:
+                size = next(pieces(room, self.exact_sizes))
+            self.target.evaluate(self.prompt[done : done + size], 0)
 
 
 def pieces(length: int, sizes: Collection[int]) -> Iterator[int]:

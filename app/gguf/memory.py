@@ -19,7 +19,7 @@ CACHE_STEP = 256  # llama.cpp pads the KV cache to this
 SMALLEST_CACHE = 768  # the exactness probe needs this much, whatever context was asked for
 SNAPSHOTS = 4  # copies of a recurrent target's state; longer drafts fall back on checkpoints
 CHECKPOINTS = 6  # further copies, of a draft's too, and always in RAM
-TURN_CHECKPOINTS = 2  # of those, at the latest turns' starts; a window-sized cache has only these
+WINDOW_CHECKPOINTS = 2  # copies of a window-sized cache's window
 CPU_CHUNK, GPU_CHUNK = 128, 512  # n_ubatch: guessed for a CPU, and llama.cpp's default
 Q8_0_SHARE = 34 / 64  # of a 16-bit cache
 COMFORTABLE_SHARE = 0.85  # guessed: more leaves too little for other programs
@@ -57,7 +57,12 @@ class FreeMemory(Struct, frozen=True):
         return f"Needs about {format_bytes(needed_bytes)}, with {free} free.{advice}"
 
 
+def chunk_for(gpu_layers: int) -> int:
+    return GPU_CHUNK if gpu_layers else CPU_CHUNK
+
+
 def context_for(trained_context: int, asked: int | None) -> int:
+    """What an estimate counts. With no context asked for, the engine gives more where it fits."""
     return asked or min(trained_context or DEFAULT_CONTEXT, DEFAULT_CONTEXT)
 
 
@@ -107,7 +112,7 @@ def _at_precision(f16_bytes: int, cache: Cache) -> int:
 
 def _model_bytes(model: Profile, context: int, cache: Cache, *, is_target: bool) -> int:
     cache = possible_cache(model, cache, is_target=is_target)
-    windows = TURN_CHECKPOINTS * (cache.window and context > model.window + CPU_CHUNK)
+    windows = WINDOW_CHECKPOINTS if cache.window and context > model.window + CPU_CHUNK else 0
     return (
         model.size_bytes
         + cache_bytes(model, context, cache, is_target=is_target)

@@ -1,7 +1,7 @@
 // FLASH_ATTN_EXT over an F16 or Q8_0 cache, which is read once for all the queries of a draft.
 //
-// The cache is cut into segments of 256 cells, at fixed cells. A query gets one softmax for each
-// segment, and these are merged in order. A masked cell adds an exact zero. So a query's bits
+// The cache is cut into segments of 256 cells, at fixed positions. A query gets one softmax for
+// each segment, and these are merged in order. A masked cell adds an exact zero. So a query's bits
 // depend neither on the batch, nor on the threads, nor on how far the cache or its sliding window
 // extends.
 #pragma once
@@ -178,6 +178,11 @@ class Attention {
                         : column;
     }
 
+    int64_t first_position(int64_t slice) const {
+        const int32_t given = op_.op_params[FIRST_POSITION_PARAM];
+        return given ? given - 1 : std::max<int64_t>(cell_of(0, slice), 0);
+    }
+
     // Narrows [first, end) to the columns that some query of the item can see.
     void trim(const Item &item, int64_t &first, int64_t &end) const {
         uint16_t seen[SEGMENT] = {};
@@ -198,7 +203,7 @@ class Attention {
     }
 
     template <class Rows> bool attend_over(const Item &item, int64_t segment) const {
-        const int64_t shift = std::max<int64_t>(cell_of(0, item.slice), 0) % SEGMENT;
+        const int64_t shift = first_position(item.slice) % SEGMENT;
         int64_t first = std::max<int64_t>(segment * SEGMENT - shift, 0),
                 end = std::min((segment + 1) * SEGMENT - shift, columns_);
         if (first < end) trim(item, first, end);

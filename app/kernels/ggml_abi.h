@@ -23,6 +23,7 @@ enum class Type : int32_t {
     IQ4_NL = 20,
     IQ4_XS = 23,
     I32 = 26,
+    I64 = 27,
     BF16 = 30,
     MXFP4 = 39,
 };
@@ -32,6 +33,7 @@ enum class Op : int32_t {
     MUL_MAT = 28,
     MUL_MAT_ID = 29,
     GET_ROWS = 39,
+    SET_ROWS = 41,
     FLASH_ATTN_EXT = 71
 };
 
@@ -87,11 +89,13 @@ struct BufferType {  // ggml_backend_buffer_type
 };
 
 struct Buffer {  // the start of ggml_backend_buffer
-    Unused free_buffer, get_base, init_tensor, memset_tensor;
+    void (*free_buffer)(Buffer *);
+    Unused get_base, init_tensor, memset_tensor;
     void (*set_tensor)(Buffer *, Tensor *, const void *, size_t offset, size_t size);
     void (*get_tensor)(Buffer *, const Tensor *, void *, size_t offset, size_t size);
-    Unused set_tensor_2d, get_tensor_2d, cpy_tensor, clear, reset, set_tensor_n, get_tensor_n,
-        cpy_tensor_n;
+    Unused set_tensor_2d, get_tensor_2d, cpy_tensor;
+    void (*clear)(Buffer *, uint8_t value);
+    Unused reset, set_tensor_n, get_tensor_n, cpy_tensor_n;
     BufferType *buft;
 };
 

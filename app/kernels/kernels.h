@@ -35,6 +35,10 @@ const Kernels *best_kernels(const char *cap);
 // Weights that were packed at load carry this in Tensor::extra.
 constexpr uintptr_t PACKED = 0x70616e65;
 
+// The entry of an attention's op_params that holds 1 + the position of its first cell. ggml leaves
+// it zero, and then the cell's index stands in for its position.
+constexpr int FIRST_POSITION_PARAM = 15;
+
 template <class T> constexpr T ceil_div(T count, T unit) { return (count + unit - 1) / unit; }
 template <class T> constexpr T round_up(T count, T unit) { return ceil_div(count, unit) * unit; }
 

@@ -1,7 +1,8 @@
 """Loads the compiled kernels, and plugs them into ggml."""
 
 import ctypes
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 
 from ..protocol.settings import STOCK, KernelChoice
@@ -17,7 +18,9 @@ GGML_FUNCTIONS = (  # in the order of plugin.cpp's Ggml
     "ggml_backend_cpu_buffer_type",
     "ggml_backend_buffer_get_base",
     "ggml_get_type_traits",
+    "ggml_backend_cpu_buffer_from_ptr",
 )
+POSITION_BYTES = 4
 COMPILERS = "MinGW-w64's GCC 11 or later" if build.ON_WINDOWS else "GCC 11, Clang 13 or later"
 REBUILD = f"With {COMPILERS}, run `python3 packaging/bootstrap.py` or reinstall."
 REPLACE = f"Install a release's wheels, or with {COMPILERS} run `packaging/bootstrap.py --compile`."
@@ -68,6 +71,27 @@ class Kernels:
     def enable(self, *, on: bool, threads: int) -> None:
         """For the loads and passes from now on. Weights are packed on `threads`."""
         self._library.draftscope_enable(on, threads)
+
+    @contextmanager
+    def own_buffers(self) -> Iterator[None]:
+        """A context that is made within this takes memory as it is used, and tracks positions."""
+        self._library.draftscope_begin_context()
+        try:
+            yield
+        finally:
+            self._library.draftscope_end_context()
+
+    def begin_transfer(self, positions: bytes = b"") -> None:
+        """Comes before a state is saved, or restored with the positions that were saved with it."""
+        count = ctypes.c_size_t(len(positions) // POSITION_BYTES)
+        self._library.draftscope_begin_transfer(positions, count)
+
+    def saved_positions(self) -> bytes:
+        """Those of the cells in the state that was just saved."""
+        saved, count = self._library.draftscope_saved_positions, ctypes.c_size_t()
+        saved.restype = ctypes.c_void_p
+        address = saved(ctypes.byref(count))
+        return ctypes.string_at(address, POSITION_BYTES * count.value)
 
 
 @cache

@@ -5,9 +5,11 @@
 // this builds without llama.cpp.
 #include <algorithm>
 #include <cstring>
+#include <utility>
 #include <vector>
 
 #include "packed.h"
+#include "sequence_attention.h"
 
 #if defined(__linux__)
 #include <sys/mman.h>
@@ -23,6 +25,7 @@ struct Ggml {  // in the order of library.py's GGML_FUNCTIONS
     BufferType *(*cpu_buffer_type)();
     void *(*buffer_get_base)(Buffer *);
     const TypeTraits *(*get_type_traits)(Type);
+    Buffer *(*cpu_buffer_from_ptr)(void *, size_t);
 };
 
 namespace {
@@ -32,6 +35,7 @@ const Kernels *kernels;
 BufferType panels_type;
 bool enabled;
 int packing_threads = 1;
+bool has_graph_ended;  // the next node to be planned begins another
 
 bool is_packed(const Tensor &tensor) {
     return tensor.extra == PACKED && tensor.buffer && tensor.buffer->buft == &panels_type;
@@ -85,12 +89,24 @@ const Kernel get_rows = {
     },
 };
 
+const Kernel attention_by_sequence = {
+    [](const Tensor &op, int threads) {
+        return sequence_attention.plan(op, kernels->attention, threads);
+    },
+    [](Tensor &op, const Thread &thread) {
+        if (!std::count(op.ne, op.ne + 4, 0))
+            sequence_attention.compute(op, kernels->attention, thread);
+    },
+};
+
 const Kernel *kernel_for(const Tensor &op) {
     if (!enabled) return nullptr;
     switch (op.op) {
     case Op::MUL_MAT:
     case Op::MUL_MAT_ID: return covers_matmul(op) ? &kernels->matmul : nullptr;
-    case Op::FLASH_ATTN_EXT: return covers_attention(op) ? &kernels->attention : nullptr;
+    case Op::FLASH_ATTN_EXT:
+        if (!covers_attention(op)) return nullptr;
+        return sequence_attention.covers(op) ? &attention_by_sequence : &kernels->attention;
     case Op::GET_ROWS: return is_packed(*op.src[0]) && op.type == Type::F32 ? &get_rows : nullptr;
     default: return nullptr;
     }
@@ -112,6 +128,8 @@ struct Plugin final : ExtraBufferType, TensorTraits {
     // ggml asks this of every node, on one thread, before a graph runs. So here a weight that the
     // graph views, or hands to a stock kernel, can safely go back to ggml's layout for good.
     bool work_size(int threads, const Tensor *op, size_t &size) override {
+        if (std::exchange(has_graph_ended, false)) sequence_attention.forget_graph();
+        if (op->op == Op::SET_ROWS) sequence_attention.note_write(*op);
         const Kernel *kernel = kernel_for(*op);
         for (Tensor *const *source = op->src + (kernel != nullptr); source < std::end(op->src);
              source++)
@@ -121,6 +139,7 @@ struct Plugin final : ExtraBufferType, TensorTraits {
     }
 
     bool compute_forward(ComputeParams *params, Tensor *op) override {
+        if (params->ith == 0) has_graph_ended = true;
         const Kernel *kernel = kernel_for(*op);
         if (kernel)
             kernel->compute(
@@ -202,4 +221,23 @@ EXPORT void draftscope_install(const Ggml *functions) {
 EXPORT void draftscope_enable(bool on, int threads) {
     enabled = on;
     packing_threads = threads;
+    has_graph_ended = true;  // also one that was aborted before its first node
+}
+
+// The buffers of a context that is made between these two calls are KvBuffers.
+EXPORT void draftscope_begin_context() {
+    kv_buffers.take_over(ggml.cpu_buffer_type(), ggml.cpu_buffer_from_ptr);
+}
+
+EXPORT void draftscope_end_context() { kv_buffers.give_back(ggml.cpu_buffer_type()); }
+
+// Comes before llama.cpp restores a state, with its cells' positions, or saves one, with none.
+EXPORT void draftscope_begin_transfer(const int32_t *positions, size_t count) {
+    kv_buffers.begin_transfer(positions, count);
+}
+
+// The positions of the cells in the state that was just saved.
+EXPORT const int32_t *draftscope_saved_positions(size_t *count) {
+    *count = kv_buffers.transferred().size();
+    return kv_buffers.transferred().data();
 }

@@ -1,42 +1,74 @@
-"""One llama.cpp context: passes in, logits and hidden states out."""
+"""One llama.cpp context: passes in, logits and hidden states out, and each sequence's cells."""
 
 import ctypes
 from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
 
 from ..decoding.interfaces import LARGEST_PASS, Logits
-from ..gguf.memory import CPU_CHUNK, GPU_CHUNK, SMALLEST_CACHE
+from ..gguf.memory import chunk_for
 from ..protocol.errors import CancelledError, DraftscopeError
 from .weights import Weights
 
 CACHE_TYPES = {"f16": llama_cpp.GGML_TYPE_F16, "q8_0": llama_cpp.GGML_TYPE_Q8_0}
-ABORTED = 2  # llama_process's status
+PARTIAL = llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
+NO_FREE_CELLS, ABORTED = 1, 2  # llama_process's statuses
+SHARED_ROWS = 128  # of logits in a pass that replies share; each row takes memory on a GPU
 REMEDY = "Try a smaller context or fewer GPU layers."
 
 States = NDArray[np.float32]
+Bytes = NDArray[np.uint8]
+
+
+class CacheFullError(DraftscopeError):
+    """A pass found too few free cells, and changed nothing."""
+
+
+@dataclass(eq=False)
+class Span:
+    """One sequence's part of a pass."""
+
+    seq_id: int
+    tokens: Sequence[int]
+    start: int  # the first token's position
+    rows: int  # how many of the last tokens get logits
+    states: States | None = None  # a head's input beside each token
+
+
+class SavedState(NamedTuple):
+    data: Bytes  # as llama.cpp writes it
+    positions: Bytes  # of its cells, for our attention kernel; empty for any other
 
 
 class Context:
     def __init__(self, weights: Weights, **settings: object) -> None:
         """`settings` are fields of llama_context_params."""
         self._weights, info = weights, weights.info
-        self.chunk = GPU_CHUNK if info.gpu_layers else CPU_CHUNK
+        self._kernels = weights.runtime.kernels
+        self.most_rows = SHARED_ROWS if weights.pool.parallel > 1 else LARGEST_PASS
         self.width: int = llama_cpp.llama_model_n_embd_out(weights.handle)
         parameters = llama_cpp.llama_context_default_params()
-        parameters.n_ctx = max(info.context, SMALLEST_CACHE)
-        parameters.n_batch = parameters.n_ubatch = self.chunk
-        parameters.n_outputs_max = parameters.n_outputs_max_per_seq = LARGEST_PASS
+        parameters.n_ctx = weights.pool.cells
+        # One pool of cells lets sequences share a prefix, and a pass hold spans of unequal length.
+        # It also keeps single tokens off the stock CPU kernel's split-cache attention, which rounds
+        # differently from a batch once 256 tokens are cached (ggml-cpu/ops.cpp, kv_rows).
+        parameters.kv_unified = True
+        parameters.n_batch = parameters.n_ubatch = chunk_for(info.gpu_layers)
+        parameters.n_outputs_max = self.most_rows
+        parameters.n_outputs_max_per_seq = LARGEST_PASS
         parameters.n_threads = parameters.n_threads_batch = info.threads
         parameters.abort_callback = weights.stop.callback
         parameters.abort_callback_data = weights.stop.argument
         parameters.type_k = parameters.type_v = CACHE_TYPES[info.cache.type]
-        parameters.swa_full = not info.cache.window
         for name, value in settings.items():
             setattr(parameters, name, value)
-        handle = llama_cpp.llama_init_from_model(weights.handle, parameters)
+        with self._kernels.own_buffers() if self._kernels else nullcontext():
+            handle = llama_cpp.llama_init_from_model(weights.handle, parameters)
         if not handle:
             action = f"make a context of {info.context} tokens for {info.file}"
             raise weights.runtime.failure(action, REMEDY, DraftscopeError)
@@ -47,38 +79,39 @@ class Context:
         if parameters.ctx_type == llama_cpp.LLAMA_CONTEXT_TYPE_MTP:
             self._set_state = llama_cpp.llama_batch_ext_set_embd_state
 
-    def process(
-        self, tokens: Sequence[int], start: int, rows: int, states: States | None = None
-    ) -> None:
-        """One pass of at most `chunk` tokens. After an error, its cells may be in the cache."""
+    def process(self, spans: Sequence[Span]) -> None:
+        """One pass of at most a chunk of tokens. After an error, its cells may be in the cache."""
         batch, position, file = self._batch, ctypes.c_int32(), self._weights.info.file
         llama_cpp.llama_batch_ext_clear(batch)
-        for index, token in enumerate(tokens):
-            position.value = start + index
-            if llama_cpp.llama_batch_ext_add_token(batch, 0, token) < 0:
-                raise DraftscopeError(f"{file} has no token {token}. Choose another pair.")
-            llama_cpp.llama_batch_ext_set_pos(batch, index, ctypes.byref(position))
-            if states is not None:
-                self._set_state(batch, index, _embedding(states[index]))
-            if index >= len(tokens) - rows:
-                llama_cpp.llama_batch_ext_set_output_logits(batch, index, True)
+        for span in spans:
+            for offset, token in enumerate(span.tokens):
+                position.value = span.start + offset
+                index = llama_cpp.llama_batch_ext_add_token(batch, span.seq_id, token)
+                if index < 0:
+                    raise DraftscopeError(f"{file} has no token {token}. Choose another pair.")
+                llama_cpp.llama_batch_ext_set_pos(batch, index, ctypes.byref(position))
+                if span.states is not None:
+                    self._set_state(batch, index, _embedding(span.states[offset]))
+                if offset >= len(span.tokens) - span.rows:
+                    llama_cpp.llama_batch_ext_set_output_logits(batch, index, True)
         self._run(llama_cpp.LLAMA_PROCESS_TYPE_DECODE)
 
-    def inject(self, features: States, start: int) -> None:
+    def inject(self, seq_id: int, features: States, start: int) -> None:
         """DFlash turns the target's features straight into cells of its cache."""
-        self._add_features(features, start, as_outputs=False)
+        self._add_features(seq_id, features, start, as_outputs=False)
         self._run(llama_cpp.LLAMA_PROCESS_TYPE_DECODE)
 
-    def encode(self, features: States) -> States:
+    def encode(self, seq_id: int, features: States) -> States:
         """EAGLE-3 fuses each position's features into a state."""
-        self._add_features(features, self._last_position() + 1, as_outputs=True)
+        start = llama_cpp.llama_memory_seq_pos_max(self._memory, seq_id) + 1
+        self._add_features(seq_id, features, start, as_outputs=True)
         self._run(llama_cpp.LLAMA_PROCESS_TYPE_ENCODE)
         return self.states(len(features)).copy()
 
-    def _add_features(self, features: States, start: int, *, as_outputs: bool) -> None:
+    def _add_features(self, seq_id: int, features: States, start: int, *, as_outputs: bool) -> None:
         llama_cpp.llama_batch_ext_clear(self._batch)
         for index, row in enumerate(features):
-            if llama_cpp.llama_batch_ext_add_embd(self._batch, 0, _embedding(row)) < 0:
+            if llama_cpp.llama_batch_ext_add_embd(self._batch, seq_id, _embedding(row)) < 0:
                 raise DraftscopeError(f"{self._weights.info.file} does not fit this target.")
             position = (ctypes.c_int32 * 4)(*[start + index] * 3)  # M-RoPE reads all four
             llama_cpp.llama_batch_ext_set_pos(self._batch, index, position)
@@ -88,6 +121,8 @@ class Context:
         self._weights.use_kernels()
         if status := llama_cpp.llama_process(self.handle, kind, self._batch):
             file = self._weights.info.file
+            if status == NO_FREE_CELLS:
+                raise CacheFullError(f"The KV cache of {file} is full. Run fewer replies at once.")
             failure = self._weights.runtime.failure(f"run {file}", REMEDY, DraftscopeError)
             raise CancelledError if status == ABORTED else failure
 
@@ -117,18 +152,37 @@ class Context:
         first = llama_cpp.llama_get_embeddings_layer_inp(self.handle, layer)
         return np.ctypeslib.as_array(first, (rows, self._weights.file.profile.width))
 
-    def first_position(self) -> int:
+    def first_position(self, seq_id: int) -> int:
         """In a window-sized cache, the oldest that has not been overwritten."""
-        return int(llama_cpp.llama_memory_seq_pos_min(self._memory, 0))
+        return int(llama_cpp.llama_memory_seq_pos_min(self._memory, seq_id))
 
-    def _last_position(self) -> int:
-        return int(llama_cpp.llama_memory_seq_pos_max(self._memory, 0))
+    def remove_from(self, seq_id: int, position: int) -> bool:
+        """False if a recurrent state cannot go back so far. From 0 it always can."""
+        return bool(llama_cpp.llama_memory_seq_rm(self._memory, seq_id, position, -1))
 
-    def remove_from(self, position: int) -> bool:
-        return bool(llama_cpp.llama_memory_seq_rm(self._memory, 0, position, -1))
+    def share(self, source_id: int, seq_id: int, start: int, end: int) -> None:
+        """Makes these positions' cells belong to `seq_id` too. Nothing is copied."""
+        llama_cpp.llama_memory_seq_cp(self._memory, source_id, seq_id, start, end)
 
-    def clear(self) -> None:
-        llama_cpp.llama_memory_clear(self._memory, self._weights.is_recurrent)
+    def save(self, seq_id: int, flags: int = 0) -> SavedState:
+        """With PARTIAL: only the recurrent state and the sliding window."""
+        size = llama_cpp.llama_state_seq_get_size_ext(self.handle, seq_id, flags)
+        data = np.empty(size, np.uint8)
+        if self._kernels:
+            self._kernels.begin_transfer()
+        llama_cpp.llama_state_seq_get_data_ext(self.handle, _pointer(data), size, seq_id, flags)
+        positions = self._kernels.saved_positions() if self._kernels else b""
+        return SavedState(data, np.frombuffer(positions, np.uint8))
+
+    def restore(self, seq_id: int, state: SavedState, flags: int = 0) -> bool:
+        """Replaces what the sequence held. False if there are too few free cells."""
+        if self._kernels:
+            self._kernels.begin_transfer(state.positions.tobytes())
+        data, size = _pointer(state.data), len(state.data)
+        if llama_cpp.llama_state_seq_set_data_ext(self.handle, data, size, seq_id, flags):
+            return True
+        self._weights.runtime.forget_errors()
+        return False
 
     def set_threads(self, threads: int) -> None:
         llama_cpp.llama_set_n_threads(self.handle, threads, threads)
@@ -140,3 +194,7 @@ class Context:
 
 def _embedding(row: States) -> llama_cpp.llama_embd:
     return llama_cpp.llama_embd(np.ctypeslib.as_ctypes(row), 1, len(row))
+
+
+def _pointer(data: Bytes) -> "ctypes._Pointer[ctypes.c_uint8]":
+    return data.ctypes.data_as(ctypes.POINTER(ctypes.c_uint8))

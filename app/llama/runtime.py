@@ -61,10 +61,14 @@ class Runtime:
         cause = self._errors[0].partition(": ")[2] if self._errors else ""
         return cause[:300].rstrip(".") or "it gave no reason"
 
+    def forget_errors(self) -> None:
+        """After a failure that has been dealt with, so that the next is not blamed on it."""
+        self._errors.clear()
+
     def failure(self, action: str, remedy: str, kind: type[DraftscopeError]) -> DraftscopeError:
         """The error for the last call, with its own remedy if memory ran out."""
         cause = self.cause
-        self._errors.clear()
+        self.forget_errors()
         ran_out = "alloc" in cause or "out of memory" in cause
         if ran_out:
             remedy = str(limit) if (limit := process_limit()) else NO_ROOM

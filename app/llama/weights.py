@@ -12,9 +12,10 @@ from msgspec import UNSET
 from ..gguf.kinds import load_remedy
 from ..gguf.memory import SMALLEST_CACHE, FreeMemory, estimate_bytes
 from ..gguf.model_file import ModelFile, identify
+from ..gguf.pool import Pool
 from ..protocol.errors import DraftscopeError, InputError
 from ..protocol.events import ModelInfo
-from ..protocol.settings import PLAIN_CACHE, Cache, KernelChoice
+from ..protocol.settings import DEFAULT_CONTEXT, PLAIN_CACHE, Cache, KernelChoice
 from ..system.machine import available_bytes
 from .devices import DeviceHandle, pointers
 from .runtime import Runtime, StopFlag
@@ -26,6 +27,7 @@ LARGEST_COPIED_BYTES = 8 * 10**9  # guessed: beyond this, a mapped file's quick 
 @dataclass(frozen=True)
 class LoadParameters:
     context: int
+    pool: Pool
     threads: int
     gpu_layers: int
     devices: Sequence[DeviceHandle]
@@ -43,12 +45,13 @@ class Weights:
         loading: LoadParameters,
         report: Callable[[float], None],
     ) -> None:
-        def go_on(fraction: float, _user_data: object) -> bool:
+        def keep_loading(fraction: float, _user_data: object) -> bool:
             report(fraction)
             return not stop.is_set
 
         self.runtime, self.stop, self.info = runtime, stop, _describe(file, loading)
-        self.file = file
+        self.file, self.pool = file, loading.pool
+        self.changed_ns = max(shard.stat().st_mtime_ns for shard in file.shards)
         self._devices = pointers(loading.devices if loading.gpu_layers else [])
         parameters = llama_cpp.llama_model_default_params()
         parameters.devices = ctypes.cast(self._devices, ctypes.c_void_p)
@@ -64,7 +67,9 @@ class Weights:
             parameters.load_mode = llama_cpp.LLAMA_LOAD_MODE_NONE
         self.use_kernels = partial(runtime.use_kernels, self.kernels, loading.threads)
         self.use_kernels()
-        parameters.progress_callback = self._callback = llama_cpp.llama_progress_callback(go_on)
+        parameters.progress_callback = self._callback = llama_cpp.llama_progress_callback(
+            keep_loading
+        )
         handle = llama_cpp.llama_model_load_from_file(os.fsencode(file.path), parameters)
         if not handle:
             stop.check()
@@ -123,7 +128,9 @@ def _describe(file: ModelFile, loading: LoadParameters) -> ModelInfo:
 
 
 def _fits(file: ModelFile, loading: LoadParameters) -> bool:
-    needed_bytes = estimate_bytes(file.profile, None, loading.context, loading.cache)
+    """The KV cache takes memory only as it is used, so a long context does not count."""
+    context = min(loading.context, DEFAULT_CONTEXT)
+    needed_bytes = estimate_bytes(file.profile, None, context, loading.cache)
     return FreeMemory(available_bytes()).fit(needed_bytes) == "fits"
 
 

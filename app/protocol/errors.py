@@ -11,6 +11,11 @@ class DraftscopeError(Exception):
     exit_code = 1
     ran_out_of_memory = False  # a device refused an allocation, and llama.cpp survived
 
+    @property
+    def details(self) -> dict[str, int]:
+        """The constructor's keyword arguments, which cross the pipe with the message."""
+        return {}
+
 
 class InputError(DraftscopeError):
     """Something that the user gave us cannot be used."""
@@ -24,6 +29,14 @@ class PromptError(InputError):
 
 class PromptTooLongError(PromptError):
     """The window answers this with a choice of ways to make room."""
+
+    def __init__(self, message: str, *, context: int) -> None:
+        super().__init__(message)
+        self.context = context  # in tokens
+
+    @property
+    def details(self) -> dict[str, int]:
+        return {"context": self.context}
 
 
 class EngineDiedError(DraftscopeError):

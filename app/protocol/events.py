@@ -79,6 +79,7 @@ class Round(Struct, frozen=True, kw_only=True, gc=False):
     offered: Count = 0  # positions that were reached and had a guess, sent or not
     agreed: Count = 0  # those at which the best guess was the target's token
     dropped: tuple[str, ...] | UnsetType = UNSET  # a sentence for each drafter that failed here
+    shared_with: Count | UnsetType = UNSET  # replies that ran meanwhile, within its times
 
     @property
     def rejected(self) -> Guess | None:
@@ -197,6 +198,7 @@ class PromptRead(Struct, frozen=True, kw_only=True, tag="prompt_read"):
     target_ms: Ms
     draft_ms: Ms
     baseline_pass_ms: list[Ms] = []
+    shared_with: Count | UnsetType = UNSET  # as a round's
 
 
 class RoundFinished(Struct, frozen=True, tag="round"):

@@ -10,7 +10,22 @@ ENGINE_FLAG = "--engine-process"
 
 
 class Stop(Struct, frozen=True, tag=True):
-    pass
+    job_id: int
+
+
+class Forget(Struct, frozen=True, tag=True):
+    """Drops an owner's cached prompts, or with None everyone's. It gets no answer."""
+
+    owner: str | None
+
+
+class Load(Struct, frozen=True, tag=True):
+    setup: Setup
+    parallel: int = 1  # the most replies at once; only a process's first load sets it
+
+
+class SaveCache(Struct, frozen=True, tag=True):
+    """Writes to the disk whatever the prompt cache has not yet."""
 
 
 class Done(Struct, frozen=True, tag=True):
@@ -18,6 +33,7 @@ class Done(Struct, frozen=True, tag=True):
 
     error: str | None = None
     kind: str = ""  # the error's class
+    details: dict[str, int] = {}  # as DraftscopeError.details
 
 
 class Quantise(Struct, frozen=True, tag="quantise"):
@@ -79,6 +95,16 @@ class ThreadTimings(Struct, frozen=True, tag=True):
     draft_ms: dict[int, float]
 
 
-EngineJob = Setup | Request | Quantise | DryRun | Survey | Serve | TeacherForce | TimeThreads
-Command = EngineJob | Stop
+EngineJob = (
+    Load | Request | SaveCache | Quantise | DryRun | Survey | Serve | TeacherForce | TimeThreads
+)
 Report = Progress | Loaded | RunEvent | Surveyed | DrafterHits | ThreadTimings | Done
+
+
+class Start(Struct, frozen=True, tag=True):
+    job_id: int
+    job: EngineJob
+
+
+Command = Start | Stop | Forget
+Answer = tuple[int, Report]  # with its job's id

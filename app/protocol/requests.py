@@ -75,7 +75,8 @@ class Request(Struct, frozen=True, kw_only=True, tag="generate"):
     options: Options = Options()
     time_baseline: bool = False  # time a few passes of the target alone before generating
     reuse_cache: bool = True
-    keep_other_caches: bool = False  # from now on, set an unrelated prompt's cache aside in memory
+    cache_owner: str = ""  # under whom the prompt cache may keep it on disk; with none, it may not
+    may_share: bool = False  # other replies may run meanwhile
     # Lookup may draft from earlier replies that had this set. Benchmarks leave it off, since
     # a repeated prompt would be drafted from its own reply.
     recall: bool | UnsetType = UNSET

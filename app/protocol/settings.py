@@ -25,7 +25,8 @@ MAX_DRAFT_TOKENS = 64
 MAX_THREADS = 512  # GGML_MAX_N_THREADS
 MAX_RPC_SERVERS = 14  # llama.cpp schedules 16 backends, with the CPU and a GPU
 MAX_CONTEXT = 2**24
-DEFAULT_CONTEXT = 4096
+DEFAULT_CONTEXT = 4096  # what memory estimates count, and the least that the engine chooses
+MAX_PARALLEL = 32  # with the idle ones and their twins, a pass has a row for every sequence id
 LARGEST = 1e30  # logits are float32, and must stay finite times or over this
 INT32, INT64 = 2**31 - 1, 2**63 - 1
 
@@ -126,7 +127,7 @@ class Options(Struct, frozen=True, kw_only=True):
             raise InputError("A stop string is empty. Give it some text or leave it out.")
 
 
-_context = partial(Setting, least=2, most=MAX_CONTEXT, unset=f"up to {DEFAULT_CONTEXT}")
+_context = partial(Setting, least=2, most=MAX_CONTEXT, unset="as much as fits")
 _threads = partial(Setting, least=1, most=MAX_THREADS)
 _layers = partial(Setting, help="-1 is all.", least=-1, most=INT32, unset="as many as fit")
 
@@ -172,10 +173,20 @@ class Placement(Struct, frozen=True, kw_only=True):
         bool,
         Setting(
             "Window-sized cache",
-            "Keep only the window of sliding-window layers. It saves memory, and rules out exact "
-            "mode.",
+            "Keep only the window of sliding-window layers. It saves memory, but on llama.cpp's "
+            "kernels it rules out exact mode.",
         ),
     ] = False
+    prompt_cache_mb: Annotated[
+        int,
+        Setting(
+            "Prompt cache, MB",
+            "The most that cached prompts take on disk, so that a restart need not read them "
+            "again. 0 keeps none there.",
+            0,
+            INT32,
+        ),
+    ] = 8000
 
     @property
     def cache(self) -> Cache:

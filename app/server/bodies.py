@@ -113,7 +113,6 @@ class Body(Struct, kw_only=True):
         options = self._options(defaults.options).seeded()
         options.check()
         common = Request(
-            keep_other_caches=True,  # the server's clients take turns on one engine
             messages=(),
             options=options,
             reuse_cache=self.cache_prompt,

@@ -6,8 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 
-from ..client.service import Ended, EngineClient, Event, Handle
+from ..client.handle import Ended, Event, Handle
+from ..client.service import EngineClient
 from ..protocol.errors import CancelledError, DraftscopeError, warn
+from ..protocol.events import Loaded
 from ..protocol.provenance import Provenance, Served
 from ..protocol.requests import Request, Setup
 from ..runs.served import ServedStore
@@ -29,12 +31,16 @@ class ServedJobs:
     """All but `close` runs on the loop."""
 
     def __init__(self, client: EngineClient, store: ServedStore) -> None:
-        self.notes: queue.SimpleQueue[Note] = queue.SimpleQueue()
+        self.notes: queue.Queue[Note] = queue.Queue()
         self._client, self._store, self._numbers = client, store, count(1)
         self._jobs: dict[int, ServedJob] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
         self._told: str | None = None  # the last problem of the disk's
         self._unsubscribe = client.subscribe(self._carry)
+
+    @property
+    def loaded(self) -> Loaded | None:
+        return self._client.loaded
 
     def submit(
         self, setup: Setup, requests: list[Request], served: Served, *, is_stored: bool

@@ -1,6 +1,5 @@
 """Failures as OpenAI's clients expect them."""
 
-import re
 from typing import Any
 
 from ..protocol.errors import CancelledError, DraftscopeError, PromptError, PromptTooLongError
@@ -32,8 +31,7 @@ def refusal_for(error: DraftscopeError) -> RefusalError:
     if isinstance(error, RefusalError):
         return error
     if isinstance(error, PromptTooLongError):  # LiteLLM knows it by these very words
-        context = "".join(re.findall(r"context holds (\d+)", str(error)))
-        message = f"This model's maximum context length is {context} tokens. {error}"
+        message = f"This model's maximum context length is {error.context} tokens. {error}"
         return RefusalError(message, code="context_length_exceeded")
     if isinstance(error, CancelledError):
         return RefusalError("The server stopped this request. Send it again.", 503)

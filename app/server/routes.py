@@ -19,7 +19,7 @@ from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ..client.service import Ended
+from ..client.handle import Ended
 from ..gguf.model_file import model_name
 from ..protocol.errors import DraftscopeError, InputError
 from ..protocol.events import RunEvent, RunStarted
@@ -147,6 +147,8 @@ class Api:
         """Lists the one served model, which also answers to any other name."""
         model = {"id": _name(self._defaults()), "object": "model", "created": self._started}
         model["owned_by"] = "draftscope"
+        if loaded := self._jobs.loaded:  # as llama-server gives it
+            model["meta"] = {"n_ctx": loaded.target.context}
         return JsonResponse(model if http.path_params else {"object": "list", "data": [model]})
 
     async def _generate(self, kind: type[Answer], http: HttpRequest) -> Response:

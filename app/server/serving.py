@@ -51,11 +51,12 @@ def serve(
     client: EngineClient,
     defaults: Callable[[], Defaults],
     store: ServedStore,
+    parallel: int,
     monitor: Monitor,
 ) -> Iterator[Listening | Note]:
     """Until `monitor` is cancelled. `defaults` is asked for each request, on another thread."""
     address = address_of(*listener.getsockname()[:2])
-    with listener, closing(jobs := ServedJobs(client, store)):
+    with listener, client.serving(parallel), closing(jobs := ServedJobs(client, store)):
         api = Api(jobs, access, defaults)
         server = uvicorn.Server(_configuration(api))
         thread = threading.Thread(target=server.run, args=([listener],), name="server", daemon=True)
@@ -95,6 +96,6 @@ def _configuration(api: Api) -> uvicorn.Config:
 def _warm_up(client: EngineClient, defaults: Defaults, monitor: Monitor) -> None:
     """Loads and calibrates, so that the first request is as quick as any."""
     options = replace(defaults.options, max_tokens=1)
-    request = Request(messages=messages_for("Hi", ""), options=options, keep_other_caches=True)
+    request = Request(messages=messages_for("Hi", ""), options=options)
     with suppress(PromptError):  # raw completion needs no template
         client.submit(defaults.setup, request).finished_run(monitor)

@@ -9,6 +9,7 @@ from ..system.writing import explaining_write_errors
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8080  # as llama-server's, which clients assume
 KEY_VARIABLE = "DRAFTSCOPE_API_KEY"
 DEFAULT_MEGABYTES = 200
+DEFAULT_PARALLEL = 4
 
 
 def address_of(host: str, port: int) -> str:
@@ -28,6 +29,7 @@ class ServerSettings(Stored, kw_only=True):
     allowed: tuple[str, ...] = ()  # further Hosts and Origins
     store: bool = True
     store_megabytes: int = DEFAULT_MEGABYTES
+    parallel: int = DEFAULT_PARALLEL
 
     @property
     def hosts(self) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
-from ..client.service import Ended, Event
+from ..client.handle import Ended, Event
 from ..protocol.errors import CancelledError
 from ..protocol.events import Progress, RunEvent, RunStarted
 from ..protocol.provenance import Served

@@ -1,17 +1,20 @@
 """Probes a target as far as a request needs, once, and remembers the result."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 
 from ..decoding.calibration import Calibration, load_calibration
+from ..decoding.control.acceptance import AcceptanceModel
+from ..decoding.control.costs import PassCosts
 from ..decoding.interfaces import LARGEST_PASS
 from ..decoding.probe import DEEP, SHALLOW, SIZES, Probe
-from ..llama.model import Model
+from ..llama.model import Model, Work
+from ..llama.sequence import ModelSequence
 from ..protocol.errors import DraftscopeError, InputError
-from ..protocol.events import Progress
+from ..protocol.events import ModelInfo, Progress
 from ..protocol.settings import STOCK, Options
 
 CHEAP_DEPTH_MS = 3000  # guessed: the deep probe runs unasked where its prefill takes less
@@ -35,8 +38,9 @@ class Calibrator:
         return self._calibration
 
     def _first_probe(self) -> Iterator[Progress]:
-        probe = self._new_probe()
-        yield from self._run(probe, SHALLOW, SIZES)
+        with self._probing() as probe:
+            yield from self._run(probe, SHALLOW, SIZES)
+            may_be_invariant = self._may_be_batch_invariant(probe)
         costs_ms = probe.costs_ms()
         self._calibration = Calibration(
             target_file=self._target.info.file,
@@ -44,7 +48,7 @@ class Calibrator:
             identical={},
             probed_deep=False,
             kernels=self._kernels,
-            batch_invariant=self._is_batch_invariant(probe),
+            batch_invariant=may_be_invariant and _ignores_neighbours(self._target),
         )
         self._record(probe)
         largest = max(costs_ms)
@@ -52,39 +56,70 @@ class Calibrator:
         if self._target.info.gpu_layers or DEEP * costs_ms[largest] / largest < CHEAP_DEPTH_MS:
             yield from self._deepen()
 
+    def needs_probe(self, options: Options) -> bool:
+        if self._calibration is None:
+            return True
+        return bool(self._untried_size(options) or (options.exact and self._shallow_sizes))
+
     def prepare(self, options: Options) -> Iterator[Progress]:
         """`--exact` also probes at 520 tokens of context, where llama.cpp changes its attention."""
-        if options.exact and self._target.window:
-            raise InputError(
-                "Exact mode needs the whole cache, since a window-sized one rounds by the order of "
-                "its cells. Switch off one of the two (--exact, --window-cache)."
-            )
         if self._calibration is None:
             yield from self._first_probe()
-        calibration = self.calibration
-        size = (options.draft_tokens or 0) + 1
-        wants_exact = calibration.exactness_is_free if options.exact is None else options.exact
         if options.exact:
             yield from self._deepen()
-        if wants_exact and size not in calibration.exact_sizes | calibration.identical.keys():
-            probe = self._new_probe()
-            yield from self._run(probe, SHALLOW, [size])
+        if size := self._untried_size(options):
+            with self._probing() as probe:
+                yield from self._run(probe, SHALLOW, [size])
             self._record(probe)
             if options.exact:
                 yield from self._deepen()
 
-    def save(self) -> None:
+    def check(self, options: Options) -> None:
+        if options.exact and self._target.window and not self.calibration.batch_invariant:
+            raise InputError(
+                "On these kernels exact mode needs the whole cache, since a window-sized one "
+                "rounds by the order of its cells. Switch off one of the two (--exact, "
+                "--window-cache)."
+            )
+
+    def recall(self, draft: ModelInfo | None) -> tuple[PassCosts, AcceptanceModel]:
+        """A run's own copies of what earlier runs have learnt."""
+        calibration = self.calibration
+        stored = map(calibration.acceptance_weights.get, _keys_of(draft))
+        weights = next(filter(None, stored), None)
+        return PassCosts(calibration.pass_ms, calibration.idle_rounds), AcceptanceModel(weights)
+
+    def remember(
+        self, draft: ModelInfo | None, costs: PassCosts, acceptance: AcceptanceModel
+    ) -> None:
+        calibration = self.calibration
+        calibration.pass_ms, calibration.idle_rounds = costs.table_ms(), costs.idle_rounds()
+        calibration.acceptance_weights[_keys_of(draft)[0]] = acceptance.weights
+        self._save()
+
+    def _save(self) -> None:
         self.calibration.target_fingerprint = self._target.info.id.fingerprint
         with suppress(DraftscopeError):  # a read-only or full disk costs only another probe
             self.calibration.save(self._path)
 
+    def _untried_size(self, options: Options) -> int | None:
+        """That of a fixed draft length, where an exact run must know how it rounds."""
+        calibration, size = self.calibration, (options.draft_tokens or 0) + 1
+        wants_exact = calibration.exactness_is_free if options.exact is None else options.exact
+        is_known = size in calibration.exact_sizes or size in calibration.identical
+        return size if wants_exact and not is_known else None
+
+    @property
+    def _shallow_sizes(self) -> set[int]:
+        """Those that have passed only the shallow probe."""
+        passed = {size for size, same in self.calibration.identical.items() if same}
+        return passed - self.calibration.deep_sizes
+
     def _deepen(self) -> Iterator[Progress]:
-        """Probes deep in the context each size that has passed only the shallow probe."""
         calibration = self.calibration
-        passed = {size for size, same in calibration.identical.items() if same}
-        if sizes := passed - calibration.deep_sizes:
-            probe = self._new_probe()
-            yield from self._run(probe, DEEP, sorted(sizes))
+        if sizes := self._shallow_sizes:
+            with self._probing() as probe:
+                yield from self._run(probe, DEEP, sorted(sizes))
             tried = sizes & (probe.identical | probe.different)
             for untried in sizes - tried:
                 del calibration.identical[untried]
@@ -92,19 +127,17 @@ class Calibrator:
             calibration.probed_deep = True
             self._record(probe)
 
-    def _new_probe(self) -> Probe:
+    @contextmanager
+    def _probing(self) -> Iterator[Probe]:
         target = self._target
-        return Probe(target, probe_text(target), offloaded=bool(target.info.gpu_layers))
+        with closing(ModelSequence(target)) as sequence:
+            yield Probe(sequence, probe_text(target), offloaded=bool(target.info.gpu_layers))
 
-    def _is_batch_invariant(self, probe: Probe) -> bool:
+    def _may_be_batch_invariant(self, probe: Probe) -> bool:
         """Our kernels are by design, but a model may also need stock ones that are not."""
-        target = self._target
-        if self._kernels == STOCK or target.info.gpu_layers or target.window or probe.different:
+        if self._kernels == STOCK or self._target.info.gpu_layers or probe.different:
             return False
-        try:
-            return probe.chunks_match(target.chunk)
-        finally:
-            target.roll_back(0)
+        return probe.chunks_match(self._target.chunk)
 
     def _record(self, probe: Probe) -> None:
         calibration = self.calibration
@@ -112,16 +145,38 @@ class Calibrator:
         for size in (probe.identical | probe.different) - {1}:
             # Beyond its snapshots, a recurrent model replays a rejection in passes of any size.
             replays = self._target.is_recurrent and size > self._target.snapshots + 1
-            same = size not in probe.different and (calibration.batch_invariant or not replays)
-            calibration.identical[size] = same and not self._target.window
-        self.save()
+            is_safe = calibration.batch_invariant or not (replays or self._target.window)
+            calibration.identical[size] = is_safe and size not in probe.different
+        self._save()
 
     def _run(self, probe: Probe, depth: int, sizes: Sequence[int]) -> Iterator[Progress]:
         total = depth + sum(sizes)
-        try:
-            for done in probe.descend(depth, self._target.chunk):
-                yield Progress(STAGE, done, total)
-            for size in probe.try_sizes(sizes):
-                yield Progress(STAGE, depth + sum(sizes[: sizes.index(size)]), total)
-        finally:
-            self._target.roll_back(0)
+        for done in probe.descend(depth, self._target.chunk):
+            yield Progress(STAGE, done, total)
+        for size in probe.try_sizes(sizes):
+            yield Progress(STAGE, depth + sum(sizes[: sizes.index(size)]), total)
+
+
+def _keys_of(draft: ModelInfo | None) -> list[str]:
+    return draft.id.keys if draft else [""]
+
+
+def _ignores_neighbours(model: Model) -> bool:
+    """Whether a text's logits are the same in shared passes, with its cells out of order."""
+    if model.pool.holds_one_sequence:
+        return True
+    text, own, other = probe_text(model), model.take_id(), model.scratch_id
+    try:
+        model.run([alone := Work(own, text[:12], 0, 1)])
+        expected = np.array(alone.logits)
+        model.ctx.remove_from(own, 0)
+        for start in (0, 4, 8):
+            if start == 8:  # the last tokens go into cells that lie before the middle ones'
+                model.ctx.remove_from(other, 0)
+            shared = Work(own, text[start : start + 4], start, 1)
+            model.run([shared, Work(other, text[20:24], start % 8, 1)])
+        return np.array_equal(expected, np.array(shared.logits))
+    finally:
+        for seq_id in (own, other):
+            model.ctx.remove_from(seq_id, 0)
+        model.free_id(own)

@@ -1,28 +1,46 @@
 """Places a model on its devices, loads it there and warms it up."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from ..decoding.probe import SIZES
 from ..gguf.kinds import ASSISTANT
-from ..gguf.memory import context_for, layers_that_fit, possible_cache, set_aside_for_draft
+from ..gguf.memory import (
+    COMFORTABLE_SHARE,
+    RESERVE_BYTES,
+    context_for,
+    estimate_bytes,
+    layers_that_fit,
+    possible_cache,
+    set_aside_for_draft,
+)
 from ..gguf.model_file import ModelFile, open_draft
+from ..gguf.pool import (
+    default_context,
+    device_bytes,
+    further_sequences_bytes,
+    plan_pool,
+    tokens_that_fit,
+)
 from ..llama.devices import DeviceHandle, local_gpus, remote_devices
 from ..llama.feature_heads import DFlashHead, Eagle3Head
 from ..llama.heads import AssistantHead, Head, LayerHead, MtpHead
 from ..llama.model import Model
 from ..llama.runtime import Runtime, StopFlag
+from ..llama.sequence import ModelSequence
 from ..llama.weights import LoadParameters, Weights
 from ..protocol.errors import DraftscopeError
 from ..protocol.events import Progress
 from ..protocol.requests import Setup
-from ..protocol.settings import Cache, Placement
-from ..system.machine import usable_cores
+from ..protocol.settings import DEFAULT_CONTEXT, Cache, Placement
+from ..system.machine import available_bytes, usable_cores
 
 RETRY_SHARE = 0.8  # guessed: of the GPU layers, to try again with after memory ran out
+GPU_CACHE_SHARE = 0.5  # guessed: of a GPU's spare memory; the rest is for scratch and a draft
 
 HEADS: dict[str, Callable[[Weights, Model], Head]] = {
     ASSISTANT: AssistantHead,
@@ -41,47 +59,82 @@ class Loader:
         placement: Placement,
         report: Callable[[Progress], None],
     ) -> None:
-        self._runtime, self._stop, self._report = runtime, stop, report
+        self._runtime, self._stop, self.report = runtime, stop, report
         self.remote, self._gpus = remote_devices(placement.rpc), local_gpus()
         self._kernels, self._cache = placement.kernels, placement.cache
 
-    def target(self, file: ModelFile, setup: Setup) -> tuple[Model, MtpHead | None]:
+    def target(self, file: ModelFile, setup: Setup, parallel: int) -> tuple[Model, MtpHead | None]:
         """With its built-in head, and leaving room for the draft."""
         place, with_head = setup.placement, setup.head and file.profile.has_head
-        context = context_for(file.profile.context, place.context)
-        devices = [*self.remote, *self._gpus]
-        free_bytes = _free_bytes(devices)
-        if self._gpus and setup.draft and place.draft_gpu_layers != 0:
-            draft = open_draft(Path(setup.draft), file)
-            free_bytes -= set_aside_for_draft(draft, context, _free_bytes(self._gpus))
+        draft = _draft_file(setup, file)
         cache = possible_cache(file.profile, self._cache, is_target=True)
-        layers = _layers(file, context, place.gpu_layers, free_bytes, cache, is_target=True)
+        # Layers are placed for the shortest default context, which then grows into what is left.
+        least = context_for(file.profile.context, place.context)
+        devices = [*self.remote, *self._gpus]
+        if free_bytes := _free_bytes(devices):
+            if self._gpus and draft and place.draft_gpu_layers != 0:
+                free_bytes -= set_aside_for_draft(draft, least, _free_bytes(self._gpus))
+            free_bytes = max(1, free_bytes - further_sequences_bytes(file, parallel, cache))
+        layers = _layers(file, least, place.gpu_layers, free_bytes, cache, is_target=True)
+        is_lazy = self._is_lazy(layers)
+        if layers:
+            fitting = _tokens_on_device(file, free_bytes, cache, is_target=True)
+        else:
+            needed_bytes = partial(
+                estimate_bytes, file.profile, draft.profile if draft else None, cache=cache
+            )
+            fitting = tokens_that_fit(needed_bytes, COMFORTABLE_SHARE * available_bytes())
+        context = least
+        if not place.context and (is_lazy or layers):  # or it would take the RAM unasked
+            context = default_context(file.profile.context, fitting)
+        pool = plan_pool(file, context, parallel, fitting, cache, is_lazy=is_lazy)
         threads = place.threads or usable_cores()
-        loading = LoadParameters(context, threads, layers, devices, with_head, self._kernels, cache)
+        loading = LoadParameters(
+            context, pool, threads, layers, devices, with_head, self._kernels, cache
+        )
 
         def build(weights: Weights, undo: ExitStack) -> tuple[Model, MtpHead | None]:
             model = self._warm_model(weights, undo, is_target=True)
             return model, LayerHead(weights, model) if with_head else None
 
+        smallest = plan_pool(file, least, parallel, 0, cache, is_lazy=False)
+        try:
+            may_retry = place.gpu_layers is None and pool == smallest
+            return self._load(file, loading, "target", build, may_retry=may_retry)
+        except DraftscopeError as error:
+            if not error.ran_out_of_memory or pool == smallest:
+                raise
+        loading = replace(loading, context=least, pool=smallest)
         return self._load(file, loading, "target", build, may_retry=place.gpu_layers is None)
 
-    def draft(
-        self, file: ModelFile, target: Model, threads: int, gpu_layers: int | None
-    ) -> Model | Head:
+    def draft(self, file: ModelFile, target: Model, threads: int, gpu_layers: int | None) -> Model:
         """Never remote: a guess must cost no trip."""
-        context, is_head = target.context, bool(file.profile.head_of)
-        context = context if is_head else min(context, file.profile.context or context)
+        context, pool, is_head = target.context, target.pool, bool(file.profile.head_of)
         cache, gpus = possible_cache(file.profile, self._cache, is_target=False), self._gpus
-        layers = _layers(file, context, gpu_layers, _free_bytes(gpus), cache, is_target=False)
+        free_bytes, least = _free_bytes(gpus), min(context, DEFAULT_CONTEXT)
+        tokens = pool.cells if is_head else least
+        layers = _layers(file, tokens, gpu_layers, free_bytes, cache, is_target=False)
+        if not is_head:
+            # A draft's sequences share fewer cells than the target's, and are never preempted.
+            fitting = 2 * pool.cells if self._is_lazy(layers) else pool.cells
+            if layers:
+                fitting = min(fitting, _tokens_on_device(file, free_bytes, cache, is_target=False))
+            context = min(context, file.profile.context or context, max(least, fitting))
+            is_lazy = self._is_lazy(layers)
+            pool = plan_pool(file, context, pool.parallel, fitting, cache, is_lazy=is_lazy)
         is_mtp = file.profile.drafter == "head"
-        loading = LoadParameters(context, threads, layers, gpus, is_mtp, self._kernels, cache)
+        loading = LoadParameters(context, pool, threads, layers, gpus, is_mtp, self._kernels, cache)
 
-        def build(weights: Weights, undo: ExitStack) -> Model | Head:
+        def build(weights: Weights, undo: ExitStack) -> Model:
             if not is_head:
                 return self._warm_model(weights, undo, is_target=False)
             return HEADS.get(file.header.architecture, LayerHead)(weights, target)
 
         return self._load(file, loading, "draft", build, may_retry=gpu_layers is None)
+
+    def _is_lazy(self, gpu_layers: int) -> bool:
+        """Whether a KV cache takes memory only as it is used, which needs our library's buffers."""
+        return bool(self._runtime.kernels) and not gpu_layers
 
     def _load(
         self,
@@ -95,7 +148,7 @@ class Loader:
         """What fits is only an estimate, so a number of layers that we chose may be lowered."""
 
         def report(done: float) -> None:
-            self._report(Progress(f"Loading the {role}", done, 1))
+            self.report(Progress(f"Loading the {role}", done, 1))
 
         while True:
             report(0)
@@ -122,10 +175,24 @@ class Loader:
         sizes = (1, *SIZES) if self._gpus and model.info.gpu_layers else (1,)
         for done, size in enumerate(sizes):
             if done:
-                self._report(Progress("Preparing the GPU", done, len(sizes)))
-            model.evaluate([0] * size, size)
-            model.roll_back(0)
+                self.report(Progress("Preparing the GPU", done, len(sizes)))
+            with closing(ModelSequence(model)) as sequence:
+                sequence.evaluate([0] * size, size)
         return model
+
+
+def _draft_file(setup: Setup, target: ModelFile) -> ModelFile | None:
+    """One that cannot be read is reported when its own turn comes."""
+    with suppress(DraftscopeError):
+        return open_draft(Path(setup.draft), target) if setup.draft else None
+    return None
+
+
+def _tokens_on_device(file: ModelFile, free_bytes: int, cache: Cache, *, is_target: bool) -> int:
+    needed_bytes = partial(device_bytes, file, cache=cache, is_target=is_target)
+    spare_bytes = free_bytes - RESERVE_BYTES - needed_bytes(DEFAULT_CONTEXT)
+    budget_bytes = needed_bytes(DEFAULT_CONTEXT) + GPU_CACHE_SHARE * spare_bytes
+    return tokens_that_fit(needed_bytes, budget_bytes)
 
 
 def _free_bytes(devices: Sequence[DeviceHandle]) -> int:

@@ -9,6 +9,9 @@ import queue
 import sys
 import threading
 import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -21,84 +24,142 @@ from ..llama.weights import dry_run
 from ..protocol import pipe
 from ..protocol.errors import CROSS_THE_PIPE, DraftscopeError
 from ..protocol.events import Progress
-from ..protocol.requests import Request, Setup
+from ..protocol.requests import Request
+from ..system import cache_folder
 from ..system.failures import explained
+from .measuring import drafter_hits, thread_timings
 from .runner import Runner
+from .scheduler import Scheduler, Task
 
 PROGRESS_INTERVAL_SECONDS = 0.1
+# Both guessed. The prompt cache is written once the engine has been idle so long, since an agent's
+# next request often follows at once; and between others' passes once it has waited so long.
+IDLE_SECONDS, OVERDUE_SECONDS = 0.1, 30.0
+
+Send = Callable[[pipe.Report], None]
 
 
 class Worker:
     def __init__(self, commands: BinaryIO, reports: BinaryIO) -> None:
         self._commands, self._reports = commands, reports
-        self._jobs: queue.SimpleQueue[pipe.EngineJob] = queue.SimpleQueue()
-        self._stop = StopFlag()
-        self._runtime = Runtime()
+        self._inbox: queue.Queue[pipe.Command] = queue.Queue()
+        self._scheduler, self._runtime = Scheduler(StopFlag()), Runtime()
         self._runner: Runner | None = None
-        self._last_progress = ("", 0.0)
+        self._tasks: dict[int, Task] = {}  # by job id
+        self._last_progress: dict[int, tuple[str, float]] = {}  # its stage and time, by job id
+        self._saved_at = self._busy_at = time.monotonic()
 
     def serve(self) -> None:
         threading.Thread(target=self._listen, daemon=True).start()
         while True:
-            job = self._jobs.get()
-            try:
-                self._do(job)
-            except (DraftscopeError, MemoryError, OSError) as failure:
-                error = explained(failure)
-                self._send(pipe.Done(str(error), _public_kind(error)))
-            else:
-                self._send(pipe.Done())
+            self._save_if_due()
+            self._take_commands()
+            if self._scheduler.is_busy:
+                self._scheduler.step()
+                self._busy_at = time.monotonic()
 
     def _listen(self) -> None:
         decoder = msgspec.json.Decoder(pipe.Command)
         try:
             for line in self._commands:
-                command = decoder.decode(line)
+                self._inbox.put(command := decoder.decode(line))
                 if isinstance(command, pipe.Stop):
-                    self._stop.set()
-                else:
-                    self._stop.clear()
-                    self._jobs.put(command)
+                    self._obey(command)  # at once too, to abort the pass that is running
         finally:
             os._exit(0)  # the pipe closes however the parent ends, so nothing outlives it
 
-    def _do(self, job: pipe.EngineJob) -> None:
+    def _take_commands(self) -> None:
+        """Waits for one only while there is nothing else to do."""
+        if not self._scheduler.is_busy:
+            delay = max(0.0, self._busy_at + IDLE_SECONDS - time.monotonic())
+            with suppress(queue.Empty):
+                self._obey(self._inbox.get(timeout=delay if self._has_unsaved else None))
+        while not self._inbox.empty():
+            self._obey(self._inbox.get())
+
+    def _obey(self, command: pipe.Command) -> None:
+        match command:
+            case pipe.Start():
+                self._tasks[command.job_id] = self._scheduler.spawn(partial(self._attempt, command))
+            case pipe.Stop() if task := self._tasks.get(command.job_id):
+                self._scheduler.cancel(task)
+            case pipe.Forget() if self._runner:
+                self._runner.pair.cache.forget(command.owner)
+                cache_folder.clear(command.owner)  # it may have written since the client cleared
+
+    @property
+    def _has_unsaved(self) -> bool:
+        return bool(self._runner and self._runner.pair.cache.has_unsaved)
+
+    def _save_if_due(self) -> None:
+        """Never beside a reply that runs alone, whose speed is being measured."""
+        now, scheduler = time.monotonic(), self._scheduler
+        if not (self._runner and self._has_unsaved):
+            self._saved_at = now
+            return
+        is_due = now >= self._busy_at + IDLE_SECONDS or now > self._saved_at + OVERDUE_SECONDS
+        if is_due and (scheduler.is_shared or not scheduler.is_busy):
+            self._runner.pair.cache.save_next()
+
+    def _attempt(self, start: pipe.Start) -> None:
+        """Whatever goes wrong costs this job alone."""
+        send = partial(self._send, start.job_id)
+        try:
+            self._do(start.job, send)
+        except Exception as failure:
+            error = explained(failure)
+            send(pipe.Done(str(error), _public_kind(error), error.details))
+        else:
+            send(pipe.Done())
+        finally:
+            del self._tasks[start.job_id]
+            self._last_progress.pop(start.job_id, None)
+
+    def _do(self, job: pipe.EngineJob, send: Send) -> None:
+        """The client sends only requests while another job is running."""
         match job:
-            case Setup():
-                self._runner = self._runner or Runner(self._runtime, self._stop, job, self._send)
-                self._send(self._runner.loaded)  # so the client knows that the rest is the draft's
-                try:
-                    self._runner.adapt(job)
-                finally:  # the target is there, whatever became of the draft
-                    self._send(self._runner.loaded)
+            case pipe.Load():
+                self._load(job, send)
             case Request() if self._runner:
-                self._runner.generate(job, self._send)
+                self._runner.generate(job, send)
             case pipe.TeacherForce() if self._runner:
-                self._send(self._runner.teacher_force(job))
+                send(drafter_hits(self._runner.pair, job))
             case pipe.TimeThreads() if self._runner:
-                self._send(self._runner.time_threads(job))
+                send(thread_timings(self._runner.pair, job))
+            case pipe.SaveCache():
+                while self._runner and self._has_unsaved:
+                    self._runner.pair.cache.save_next()
             case pipe.Quantise():
                 quantise(self._runtime, job)
             case pipe.DryRun():
                 dry_run(self._runtime, open_model(Path(job.path)))
             case pipe.Survey():
                 devices = [*local_devices(), *remote_devices(job.rpc)]
-                described = [one.describe() for one in devices]
+                described = [device.describe() for device in devices]
                 build, problem = self._runtime.build(), self._runtime.kernels_problem
-                self._send(pipe.Surveyed(build, described, gpu_backends(), problem))
+                send(pipe.Surveyed(build, described, gpu_backends(), problem))
             case pipe.Serve():
                 self._runtime.use_kernels(job.kernels, job.threads)
                 serve(job.address, job.threads)
             case _:
                 raise AssertionError("the client loads before it asks")
 
-    def _send(self, report: pipe.Report) -> None:
+    def _load(self, job: pipe.Load, send: Send) -> None:
+        if not self._runner:
+            self._runner = Runner(self._runtime, self._scheduler, job.setup, job.parallel, send)
+        send(self._runner.pair.loaded)  # so the client knows that the rest is the draft's
+        try:
+            self._runner.adapt(job.setup, send)
+        finally:  # the target is there, whatever became of the draft
+            send(self._runner.pair.loaded)
+
+    def _send(self, job_id: int, report: pipe.Report) -> None:
         if isinstance(report, Progress):
-            stage, sent = self._last_progress
+            stage, sent = self._last_progress.get(job_id, ("", 0.0))
             if stage == report.stage and time.monotonic() - sent < PROGRESS_INTERVAL_SECONDS:
                 return
-            self._last_progress = (report.stage, time.monotonic())
-        self._reports.write(msgspec.json.encode(report) + b"\n")
+            self._last_progress[job_id] = report.stage, time.monotonic()
+        self._reports.write(msgspec.json.encode((job_id, report)) + b"\n")
         self._reports.flush()
 
 

@@ -1,63 +1,81 @@
-"""A loaded target, and the drafters that guess for it."""
+"""A loaded target with its draft, under one prompt cache and one scheduler."""
 
 import math
+from collections.abc import Collection
 from importlib import import_module
 from pathlib import Path
 
+from ..cache.prompt_cache import PromptCache
 from ..decoding.drafters.base import Drafter
-from ..decoding.drafters.lookup import LookupDrafter
+from ..decoding.drafters.lookup import EarlierReplies, LookupDrafter
 from ..decoding.sampling import NotANumberError
 from ..gguf.model_file import open_draft, open_model
 from ..llama.heads import Head
 from ..llama.model import Model
-from ..llama.runtime import Runtime, StopFlag
-from ..llama.shelf import Shelf
+from ..llama.runtime import Runtime
 from ..protocol.drafters import DRAFTERS, allowed_drafters
 from ..protocol.errors import InputError
 from ..protocol.events import Emit, Loaded
 from ..protocol.requests import Setup
 from ..system.machine import hardware, usable_cores
 from .loader import Loader
+from .scheduler import Scheduler
+from .sequences import MakeDrafter, RunSequences
 
 
 class LoadedPair:
     """The target stays for life. Its threads and its draft can change."""
 
-    def __init__(self, runtime: Runtime, stop: StopFlag, setup: Setup, emit: Emit) -> None:
-        self._loader = Loader(runtime, stop, setup.placement, emit)
+    def __init__(
+        self, runtime: Runtime, scheduler: Scheduler, setup: Setup, parallel: int, emit: Emit
+    ) -> None:
+        self._loader = Loader(runtime, scheduler.stop, setup.placement, emit)
         self.file = open_model(Path(setup.target))
-        self.target, self.own_head = self._loader.target(self.file, setup)
+        self.target, self.own_head = self._loader.target(self.file, setup, parallel)
         self._build = runtime.build(self.target.weights.kernels)
-        self.lookup, self.shelf = LookupDrafter(), Shelf(self.target)
-        self.draft: Model | Head | None = None
-        self.drafters: list[Drafter] = []
+        self.scheduler, self.cache = scheduler, PromptCache()
+        self.earlier_replies = EarlierReplies()
+        self.draft: Model | None = None
+        self._makers: dict[str, MakeDrafter] = {}  # by the drafter's name, the cheapest first
         self._draft_choice: object = None
+        for model in filter(None, (self.target, self.own_head)):
+            self._manage(model)
 
-    def adapt(self, setup: Setup) -> None:
+    def adapt(self, setup: Setup, emit: Emit) -> None:
         """If the draft fails to load or is cancelled, the target stays, with its KV cache."""
-        place = setup.placement
+        place, self._loader.report = setup.placement, emit
+        self.cache.store.disk.open(place.prompt_cache_mb * 1_000_000)
         threads = place.threads or usable_cores()
-        self.target.set_threads(threads)
-        if self.own_head:
-            self.own_head.set_threads(threads)
+        for model in filter(None, (self.target, self.own_head)):
+            model.set_threads(threads)
         choice = setup.draft, place.draft_threads or threads, place.draft_gpu_layers
         if choice == self._draft_choice:
             return
-        self.shelf.clear()  # another head needs other states beside each cache
-        if self.draft:
-            self.draft.close()
-            self.target.keep_features(())
-        self.draft, self.drafters, self._draft_choice = None, [], None
+        self._close_draft()
         if setup.draft:
             file = open_draft(Path(setup.draft), self.file)
+            if file.profile.head_of:  # it needs states that the cached sequences lack
+                self.cache.evict_idle(self.target)
             self.draft = self._loader.draft(file, self.target, *choice[1:])
-        kinds = allowed_drafters("auto")
-        modules = (import_module(f".drafters.{kind.name}", __package__) for kind in kinds)
+            self._manage(self.draft)
         try:
-            self.drafters = [drafter for module in modules if (drafter := module.build(self))]
+            for kind in allowed_drafters("auto"):
+                if make := import_module(f".drafters.{kind.name}", __package__).build(self):
+                    self._makers[kind.name] = make
         except NotANumberError as error:
             raise InputError(f"{Path(setup.draft or '').name} cannot run. {error}") from error
         self._draft_choice = choice
+
+    @property
+    def drafter_names(self) -> list[str]:
+        return list(self._makers)
+
+    def new_run(self, *, recalls: bool = False) -> RunSequences:
+        lookup = LookupDrafter(self.earlier_replies if recalls else None)
+        return RunSequences(self.target, lookup, self.cache, self.scheduler)
+
+    def drafters_for(self, run: RunSequences, names: Collection[str]) -> list[Drafter]:
+        return [make(run) for name, make in self._makers.items() if name in names]
 
     @property
     def loaded(self) -> Loaded:
@@ -66,7 +84,7 @@ class LoadedPair:
             draft=self.draft.info if self.draft else None,
             build=self._build,
             hardware=hardware(),
-            has_head=any(DRAFTERS[drafter.name].reads_states for drafter in self.drafters),
+            has_head=any(DRAFTERS[name].reads_states for name in self._makers),
         )
 
     @property
@@ -84,11 +102,15 @@ class LoadedPair:
         """To the nearest doubling: a slower network makes other draft lengths pay."""
         return [round(math.log2(max(2, device.round_trip_ms()))) for device in self._loader.remote]
 
-    def expect_turn(self, start: int) -> None:
-        for model in (self.target, self.draft):
-            if isinstance(model, Model):
-                model.expect_turn(start)
+    def _manage(self, model: Model) -> None:
+        self.scheduler.manage(model)
+        self.cache.manage(model)
 
-    def clear_draft_caches(self) -> None:
-        for model in filter(None, (self.draft, self.own_head)):
-            model.roll_back(0)
+    def _close_draft(self) -> None:
+        if self.draft:
+            self.cache.evict_idle(self.draft)
+            self.draft.close()
+        if self.target.feature_layers:
+            self.cache.evict_idle(self.target)
+            self.target.keep_features(())
+        self.draft, self._makers, self._draft_choice = None, {}, None

@@ -28,18 +28,18 @@ def log_probabilities(model, pieces):
 def main(prompts, count, unquantised, *quantised):
     reference = load_target(unquantised, kernels="stock")
     text = "\n\n".join(prompt.text[:600] for prompt in read_prompts(Path(prompts)))
-    tokens = reference.tokenizer.encode_continuation(text)
+    tokens = reference.model.tokenizer.encode_continuation(text)
     starts = np.linspace(0, len(tokens) - PIECE, int(count) // PIECE, dtype=int)
     pieces = [tokens[start : start + PIECE] for start in starts]
     truth = list(log_probabilities(reference, pieces))
-    reference.close()
+    reference.model.close()
     for path in quantised:
         by_block = {}
         for kernels in ("stock", "auto"):
             model = load_target(path, kernels=kernels)
             pairs = zip(truth, log_probabilities(model, pieces), strict=True)
             by_block[kernels] = np.array([(np.exp(p) * (p - q)).sum(1).mean() for p, q in pairs])
-            model.close()
+            model.model.close()
         stock, ours = by_block["stock"].mean(), by_block["auto"].mean()
         margin = 2 * (by_block["auto"] - by_block["stock"]).std(ddof=1) / len(truth) ** 0.5 / stock
         ratio = f"{ours / stock:.3f} ± {margin:.3f}"

@@ -15,7 +15,7 @@ from app.decoding.drafters.lookup import LookupDrafter
 from app.decoding.drafters.model import DraftCosts, ModelDrafter
 from app.decoding.interfaces import LARGEST_PASS
 from app.decoding.loop import Generation
-from app.decoding.prefill import CacheLayout, Prefill
+from app.decoding.prefill import Prefill
 from app.decoding.reply import Reply
 from app.decoding.sampling import Sampler
 from app.protocol.events import RoundFinished
@@ -82,7 +82,7 @@ def ms_per_token(machine, temperature):
     sizes = range(1, LARGEST_PASS + 1)
     controller = CostAwareController([LookupDrafter(), model], costs, AcceptanceModel(), sizes)
     options = Options(sampling=Sampling(temperature=temperature, seed=1), max_tokens=TOKENS)
-    reader = Prefill(target, CacheLayout(), prompt, 512)
+    reader = Prefill(target, prompt, 512)
     reply, sampler = Reply(prompt, options, target.context, target), Sampler(options.sampling)
     began = None
 

@@ -12,10 +12,10 @@ from functools import cache
 
 import numpy as np
 
-from app.llama.runtime import Runtime, StopFlag
+from app.llama.runtime import Runtime
 from app.protocol.requests import Setup
 from app.protocol.settings import Placement
-from app.worker.pair import LoadedPair
+from tests.support.running import loaded_runner, target_sequence
 
 SIZES = (1, 2, 4, 8, 12, 16, 32)
 
@@ -24,7 +24,7 @@ runtime = cache(Runtime)
 
 def load_target(path, **placement):
     setup = Setup(target=path, placement=Placement(**placement))
-    return LoadedPair(runtime(), StopFlag(), setup, lambda _: None).target
+    return target_sequence(loaded_runner(setup, runtime()))
 
 
 def timed_ms(call, *arguments):

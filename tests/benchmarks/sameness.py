@@ -38,9 +38,7 @@ def main(folder, target, draft, count=1000, threads=None):
             options = {"temperature": temperature, "seed": seed, "max_tokens": TOKENS}
             run = generate(engine, prompt, draft_tokens=int(random.integers(9)) or None, **options)
             assert run.started.exact
-            # So that the target alone reads the prompt's end again, in a pass of another size.
-            engine._target.roll_back(len(run.started.prompt_tokens) - int(random.integers(2, 12)))
-            plain = generate(engine, prompt, speculation="off", **options)
+            plain = generate(engine, prompt, speculation="off", reuse_cache=False, **options)
             tops = [[token.top for token in reply.tokens] for reply in (run, plain)]
             found = (
                 1,

@@ -98,7 +98,7 @@ def test_a_bad_template_is_explained(started, template, cause):
 def test_real_tokenizers_give_the_expected_ids(load, vocabularies, tmp_path, name):
     source = vocabularies(name)
     model = tiny.random_model(tmp_path / "model.gguf", width=32, vocabulary_from=source)
-    tokenizer = load(model)._target.tokenizer
+    tokenizer = load(model).pair.target.tokenizer
     texts = source.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")
     for text, line in zip(
         texts, source.with_suffix(".gguf.out").read_text().splitlines(), strict=False

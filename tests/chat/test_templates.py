@@ -53,7 +53,7 @@ def test_three_turns_on_every_template(load, tmp_path, chat_templates):
             run.require_success()
         said = [CHAT[0][1], *(turn[1] for turn in CHAT[1:])]
         assert [run.started.rendered_prompt.count(text) for text in said] == [1] * 6, name
-        engine._target.close()
+        engine.pair.target.close()
 
 
 def test_a_template_for_something_else_says_so(templates):
@@ -65,7 +65,7 @@ def test_a_template_for_something_else_says_so(templates):
 def test_what_a_template_writes_of_reasoning_parses_back(load, tmp_path, chat_templates):
     parsed = 0
     for name, source in chat_templates.items():
-        target = load(tiny.model_for_template(tmp_path / "m.gguf", source))._target
+        target = load(tiny.model_for_template(tmp_path / "m.gguf", source)).pair.target
         builder = PromptBuilder(target.tokenizer, source, 8192)
         prompt = builder.build(request(messages=CHAT[1:2], reasoning="on"))
         whole = builder._template.render(
@@ -95,7 +95,7 @@ def test_our_tokens_are_llama_servers(load, tmp_path, chat_templates):
     different = {}
     for name, source in chat_templates.items():
         model = tiny.model_for_template(tmp_path / "m.gguf", source)
-        target = load(model)._target
+        target = load(model).pair.target
         builder = PromptBuilder(target.tokenizer, source, 16384)
         flags = ["-m", model, "-t", "1", "--no-warmup", "--no-reasoning-preserve"]
         with closing(Peer(os.environ["LLAMA_SERVER"], flags)) as peer:

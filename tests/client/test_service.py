@@ -8,8 +8,9 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
+from app.client.handle import Ended
 from app.client.process import EngineProcess, explain_exit
-from app.client.service import Ended, EngineClient
+from app.client.service import EngineClient
 from app.protocol.errors import CancelledError, InputError
 from app.protocol.events import Progress, RoundFinished
 from app.protocol.requests import Setup

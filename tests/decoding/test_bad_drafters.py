@@ -6,6 +6,8 @@ import math
 import numpy as np
 import pytest
 
+from app.decoding.drafters.lookup import LookupDrafter
+from app.decoding.drafters.model import ModelDrafter
 from app.decoding.sampling import NotANumberError, largest
 from tests.support import tiny
 from tests.support.running import draftscope, generate, ids
@@ -13,7 +15,7 @@ from tests.support.running import draftscope, generate, ids
 OPTIONS = {"max_tokens": 40, "temperature": 0.9, "seed": 3}
 
 
-def failing(drafter, method, at_call):
+def failing(monkeypatch, drafter, method, at_call):
     original, calls = getattr(drafter, method), iter(range(10**6))
 
     def call(*arguments):
@@ -21,7 +23,7 @@ def failing(drafter, method, at_call):
             raise RuntimeError("out of order")
         return original(*arguments)
 
-    setattr(drafter, method, call)
+    monkeypatch.setattr(drafter, method, call)
 
 
 @pytest.mark.parametrize("draft_tokens", [3, None])
@@ -29,11 +31,12 @@ def failing(drafter, method, at_call):
     ("name", "method", "at_call"),
     [("lookup", "start", 0), ("lookup", "propose", 7), ("model", "start", 0)],
 )
-def test_a_drafter_that_raises_is_dropped(load, pair, name, method, at_call, draft_tokens):
+def test_a_drafter_that_raises_is_dropped(
+    load, pair, monkeypatch, name, method, at_call, draft_tokens
+):
     engine = load(*pair)
     expected = ids(generate(engine, speculation="off", **OPTIONS))
-    [drafter] = [one for one in engine._pair.drafters if one.name == name]
-    failing(drafter, method, at_call)
+    failing(monkeypatch, {"lookup": LookupDrafter, "model": ModelDrafter}[name], method, at_call)
     run = generate(engine, draft_tokens=draft_tokens, **OPTIONS)
     assert (ids(run), run.finish_reason) == (expected, "length")
     assert "out of order" in run.dropped[0]

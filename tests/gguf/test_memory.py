@@ -13,12 +13,13 @@ from app.gguf.memory import (
     FreeMemory,
     best_fitting,
     cache_bytes,
+    context_for,
     estimate_bytes,
     layers_that_fit,
     set_aside_for_draft,
 )
 from app.gguf.model_file import open_model
-from app.llama.checkpoints import PARTIAL
+from app.llama.context import PARTIAL
 from app.llama.devices import local_devices
 from app.llama.runtime import ERROR, NO_ROOM
 from app.models.inspection import inspect_local
@@ -28,7 +29,7 @@ from app.protocol.settings import Placement
 from app.system.progress import Monitor
 from tests.support import tiny
 from tests.support.architectures import ARCHITECTURES
-from tests.support.running import request
+from tests.support.running import request, target_sequence
 
 GB = 10**9
 
@@ -80,9 +81,9 @@ def test_the_memory_estimate_is_within_15_percent(real_pair, context):
 @pytest.mark.parametrize("kind", ["lfm2", "qwen35", "mamba"])
 def test_a_recurrent_state_is_as_large_as_llama_cpp_says(load, tmp_path, kind):
     path = tiny.random_model(tmp_path / "t.gguf", architecture=kind, width=256)
-    target = load(path)._target
+    target = target_sequence(load(path))
     target.evaluate([1, 2, 3], 1)
-    saved = llama_cpp.llama_state_seq_get_size_ext(target.ctx.handle, 0, PARTIAL)
+    saved = llama_cpp.llama_state_seq_get_size_ext(target.model.ctx.handle, target.id, PARTIAL)
     assert (
         0 < saved - inspect_local(path).profile.state_bytes < 100
     )  # the saved state's own headers
@@ -105,8 +106,10 @@ def test_the_estimate_counts_the_states_that_a_head_reads(load, tmp_path, kind):
         for profile in profiles
     ]
     counted = estimate_bytes(*profiles, None) - estimate_bytes(*without, None)
-    target = load(*paths)._target
-    assert counted == (target.features if target.states is None else target.states).nbytes
+    target = target_sequence(load(*paths))
+    target.evaluate([1], 1)
+    per_token = sum(rows.array[:1].nbytes for rows in (target.hidden, target.features))
+    assert counted == per_token * context_for(profiles[0].context, None)
 
 
 def test_layers_go_to_a_device_as_its_room_grows(tmp_path):

@@ -29,10 +29,10 @@ BUFFER_TYPE(get_name) BUFFER_TYPE(alloc_buffer) BUFFER_TYPE(get_alignment) BUFFE
 SAME_FIELD(BufferType, device, ggml_backend_buffer_type, device)
 SAME_FIELD(BufferType, context, ggml_backend_buffer_type, context)
 static_assert(sizeof(BufferType) == sizeof(ggml_backend_buffer_type));
-BUFFER(memset_tensor) BUFFER(set_tensor) BUFFER(get_tensor) BUFFER(cpy_tensor)
+BUFFER(free_buffer) BUFFER(clear) BUFFER(memset_tensor) BUFFER(set_tensor) BUFFER(get_tensor) BUFFER(cpy_tensor)
 SAME_FIELD(Buffer, buft, ggml_backend_buffer, buft)
-OP(NONE) OP(MUL_MAT) OP(MUL_MAT_ID) OP(GET_ROWS) OP(FLASH_ATTN_EXT)
-TYPE(F32) TYPE(F16) TYPE(BF16) TYPE(I32)
+OP(NONE) OP(MUL_MAT) OP(MUL_MAT_ID) OP(GET_ROWS) OP(SET_ROWS) OP(FLASH_ATTN_EXT)
+TYPE(F32) TYPE(F16) TYPE(BF16) TYPE(I32) TYPE(I64)
 BLOCK(Q8_0, block_q8_0, QK8_0) BLOCK(Q4_0, block_q4_0, QK4_0) BLOCK(Q4_1, block_q4_1, QK4_1)
 BLOCK(Q5_0, block_q5_0, QK5_0) BLOCK(Q5_1, block_q5_1, QK5_1) BLOCK(Q2_K, block_q2_K, QK_K)
 BLOCK(Q3_K, block_q3_K, QK_K) BLOCK(Q4_K, block_q4_K, QK_K) BLOCK(Q5_K, block_q5_K, QK_K)

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support import tiny
 from tests.support.architectures import ARCHITECTURES
-from tests.support.running import LONG_PROMPT, generate, ids
+from tests.support.running import LONG_PROMPT, generate, ids, record_passes, target_sequence
 
 TEXT = list(LONG_PROMPT.encode())
 QUANTISATIONS = "Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q3_K_M Q4_K_M Q5_K_M Q6_K IQ4_NL IQ4_XS F16 BF16"
@@ -32,11 +32,11 @@ def quantised(runtime, tmp_path_factory):
 
 def logits(engine, length, sizes):
     """Of the first `length` tokens, in passes of these sizes in turn."""
-    model, rows = engine._target, []
-    model.roll_back(0)
+    model, rows = target_sequence(engine), []
     sizes = cycle(sizes)
     while tokens := TEXT[len(rows) : min(len(rows) + next(sizes), length)]:
         rows.extend(model.evaluate(tokens, len(tokens)).copy())
+    model.close()
     return np.array(rows)
 
 
@@ -66,7 +66,7 @@ def test_every_architecture_is_right_and_exact_where_the_probe_says_so(
     assert 0 < typical_gap(ours, logits(load(path, kernels="stock"), 300, [1])) < 0.01
     invariant = np.array_equal(ours, logits(engine, 300, [7, 64, 2]))
     assert generate(engine, max_tokens=1).started.exact == invariant
-    assert invariant or engine._target.is_recurrent
+    assert invariant or engine.pair.target.is_recurrent
 
 
 def test_a_type_that_we_lack_runs_on_the_stock_kernels(load, quantised):
@@ -106,8 +106,7 @@ def test_real_logits_ignore_batch_threads_context_and_split(load, real_pair, whi
     ours = logits(engine, 540, [64])
     assert np.array_equal(ours, logits(load(path, threads=1, context=900), 540, [3, 17, 40, 1]))
     assert typical_gap(ours[:64], logits(load(path, kernels="stock"), 64, [64])) < 0.05
-    engine._target.roll_back(0)
-    assert np.array_equal(ours[-1], engine._target.evaluate(TEXT[:540], 1)[0])
+    assert np.array_equal(ours[-1], target_sequence(engine).evaluate(TEXT[:540], 1)[0])
 
 
 def test_lookup_recalls_earlier_replies_only_when_asked(load, pair):
@@ -119,12 +118,11 @@ def test_lookup_recalls_earlier_replies_only_when_asked(load, pair):
     assert aided.stats.accepted == 53
 
 
-def test_staged_tokens_save_the_draft_passes_and_change_no_guess(load, pair):
-    def drafting(foresee):
-        engine, passes = load(*pair), []
-        draft, evaluate = engine._pair.draft, engine._pair.draft.evaluate
-        draft.evaluate = lambda *arguments: (passes.append(1), evaluate(*arguments))[1]
-        engine._pair.drafters[-1]._foresee = engine._pair.lookup.continuation if foresee else None
+def test_staged_tokens_save_the_draft_passes_and_change_no_guess(load, pair, monkeypatch):
+    def drafting(is_staged):
+        monkeypatch.setattr("app.worker.drafters.model.STAGING_SHARE", 1e9 if is_staged else 0)
+        engine = load(*pair)
+        passes = record_passes(engine.pair.draft)
         options = {"max_tokens": 100, "speculation": "model", "draft_tokens": 4, "recall": True}
         generate(engine, **options)
         passes.clear()

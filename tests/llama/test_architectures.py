@@ -7,7 +7,15 @@ import pytest
 from app.llama.runtime import StopFlag
 from tests.support import tiny
 from tests.support.architectures import ARCHITECTURES
-from tests.support.running import LONG_PROMPT, generate, ids, origins, stop_at_the_first_draft
+from tests.support.running import (
+    LONG_PROMPT,
+    generate,
+    ids,
+    origins,
+    record_passes,
+    stop_at_the_first_draft,
+    target_sequence,
+)
 
 
 @pytest.mark.parametrize("k", [3, 9], ids=["snapshots", "checkpoints"])
@@ -30,17 +38,13 @@ def test_every_cache_survives_rejection_a_stop_and_an_edit(
 
 @pytest.mark.parametrize("kind", ["lfm2", "qwen35"])
 def test_a_short_draft_rolls_back_by_snapshot_and_a_long_one_by_replay(load, tmp_path, kind):
-    target = load(tiny.random_model(tmp_path / "t.gguf", architecture=kind))._target
-    passes, process = [], target.ctx.process
-    target.ctx.process = lambda tokens, *rest: (
-        passes.append(len(tokens)),
-        process(tokens, *rest),
-    )
+    target = target_sequence(load(tiny.random_model(tmp_path / "t.gguf", architecture=kind)))
+    passes = record_passes(target.model)
     target.evaluate([1] * 20, 0)
     for size in (5, 9):
         target.evaluate([2] * size, size)
         target.roll_back(len(target.tokens) - size + 2)
-    assert passes == [20, 5, 9, 2]
+    assert passes == [[20], [5], [9], [2]]
 
 
 @pytest.mark.parametrize("merged", ["target", "draft"])
@@ -66,12 +70,10 @@ def test_a_translated_draft_stops_looking_ahead_where_that_changes_nothing(load,
     target = tiny.scripted_model(tmp_path / "t.gguf", b":abc", then=97)
     filler = {n: f"t{n}" for n in range(130, 200)}
     engine = load(target, tiny.scripted_model(tmp_path / "d.gguf", b"x", then=120, renamed=filler))
-    draft, steps = engine._pair.draft, []
-    evaluate = draft.evaluate
-    draft.evaluate = lambda tokens, rows: (steps.append(rows), evaluate(tokens, rows))[1]
+    steps = record_passes(engine.pair.draft)
     run = generate(engine, speculation="model", draft_tokens=1, max_tokens=200)
     assert (run.stats.accepted, run.stats.drafted) == (0, 198)
-    assert sum(steps) < 1.15 * run.stats.drafted
+    assert len(steps) < 1.15 * run.stats.drafted
 
 
 @pytest.mark.parametrize("names", [("llama-spm", "gpt-2"), ("gpt-2", "llama-spm")])

@@ -13,6 +13,7 @@ from app.protocol.requests import Setup
 from app.protocol.settings import Sampling
 from app.runs.opening import open_session
 from app.ui.transcript.looks import look_of
+from app.worker.measuring import drafter_hits
 from tests.support import tiny
 from tests.support.architectures import BLOCK
 from tests.support.counting import SCRIPT, counting_model_with_head
@@ -23,6 +24,7 @@ from tests.support.running import (
     generate,
     ids,
     origins,
+    record_passes,
     stop_at_the_first_draft,
 )
 
@@ -103,13 +105,13 @@ def test_a_heads_first_guess_does_not_depend_on_the_drafts_before_it(load, tmp_p
     assert [short[at][0] for at in shared] == [long[at][0] for at in shared]
     # The real reply is nearly all misses, so one is made to follow the head.
     prompt, reply = runs[0].started.prompt_tokens, ids(runs[0])
-    hits = engine.teacher_force(TeacherForce(prompt, reply, Sampling(temperature=0))).hits[
+    hits = drafter_hits(engine.pair, TeacherForce(prompt, reply, Sampling(temperature=0))).hits[
         drafter_of(kind)
     ]
     assert [hits[at - 1] for at in short] == [short[at][0] == reply[at] for at in short]
     at = max(short)
     obliging = TeacherForce(prompt, [*reply[:at], short[at][0], 0], Sampling(temperature=0))
-    assert engine.teacher_force(obliging).hits[drafter_of(kind)][at - 1]
+    assert drafter_hits(engine.pair, obliging).hits[drafter_of(kind)][at - 1]
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -120,7 +122,7 @@ def test_a_head_drafts_until_the_context_is_full(load, tmp_path, kind):
     assert ids(run) == ids(generate(load(files[0], context=768), LONG_PROMPT, speculation="off"))
     assert run.finish_reason == "context"
     job = TeacherForce(run.started.prompt_tokens, ids(run), Sampling(temperature=0))
-    assert len(engine.teacher_force(job).hits[drafter_of(kind)]) == len(run.tokens) - 1
+    assert len(drafter_hits(engine.pair, job).hits[drafter_of(kind)]) == len(run.tokens) - 1
 
 
 def test_three_drafters_share_one_controller(load, tmp_path):
@@ -168,18 +170,16 @@ def test_teacher_forcing_finds_a_right_head_right(load, tmp_path, name):
     engine = load(*counting_model_with_head(tmp_path, f"llama {name}"))
     run = generate(engine, speculation="off")
     job = TeacherForce(run.started.prompt_tokens, ids(run), Sampling(temperature=0))
-    forced = engine.teacher_force(job)
+    forced = drafter_hits(engine.pair, job)
     assert forced.agreement(name) == 1
     assert forced.block == ({"dflash": BLOCK - 1} if name == "dflash" else {})
 
 
 def test_a_draft_ends_with_dflashs_block_which_takes_one_pass(load, tmp_path):
     engine = load(*counting_model_with_head(tmp_path, "llama dflash"))
-    head, blocks = engine._pair.draft, []
-    evaluate = head.evaluate
-    head.evaluate = lambda tokens, rows: (blocks.append(rows), evaluate(tokens, rows))[1]
+    blocks = record_passes(engine.pair.draft)
     run = generate(engine, speculation="dflash", draft_tokens=9, max_tokens=25)
-    assert (origins(run), blocks) == ("p" + "aaaaab" * 4, [5] * 4)
+    assert (origins(run), blocks) == ("p" + "aaaaab" * 4, [[1 + 5]] * 4)
 
 
 def test_heads_can_be_swapped_beside_a_built_in_one(load, tmp_path):
@@ -187,7 +187,7 @@ def test_heads_can_be_swapped_beside_a_built_in_one(load, tmp_path):
     engine, expected = load(target), "p" + "aaab" * 6
     for name in ("eagle3", "dflash", "head", "eagle3"):
         head = name != "head" and counting_model_with_head(tmp_path, f"qwen35 {name}")[1]
-        engine.adapt(Setup(target=str(target), draft=str(head) if head else None))
+        engine.adapt(Setup(target=str(target), draft=str(head) if head else None), lambda _: None)
         assert (
             origins(generate(engine, speculation=name, draft_tokens=3, max_tokens=25)) == expected
         )

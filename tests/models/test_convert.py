@@ -12,14 +12,14 @@ from app.models.conversion import convert
 from app.protocol.errors import CancelledError, InputError
 from app.system.progress import Monitor
 from tests.support.checkpoints import FAMILIES, write_checkpoint
-from tests.support.running import ROOT, draftscope, generate
+from tests.support.running import ROOT, draftscope, generate, target_sequence
 
 REFERENCE = json.loads((ROOT / "tests/fixtures/reference.json").read_text())
 
 
 def largest_logit_error(load, path, name):
-    model, expected = load(path)._target, REFERENCE["models"][name]
-    assert [model.tokenizer.encode(text) for text in REFERENCE["texts"]] == expected["ids"]
+    model, expected = target_sequence(load(path)), REFERENCE["models"][name]
+    assert [model.model.tokenizer.encode(text) for text in REFERENCE["texts"]] == expected["ids"]
     errors = []
     for position, row in expected["rows"].items():
         model.roll_back(0)

@@ -19,7 +19,7 @@ def test_a_request_and_its_provenance_come_back_from_storage():
 
 
 def test_what_only_the_engine_needs_is_not_stored():
-    asked = replace(request(), reply_so_far=(1, 2), keep_other_caches=True)
+    asked = replace(request(), reply_so_far=(1, 2), cache_owner="served", may_share=True)
     assert StoredRequest.of(asked).to_request() == request()
 
 

@@ -100,7 +100,7 @@ def test_a_required_call_is_valid_and_its_result_goes_back(family):
     asked = {"tools": TOOLS, "temperature": 1, "max_tokens": 900, "reasoning_effort": "none"}
     asked["parallel_tool_calls"] = False
     # Random weights would reason for ever, so a call is made likelier: "c" is for "commentary".
-    calling = ord("c"), engine._target.tokenizer.controls.get("[TOOL_CALLS]", ord("c"))
+    calling = ord("c"), engine.pair.target.tokenizer.controls.get("[TOOL_CALLS]", ord("c"))
     asked["logit_bias"] = dict.fromkeys(calling, 100)
     named = {"type": "function", "function": {"name": "set"}}
     for seed, choice in enumerate(["required", "required", named]):

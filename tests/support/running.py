@@ -33,13 +33,34 @@ def request(prompt="Hi", *, messages=None, **options):
     )
 
 
-def loaded_runner(setup, runtime=None, stop=None):
+def loaded_runner(setup, runtime=None, stop=None, parallel=1):
     from app.llama.runtime import Runtime, StopFlag  # smoke.py runs where llama.cpp is not
     from app.worker.runner import Runner
+    from app.worker.scheduler import Scheduler
 
-    runner = Runner(runtime or Runtime(), stop or StopFlag(), setup, lambda _: None)
-    runner.adapt(setup)
+    scheduler = Scheduler(stop or StopFlag())
+    runner = Runner(runtime or Runtime(), scheduler, setup, parallel, lambda _: None)
+    runner.adapt(setup, lambda _: None)
     return runner
+
+
+def target_sequence(engine):
+    """An empty sequence of the target's, outside the prompt cache, for a test to drive."""
+    from app.llama.sequence import ModelSequence
+
+    return ModelSequence(engine.pair.target)
+
+
+def record_passes(model):
+    """A list that gets the size of each span in each of the model's passes."""
+    passes, process = [], model.ctx.process
+
+    def recording(spans):
+        passes.append([len(span.tokens) for span in spans])
+        process(spans)
+
+    model.ctx.process = recording
+    return passes
 
 
 def generate(engine, *arguments, watch=lambda _: None, constraint=None, **options):

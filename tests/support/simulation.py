@@ -13,7 +13,7 @@ from app.decoding.drafters.base import PricedDrafter, Proposal
 from app.decoding.drafters.lookup import LookupDrafter
 from app.decoding.interfaces import LARGEST_PASS, common_prefix
 from app.decoding.loop import Generation
-from app.decoding.prefill import CacheLayout, Prefill
+from app.decoding.prefill import Prefill
 from app.decoding.reply import Reply
 from app.decoding.sampling import Sampler
 from app.protocol.events import RoundFinished
@@ -59,10 +59,6 @@ class RecordedTarget:
         logits[:] = -np.arange(logits.shape[1], dtype=np.float32)
         logits[range(rows), self._text[end - rows : end]] = 9
         return logits
-
-    def rewind(self, length):
-        self.roll_back(length)
-        return length
 
     def roll_back(self, length):
         del self.tokens[length:]
@@ -132,7 +128,7 @@ def simulate(
         controller = FixedLengthController(drafters, length, AcceptanceModel(), sizes)
     prompt, options = trace["prompt"], Options(max_tokens=len(trace["reply"]))
     reply, events = Reply(prompt, options, target.context, target), []
-    prefill, sampler = Prefill(target, CacheLayout(), prompt, 512), Sampler(Sampling(temperature=0))
+    prefill, sampler = Prefill(target, prompt, 512), Sampler(Sampling(temperature=0))
     parts = target, prefill, controller, sampler, costs, reply
     Generation(*parts, clock=lambda: target.now_ms / 1000).run(events.append)
     assert reply.history == [*prompt, *trace["reply"]]

@@ -38,9 +38,12 @@ def main(target, draft, prompts, output):
             prompt, reply = run.started.prompt_tokens, [token.id for token in run.tokens]
             trace = {"category": row["category"], "temperature": temperature}
             trace |= {"prompt": prompt, "reply": reply}
-            drafter = engine._pair.drafters[-1]
+            sequences = engine.pair.new_run()
+            sequences.lookup.start(prompt, None)
+            drafter = engine.pair.drafters_for(sequences, engine.pair.drafter_names)[-1]
             trace["translated"] = drafter.is_translated
             trace["guesses"] = guesses(drafter, prompt, reply, sampling)
+            sequences.release(keep=False)
             traces.append(trace)
             print(row["category"], temperature, run.stats, flush=True)
             Path(output).write_text(json.dumps(traces))

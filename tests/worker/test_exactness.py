@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from app.llama.model import Model
 from app.llama.runtime import quantise
+from app.llama.sequence import ModelSequence
 from app.protocol.pipe import Quantise
 from app.worker import calibrator
 from tests.decoding.test_sampling import chi_squared_is_plausible
@@ -77,7 +77,7 @@ def test_an_inexact_run_does_not_taint_the_next_exact_one(load, pair, engines, k
     generate(engine, LONG_PROMPT[:230], exact=False, **options)
     fresh = generate(engines[1], LONG_PROMPT[:240], exact=True, reuse_cache=False, **options)
     reused = generate(engine, LONG_PROMPT[:240], exact=True, **options)
-    assert reused.prompt_read.cached_tokens == (128 if kernels == "stock" else 230)
+    assert reused.prompt_read.cached_tokens == (0 if kernels == "stock" else 230)
     assert probabilities(reused) == probabilities(fresh)
 
 
@@ -122,13 +122,13 @@ def test_drafted_tokens_follow_the_targets_distribution(load, pair, tmp_path):
 
 def test_exact_mode_does_not_trust_a_shallow_probe(load, pair, home, monkeypatch):
     """Here passes of four round otherwise once the cache is deep, as a GPU's may."""
-    evaluate = Model.evaluate
+    evaluate = ModelSequence.evaluate
 
     def uneven(model, tokens, rows):
         logits = evaluate(model, tokens, rows)
         return logits + 1e-3 if rows == 4 and len(model.tokens) > 500 else logits
 
-    monkeypatch.setattr(Model, "evaluate", uneven)
+    monkeypatch.setattr(ModelSequence, "evaluate", uneven)
     monkeypatch.setattr(calibrator, "CHEAP_DEPTH_MS", 0)  # as for a large model
     job = {"speculation": "model", "draft_tokens": 3, "max_tokens": 9}
     assert len(generate(load(*pair), **job).rounds[1].drafted) == 3

@@ -18,6 +18,7 @@ from tests.support.running import (
     ids,
     origins,
     stop_at_the_first_draft,
+    target_sequence,
 )
 
 pytestmark = pytest.mark.skipif(not local_gpus(), reason="llama.cpp has no GPU here")
@@ -26,12 +27,12 @@ NEAR_TIE = 0.05  # in logits; the best two of a random model are about 1 apart
 
 def largest_shortfall(reference, run):
     """How far under the CPU's best token any of the run's was, on the run's own text."""
-    target, prompt, shortfalls = reference._target, run.started.prompt_tokens, []
-    target.roll_back(0)
+    target, prompt, shortfalls = target_sequence(reference), run.started.prompt_tokens, []
     target.evaluate(prompt[:-1], 0)
     for before, token in zip([prompt[-1], *ids(run)], ids(run), strict=False):
         [logits] = target.evaluate([before], 1)
         shortfalls.append(logits.max() - logits[token])
+    target.close()
     return np.max(shortfalls)
 
 

@@ -77,7 +77,7 @@ def test_two_conversations_keep_their_caches_and_their_text(load, tmp_path, kind
     else:
         models = [tiny.random_model(tmp_path / "m.gguf", architecture=kind)] * 2
     engine = load(*models, window_cache=window_cache)
-    job = {"max_tokens": 12, "draft_tokens": 3, "keep_other_caches": True}
+    job = {"max_tokens": 12, "draft_tokens": 3}
     prompts = LONG_PROMPT, LONG_PROMPT[::-1], "A title?"
     first, again = ([generate(engine, prompt, **job) for prompt in prompts] for _ in range(2))
     assert list(map(ids, first)) == list(map(ids, again))

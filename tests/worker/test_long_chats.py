@@ -6,23 +6,12 @@ import pytest
 from app.protocol.errors import InputError
 from tests.support import tiny
 from tests.support.architectures import ARCHITECTURES
-from tests.support.running import LONG_PROMPT, generate, ids
+from tests.support.concurrent import TEMPLATE
+from tests.support.running import LONG_PROMPT, generate, ids, record_passes, target_sequence
 
-# As in Qwen3.5, the generation prompt ends with text that the next turn does not have.
-TEMPLATE = (
-    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
-    "{% if add_generation_prompt %}<|im_start|>assistant\n<think>\n{% endif %}"
-)
 ASKING = len("<assistant\n<think>\n")
 CACHES = [(name, {}) for name in ARCHITECTURES]
 CACHES += [(name, {"window_cache": True}) for name in ("gemma3", "gemma4")]
-
-
-def count_reading(model):
-    """A list that gets the size of each of its passes."""
-    sizes, process = [], model.ctx.process
-    model.ctx.process = lambda tokens, *rest: (sizes.append(len(tokens)), process(tokens, *rest))
-    return sizes
 
 
 @pytest.mark.parametrize("kernels", ["auto", "stock"])
@@ -32,15 +21,15 @@ def test_a_follow_up_reads_only_what_changed(load, tmp_path, architecture, place
     shape = {"architecture": architecture, "template": TEMPLATE, "quant": "Q8_0"}
     target, draft = (tiny.random_model(tmp_path / f"{n}.gguf", noise=n, **shape) for n in (0, 0.1))
     engine, alone = (load(target, one, kernels=kernels, **placement) for one in (draft, None))
-    models = engine._target, engine._pair.draft
-    passes, messages, before = list(map(count_reading, models)), [], 0
+    models = engine.pair.target, engine.pair.draft
+    passes, messages, before = list(map(record_passes, models)), [], 0
     for turn in range(3):
         messages.append(("user", LONG_PROMPT[200 * turn :][:300]))
         read = []
 
         def watch(event, read=read):
             if type(event).__name__ in ("RunStarted", "PromptRead"):
-                read[:] = map(sum, passes)
+                read[:] = (sum(map(sum, sizes)) for sizes in passes)
                 for sizes in passes:
                     sizes.clear()
 
@@ -68,23 +57,27 @@ def test_exact_mode_on_stock_kernels_keeps_a_hybrids_cache_too(load, tmp_path, a
 @pytest.mark.parametrize("architecture", ["gemma3", "gemma4"])
 def test_a_window_sized_cache_rolls_back_to_the_full_ones_logits(load, tmp_path, architecture):
     path = tiny.random_model(tmp_path / "t.gguf", architecture=architecture, window=120)
-    small, full = (load(path, window_cache=one, context=8192)._target for one in (True, False))
-    random, passes = np.random.default_rng(0), count_reading(small)
+    small, full = (
+        target_sequence(load(path, window_cache=one, context=8192)) for one in (True, False)
+    )
+    random, passes = np.random.default_rng(0), record_passes(small.model)
     for step in range(120):
         tokens = random.integers(256, size=random.choice([1, 2, 9, 65, 65, 120])).tolist()
         back = random.integers(min(len(tokens), 30)) if step % 10 else random.integers(400)
         rows = [model.evaluate(tokens, 1)[0].copy() for model in (small, full)]
-        assert np.abs(rows[0] - rows[1]).max() < 0.02, step
+        assert np.array_equal(*rows), step
         passes.clear()
         for model in (small, full):
             model.roll_back(max(0, len(model.tokens) - back))
-            model.expect_turn(len(model.tokens) + 5 if step % 25 == 0 else 0)
+        small.stops = {len(small.tokens) + 5} if step % 25 == 0 else set()
         assert step % 10 == 0 or passes == []  # a rejected draft needs no replay
     assert len(small.tokens) > 512
 
 
-def test_a_window_sized_cache_never_claims_to_be_exact(load, tmp_path, pair):
-    engine = load(tiny.random_model(tmp_path / "t.gguf", architecture="gemma3"), window_cache=True)
+def test_a_window_sized_cache_is_exact_on_our_kernels_alone(load, tmp_path, pair):
+    path = tiny.random_model(tmp_path / "t.gguf", architecture="gemma3", quant="Q8_0")
+    assert generate(load(path, window_cache=True), max_tokens=2).started.exact
+    engine = load(path, window_cache=True, kernels="stock")
     assert not generate(engine, max_tokens=2).started.exact
     with pytest.raises(InputError, match="needs the whole cache"):
         generate(engine, exact=True)
@@ -105,8 +98,8 @@ def test_a_q8_0_cache_is_exact_with_every_head(load, tmp_path, kind):
 @pytest.mark.real
 def test_our_kernel_reads_a_real_models_q8_0_cache(load, real_pair):
     def last_rows(**placement):
-        target = load(real_pair[0], context=1024, **placement)._target
-        tokens = target.tokenizer.encode("def add(a, b):\n    return a + b\n\n" * 25)
+        target = target_sequence(load(real_pair[0], context=1024, **placement))
+        tokens = target.model.tokenizer.encode("def add(a, b):\n    return a + b\n\n" * 25)
         batch = target.evaluate(tokens, 8).copy()
         target.roll_back(len(tokens) - 1)
         return batch, target.evaluate(tokens[-1:], 1)[0].copy()

@@ -1,6 +1,7 @@
 """What a pass of the target costs, by the number of tokens in it."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,14 @@ LARGEST_RISE = 1.5  # in the level, that one pass can claim: a hiccup is not a t
 LARGEST_GAP = 0.5  # likewise in the shape, as a log ratio
 CALM = 0.2  # the jitter from pass to pass, as a log ratio, at which the shape learns half as fast
 STALE_ROUNDS, STALE_DISCOUNT = 3000, 0.5  # a size that is unused so long looks so much cheaper
+
+
+class Load(NamedTuple):
+    """What other sequences are expected to put into a reply's next pass."""
+
+    sequences: int = 0
+    tokens: int = 0
+    needs_equal_spans: bool = False  # a recurrent model shares a pass only among such
 
 
 class PassCosts:
@@ -28,16 +37,34 @@ class PassCosts:
         self._rounds = 0
         self._last_seen = [-(idle or {}).get(size, 0) for size in range(LARGEST_PASS + 1)]
         self.rollback_ms = 0.0
+        self.load = Load()
 
     @property
     def single_ms(self) -> float:
-        return self._level_ms * self._shape[1]
+        return self.ms(1)
 
     def ms(self, size: int) -> float:
+        """What a reply is charged for verifying `size` tokens.
+
+        In a shared pass: an equal part of the pass without its guesses, and all the time that they
+        add, since that delays everyone. That maximises the product of the replies' speeds.
+        """
+        sequences, tokens, needs_equal_spans = self.load
+        if not sequences or (needs_equal_spans and size > 1):
+            return self.alone_ms(size)
+        plain_ms = self.alone_ms(tokens + 1)
+        return plain_ms / (sequences + 1) + max(0.0, self.alone_ms(tokens + size) - plain_ms)
+
+    def alone_ms(self, size: int) -> float:
+        """For a pass of `size` tokens in all. Beyond the table, the cost per token stays."""
+        if size > LARGEST_PASS:
+            return self.alone_ms(LARGEST_PASS) * size / LARGEST_PASS
         return self._level_ms * self._shape[size]
 
     def optimistic_ms(self, size: int) -> float:
         """A size that went unused looks ever cheaper, so that one bad timing cannot ban it."""
+        if self.load.sequences:  # a shared pass does not time the size
+            return self.ms(size)
         return self.ms(size) * (1 - STALE_DISCOUNT * self._staleness(size))
 
     def observe(self, size: int, elapsed_ms: float) -> None:
@@ -53,7 +80,7 @@ class PassCosts:
                 self._shape[size] *= math.exp(trusted * rate)
                 self._shape[earlier] *= math.exp(-trusted * SHAPE_RATE)
             self._jitter += LEVEL_RATE * (abs(gap) - self._jitter)
-        self._level_ms *= min(elapsed_ms / self.ms(size), LARGEST_RISE) ** LEVEL_RATE
+        self._level_ms *= min(elapsed_ms / self.alone_ms(size), LARGEST_RISE) ** LEVEL_RATE
         self._previous = size, elapsed_ms
         self._rounds += 1
         self._last_seen[size] = self._rounds
@@ -62,7 +89,7 @@ class PassCosts:
         self.rollback_ms += LEVEL_RATE * (elapsed_ms - self.rollback_ms)
 
     def table_ms(self) -> dict[int, float]:
-        return {size: round(self.ms(size), 4) for size in range(1, LARGEST_PASS + 1)}
+        return {size: round(self.alone_ms(size), 4) for size in range(1, LARGEST_PASS + 1)}
 
     def idle_rounds(self) -> dict[int, int]:
         return {size: self._rounds - self._last_seen[size] for size in range(1, LARGEST_PASS + 1)}

@@ -12,6 +12,11 @@ from .adaptive import CostAwareController
 from .costs import PassCosts
 from .draft import Controller, FixedLengthController
 
+SHARED_IS_NOT_EXACT = (
+    "On these kernels a reply rounds differently when it shares a pass, so this one is not exact. "
+    "Exact mode (--exact) makes replies take turns."
+)
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -27,11 +32,17 @@ def choose_policy(
     costs: PassCosts,
     acceptance: AcceptanceModel,
     is_end: Callable[[int], bool],
+    *,
+    may_share: bool,
 ) -> Policy:
-    exact = calibration.exactness_is_free if options.exact is None else options.exact
+    """`may_share`: other replies may run meanwhile, and an exact one would make them wait."""
+    exact, notices = options.exact, []
+    if exact is None:
+        exact = calibration.batch_invariant or (calibration.exactness_is_free and not may_share)
+        if may_share and not exact:
+            notices.append(SHARED_IS_NOT_EXACT)
     sizes = calibration.exact_sizes if exact else range(1, LARGEST_PASS + 1)
     length = options.draft_tokens if drafters else 0
-    notices = []
     if length != 0 and max(sizes) == 1:
         length = 0
         notices.append(

@@ -32,6 +32,9 @@ class Drafter(ABC):
     def start(self, prompt: Sequence[int], sampler: Sampler) -> None:
         """Begins a run. Picking with `sampler` shares the target's noise and constraint."""
 
+    def finish(self) -> None:  # noqa: B027 (most keep no cache)
+        """Ends a run: drops its last guesses from its cache, so that the rest can be kept."""
+
     @abstractmethod
     def propose(self, history: Sequence[int], draft: Sequence[int], limit: int) -> list[Proposal]:
         """The block that follows `history` and then `draft`: all that one step of work yields.

@@ -7,7 +7,7 @@ from typing import Protocol
 from ..interfaces import LanguageModel, Logits, common_prefix
 from ..sampling import Sampler
 from .base import Proposal
-from .model import PREFILL_CHUNK, DraftCosts, TimedDrafter
+from .model import PREFILL_CHUNK, DraftCosts, FindPrefix, TimedDrafter
 
 
 class BlockModel(LanguageModel, Protocol):
@@ -29,15 +29,18 @@ class BlockDrafter(TimedDrafter):
         costs: DraftCosts,
         name: str,
         clock: Callable[[], float] = time.perf_counter,
+        find_prefix: FindPrefix | None = None,
     ) -> None:
         super().__init__(name, costs, clock)
-        self._model, self.block = model, model.block
+        self._model, self.block, self._find_prefix = model, model.block, find_prefix
         self._rows: list[Logits] = []
         self._rows_follow = 0  # the length of the history that they are for
         self._sampler: Sampler
 
     def start(self, prompt: Sequence[int], sampler: Sampler) -> None:
         self._sampler, self._rows_follow = sampler, 0
+        if self._find_prefix:
+            self._find_prefix(prompt)
         self._model.roll_back(common_prefix(self._model.tokens, prompt[:-1]))
 
     def prefill_ms(self, history: Sequence[int]) -> float:

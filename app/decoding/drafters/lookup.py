@@ -20,6 +20,18 @@ BOUNDARY = -1  # ends a remembered reply
 Lengths = NDArray[np.uint8]
 
 
+class EarlierReplies:
+    """The latest replies' tokens, which lookup searches too where a request allows it."""
+
+    def __init__(self) -> None:
+        self.tokens = np.empty(0, dtype=np.int32)
+
+    def add(self, history: Sequence[int], prompt_length: int) -> None:
+        """Keeps a reply, and the end of its prompt so that its first tokens can be found too."""
+        kept = np.array([*history[max(0, prompt_length - MAX_MATCH) :], BOUNDARY], dtype=np.int32)
+        self.tokens = np.concatenate((self.tokens, kept))[-REMEMBERED_TOKENS:]
+
+
 class LookupDrafter(Drafter):
     """Keeps, for every position, how far the text before it matches the text's end.
 
@@ -29,9 +41,8 @@ class LookupDrafter(Drafter):
 
     name = "lookup"
 
-    def __init__(self) -> None:
-        self.recalls = False  # whether the next run also searches the remembered replies
-        self._remembered = np.empty(0, dtype=np.int32)
+    def __init__(self, earlier: EarlierReplies | None = None) -> None:
+        self._earlier = earlier or EarlierReplies()
         self._tokens = np.empty(0, dtype=np.int32)
         self._settled = 0
         self._guessed: list[int] = []
@@ -39,15 +50,10 @@ class LookupDrafter(Drafter):
 
     def start(self, prompt: Sequence[int], sampler: Sampler) -> None:
         self._settled = max(0, len(prompt) - MAX_MATCH)
-        earlier = self._remembered if self.recalls else self._remembered[:0]
+        earlier = self._earlier.tokens
         self._tokens = np.concatenate((earlier, np.array(prompt, dtype=np.int32)))
         self._guessed = []
         self._rows = [np.zeros(len(earlier) + self._settled, dtype=np.uint8)]
-
-    def remember(self, history: Sequence[int], prompt_length: int) -> None:
-        """Keeps a reply, and the end of its prompt so that its first tokens can be found too."""
-        kept = np.array([*history[max(0, prompt_length - MAX_MATCH) :], BOUNDARY], dtype=np.int32)
-        self._remembered = np.concatenate((self._remembered, kept))[-REMEMBERED_TOKENS:]
 
     def propose(self, history: Sequence[int], draft: Sequence[int], limit: int) -> list[Proposal]:
         row = self._row_after(history, draft)

@@ -3,27 +3,35 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..interfaces import LanguageModel, Logits, common_prefix
 from ..sampling import Pick, Sampler
 from .base import PricedDrafter, Proposal
 
 PREFILL_CHUNK = 128  # tokens of prefill between chances to stop
-TOP_CANDIDATES = 12  # guessed: candidates that count against the pick
+COMPETITORS = 12  # guessed: candidates that count against the pick
 TIMING_RATE = 0.15  # guessed: the weight of the latest step in the running cost
 RESTING_RATE = 0.02  # guessed: how far an idle round moves that cost back to the probe's
 MOST_STAGED = 3  # guessed: up to four tokens cost the draft little more than one
 
-Foresight = Callable[[Sequence[int], Sequence[int]], list[int]]
+Continuation = Callable[[Sequence[int], Sequence[int]], list[int]]
+FindPrefix = Callable[[Sequence[int]], None]  # fills an empty cache from the prompt cache
 
 
 @dataclass
 class DraftCosts:
+    """As timed at load. The running cost follows the steps of all runs on this draft."""
+
     step_ms: float
     token_prefill_ms: float
+    running_step_ms: float = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.running_step_ms = self.step_ms
 
 
 class TimedDrafter(PricedDrafter):
@@ -31,21 +39,22 @@ class TimedDrafter(PricedDrafter):
 
     def __init__(self, name: str, costs: DraftCosts, clock: Callable[[], float]) -> None:
         self.name, self._costs, self._clock = name, costs, clock
-        self._step_ms = costs.step_ms
 
     def cost_ms(self, count: int) -> float:
-        return math.ceil(count / self.block) * self._step_ms
+        return math.ceil(count / self.block) * self._costs.running_step_ms
 
     def token_prefill_ms(self) -> float:
         return self._costs.token_prefill_ms
 
     def rest(self) -> None:
         """A cost that rose in a slow spell falls again, or it would never be asked again."""
-        self._step_ms += RESTING_RATE * (min(self._step_ms, self._costs.step_ms) - self._step_ms)
+        costs = self._costs
+        costs.running_step_ms -= RESTING_RATE * max(0.0, costs.running_step_ms - costs.step_ms)
 
     def _time_step(self, began: float) -> None:
-        elapsed_ms = min(1000 * (self._clock() - began), 2 * self._step_ms)
-        self._step_ms += TIMING_RATE * (elapsed_ms - self._step_ms)
+        costs = self._costs
+        elapsed_ms = min(1000 * (self._clock() - began), 2 * costs.running_step_ms)
+        costs.running_step_ms += TIMING_RATE * (elapsed_ms - costs.running_step_ms)
 
     def _proposal(self, pick: Pick) -> Proposal:
         return Proposal(
@@ -64,28 +73,34 @@ class ModelDrafter(TimedDrafter):
         self,
         model: LanguageModel,
         costs: DraftCosts,
-        draft_ids: Sequence[int] | None = None,
+        draft_ids: NDArray[np.int64] | None = None,
         clock: Callable[[], float] = time.perf_counter,
         name: str = "model",
-        foresee: Foresight | None = None,
+        stage: Continuation | None = None,
+        find_prefix: FindPrefix | None = None,
     ) -> None:
         """`draft_ids` gives the draft's id for each of the target's, or -1, where they differ.
 
-        `foresee` gives tokens that may well come next. They ride along in the draft's pass, and
-        while they come true, their rows answer without another (staged drafting).
+        `stage` gives lookup's guess at the next tokens (staged drafting). They are added to the
+        draft's pass, and while the draft agrees with them, their logits save it further passes.
         """
         super().__init__(name, costs, clock)
-        self._model, self._foresee = model, foresee
+        self._model, self._stage, self._find_prefix = model, stage, find_prefix
         self._rows: list[Logits] = []  # after each of the cache's last tokens
-        self._draft_ids = None if draft_ids is None else np.array(draft_ids)
+        self._draft_ids = draft_ids
         self._gap = range(0)
         self._seen = 0  # history up to here is in the cache, but for the gap
         self._sampler: Sampler
 
     def start(self, prompt: Sequence[int], sampler: Sampler) -> None:
         self._sampler, self._rows = sampler, []
-        still_needed = len(prompt) > self._model.context and self._gap.stop < len(prompt)
-        self._leave_out(self._gap if still_needed else range(0), prompt)
+        self._gap = self._gap_for(len(prompt), 1)
+        if self._find_prefix:
+            self._find_prefix(self._visible(prompt, 0))
+        self._leave_out(self._gap, prompt)
+
+    def finish(self) -> None:
+        self._model.roll_back(self._cached_length)
 
     def prefill_ms(self, history: Sequence[int]) -> float:
         unseen = min(len(history) - self._seen, self._model.context)
@@ -113,7 +128,7 @@ class ModelDrafter(TimedDrafter):
         beyond = len(self._model.tokens) - cached - len(wanted)
         if kept < len(wanted) or beyond >= len(self._rows):
             kept, self._rows = min(kept, len(wanted) - 1), []
-            staged = self._foresee(history, draft) if self._foresee else []
+            staged = self._stage(history, draft) if self._stage else []
             beyond = min(len(staged), MOST_STAGED, self._model.context - cached - len(wanted))
             self._model.roll_back(cached + kept)
             tokens = wanted[kept:] + self._in_draft_ids(staged[:beyond])
@@ -138,9 +153,17 @@ class ModelDrafter(TimedDrafter):
 
     def _fit_context(self, history: Sequence[int], guesses: int) -> None:
         if len(history) - len(self._gap) + guesses > self._model.context:
-            # The start holds the instruction and anchors attention; the end holds the rest.
-            eighth = self._model.context // 8
-            self._leave_out(range(eighth, len(history) - 3 * eighth - 1), history)
+            self._leave_out(self._gap_for(len(history), guesses), history)
+
+    def _gap_for(self, length: int, guesses: int) -> range:
+        """The start holds the instruction and anchors attention; the end holds the rest.
+
+        The gap grows by an eighth of the context at a time, so that the next turn has the same.
+        """
+        if length + guesses <= self._model.context:
+            return range(0)
+        eighth = max(1, self._model.context // 8)
+        return range(eighth, (length - 3 * eighth - 1) // eighth * eighth)
 
     def _leave_out(self, gap: range, history: Sequence[int]) -> None:
         self._gap = gap if len(gap) else range(0)
@@ -160,9 +183,9 @@ class ModelDrafter(TimedDrafter):
 
 
 def _signals(pick: Pick) -> tuple[float, float]:
-    """The log-odds of the pick against all other tokens, and against the runner-up alone."""
-    best, *others = sorted(pick.scores, reverse=True)[:TOP_CANDIDATES]
+    """The log-odds of the pick against all other tokens, and against the nearest alone."""
+    best, *others = sorted(pick.scores, reverse=True)[:COMPETITORS]
     odds = [math.exp(score - best) for score in others]
     unsampled = max(0.0, 1 - sum(pick.probabilities[: len(pick.scores)])) / pick.probabilities[0]
-    other_odds = sum(odds) + unsampled * math.exp(-max(0.0, best))
-    return -math.log(other_odds + 2e-3), -math.log(max(odds, default=0.0) + 2e-2)
+    against_all = sum(odds) + unsampled * math.exp(-max(0.0, best))
+    return -math.log(against_all + 2e-3), -math.log(max(odds, default=0.0) + 2e-2)

@@ -1,6 +1,7 @@
 """Guesses with a model of another tokenizer, by way of text."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import Protocol
 
@@ -31,6 +32,14 @@ class TextTokenizer(Protocol):
     def is_end(self, token: int) -> bool: ...
 
 
+@dataclass
+class TranslationRates:
+    """Running means over all runs on one pair of tokenizers."""
+
+    steps_per_guess: float = FIRST_STEPS_PER_GUESS
+    misaligned_share: float = 2 * OFTEN
+
+
 class TranslatedDrafter(PricedDrafter):
     """The draft writes on in its own tokens for as long as the target's text agrees with it.
 
@@ -40,15 +49,20 @@ class TranslatedDrafter(PricedDrafter):
     name = "model"
     is_translated = True
 
-    def __init__(self, inner: ModelDrafter, target: TextTokenizer, draft: TextTokenizer) -> None:
+    def __init__(
+        self,
+        inner: ModelDrafter,
+        target: TextTokenizer,
+        draft: TextTokenizer,
+        rates: TranslationRates,
+    ) -> None:
         self._inner, self._target, self._draft = inner, target, draft
         self._settled: list[int] = []  # the draft's ids for history[:self._settled_length]
         self._settled_length = 0
         self._tail: list[int] = []  # and for the rest, up to self._stream_start
         self._stream: list[Proposal] = []
         self._stream_start: tuple[int, list[int]] = (0, [])  # history's length, and the draft
-        self._steps_per_guess = FIRST_STEPS_PER_GUESS
-        self._misaligned_share = 2 * OFTEN
+        self._rates = rates
 
     def start(self, prompt: Sequence[int], sampler: Sampler) -> None:
         self._settled = [self._draft.bos] if self._draft.wants_bos else []
@@ -57,8 +71,11 @@ class TranslatedDrafter(PricedDrafter):
         self._settled = self._settled or [max(0, self._draft.bos)]
         self._inner.start(self._settled, Sampler(Sampling(temperature=0)))
 
+    def finish(self) -> None:
+        self._inner.finish()
+
     def cost_ms(self, count: int) -> float:
-        return self._steps_per_guess * self._inner.cost_ms(count)
+        return self._rates.steps_per_guess * self._inner.cost_ms(count)
 
     def token_prefill_ms(self) -> float:
         return self._inner.token_prefill_ms()
@@ -82,7 +99,7 @@ class TranslatedDrafter(PricedDrafter):
         tokens = self._tokens_from(used)
         # Never under one, since a step that is free now was paid for by an earlier guess.
         steps = max(1, len(self._stream) - known)
-        self._steps_per_guess += STEPS_RATE * (steps - self._steps_per_guess)
+        self._rates.steps_per_guess += STEPS_RATE * (steps - self._rates.steps_per_guess)
         source = self._proposal_at(used)
         if source is None or not (tokens or self._has_ended):
             return []
@@ -94,15 +111,17 @@ class TranslatedDrafter(PricedDrafter):
         """The first is certain only once the text has gone on into another of the target's."""
         for steps in range(LOOKAHEAD_STEPS + 1):
             tokens = self._target.encode_continuation(_text(self._written()[used:]))
-            if tokens and self._misaligned_share < OFTEN:
-                self._misaligned_share += RETRY_RATE
+            if tokens and self._rates.misaligned_share < OFTEN:
+                self._rates.misaligned_share += RETRY_RATE
                 return tokens
             if len(tokens) > 1 or steps == LOOKAHEAD_STEPS or not self._write_on():
                 break
         if tokens:
             end = used + len(self._target.spelling(tokens[0]))
             misaligned = self._token_ends(used, end) != [end]
-            self._misaligned_share += MISALIGNED_RATE * (misaligned - self._misaligned_share)
+            self._rates.misaligned_share += MISALIGNED_RATE * (
+                misaligned - self._rates.misaligned_share
+            )
         return tokens
 
     def _token_ends(self, after: int, up_to: int) -> list[int]:

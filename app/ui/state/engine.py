@@ -5,7 +5,8 @@ from itertools import islice
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from ...client.service import NO_JOB, Ended, EngineClient, Event, Handle
+from ...client.handle import Ended, Event, Handle
+from ...client.service import NO_JOB, EngineClient
 from ...protocol.errors import CancelledError, DraftscopeError
 from ...protocol.events import Progress, RunEvent, RunStarted
 from ...protocol.provenance import Provenance

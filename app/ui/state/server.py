@@ -10,7 +10,7 @@ from PySide6.QtCore import QObject, Signal
 
 from ...client.service import EngineClient
 from ...protocol.errors import reported_to
-from ...protocol.settings import Options
+from ...protocol.settings import MAX_PARALLEL, Options
 from ...runs.served import ServedStore
 from ...server.refusals import RefusalError
 from ...server.settings import ServerSettings, address_of
@@ -99,8 +99,9 @@ class LiveServer(QObject):
         access = Access(
             settings.host, settings.port, settings.key, settings.hosts, settings.origins
         )
+        listener, parallel = serving.listen(access), max(1, min(settings.parallel, MAX_PARALLEL))
         return serving.serve(
-            serving.listen(access), access, self._client, self._defaults, store, monitor
+            listener, access, self._client, self._defaults, store, parallel, monitor
         )
 
     def _defaults(self) -> "Defaults":

@@ -38,7 +38,7 @@ class WindowState(QObject):
         self.warnings = Warnings(self)
         self.preferences = LivePreferences(self)
         self.theme, self.library = Theme(self.preferences.now.theme, self), LiveLibrary(self)
-        self.desk, self.client = LiveDesk(self), EngineClient()
+        self.desk, self.client = LiveDesk(self), EngineClient(has_chat=True)
         self.engine = EngineStatus(self.client, self)
         self.conversation = Conversation(self.client, self)
         self.server = LiveServer(self.client, self.preferences, self)

@@ -6,10 +6,16 @@ from ...decoding.probe import time_block
 from ...llama.feature_heads import DFlashHead
 from ..head_timing import head_costs
 from ..pair import LoadedPair
+from ..sequences import MakeDrafter, RunSequences
 
 
-def build(pair: LoadedPair) -> Drafter | None:
+def build(pair: LoadedPair) -> MakeDrafter | None:
     if not isinstance(head := pair.draft, DFlashHead):
         return None
-    costs = head_costs(head, pair.target, lambda text: time_block(head, len(text)))
-    return BlockDrafter(head, costs, head.name)
+    costs = head_costs(head, pair.target, lambda sequence, text: time_block(sequence, len(text)))
+
+    def make(run: RunSequences) -> Drafter:
+        sequence = head.sequence_for(run.target)
+        return BlockDrafter(sequence, costs, head.name, run.clock, run.prefix_finder(sequence))
+
+    return make

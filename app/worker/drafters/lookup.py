@@ -1,8 +1,8 @@
-"""Lookup. The pair owns it, since it remembers replies across drafts and feeds the draft model."""
+"""Lookup. Every run has one, allowed or not, since it also feeds the draft model."""
 
-from ...decoding.drafters.base import Drafter
 from ..pair import LoadedPair
+from ..sequences import MakeDrafter
 
 
-def build(pair: LoadedPair) -> Drafter:
-    return pair.lookup
+def build(pair: LoadedPair) -> MakeDrafter:
+    return lambda run: run.lookup

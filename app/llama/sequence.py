@@ -1,0 +1,194 @@
+"""One text in a target's or a draft model's cache, which can roll back on any architecture."""
+
+from collections.abc import Callable, Sequence
+from typing import Self
+
+import numpy as np
+
+from ..decoding.interfaces import Logits
+from ..gguf.memory import CHECKPOINTS, WINDOW_CHECKPOINTS
+from ..protocol.errors import DraftscopeError
+from .cells import KvSequence
+from .checkpoints import Checkpoints
+from .context import PARTIAL, Bytes, SavedState, States
+from .model import Model, Work
+
+
+class Rows:
+    """A row for each position, which a head reads. It grows with the text."""
+
+    def __init__(self, width: int) -> None:
+        self.array: States = np.zeros((0, width), np.float32)
+
+    def write(self, start: int, rows: States) -> None:
+        if (end := start + len(rows)) > len(self.array):
+            grown = np.zeros((2 * end, self.array.shape[1]), np.float32)
+            grown[: len(self.array)] = self.array
+            self.array = grown
+        self.array[start:end] = rows
+
+
+class ModelSequence(KvSequence):
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self.hidden = Rows(model.ctx.width)
+        self.features = Rows(len(model.feature_layers) * model.weights.file.profile.width)
+        self.prompt_length = 0  # the scheduler reads the shortest prompt first
+        # A prompt's passes end at these lengths, where the prompt cache wants a checkpoint.
+        self.stops: set[int] = set()
+        self.on_stop: Callable[[], object] = self.checkpoint
+        self._checkpoints = Checkpoints(CHECKPOINTS if model.is_recurrent else WINDOW_CHECKPOINTS)
+        self._last_pass = self._last_pass_start = 0  # its number in the model, and its position
+        self._was_reading = False
+
+    def evaluate(self, tokens: Sequence[int], rows: int) -> Logits:
+        self.model.weights.stop.check()
+        if not rows:
+            self.read(tokens)
+            self._was_reading = True
+            return np.empty((0, self.model.tokenizer.size), np.float32)
+        start = len(self.tokens)
+        stops = (stop - start for stop in self.stops if stop - start <= len(tokens) - rows)
+        last_pass = max(0, len(tokens) - self.model.chunk, *stops)
+        self.read(tokens[:last_pass])
+        if self.model.is_recurrent and self.tokens and self._may_outrun_snapshots(rows):
+            self.checkpoint()
+        self._was_reading = False
+        logits = self._run(tokens[last_pass:], rows).logits
+        assert logits is not None
+        return logits
+
+    def read(self, tokens: Sequence[int]) -> None:
+        """Appends tokens without logits. The scheduler may take fewer at a time than a chunk."""
+        start = len(self.tokens)
+        while (done := len(self.tokens) - start) < len(tokens):
+            stops = (stop - start for stop in self.stops if stop > len(self.tokens))
+            self._run(tokens[done : min([done + self.model.chunk, *stops])], 0)
+            if len(self.tokens) in self.stops:
+                self.stops.remove(len(self.tokens))
+                self.on_stop()
+
+    def roll_back(self, length: int) -> None:
+        if not self._drop_after(length):
+            replay = self.tokens[:length]
+            self._return_to_checkpoint()
+            self.read(replay[len(self.tokens) :])
+
+    def rewind(self, length: int) -> int:
+        if not self._drop_after(length):
+            self._return_to_checkpoint()
+        return len(self.tokens)
+
+    def checkpoint(self) -> SavedState:
+        """Saves the recurrent state or the sliding window, as it is after all its tokens."""
+        if (length := len(self.tokens)) not in self._checkpoints:
+            self._checkpoints.add(length, self.model.ctx.save(self.id, PARTIAL))
+        return self._checkpoints[length]
+
+    def restore_checkpoint(self, length: int, state: SavedState) -> bool:
+        """Goes back to `length`, where `state` was saved. If that fails, it is left empty."""
+        is_restored = self.model.restore(self.id, state, PARTIAL) and self.remove_cells_from(length)
+        self._cut(length if is_restored else 0)
+        if is_restored:
+            self._checkpoints.add(length, state)
+        return is_restored
+
+    def go_idle(self) -> None:
+        """The prompt cache has the checkpoints, and a fork must not share a recurrent state."""
+        self.stops.clear()
+        if self.model.needs_checkpoints and not self.model.pool.holds_one_sequence:
+            self._checkpoints.forget_after(0)
+            self.model.drop_recurrent_state(self.id)
+
+    def take_over(self, other: Self) -> None:
+        super().take_over(other)
+        self.hidden, self.features = other.hidden, other.features
+        self._checkpoints, other._checkpoints = other._checkpoints, self._checkpoints
+
+    def fork_from(self, other: Self, length: int) -> None:
+        super().fork_from(other, length)
+        for own, theirs in zip(self._stored_rows, other._stored_rows, strict=True):
+            own.write(0, theirs.array[:length])
+
+    def save_block(self, start: int, end: int) -> list[Bytes]:
+        rows = (rows.array[start:end].flatten().view(np.uint8) for rows in self._stored_rows)
+        return [*rows, *super().save_block(start, end)]
+
+    def load_block(self, tokens: Sequence[int], parts: Sequence[Bytes]) -> bool:
+        for rows, part in zip(self._stored_rows, parts, strict=False):
+            rows.write(len(self.tokens), part.view(np.float32).reshape(len(tokens), -1))
+        return super().load_block(tokens, parts[len(self._stored_rows) :])
+
+    def close(self) -> None:
+        super().close()
+        self._checkpoints.forget_after(0)
+        self._last_pass = 0
+
+    @property
+    def _stored_rows(self) -> list[Rows]:
+        """Those that a head may have to catch up on."""
+        hidden = [self.hidden] if self.model.keeps_every_hidden else []
+        return [*hidden, self.features] if self.model.feature_layers else hidden
+
+    def _may_outrun_snapshots(self, rows: int) -> bool:
+        """Whether a rollback could undo this pass beyond llama.cpp's snapshots.
+
+        A draft model has none. A target's cover a short draft, but not the whole of a pass, as
+        when plain passes are timed after the prompt.
+        """
+        return not self.model.is_target or self._was_reading or rows > self.model.snapshots + 1
+
+    def _run(self, tokens: Sequence[int], rows: int) -> Work:
+        start = len(self.tokens)
+        work = Work(self.id, tokens, start, rows, tokens_after=self.prompt_length - start)
+        self.is_reading = not rows
+        try:
+            self.model.submit(work)
+        except DraftscopeError:
+            # A pass that broke off leaves its cells behind, and a recurrent state half updated.
+            if work.broke_off and (self.model.is_recurrent or not self.remove_cells_from(start)):
+                self._return_to_checkpoint()
+            raise
+        finally:
+            self.is_reading = False
+        self._last_pass, self._last_pass_start = self.model.passes, start
+        self.tokens += work.tokens
+        self.pin_cells()
+        if work.hidden is not None:
+            self.hidden.write(len(self.tokens) - len(work.hidden), work.hidden)
+        if work.features is not None:
+            self.features.write(start, work.features)
+        return work
+
+    def _drop_after(self, length: int) -> bool:
+        """False where that takes a checkpoint."""
+        if length >= len(self.tokens):
+            return True
+        model = self.model
+        self._checkpoints.forget_after(length)
+        is_in_last_pass = self._last_pass == model.passes and length >= self._last_pass_start
+        if length and not is_in_last_pass:
+            # The next pass moves the snapshots, and may overwrite cells that have left the window.
+            first_needed = max(0, length + 1 - model.window)
+            if model.is_recurrent or (
+                model.window and model.ctx.first_position(self.id) > first_needed
+            ):
+                return False
+        if not self.remove_cells_from(length):  # the pass was too long to leave snapshots
+            return False
+        del self.tokens[length:]
+        return True
+
+    def _return_to_checkpoint(self) -> None:
+        """The latest one, or else an empty cache."""
+        if length := self._checkpoints.latest:
+            self.restore_checkpoint(length, self._checkpoints[length])
+        else:
+            self._cut(0)
+
+    def _cut(self, length: int) -> None:
+        if not length:
+            self.remove_cells_from(0)
+        del self.tokens[length:]
+        self._checkpoints.forget_after(length)
+        self._last_pass = 0

@@ -1,0 +1,33 @@
+"""Chooses what goes into the next pass, from the spans that the replies are waiting for."""
+
+from collections.abc import Sequence
+
+from ..llama.model import Model, Work
+
+# Guessed. Beside replies that are being written, a pass reads this share of a chunk of a prompt:
+# enough to keep the cores busy, and little enough that those replies go on.
+PROMPT_SHARE = 0.25
+
+
+def choose_batch(model: Model, waiting: Sequence[Work]) -> list[Work]:
+    """`waiting` has the oldest first. A prompt's span may be cut short to fit."""
+    rounds = [work for work in waiting if work.rows]
+    prompts = sorted((work for work in waiting if not work.rows), key=lambda w: w.tokens_after)
+    if prompts and rounds and prompts[0].tokens_after > model.chunk:
+        prompts[0].tokens = prompts[0].tokens[: int(PROMPT_SHARE * model.chunk)]
+    # A recurrent model cannot put a prompt beside a round, so there the oldest has the pass.
+    is_prompts_turn = model.is_recurrent and not waiting[0].rows
+    batch: list[Work] = []
+    tokens = rows = 0
+    for work in prompts if is_prompts_turn else (*rounds, *prompts):
+        is_long_prompt = not work.rows and work.tokens_after > model.chunk
+        # Only the shortest prompt may be a long one, so that a short one is not held up by it.
+        if is_long_prompt and work is not prompts[0]:
+            break
+        if not (work.rows or model.is_recurrent) and tokens < model.chunk:
+            work.tokens = work.tokens[: model.chunk - tokens]
+        fits = tokens + len(work.tokens) <= model.chunk and rows + work.rows <= model.ctx.most_rows
+        if fits and model.can_share_pass(batch, work):
+            batch.append(work)
+            tokens, rows = tokens + len(work.tokens), rows + work.rows
+    return batch
