@@ -22,6 +22,7 @@ from ..system import cache_folder
 from .entries import Entry, Parts
 
 MAGIC = b"draftscope prompt cache 1\n"
+UNFINISHED = "unfinished-"  # begins the name of a file that is being written
 LENGTH_BYTES, CHECKSUM_BYTES, LARGEST_HEADER = 4, 16, 2**16
 # Both guessed: what is left of the disk for sessions and all else, and what is quick to list.
 SPARED_BYTES, MOST_ENTRIES = 500_000_000, 10_000
@@ -99,12 +100,14 @@ class DiskStore:
         return [path for path in self._files(entry.parent) if path.stem == stem]
 
     def _entry_in(self, path: Path) -> Entry | None:
-        """A name is the hash of its header, so a foreign or damaged one does not match."""
-        if path.stem not in self._headers:
+        """A name is the hash of its header. A file whose header is not that one is removed."""
+        if path.stem not in self._headers and not path.name.startswith(UNFINISHED):
             with suppress(OSError, ValueError), path.open("rb") as file:
                 entry = _read_header(file)[0].entry
                 if (entry.parent, _stem(entry)) == (path.parent.name, path.stem):
                     self._headers[path.stem] = entry
+            if path.stem not in self._headers:
+                cache_folder.remove(path)
         return self._headers.get(path.stem)
 
     def _make_room(self, size: int, rank: tuple[int, int] | None) -> bool:
@@ -154,7 +157,7 @@ def _path(entry: Entry, owner: str) -> Path:
 def _write_whole(path: Path, pieces: list[memoryview]) -> None:
     """Under another name first, so that no reader sees half of it. Only its user can read it."""
     path.parent.mkdir(0o700, exist_ok=True)
-    descriptor, scratch = tempfile.mkstemp(path.suffix, "unfinished", path.parent)
+    descriptor, scratch = tempfile.mkstemp(path.suffix, UNFINISHED, path.parent)
     try:
         checksum = xxhash.xxh3_128()
         with os.fdopen(descriptor, "wb") as file:

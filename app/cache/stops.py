@@ -13,19 +13,18 @@ NEAR = 32  # so few tokens are as quickly read again
 INTERVAL = 2048  # between checkpoints in a long text, for a fork that nothing foretold
 
 
-def foreseen_stops(
-    prompt: Sequence[int], turn_start: int, *, ends_with_user: bool
-) -> dict[int, Kind]:
+def foreseen_stops(prompt: Sequence[int], turn_start: int, last_role: str) -> dict[int, Kind]:
     """`turn_start` is where the generation prompt begins, which the next turn may lack.
 
     After a user's message that checkpoint lasts through a loop of tool calls, since many templates
-    drop the loop's reasoning when the user next speaks.
+    drop the loop's reasoning when the user next speaks. A raw prompt has no `last_role`.
     """
-    stops: dict[int, Kind] = {turn_start: "lasting" if ends_with_user else "passing"}
+    stops: dict[int, Kind] = {turn_start: "lasting" if last_role == "user" else "passing"}
     # Every message opens with the token that opens the generation prompt, as <|im_start|> does.
     messages = [index for index in range(NEAR, turn_start) if prompt[index] == prompt[turn_start]]
-    after_system, last_message = messages[:1], messages[-1:] if ends_with_user else []
-    for stop in (*after_system, *last_message, *range(INTERVAL, turn_start, INTERVAL)):
+    after_system = messages[:1] if last_role else []
+    before_question = messages[-1:] if last_role == "user" else []
+    for stop in (*after_system, *before_question, *range(INTERVAL, turn_start, INTERVAL)):
         if all(not 0 <= stop - other <= NEAR for other in stops):
             stops[stop] = "lasting"
     return stops

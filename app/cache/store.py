@@ -31,12 +31,13 @@ class Store:
     def read(self, entry: Entry) -> Parts | None:
         return self._held[entry].parts if entry in self._held else self.disk.read(entry)
 
-    def hold(self, entry: Entry, make_parts: Callable[[], Parts], last_used: float) -> None:
-        """Keeps it in RAM, at the cost of those that were used longest ago."""
+    def hold(self, entry: Entry, make_parts: Callable[[], Parts], last_used: float) -> bool:
+        """Keeps it in RAM, at the cost of those that were used longest ago. False if it cannot."""
         if not self.touch(entry, last_used):
             parts = make_parts()
             self._held[entry] = Held(parts, sum(map(len, parts)), last_used)
             self._evict(entry)
+        return entry in self._held
 
     def touch(self, entry: Entry, last_used: float) -> bool:
         if entry in self._held:

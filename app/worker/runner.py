@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from ..cache.prompt_cache import Terms
+from ..cache.residents import Terms
 from ..cache.stops import foreseen_stops
 from ..chat.prompt import PromptBuilder, RenderedPrompt
 from ..decoding.calibration import calibration_path
@@ -144,8 +144,10 @@ class Runner:
             if calibration.exactness_is_free:  # small passes are cheap, so later turns use them
                 chunked = min(chunked, self._prompts.first_turn(request, prompt).turn_start)
             recipe = Recipe(self._target.chunk, chunked)
-        ends_with_user = not request.options.raw and request.messages[-1].role == "user"
-        stops = foreseen_stops(prompt.tokens, prompt.turn_start, ends_with_user=ends_with_user)
+        last_role = (
+            request.messages[-1].role if request.messages and not request.options.raw else ""
+        )
+        stops = foreseen_stops(prompt.tokens, prompt.turn_start, last_role)
         return Terms(request.cache_owner, request.reuse_cache, recipe, stops)
 
     def _started(

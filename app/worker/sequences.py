@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from ..cache.prompt_cache import PromptCache, Terms
+from ..cache.prompt_cache import PromptCache
+from ..cache.residents import Terms
 from ..decoding.drafters.base import Drafter
 from ..decoding.drafters.lookup import LookupDrafter
 from ..decoding.drafters.model import FindPrefix

@@ -11,10 +11,12 @@ from msgspec.structs import replace
 from app.client.handle import Ended
 from app.client.process import EngineProcess, explain_exit
 from app.client.service import EngineClient
-from app.protocol.errors import CancelledError, InputError
-from app.protocol.events import Progress, RoundFinished
+from app.protocol.errors import CancelledError, DraftscopeError, EngineDiedError, InputError
+from app.protocol.events import Loaded, Progress, RoundFinished
+from app.protocol.pipe import TeacherForce
+from app.protocol.provenance import Provenance, Served
 from app.protocol.requests import Setup
-from app.protocol.settings import Placement
+from app.protocol.settings import Placement, Sampling
 from app.system.progress import Monitor
 from tests.support.running import LONG_PROMPT, request, wait_until
 
@@ -100,6 +102,63 @@ def test_a_draft_that_does_not_load_leaves_the_target_and_its_cache(
     again = complete(client, setup, LONG_PROMPT)
     assert (client.pid, again.started.engine.draft) == (engine, None)
     assert again.prompt_read.cached_tokens > 0
+
+
+def test_a_draft_that_failed_is_not_tried_again_until_its_file_changes(
+    client, setup, pair, tmp_path
+):
+    draft, loads = tmp_path / "draft.gguf", []
+    draft.write_bytes(pair[1].read_bytes().replace(b"llama", b"alpac"))
+    client.subscribe(lambda _, event: isinstance(event, Loaded) and loads.append(event))
+    setup = replace(setup, draft=str(draft))
+    first = complete(client, setup, LONG_PROMPT)
+    loads.clear()
+    again = complete(client, setup, LONG_PROMPT)
+    assert (loads, again.dropped, again.prompt_read.cached_tokens > 700) == (
+        [],
+        first.dropped,
+        True,
+    )
+    assert "draft.gguf failed" in again.dropped[0]
+    draft.write_bytes(pair[1].read_bytes())
+    assert complete(client, setup).started.engine.draft.file == "draft.gguf"
+
+
+def test_an_unforeseen_error_costs_its_job_and_not_the_engine(client, setup):
+    complete(client, setup, LONG_PROMPT)
+    engine = client.pid
+    with pytest.raises(DraftscopeError, match="Something went wrong"):
+        client.submit(setup, TeacherForce([2**40], [1, 2], Sampling())).wait(Monitor())
+    assert complete(client, setup, LONG_PROMPT).prompt_read.cached_tokens > 700
+    assert client.pid == engine
+
+
+def test_the_chat_runs_beside_served_requests_and_a_timing_waits_for_them(setup):
+    served = Provenance(served=Served("/v1/completions", "test"))
+    with closing(EngineClient(has_chat=True)) as client, client.serving(2):
+        first, second, third = (client.submit(setup, request(n), provenance=served) for n in "abc")
+        for handle in (first, second):
+            wait_until(lambda handle=handle: isinstance(handle.take(1), RoundFinished))
+        assert complete(client, setup).rounds[-1].shared_with == 2
+        rerun = client.submit(setup, request(max_tokens=5), provenance=Provenance(baseline_for=0))
+        assert (third.take(), third.take(), rerun.take()) == (WAITING, None, WAITING)
+        for handle in (third, second, first):
+            handle.cancel()
+        assert not any(finished.shared_with for finished in rerun.finished_run(Monitor()).rounds)
+
+
+def test_an_engine_that_dies_ends_every_running_job_and_the_next_starts_another(client, setup):
+    served = Provenance(served=Served("/v1/completions", "test"))
+    with client.serving(2):
+        handles = [client.submit(setup, request(n), provenance=served) for n in "ab"]
+        for handle in handles:
+            wait_until(lambda handle=handle: isinstance(handle.take(1), RoundFinished))
+        psutil.Process(client.pid).kill()
+        for handle in handles:
+            with pytest.raises(EngineDiedError):
+                handle.wait(Monitor())
+            assert handle.run.finish_reason == "error"
+        assert len(complete(client, setup).tokens) == 5
 
 
 def test_an_experiment_has_the_engine_to_itself(client, setup):

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.decoding.drafters.lookup import MAX_MATCH, LookupDrafter
+from app.decoding.drafters.lookup import MAX_MATCH, EarlierReplies, LookupDrafter
 
 TOKENS = st.lists(st.integers(0, 3), max_size=12)
 
@@ -26,10 +26,10 @@ def test_among_equal_matches_the_commonest_follower_wins_and_then_the_latest():
 
 
 def test_a_remembered_reply_is_copied_up_to_its_end():
-    lookup = LookupDrafter()
+    earlier = EarlierReplies()
     for history in ([1, 2, 3, 4, 5, 6], [7, 8]):
-        lookup.remember(history, 1)
-    lookup.recalls = True
+        earlier.add(history, 1)
+    lookup = LookupDrafter(earlier)
     lookup.start([1, 2, 3, 4], None)
     assert guess(lookup, [1, 2, 3, 4], []).token == 5
     assert lookup.continuation([1, 2, 3, 4], []) == [5, 6]

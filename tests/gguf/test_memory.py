@@ -34,6 +34,11 @@ from tests.support.running import request, target_sequence
 GB = 10**9
 
 
+def fill_the_cache_at_once(monkeypatch):
+    """The estimate is of a full context. Without our library, llama.cpp takes that at the start."""
+    monkeypatch.setenv("DRAFTSCOPE_ISA", "none")
+
+
 def test_fit_against_ram_and_vram():
     assert [FreeMemory(10 * GB).fit(n * GB) for n in (8, 9, 11)] == ["fits", "tight", "too large"]
     assert [FreeMemory(10 * GB, 4 * GB).fit(n * GB) for n in (3, 9, 15)] == [
@@ -67,7 +72,8 @@ def test_recurrent_layers_need_no_cache(pair, tmp_path):
 
 @pytest.mark.real
 @pytest.mark.parametrize("context", [1024, 8192])
-def test_the_memory_estimate_is_within_15_percent(real_pair, context):
+def test_the_memory_estimate_is_within_15_percent(real_pair, monkeypatch, context):
+    fill_the_cache_at_once(monkeypatch)
     setup = Setup(
         target=str(real_pair[0]), draft=str(real_pair[1]), placement=Placement(context=context)
     )
@@ -147,8 +153,11 @@ def test_room_is_set_aside_only_for_a_draft_that_is_small_beside_it(pair):
         ("gemma4", {"window_cache": True, "cache_type": "q8_0"}),
     ],
 )
-def test_the_estimate_is_within_15_percent_for_every_architecture(tmp_path, architecture, cache):
+def test_the_estimate_is_within_15_percent_for_every_architecture(
+    tmp_path, monkeypatch, architecture, cache
+):
     """With a context so long that the cache is most of it."""
+    fill_the_cache_at_once(monkeypatch)
     shape = {"architecture": architecture, "width": 512, "quant": "Q8_0", "window": 512}
     path = tiny.random_model(tmp_path / "t.gguf", **shape)
     placement = Placement(context=65_536, threads=1, **cache)

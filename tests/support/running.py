@@ -7,6 +7,7 @@ import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from random import Random
 from unittest import SkipTest
 
 import numpy as np
@@ -20,6 +21,11 @@ from app.runs.session import Session
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, str(ROOT / "main.py")]
 LONG_PROMPT = "".join(np.random.default_rng(0).choice(list("abcdefgh \n"), 700))
+
+
+def text_of_length(length, seed):
+    """For the tiny models, each character is a token."""
+    return "".join(Random(str(seed)).choices("abcdefgh", k=length))
 
 
 def request(prompt="Hi", *, messages=None, **options):
