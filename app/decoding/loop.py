@@ -72,8 +72,7 @@ class Generation:
         history, began_ms = self.reply.history, self._now_ms()
         first = self.reply.is_empty  # the first token comes alone, so that every later one is timed
         own_began_ms = self._own_ms()
-        if self.sharing:
-            self.costs.load = self.sharing.load()
+        self._note_load()
         draft = Draft(history, 0, self.sampler) if first else self._draft()
         guessed, drafted_ms = draft.tokens, self._now_ms()
         own_draft_ms = self._own_ms() - own_began_ms
@@ -143,6 +142,7 @@ class Generation:
         for done in self.prefill.read():
             emit(Progress("Reading the prompt", done - cached, len(prompt) - cached, "tokens"))
         read_ms = self._now_ms()
+        self._note_load()
         for drafter in self.controller.drafters:
             self._start(drafter)
         read = PromptRead(
@@ -168,6 +168,10 @@ class Generation:
             if len(times_ms) >= 3 and sum(times_ms) > BASELINE_BUDGET_MS:
                 break
         return [] if self._count_others() else times_ms
+
+    def _note_load(self) -> None:
+        if self.sharing:
+            self.costs.load = self.sharing.load()
 
     def _count_others(self) -> int:
         return self.sharing.count_others() if self.sharing else 0

@@ -12,6 +12,7 @@ LEVEL_RATE, SHAPE_RATE = 0.25, 0.06  # the weights of the latest pass
 LARGEST_RISE = 1.5  # in the level, that one pass can claim: a hiccup is not a trend
 LARGEST_GAP = 0.5  # likewise in the shape, as a log ratio
 CALM = 0.2  # the jitter from pass to pass, as a log ratio, at which the shape learns half as fast
+LEAST_SHARE = 0.75  # of a token's cost in a large pass, that a guess in a shared one is charged
 STALE_ROUNDS, STALE_DISCOUNT = 3000, 0.5  # a size that is unused so long looks so much cheaper
 
 
@@ -46,14 +47,18 @@ class PassCosts:
     def ms(self, size: int) -> float:
         """What a reply is charged for verifying `size` tokens.
 
-        In a shared pass: an equal part of the pass without its guesses, and all the time that they
-        add, since that delays everyone. That maximises the product of the replies' speeds.
+        In a shared pass the charges add up to its time: each reply pays an equal part of the pass
+        without guesses, and the mean cost of a guess for each of its own. The marginal cost would
+        not do, since within a kernel's tile it is nothing, and so all would guess at once.
         """
         sequences, tokens, needs_equal_spans = self.load
         if not sequences or (needs_equal_spans and size > 1):
             return self.alone_ms(size)
-        plain_ms = self.alone_ms(tokens + 1)
-        return plain_ms / (sequences + 1) + max(0.0, self.alone_ms(tokens + size) - plain_ms)
+        plain = sequences + 1
+        full = max(tokens + size, 2 * plain)
+        guess_ms = (self.alone_ms(full) - self.alone_ms(plain)) / (full - plain)
+        bulk_ms = (self.alone_ms(LARGEST_PASS) - self.alone_ms(1)) / (LARGEST_PASS - 1)
+        return self.alone_ms(plain) / plain + (size - 1) * max(guess_ms, LEAST_SHARE * bulk_ms)
 
     def alone_ms(self, size: int) -> float:
         """For a pass of `size` tokens in all. Beyond the table, the cost per token stays."""
