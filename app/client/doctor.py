@@ -76,7 +76,9 @@ def diagnose(monitor: Monitor, rpc: tuple[str, ...] = ()) -> Diagnosis:
 
 
 def survey(rpc: tuple[str, ...], monitor: Monitor) -> Surveyed:
-    found = next(one for one in run_apart(Survey(rpc), monitor) if isinstance(one, Surveyed))
+    found = next(
+        report for report in run_apart(Survey(rpc), monitor) if isinstance(report, Surveyed)
+    )
     _surveys[:] = [found]
     return found
 
@@ -93,6 +95,6 @@ def free_memory(monitor: Monitor) -> FreeMemory:
     monitor.check()
     gpus = [device for found in _surveys for device in found.devices if device.kind == "gpu"]
     is_apple = platform.machine() == "arm64" and any(
-        "Metal" in one.gpu_backends for one in _surveys
+        "Metal" in found.gpu_backends for found in _surveys
     )
     return FreeMemory(ram_bytes, sum(gpu.free_bytes for gpu in gpus), is_apple)

@@ -49,9 +49,10 @@ def calibration_path(*identity: object) -> Path:
 def latest_calibration(target: ModelId, kernels: str = STOCK) -> Calibration | None:
     """The most recently used, among those for different threads or placements."""
     stored = sorted(_folder().glob("*.json"), key=_changed, reverse=True)
-    for one in filter(None, map(load_calibration, stored)):
-        if one.kernels == kernels and (one.target_fingerprint or one.target_file) in target.keys:
-            return one
+    for found in filter(None, map(load_calibration, stored)):
+        key = found.target_fingerprint or found.target_file
+        if found.kernels == kernels and key in target.keys:
+            return found
     return None
 
 

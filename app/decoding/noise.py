@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-LUCKY_SHARE = 1 / 64  # guessed
-LUCKY_NOISE = -math.log(-math.log(1 - LUCKY_SHARE))  # no other token draws as much
+HIGH_NOISE_SHARE = 1 / 64  # guessed
+HIGH_NOISE = -math.log(-math.log(1 - HIGH_NOISE_SHARE))  # the noise that this share exceeds
 _GOLDEN, _FIRST, _SECOND = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 _MASK = 2**64 - 1
 
@@ -17,9 +17,9 @@ Floats = NDArray[np.float64]
 
 
 def gumbel_noise(seed: int, position: int, ids: Ids) -> Floats:
-    """Counter-based, so that only the surviving tokens need any."""
+    """Counter-based, so that only the tokens that pass the filters need any."""
     key = _position_key(seed, position)
-    # A few survivors are the rule, and plain integers beat a dozen NumPy calls on so few.
+    # Few tokens usually pass the filters, and for so few plain integers are quicker than NumPy.
     if len(ids) <= 12:
         few = [_mix(key + token * _GOLDEN) >> 12 for token in ids.tolist()]
         return np.array([-math.log(-math.log((bits + 0.5) * 2.0**-52)) for bits in few])
@@ -28,8 +28,8 @@ def gumbel_noise(seed: int, position: int, ids: Ids) -> Floats:
 
 
 @lru_cache(maxsize=128)  # the drafters and the target ask about the same positions
-def lucky_ids(seed: int, position: int, size: int) -> Ids:
-    """The tokens whose noise is at least LUCKY_NOISE: those whose hash is highest.
+def high_noise_ids(seed: int, position: int, size: int) -> Ids:
+    """The tokens whose noise is at least HIGH_NOISE: those whose hash is highest.
 
     This is `_mix` in place, less its last step, which leaves the high bits as they are.
     """
@@ -39,7 +39,7 @@ def lucky_ids(seed: int, position: int, size: int) -> Ids:
     bits *= np.uint64(_FIRST)
     bits ^= np.right_shift(bits, np.uint64(27), out=shifted)
     bits *= np.uint64(_SECOND)
-    return np.flatnonzero(bits >= np.uint64(2**64 - int(LUCKY_SHARE * 2**64)))
+    return np.flatnonzero(bits >= np.uint64(2**64 - int(HIGH_NOISE_SHARE * 2**64)))
 
 
 @lru_cache(maxsize=2)

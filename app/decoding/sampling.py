@@ -15,7 +15,7 @@ from ..protocol.requests import Biases
 from ..protocol.settings import Sampling
 from .constraint import ConstraintCursor
 from .interfaces import Logits
-from .noise import LUCKY_NOISE, Floats, Ids, gumbel_noise, lucky_ids
+from .noise import HIGH_NOISE, Floats, Ids, gumbel_noise, high_noise_ids
 
 RECORDED_CANDIDATES = 40
 PENALTY_WINDOW = 64  # llama.cpp's repeat_last_n
@@ -38,7 +38,7 @@ class Pick:
     token: int
     ids: list[int]  # the likeliest tokens, best first
     probabilities: list[float]  # before temperature, normalised over the candidates
-    scores: list[float]  # logits plus noise, for the leading candidates that were in the running
+    scores: list[float]  # logits plus noise, for the best candidates that passed the filters
     logprobs: Sequence[tuple[int, float]] = ()  # the target's, on request
 
     def probability_of(self, token: int) -> float:
@@ -75,44 +75,47 @@ class Sampler:
         ids = largest(logits, max(RECORDED_CANDIDATES, self._candidates_needed(logits)))
         scores = np.subtract(logits[ids], logits[ids[0]], dtype=np.float64)
         weights = np.exp(scores)
-        running = weights.cumsum()
-        kept = self._survivors(weights, running, logits) if settings.temperature else 1
-        best, contest = 0, scores[: 1 if settings.temperature else 2]
+        cumulative = weights.cumsum()
+        kept = self._count_kept(weights, cumulative, logits) if settings.temperature else 1
+        best, noisy = 0, scores[: 1 if settings.temperature else 2]
         if kept > 1:
             noise = gumbel_noise(self._seed, len(history) + len(draft), ids[:kept])
-            contest = scores[:kept] + settings.temperature * noise
-            best = int(contest.argmax())
+            noisy = scores[:kept] + settings.temperature * noise
+            best = int(noisy.argmax())
         listed = max(RECORDED_CANDIDATES, best + 1)
-        probabilities = weights[:listed] / running[-1]
-        return Pick(int(ids[best]), ids[:listed].tolist(), probabilities.tolist(), contest.tolist())
+        probabilities = weights[:listed] / cumulative[-1]
+        return Pick(int(ids[best]), ids[:listed].tolist(), probabilities.tolist(), noisy.tolist())
 
     def _pick_among_all(self, logits: Logits, position: int) -> Pick:
-        """Without sorting the vocabulary, or drawing noise for more than a sliver of it."""
+        """With neither top-k nor min-p. It avoids sorting the vocabulary and drawing all noise."""
         ids, top_p = largest(logits, RECORDED_CANDIDATES), self._settings.top_p
         scores = logits - logits[ids[0]]
         weights = np.exp(scores)
-        total, token = float(weights.sum()), self._winner(scores, ids, position, -math.inf)
-        # A winner outside the nucleus rules itself out, and all that are no likelier.
+        total, token = float(weights.sum()), self._noisy_argmax(scores, ids, position, -math.inf)
+        # Top-p: if the argmax lies outside the nucleus, so do all less likely tokens. Try again.
         while top_p < 1 and scores[token] and weights @ (scores > scores[token]) >= top_p * total:
-            token = self._winner(scores, ids, position, scores[token])
+            token = self._noisy_argmax(scores, ids, position, scores[token])
         ids = ids if token in ids else np.append(ids, token)
-        contest = self._contest(scores, ids, position)
-        contest = contest[contest <= contest[ids == token]]
-        return Pick(token, ids.tolist(), (weights[ids] / total).tolist(), contest.tolist())
+        noisy = self._noisy_scores(scores, ids, position)
+        noisy = noisy[noisy <= noisy[ids == token]]
+        return Pick(token, ids.tolist(), (weights[ids] / total).tolist(), noisy.tolist())
 
-    def _winner(self, scores: Logits, leaders: Ids, position: int, floor: float) -> int:
-        """Of the tokens above `floor`. To win, a token is lucky, or else needs no luck."""
-        ids = np.concatenate((leaders, lucky_ids(self._seed, position, len(scores))))
+    def _noisy_argmax(self, scores: Logits, top_ids: Ids, position: int, floor: float) -> int:
+        """The argmax of logit + noise, among the tokens whose score is above `floor`.
+
+        It has either high noise or a high logit, so only those two sets are searched.
+        """
+        ids = np.concatenate((top_ids, high_noise_ids(self._seed, position, len(scores))))
         ids = ids[scores[ids] > floor]
-        contest = self._contest(scores, ids, position)
-        least = float(contest.max()) - self._settings.temperature * LUCKY_NOISE
-        if least > scores[leaders[-1]]:
-            return int(ids[contest.argmax()])
+        noisy = self._noisy_scores(scores, ids, position)
+        least = float(noisy.max()) - self._settings.temperature * HIGH_NOISE
+        if least > scores[top_ids[-1]]:
+            return int(ids[noisy.argmax()])
         in_reach = np.flatnonzero(scores > np.float64(max(floor, least)))
-        ids = np.append(in_reach, ids[contest.argmax()])
-        return int(ids[self._contest(scores, ids, position).argmax()])
+        ids = np.append(in_reach, ids[noisy.argmax()])
+        return int(ids[self._noisy_scores(scores, ids, position).argmax()])
 
-    def _contest(self, scores: Logits, ids: Ids, position: int) -> Floats:
+    def _noisy_scores(self, scores: Logits, ids: Ids, position: int) -> Floats:
         return scores[ids] + self._settings.temperature * gumbel_noise(self._seed, position, ids)
 
     def _candidates_needed(self, logits: Logits) -> int:
@@ -121,12 +124,12 @@ class Sampler:
             return settings.top_k if settings.temperature else 1
         return int(np.count_nonzero(logits >= logits.max() + math.log(settings.min_p))) + 1
 
-    def _survivors(self, weights: Floats, running: Floats, logits: Logits) -> int:
+    def _count_kept(self, weights: Floats, cumulative: Floats, logits: Logits) -> int:
         settings = self._settings
         kept = min(settings.top_k or len(weights), len(weights))
         if settings.top_p < 1:
-            total = running[kept - 1] if settings.top_k else np.exp(logits - logits.max()).sum()
-            kept = min(kept, int(running.searchsorted(settings.top_p * total)) + 1)
+            total = cumulative[kept - 1] if settings.top_k else np.exp(logits - logits.max()).sum()
+            kept = min(kept, int(cumulative.searchsorted(settings.top_p * total)) + 1)
         if weights[kept - 1] < settings.min_p:
             kept = int(np.count_nonzero(weights >= settings.min_p))
         return max(1, kept)

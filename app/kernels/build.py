@@ -111,7 +111,7 @@ def build(*, for_windows: bool = ON_WINDOWS) -> Path:
         try:
             if not (sets := instruction_sets()):
                 raise BuildError(f"there are none for {platform.system()} on {platform.machine()}")
-            options = "-shared", *MINGW * for_windows
+            options = ("-shared", *MINGW) if for_windows else ("-shared",)
             compile_kernels(FOLDER / "plugin.cpp", library, default_compiler(), sets, *options)
         except BuildError as error:
             print(f"The kernels were not built: {error}. Stock ones will run.", file=sys.stderr)

@@ -59,7 +59,7 @@ class Weights:
         parameters.load_mtp = loading.with_head
         # Ours gain by packing a copy of the weights. Beside a GPU, llama.cpp keeps the CPU's layers
         # unpacked, so that the GPU can read prompts with them.
-        uses_gpu = loading.gpu_layers and any(one.kind != "remote" for one in loading.devices)
+        uses_gpu = loading.gpu_layers and any(device.kind != "remote" for device in loading.devices)
         can_pack = not uses_gpu and _fits(file, loading)
         self.kernels: KernelChoice = loading.kernels if can_pack else "stock"
         if not loading.gpu_layers and (runtime.kernels_for(self.kernels) or _fits_easily(file)):

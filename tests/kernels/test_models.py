@@ -127,7 +127,7 @@ def test_staged_tokens_save_the_draft_passes_and_change_no_guess(load, pair, mon
         generate(engine, **options)
         passes.clear()
         run = generate(engine, **options)
-        return [[guess.top for guess in one.guesses] for one in run.rounds], len(passes)
+        return [[guess.top for guess in step.guesses] for step in run.rounds], len(passes)
 
     (guesses, passes), (staged_guesses, staged_passes) = drafting(False), drafting(True)
     assert staged_guesses == guesses

@@ -102,7 +102,7 @@ def test_each_choice_of_kernels_is_recorded_and_calibrated_apart(pair, home, tmp
         names.append(json.loads(log.read_bytes())["runs"][0]["engine"]["build"]["kernels"])
     assert names == [Kernels().name, "stock"]
     stored = [json.loads(path.read_bytes()) for path in home.glob("calibration/*.json")]
-    assert {one["kernels"]: one["batch_invariant"] for one in stored} == {
+    assert {found["kernels"]: found["batch_invariant"] for found in stored} == {
         names[0]: True,
         "stock": False,
     }

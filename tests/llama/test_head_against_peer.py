@@ -29,7 +29,7 @@ def assert_as_recorded(kind, tokens, drafts):
 @pytest.mark.parametrize("kind", MODELS)
 def test_every_clear_guess_is_the_peers(load, tmp_path, kind, kernels):
     run = generate(load(*compared_model(tmp_path, kind), kernels=kernels), PROMPT, **OPTIONS)
-    drafts = {run.first_token_of(n): list(one.drafted) for n, one in enumerate(run.rounds)}
+    drafts = {run.first_token_of(n): list(step.drafted) for n, step in enumerate(run.rounds)}
     assert_as_recorded(kind, ids(run), drafts)
 
 

@@ -153,7 +153,7 @@ def test_a_trained_head_is_checked_ranked_tuned_and_named(home, name):
     target, head = counting_model_with_head(home / "models", f"llama {name}")
     assert draftscope_json("check", target, head)["verdict"] == "compatible"
     assert draftscope_json("check", head, target)["verdict"] == "unusable"
-    assert [one["path"] for one in draftscope_json("models", "drafts", target, "--local")] == [
+    assert [draft["path"] for draft in draftscope_json("models", "drafts", target, "--local")] == [
         str(head)
     ]
     models = "--target", target, "--draft", head, "--temperature", 0

@@ -115,7 +115,7 @@ def test_drafted_tokens_follow_the_targets_distribution(load, pair, tmp_path):
     commonest = Counter(run.tokens[0].id for run in runs).most_common(1)[0][0]
     seconds = [run.tokens[1] for run in runs if run.tokens[0].id == commonest]
     top = seconds[0].top[:3]
-    expected = {one.id: one.probability / sum(c.probability for c in top) for one in top}
+    expected = {pick.id: pick.probability / sum(c.probability for c in top) for pick in top}
     assert {token.origin for token in seconds} == {"accepted", "corrected"}
     assert chi_squared_is_plausible(Counter(token.id for token in seconds), expected, len(seconds))
 

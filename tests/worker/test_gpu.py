@@ -93,7 +93,7 @@ def test_a_small_gpu_gets_the_layers_that_fit(load, pair, monkeypatch):
     monkeypatch.setattr(
         DeviceHandle,
         "describe",
-        lambda one: msgspec.structs.replace(describe(one), free_bytes=free_bytes),
+        lambda device: msgspec.structs.replace(describe(device), free_bytes=free_bytes),
     )
     assert load(pair[0]).loaded.target.gpu_layers == 2
 

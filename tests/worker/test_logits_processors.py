@@ -33,7 +33,7 @@ def test_a_schema_holds_and_forced_tokens_are_never_rejected(load, pair, tempera
         for length in (None, 5):
             run = generate(engine, draft_tokens=length, seed=seed, **job)
             assert ids(run) == ids(plain)
-        forced = [g.outcome for one in run.rounds for g in one.guesses if g.drafter == "grammar"]
+        forced = [g.outcome for step in run.rounds for g in step.guesses if g.drafter == "grammar"]
         assert forced.count("accepted") >= 10
         assert "rejected" not in forced
 
@@ -54,7 +54,7 @@ def test_a_prediction_changes_no_text_and_is_found_again_after_each_change(load,
     run = generate(engine, prediction=changed, draft_tokens=15, **job)
     assert run.text == text
     guesses = [
-        guess for one in run.rounds for guess in one.guesses if guess.drafter == "prediction"
+        guess for step in run.rounds for guess in step.guesses if guess.drafter == "prediction"
     ]
     assert sum(guess.outcome == "accepted" for guess in guesses) > 155
 
@@ -69,7 +69,10 @@ def test_after_a_change_a_prediction_resumes_nearby_and_not_at_a_look_alike():
 
 @pytest.mark.parametrize(
     ("kind", "window_cache"),
-    [*((one, False) for one in (*ARCHITECTURES, "qwen35 file", "llama eagle3")), ("gemma3", True)],
+    [
+        *((name, False) for name in (*ARCHITECTURES, "qwen35 file", "llama eagle3")),
+        ("gemma3", True),
+    ],
 )
 def test_two_conversations_keep_their_caches_and_their_text(load, tmp_path, kind, window_cache):
     if " " in kind:

@@ -20,7 +20,7 @@ def test_a_follow_up_reads_only_what_changed(load, tmp_path, architecture, place
     """Each reply outruns the window, and its long drafts churn the checkpoints."""
     shape = {"architecture": architecture, "template": TEMPLATE, "quant": "Q8_0"}
     target, draft = (tiny.random_model(tmp_path / f"{n}.gguf", noise=n, **shape) for n in (0, 0.1))
-    engine, alone = (load(target, one, kernels=kernels, **placement) for one in (draft, None))
+    engine, alone = (load(target, path, kernels=kernels, **placement) for path in (draft, None))
     models = engine.pair.target, engine.pair.draft
     passes, messages, before = list(map(record_passes, models)), [], 0
     for turn in range(3):
@@ -36,7 +36,7 @@ def test_a_follow_up_reads_only_what_changed(load, tmp_path, architecture, place
         options = {"messages": messages, "max_tokens": 300 if placement else 60}
         run = generate(engine, speculation="model", draft_tokens=7, watch=watch, **options)
         length = len(run.started.prompt_tokens)
-        assert max(read) <= length - before + ASKING * bool(turn)
+        assert max(read) <= length - before + (ASKING if turn else 0)
         assert read[0] == length - 1 - run.prompt_read.cached_tokens
         if run.started.exact:
             assert ids(run) == ids(generate(alone, speculation="off", reuse_cache=False, **options))
@@ -49,7 +49,9 @@ def test_exact_mode_on_stock_kernels_keeps_a_hybrids_cache_too(load, tmp_path, a
     engine, messages = load(target, kernels="stock"), [("user", LONG_PROMPT)]
     generate(engine, messages=messages, max_tokens=20, exact=True)
     options = {"messages": [*messages, ("assistant", "A"), ("user", "B")], "max_tokens": 20}
-    warm, cold = (generate(engine, exact=True, reuse_cache=one, **options) for one in (True, False))
+    warm, cold = (
+        generate(engine, exact=True, reuse_cache=reuses, **options) for reuses in (True, False)
+    )
     assert warm.prompt_read.cached_tokens >= 640
     assert [token.top for token in warm.tokens] == [token.top for token in cold.tokens]
 
@@ -58,7 +60,8 @@ def test_exact_mode_on_stock_kernels_keeps_a_hybrids_cache_too(load, tmp_path, a
 def test_a_window_sized_cache_rolls_back_to_the_full_ones_logits(load, tmp_path, architecture):
     path = tiny.random_model(tmp_path / "t.gguf", architecture=architecture, window=120)
     small, full = (
-        target_sequence(load(path, window_cache=one, context=8192)) for one in (True, False)
+        target_sequence(load(path, window_cache=is_small, context=8192))
+        for is_small in (True, False)
     )
     random, passes = np.random.default_rng(0), record_passes(small.model)
     for step in range(120):

@@ -16,9 +16,9 @@ PRIOR_WEIGHTS = {
 }
 LEARNING_RATE = 0.005  # guessed: the step of gradient descent on those weights
 RECENT_RATE = 0.12  # guessed: the weight of the latest guess in the recent hit rate
-# Guessed. Doubt is a CUSUM of misses beyond those predicted, less an allowance for each guess.
+# Guessed. Excess misses: a CUSUM of those beyond the predicted, less an allowance for each guess.
 # Its excess over the threshold, times the weight, comes off the log-odds of acceptance.
-DOUBT_ALLOWANCE, DOUBT_THRESHOLD, DOUBT_WEIGHT = 0.1, 3.0, 1.5
+MISSES_ALLOWANCE, MISSES_THRESHOLD, MISSES_WEIGHT = 0.1, 3.0, 1.5
 
 # Guessed: the bands of acceptance, of the free guess and of the best one once a drafter is asked.
 FREE_EDGES = (0.15, 0.4, 0.7, 0.9)
@@ -61,11 +61,11 @@ class AcceptanceModel:
         known = weights or {}
         self.weights = {name: list(known.get(name, w)) for name, w in PRIOR_WEIGHTS.items()}
         self._recent: dict[str, float] = {}
-        self._doubt: dict[str, float] = {}
+        self._excess_misses: dict[str, float] = {}
 
     def start(self) -> None:
-        """Whether the last reply was being copied says nothing about this one."""
-        self._recent, self._doubt = {}, {}
+        """Resets the recent hit rates, since they say nothing about a new reply."""
+        self._recent, self._excess_misses = {}, {}
 
     def rate(self, proposals: Sequence[Proposal]) -> list[Offer]:
         rated = []
@@ -80,7 +80,9 @@ class AcceptanceModel:
             recent = self._recent.get(proposal.drafter, 0.0)
             features = (1.0, *proposal.signals, other.signals[0] if other else 0.0, recent)
             score = sum(map(float.__mul__, self.weights[situation], features))
-            score -= DOUBT_WEIGHT * max(0, self._doubt.get(proposal.drafter, 0) - DOUBT_THRESHOLD)
+            score -= MISSES_WEIGHT * max(
+                0, self._excess_misses.get(proposal.drafter, 0) - MISSES_THRESHOLD
+            )
             acceptance = 1 / (1 + math.exp(-max(-20.0, min(score, 5.0))))
             rated.append(Offer(proposal, acceptance, situation, features))
         return rated
@@ -94,13 +96,15 @@ class AcceptanceModel:
                 weights[index] += step * feature
         for drafter, offer in {offer.proposal.drafter: offer for offer in offers}.items():
             hit = offer.proposal.token == target_token
-            recent, doubt = self._recent.get(drafter, 0.0), self._doubt.get(drafter, 0.0)
+            recent, excess = self._recent.get(drafter, 0.0), self._excess_misses.get(drafter, 0.0)
             self._recent[drafter] = recent + RECENT_RATE * ((1.0 if hit else -1.0) - recent)
-            self._doubt[drafter] = max(0.0, doubt + offer.acceptance - hit - DOUBT_ALLOWANCE)
+            self._excess_misses[drafter] = max(
+                0.0, excess + offer.acceptance - hit - MISSES_ALLOWANCE
+            )
 
     def forget(self, drafter: str, share: float) -> None:
         """Drifts back to the prior while a drafter is not asked, so that it gets another try."""
-        for memory in (self._recent, self._doubt):
+        for memory in (self._recent, self._excess_misses):
             memory[drafter] = memory.get(drafter, 0.0) * (1 - share)
         for situation, prior in PRIOR_WEIGHTS.items():
             if situation.startswith(f"{drafter} "):
@@ -134,7 +138,7 @@ class AcceptanceHistogram:
         acceptances[answer] += 4 * HISTOGRAM_RATE * (acceptance - acceptances[answer])
 
     def forget(self) -> float:
-        """Drifts to the prior, ever more slowly since each new try costs a prefill. By how much."""
+        """Drifts to the prior, and returns by what share. That shrinks: a retry costs a prefill."""
         self._idle_rounds += 1
         share = FORGETTING_RATE * PATIENCE_ROUNDS / (PATIENCE_ROUNDS + self._idle_rounds)
         for band, prior in enumerate(self._prior):

@@ -101,7 +101,8 @@ class CostAwareController(Controller):
         self._costs, self._sizes, self._is_end = costs, sizes, is_end
         self._longest = _longest_useful_draft(costs, sizes)
         self._histograms = {
-            one: AcceptanceHistogram(translated=one.is_translated) for one in self.priced
+            drafter: AcceptanceHistogram(translated=drafter.is_translated)
+            for drafter in self.priced
         }
         self._tokens, self._passes = 8 * FIRST_RATE, 8.0  # decaying sums; time is in plain passes
         self._rounds = 0
@@ -156,7 +157,7 @@ class CostAwareController(Controller):
         return DraftPlan(prices, rate * costs.rollback_ms)
 
     def _offers(self, plan: DraftPlan, draft: Draft) -> list[Offer]:
-        """Takes the guesses that cost nothing, then asks each drafter that should pay its way."""
+        """Takes the free drafters' guesses, then asks each priced one that should save time."""
         unpaid = [drafter for drafter in self.priced if not draft.has_guess_from(drafter)]
         free = (drafter for drafter in self.drafters if drafter not in unpaid)
         proposals = [found for drafter in free if (found := draft.ask(drafter))]

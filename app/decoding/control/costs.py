@@ -9,9 +9,9 @@ from ..interfaces import LARGEST_PASS
 
 # All of these are guessed.
 LEVEL_RATE, SHAPE_RATE = 0.25, 0.06  # the weights of the latest pass
-LARGEST_RISE = 1.5  # in the level, that one pass can claim: a hiccup is not a trend
+LARGEST_RISE = 1.5  # in the level, from one pass, so that an outlier moves it little
 LARGEST_GAP = 0.5  # likewise in the shape, as a log ratio
-CALM = 0.2  # the jitter from pass to pass, as a log ratio, at which the shape learns half as fast
+HALVING_JITTER = 0.2  # from pass to pass, as a log ratio: the shape then learns half as fast
 LEAST_SHARE = 0.75  # of a token's cost in a large pass, that a guess in a shared one is charged
 STALE_ROUNDS, STALE_DISCOUNT = 3000, 0.5  # a size that is unused so long looks so much cheaper
 
@@ -73,14 +73,16 @@ class PassCosts:
         return self.ms(size) * (1 - STALE_DISCOUNT * self._staleness(size))
 
     def observe(self, size: int, elapsed_ms: float) -> None:
-        """The shape learns only from neighbouring passes of different sizes, and only in calm."""
+        """Updates the level. The shape learns from the ratio of two consecutive passes that
+        differ in size, and the more slowly the more such ratios jitter.
+        """
         elapsed_ms = max(elapsed_ms, 1e-6)
         if self._previous:
             earlier, earlier_ms = self._previous
             gap = math.log(elapsed_ms / earlier_ms * self._shape[earlier] / self._shape[size])
             if earlier != size:
                 trusted = max(-LARGEST_GAP, min(gap, LARGEST_GAP))
-                trusted /= 1 + (self._jitter / CALM) ** 2
+                trusted /= 1 + (self._jitter / HALVING_JITTER) ** 2
                 rate = min(0.7, SHAPE_RATE + 2 * self._staleness(size))
                 self._shape[size] *= math.exp(trusted * rate)
                 self._shape[earlier] *= math.exp(-trusted * SHAPE_RATE)

@@ -89,8 +89,8 @@ class Controller(ABC):
 
     def drop(self, drafter: Drafter) -> None:
         """For the rest of the run. Any that was idle beside it gets another look."""
-        self.drafters = [one for one in self.drafters if one is not drafter]
-        self.priced, self.idle = [one for one in self.priced if one is not drafter], []
+        self.drafters = [other for other in self.drafters if other is not drafter]
+        self.priced, self.idle = [other for other in self.priced if other is not drafter], []
 
     def learn(self, draft: Draft, chosen: Sequence[int], draft_ms: float) -> None:
         """Offers that were never verified teach too, as long as the text before them came true."""

@@ -14,8 +14,8 @@ from .base import Drafter, Proposal
 MAX_MATCH = 32  # guessed: a longer match is no surer
 MAX_VOTERS = 16  # guessed: earlier matches that vote on the next token
 SHORTER_MATCH_WEIGHT = 0.3  # guessed: the vote of a match that is one token short of the longest
-REMEMBERED_TOKENS = 16_384  # guessed; each guess scans them all
-BOUNDARY = -1  # ends a remembered reply
+EARLIER_TOKENS = 16_384  # guessed; each guess scans them all
+BOUNDARY = -1  # ends an earlier reply
 
 Lengths = NDArray[np.uint8]
 
@@ -29,7 +29,7 @@ class EarlierReplies:
     def add(self, history: Sequence[int], prompt_length: int) -> None:
         """Keeps a reply, and the end of its prompt so that its first tokens can be found too."""
         kept = np.array([*history[max(0, prompt_length - MAX_MATCH) :], BOUNDARY], dtype=np.int32)
-        self.tokens = np.concatenate((self.tokens, kept))[-REMEMBERED_TOKENS:]
+        self.tokens = np.concatenate((self.tokens, kept))[-EARLIER_TOKENS:]
 
 
 class LookupDrafter(Drafter):

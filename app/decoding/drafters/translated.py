@@ -16,7 +16,7 @@ LONGEST_STREAM = 16  # of the draft's own tokens, before they are tokenised afre
 LONGEST_WORD = 8  # in the target's tokens
 FIRST_STEPS_PER_GUESS, STEPS_RATE = 1.3, 0.1  # a running mean's start and weight
 # Looking ahead costs a step, which pays only where the tokenizers often cut the text differently.
-OFTEN, MISALIGNED_RATE, RETRY_RATE = 0.15, 0.1, 0.001
+MISALIGNED_THRESHOLD, MISALIGNED_RATE, RETRY_RATE = 0.15, 0.1, 0.001
 
 
 class TextTokenizer(Protocol):
@@ -37,7 +37,7 @@ class TranslationRates:
     """Running means over all runs on one pair of tokenizers."""
 
     steps_per_guess: float = FIRST_STEPS_PER_GUESS
-    misaligned_share: float = 2 * OFTEN
+    misaligned_share: float = 2 * MISALIGNED_THRESHOLD
 
 
 class TranslatedDrafter(PricedDrafter):
@@ -111,7 +111,7 @@ class TranslatedDrafter(PricedDrafter):
         """The first is certain only once the text has gone on into another of the target's."""
         for steps in range(LOOKAHEAD_STEPS + 1):
             tokens = self._target.encode_continuation(_text(self._written()[used:]))
-            if tokens and self._rates.misaligned_share < OFTEN:
+            if tokens and self._rates.misaligned_share < MISALIGNED_THRESHOLD:
                 self._rates.misaligned_share += RETRY_RATE
                 return tokens
             if len(tokens) > 1 or steps == LOOKAHEAD_STEPS or not self._write_on():
