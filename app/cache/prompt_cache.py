@@ -17,12 +17,12 @@ from ..system.machine import available_bytes
 from ..system.sequences import common_prefix
 from .identity import root_key
 from .matching import Match, longest_match
-from .residents import Resident, Terms
+from .residents import Resident, Terms, distinct_tokens
 from .saving import FEWEST_STORED, list_unsaved, save_checkpoint, set_aside, write_next
 from .stops import NEAR, fork_stop
 from .store import Store
 
-LOW_MEMORY_BYTES = 10**9  # guessed: with less free, a pool reuses idle cells rather than grow
+IDLE_SHARE = 0.3  # guessed: of the memory that they could have, the most that idle sequences take
 
 
 class PromptCache:
@@ -41,11 +41,7 @@ class PromptCache:
         resident = Resident(sequence, root_key(sequence.model), terms, prompt)
         match = longest_match(resident, self._residents_of(sequence.model), self.store)
         self._residents[sequence] = resident
-        # Stock kernels round by where cells lie, so a fixed recipe needs the pool to itself.
-        if terms.recipe.is_fixed or available_bytes() < LOW_MEMORY_BYTES:
-            for other in self._idle(sequence.model):
-                if other is not match.source:
-                    self._evict(other)
+        self._clear_the_way(resident, match.source)
         if match.source:
             self._start_from(match.source, resident, match.from_source)
         for block in match.blocks:
@@ -123,6 +119,22 @@ class PromptCache:
     def evict_idle(self, model: Model) -> None:
         for resident in self._idle(model):
             self._evict(resident)
+
+    def _clear_the_way(self, resident: Resident, source: Resident | None) -> None:
+        """A pool in RAM never shrinks, so idle sequences make way before it has grown too large.
+
+        A fixed recipe needs the pool to itself, since stock kernels round by where cells lie.
+        """
+        model = resident.sequence.model
+        idle = [other for other in self._idle(model) if other is not source]
+        if not resident.terms.recipe.is_fixed and (model.info.gpu_layers or not idle):
+            return
+        token_bytes = model.weights.file.profile.cache_bytes_per_token
+        budget = IDLE_SHARE * (available_bytes() + token_bytes * distinct_tokens(idle))
+        while idle and (
+            resident.terms.recipe.is_fixed or token_bytes * distinct_tokens(idle) > budget
+        ):
+            self._evict(idle.pop(0))
 
     def _start_from(self, source: Resident, resident: Resident, length: int) -> None:
         """Shares the source's cells, or takes its place where little would be lost by that."""

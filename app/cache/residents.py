@@ -3,9 +3,11 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise, starmap
 
 from ..decoding.prefill import ANY_PASSES, Recipe
 from ..llama.cells import KvSequence
+from ..system.sequences import common_prefix
 from .entries import Chain, Entry, Kind
 
 
@@ -49,3 +51,9 @@ class Resident:
         tokens, terms = other.sequence.tokens, self.terms
         is_alike = (terms.owner, terms.recipe) == (other.terms.owner, other.terms.recipe)
         return terms.reuses and is_alike and self.sequence.tokens[: len(tokens)] == tokens
+
+
+def distinct_tokens(residents: Sequence[Resident]) -> int:
+    """Counts a shared prefix once. In sorted order, a text shares most with its neighbour."""
+    texts = sorted(resident.sequence.tokens for resident in residents)
+    return sum(map(len, texts)) - sum(starmap(common_prefix, pairwise(texts)))

@@ -60,6 +60,8 @@ class Model:
         self.snapshots: int = llama_cpp.llama_n_rs_seq(self.ctx.handle)
         self._no_state = self.ctx.save(0, PARTIAL) if self.is_recurrent else None
         self.passes = 0  # how many it has run
+        # A shared pass also moves other sequences' recurrent states, so its failure spoils them.
+        self.last_spoilt_pass = 0
         self.keeps_hidden = self.keeps_every_hidden = False
         self.feature_layers: Sequence[int] = ()
         # The scheduler takes over the first of these, and the prompt cache the second.
@@ -101,6 +103,8 @@ class Model:
         except DraftscopeError as error:
             for work in batch:
                 work.broke_off = not isinstance(error, CacheFullError)
+            if self.is_recurrent and len(batch) > 1 and batch[0].broke_off:
+                self.last_spoilt_pass = self.passes
             raise
         tokens, rows = sum(len(work.tokens) for work in batch), sum(work.rows for work in batch)
         logits = self.ctx.logits(rows)

@@ -13,6 +13,8 @@ from .checkpoints import Checkpoints
 from .context import PARTIAL, Bytes, SavedState, States
 from .model import Model, Work
 
+SPOILT = "A pass for other replies failed, and spoilt this one's state. Try again."
+
 
 class Rows:
     """A row for each position, which a head reads. It grows with the text."""
@@ -39,6 +41,7 @@ class ModelSequence(KvSequence):
         self.on_stop: Callable[[], object] = self.checkpoint
         self._checkpoints = Checkpoints(CHECKPOINTS if model.is_recurrent else WINDOW_CHECKPOINTS)
         self._last_pass = self._last_pass_start = 0  # its number in the model, and its position
+        self._state_since = 0  # the model's passes when its recurrent state was last written
         self._was_reading = False
 
     def evaluate(self, tokens: Sequence[int], rows: int) -> Logits:
@@ -151,7 +154,11 @@ class ModelSequence(KvSequence):
             raise
         finally:
             self.is_reading = False
-        self._last_pass, self._last_pass_start = self.model.passes, start
+        if start and self.model.last_spoilt_pass > self._state_since:
+            self._cut(0)
+            raise DraftscopeError(SPOILT)
+        self._last_pass = self._state_since = self.model.passes
+        self._last_pass_start = start
         self.tokens += work.tokens
         self.pin_cells()
         if work.hidden is not None:
@@ -191,4 +198,4 @@ class ModelSequence(KvSequence):
             self.remove_cells_from(0)
         del self.tokens[length:]
         self._checkpoints.forget_after(length)
-        self._last_pass = 0
+        self._last_pass, self._state_since = 0, self.model.passes

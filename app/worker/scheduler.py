@@ -18,7 +18,7 @@ from ..decoding.control.costs import Load
 from ..llama.context import CacheFullError
 from ..llama.model import Model, Work
 from ..llama.runtime import StopFlag
-from ..protocol.errors import CancelledError, DraftscopeError
+from ..protocol.errors import CancelledError
 from .batching import choose_batch
 
 # Frees a task's cells, calls the function to wait for room, gets them back, and returns their id.
@@ -241,7 +241,8 @@ class Scheduler:
                 model.run(batch)
         except Exception as error:
             if not (isinstance(error, CacheFullError) and model.is_target and self._preempt()):
-                self._fail(model, tasks, error)
+                for task in tasks:
+                    self._resume(task, error)
             return
         seconds_per_token = (time.perf_counter() - began) / sum(len(work.tokens) for work in batch)
         # At once, while the logits and a recurrent model's snapshots are still this pass's.
@@ -258,10 +259,3 @@ class Scheduler:
             return False
         self._resume(able[-1], PreemptedError())
         return True
-
-    def _fail(self, model: Model, tasks: list[Task], error: Exception) -> None:
-        """A recurrent model's shared pass also moves the states of sequences that are not in it."""
-        if model.is_recurrent and len(tasks) > 1 and not isinstance(error, CacheFullError):
-            tasks, error = list(self._running), DraftscopeError(str(error))
-        for task in tasks:
-            self._resume(task, error)

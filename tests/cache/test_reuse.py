@@ -115,3 +115,14 @@ def test_a_cache_that_holds_one_sequence_is_reused_and_exact(
         assert turn == 0 or run.prompt_read.cached_tokens > 900
         chat += [("assistant", "Well.")]
     assert "take turns" in run.started.notices[0]
+
+
+def test_idle_sequences_make_way_where_memory_is_short_and_are_still_found(load, pair, monkeypatch):
+    engine = load(pair[0], context=4096)
+    token_bytes = engine.pair.file.profile.cache_bytes_per_token
+    monkeypatch.setattr("app.cache.prompt_cache.available_bytes", lambda: 2000 * token_bytes)
+    chats = [("user", text_of_length(500, name)) for name in "abcdef"]
+    for chat in chats:
+        tokens_read(engine, chat)
+    assert len(engine.pair.cache._residents) == 3  # the last, its source, and one other
+    assert [tokens_read(engine, chat) for chat in chats] == [1] * 6

@@ -147,3 +147,23 @@ def test_a_reply_pays_its_part_of_a_shared_pass_and_the_mean_cost_of_each_guess(
     costs.load = Load(sequences=3, tokens=3, needs_equal_spans=True)
     assert (costs.ms(1), costs.ms(4)) == pytest.approx((14, 56))
     assert costs.table_ms()[1] == 50
+
+
+def test_a_hybrids_failed_pass_gives_no_wrong_text_to_a_reply_outside_it(load, tmp_path):
+    path = tiny.random_model(tmp_path / "m.gguf", architecture="qwen35")
+    engine = load(path, path, parallel=3)
+    jobs = [writing(engine), writing(engine), writing(engine, speculation="model", draft_tokens=2)]
+    context = engine.pair.target.ctx
+    process = context.process
+
+    def fail_once_shared(spans):
+        if len(spans) == 2:
+            context.process = process
+            raise DraftscopeError("Out of order.")
+        process(spans)
+
+    context.process = fail_once_shared
+    errors = [run.finished.error for run in finish(engine, *jobs)]
+    assert errors[:2] == ["Out of order."] * 2
+    assert "spoilt" in errors[2]
+    assert generate(engine, max_tokens=3).finish_reason == "length"
