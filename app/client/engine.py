@@ -18,7 +18,7 @@ from .process import EngineProcess
 
 SAVING_SECONDS = 15.0  # guessed: as long as an exit may wait for the prompt cache to be written
 # llama.cpp rotates a quantised cache's keys and values, which makes the graphs of some mixtures of
-# experts larger than it allows for. It then fails an assertion, and runs with this.
+# experts larger than it allows for. It then aborts, and runs with this.
 NO_ROTATION = {"LLAMA_ATTN_ROT_DISABLE": "1"}
 
 
@@ -95,9 +95,10 @@ class Engine:
         return setup.head and not started.head and open_model(Path(setup.target)).profile.has_head
 
     def _may_need_no_rotation(self, setup: Setup, error: DraftscopeError) -> bool:
-        is_assertion = isinstance(error, EngineDiedError) and "GGML_ASSERT" in error.log_tail
+        log = error.log_tail if isinstance(error, EngineDiedError) else ""
+        has_aborted = "GGML_ASSERT" in log or "fatal error" in log
         is_untried = (setup.target, setup.draft) not in self._unrotated
-        return is_assertion and is_untried and setup.placement.cache_type != "f16"
+        return has_aborted and is_untried and setup.placement.cache_type != "f16"
 
     def _save_cache(self, process: EngineProcess) -> None:
         give_up = threading.Event()

@@ -9,15 +9,16 @@ import pytest
 from msgspec.structs import replace
 
 from app.client.handle import Ended
-from app.client.process import EngineProcess, explain_exit
+from app.client.process import EngineProcess, explain_exit, run_apart
 from app.client.service import EngineClient
 from app.protocol.errors import CancelledError, DraftscopeError, EngineDiedError, InputError
 from app.protocol.events import Loaded, Progress, RoundFinished
-from app.protocol.pipe import TeacherForce
+from app.protocol.pipe import Load, TeacherForce
 from app.protocol.provenance import Provenance, Served
 from app.protocol.requests import Setup
 from app.protocol.settings import Placement, Sampling
 from app.system.progress import Monitor
+from tests.support import architectures, tiny
 from tests.support.running import LONG_PROMPT, request, wait_until
 
 WAITING = Progress("Waiting for the models, which are in use")
@@ -122,6 +123,20 @@ def test_a_draft_that_failed_is_not_tried_again_until_its_file_changes(
     assert "draft.gguf failed" in again.dropped[0]
     draft.write_bytes(pair[1].read_bytes())
     assert complete(client, setup).started.engine.draft.file == "draft.gguf"
+
+
+def test_a_graph_that_overflows_with_a_rotated_cache_runs_without(client, tmp_path, monkeypatch):
+    """As in Granite's mixture of experts: many nodes for each expert, and few tensors."""
+    monkeypatch.setattr(architectures, "HEAD", 64)
+    monkeypatch.setattr(architectures, "EXPERTS", 32)
+    monkeypatch.setitem(architectures.TRUNK_LAYERS, "qwen3moe", 12)
+    used = {"qwen3moe.expert_used_count": 22}
+    path = tiny.random_model(tmp_path / "moe.gguf", architecture="qwen3moe", width=128, values=used)
+    placement = Placement(threads=1, cache_type="q8_0")
+    with pytest.raises(EngineDiedError):
+        list(run_apart(Load(Setup(target=str(path), placement=placement)), Monitor()))
+    run = complete(client, Setup(target=str(path), placement=placement))
+    assert (len(run.tokens), run.started.engine.target.cache_type) == (5, "q8_0")
 
 
 def test_an_unforeseen_error_costs_its_job_and_not_the_engine(client, setup):
