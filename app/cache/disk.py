@@ -28,7 +28,7 @@ LENGTH_BYTES, CHECKSUM_BYTES, LARGEST_HEADER = 4, 16, 2**16
 SPARED_BYTES, MOST_ENTRIES = 500_000_000, 10_000
 
 
-class Header(Struct):
+class FileHeader(Struct):
     entry: Entry
     part_sizes: list[int]
 
@@ -72,7 +72,7 @@ class DiskStore:
         return False
 
     def write(self, entry: Entry, parts: Parts, owner: str, last_used: float) -> bool:
-        header = msgspec.msgpack.encode(Header(entry, [len(part) for part in parts]))
+        header = msgspec.msgpack.encode(FileHeader(entry, [len(part) for part in parts]))
         opening = MAGIC + len(header).to_bytes(LENGTH_BYTES, "little") + header
         size = len(opening) + sum(map(len, parts)) + CHECKSUM_BYTES
         path = _path(entry, owner)
@@ -171,7 +171,7 @@ def _write_whole(path: Path, pieces: list[memoryview]) -> None:
         raise
 
 
-def _read_header(file: BinaryIO) -> tuple[Header, bytes]:
+def _read_header(file: BinaryIO) -> tuple[FileHeader, bytes]:
     """Also returns the bytes that it read."""
     opening = file.read(len(MAGIC) + LENGTH_BYTES)
     length = int.from_bytes(opening[len(MAGIC) :], "little")
@@ -179,7 +179,7 @@ def _read_header(file: BinaryIO) -> tuple[Header, bytes]:
         raise ValueError("not a file of this format")
     encoded = file.read(length)
     try:
-        return msgspec.msgpack.decode(encoded, type=Header), opening + encoded
+        return msgspec.msgpack.decode(encoded, type=FileHeader), opening + encoded
     except msgspec.DecodeError as error:
         raise ValueError("a damaged header") from error
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from ..protocol.drafters import dropped_sentence
 from ..protocol.errors import CancelledError, DraftscopeError
 from ..protocol.events import Emit, Progress, PromptRead, RoundFinished, RunFinished
-from .control.costs import Load, PassCosts
+from .control.costs import PassCosts, PassLoad
 from .control.draft import Controller, Draft
 from .drafters.base import Drafter, DrafterError, PricedDrafter
 from .interfaces import LanguageModel
@@ -25,7 +25,7 @@ BASELINE_PASSES, BASELINE_BUDGET_MS = 5, 300  # guessed: enough for a median, an
 class Sharing(Protocol):
     """What the scheduler tells a reply about the others that run beside it."""
 
-    def load(self) -> Load: ...
+    def load(self) -> PassLoad: ...
 
     def count_others(self) -> int:
         """The most that have run beside it since this was last asked."""

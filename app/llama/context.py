@@ -30,7 +30,7 @@ class CacheFullError(DraftscopeError):
 
 
 @dataclass(eq=False)
-class Span:
+class BatchSpan:
     """One sequence's part of a pass."""
 
     seq_id: int
@@ -79,7 +79,7 @@ class Context:
         if parameters.ctx_type == llama_cpp.LLAMA_CONTEXT_TYPE_MTP:
             self._set_state = llama_cpp.llama_batch_ext_set_embd_state
 
-    def process(self, spans: Sequence[Span]) -> None:
+    def process(self, spans: Sequence[BatchSpan]) -> None:
         """One pass of at most a chunk of tokens. After an error, its cells may be in the cache."""
         batch, position, file = self._batch, ctypes.c_int32(), self._weights.info.file
         llama_cpp.llama_batch_ext_clear(batch)

@@ -11,14 +11,14 @@ from msgspec.structs import replace
 from ..decoding.interfaces import Logits
 from ..gguf.memory import SNAPSHOTS, chunk_for
 from ..protocol.errors import DraftscopeError
-from .context import PARTIAL, CacheFullError, Context, SavedState, Span, States
+from .context import PARTIAL, BatchSpan, CacheFullError, Context, SavedState, States
 from .weights import Weights
 
 Result = TypeVar("Result")
 
 
 @dataclass(eq=False)
-class Work(Span):
+class Work(BatchSpan):
     """A span that waits for a pass, and then holds what the pass gave."""
 
     layer: int = 0  # which of an MTP head's layers runs

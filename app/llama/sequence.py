@@ -16,7 +16,7 @@ from .model import Model, Work
 SPOILT = "A pass for other replies failed, and spoilt this one's state. Try again."
 
 
-class Rows:
+class RowsByPosition:
     """A row for each position, which a head reads. It grows with the text."""
 
     def __init__(self, width: int) -> None:
@@ -33,8 +33,8 @@ class Rows:
 class ModelSequence(KvSequence):
     def __init__(self, model: Model) -> None:
         super().__init__(model)
-        self.hidden = Rows(model.ctx.width)
-        self.features = Rows(len(model.feature_layers) * model.weights.file.profile.width)
+        self.hidden = RowsByPosition(model.ctx.width)
+        self.features = RowsByPosition(len(model.feature_layers) * model.weights.file.profile.width)
         self.prompt_length = 0  # the scheduler reads the shortest prompt first
         # A prompt's passes end at these lengths, where the prompt cache wants a checkpoint.
         self.stops: set[int] = set()
@@ -128,7 +128,7 @@ class ModelSequence(KvSequence):
         self._last_pass = 0
 
     @property
-    def _stored_rows(self) -> list[Rows]:
+    def _stored_rows(self) -> list[RowsByPosition]:
         """Those that a head may have to catch up on."""
         hidden = [self.hidden] if self.model.keeps_every_hidden else []
         return [*hidden, self.features] if self.model.feature_layers else hidden

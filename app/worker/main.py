@@ -29,7 +29,7 @@ from ..system import cache_folder
 from ..system.failures import explained
 from .measuring import drafter_hits, thread_timings
 from .runner import Runner
-from .scheduler import Scheduler, Task
+from .scheduler import EngineTask, Scheduler
 
 PROGRESS_INTERVAL_SECONDS = 0.1
 # Both guessed. The prompt cache is written once the engine has been idle so long, since an agent's
@@ -45,7 +45,7 @@ class Worker:
         self._inbox: queue.Queue[pipe.Command] = queue.Queue()
         self._scheduler, self._runtime = Scheduler(StopFlag()), Runtime()
         self._runner: Runner | None = None
-        self._tasks: dict[int, Task] = {}  # by job id
+        self._tasks: dict[int, EngineTask] = {}  # by job id
         self._last_progress: dict[int, tuple[str, float]] = {}  # its stage and time, by job id
         self._saved_at = self._busy_at = time.monotonic()
 

@@ -14,7 +14,7 @@ from itertools import count
 
 from greenlet import greenlet
 
-from ..decoding.control.costs import Load
+from ..decoding.control.costs import PassLoad
 from ..llama.context import CacheFullError
 from ..llama.model import Model, Work
 from ..llama.runtime import StopFlag
@@ -30,7 +30,7 @@ class PreemptedError(Exception):
 
 
 @dataclass(eq=False)
-class Task:
+class EngineTask:
     fiber: greenlet
     is_cancelled: bool = False
     is_ready: Callable[[], bool] = lambda: True  # or else it waits for that
@@ -51,12 +51,12 @@ class Scheduler:
 
     def __init__(self, stop: StopFlag) -> None:
         self.stop, self._lock = stop, threading.Lock()
-        self._tasks: list[Task] = []
-        self._queue: list[Task] = []  # those that wait to be admitted, in order
-        self._running: list[Task] = []  # those that were admitted, the oldest first
+        self._tasks: list[EngineTask] = []
+        self._queue: list[EngineTask] = []  # those that wait to be admitted, in order
+        self._running: list[EngineTask] = []  # those that were admitted, the oldest first
         self._is_held = False  # by a task that runs alone
-        self._current: Task | None = None
-        self._stoppable: Task | None = None  # the one task that llama.cpp is working for
+        self._current: EngineTask | None = None
+        self._stoppable: EngineTask | None = None  # the one task that llama.cpp is working for
         self._resumed_at, self._tickets, self._ended = 0.0, count(), 0
         self._drafts_have_read = False  # since the target's last pass
         self._target: Model | None = None
@@ -74,12 +74,12 @@ class Scheduler:
         if model.is_target:
             self._target = model
 
-    def spawn(self, job: Callable[[], None]) -> Task:
+    def spawn(self, job: Callable[[], None]) -> EngineTask:
         """`job` must raise nothing."""
-        self._tasks.append(task := Task(greenlet(job)))
+        self._tasks.append(task := EngineTask(greenlet(job)))
         return task
 
-    def cancel(self, task: Task) -> None:
+    def cancel(self, task: EngineTask) -> None:
         """Safe from any thread. A pass is aborted only if it is this task's alone."""
         with self._lock:
             task.is_cancelled = True
@@ -140,11 +140,11 @@ class Scheduler:
             self._current.is_ready = lambda: True
             self._suspend(self._current)
 
-    def load(self) -> Load:
+    def load(self) -> PassLoad:
         others = [task for task in self._running if task is not self._current]
         if self._target and self._target.is_recurrent:
-            return Load(len(others), len(others), needs_equal_spans=True)
-        return Load(len(others), sum(task.last_span for task in others))
+            return PassLoad(len(others), len(others), needs_equal_spans=True)
+        return PassLoad(len(others), sum(task.last_span for task in others))
 
     def count_others(self) -> int:
         if not (task := self._current):
@@ -181,7 +181,7 @@ class Scheduler:
             if model.is_target:
                 work.seq_id = seq_id
 
-    def _wait_for_room(self, task: Task) -> None:
+    def _wait_for_room(self, task: EngineTask) -> None:
         """Until another task ends. It heads the queue meanwhile, so that no new one comes in."""
         ended = self._ended
         self._running.remove(task)
@@ -193,13 +193,13 @@ class Scheduler:
             self._running.append(task)
             self._note_others()
 
-    def _suspend(self, task: Task) -> None:
+    def _suspend(self, task: EngineTask) -> None:
         if task.is_cancelled:
             raise CancelledError
         assert task.fiber.parent
         task.fiber.parent.switch()
 
-    def _resume(self, task: Task, error: Exception | None = None) -> None:
+    def _resume(self, task: EngineTask, error: Exception | None = None) -> None:
         self._current, self._resumed_at = task, time.perf_counter()
         with self._working_for(task):
             task.fiber.throw(error) if error else task.fiber.switch()
@@ -209,7 +209,7 @@ class Scheduler:
             self._tasks.remove(task)
 
     @contextmanager
-    def _working_for(self, task: Task | None) -> Iterator[None]:
+    def _working_for(self, task: EngineTask | None) -> Iterator[None]:
         with self._lock:
             self._stoppable = task
             if task and task.is_cancelled:
@@ -234,7 +234,7 @@ class Scheduler:
         self._drafts_have_read = bool(drafts) and not (target and self._drafts_have_read)
         return drafts[0][0] if self._drafts_have_read else target
 
-    def _run(self, model: Model, tasks: list[Task]) -> None:
+    def _run(self, model: Model, tasks: list[EngineTask]) -> None:
         batch, began = [task.work for task in tasks if task.work], time.perf_counter()
         try:
             with self._working_for(tasks[0] if len(tasks) == 1 else None):

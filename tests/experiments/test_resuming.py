@@ -176,7 +176,7 @@ def test_a_tune_whose_target_goes_missing_gives_its_ranking_and_resumes(models, 
     def lose_the_target(client):
         if models[0].exists():
             models[0].rename(tmp_path / "away")
-            client.setup = None  # as when the next entrant needs another draft
+            client._engine.setup = None  # as when the next entrant needs another draft
 
     with pytest.raises(InputError, match=r"target\.gguf cannot run"):
         search(lose_the_target)

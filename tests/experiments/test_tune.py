@@ -22,6 +22,7 @@ from app.protocol.settings import Options
 from app.runs.opening import open_session
 from app.runs.replay import recording_path
 from app.system.progress import Monitor
+from app.worker.measuring import drafter_hits
 from tests.support import tiny
 from tests.support.running import generate
 
@@ -47,7 +48,7 @@ def test_a_playout_counts_the_passes_of_a_real_fixed_length_run(load, pair):
     run = generate(engine, max_tokens=80, speculation="model", draft_tokens=3)
     tokens = [token.id for token in run.tokens]
     job = TeacherForce(run.started.prompt_tokens, tokens, run.request.options.sampling)
-    hits = engine.teacher_force(job).hits["model"]
+    hits = drafter_hits(engine.pair, job).hits["model"]
     assert play_out(hits, 3, 0, FLAT) == pytest.approx(79 / (len(run.rounds) - 1))
 
 

@@ -71,14 +71,17 @@ def test_recurrent_layers_need_no_cache(pair, tmp_path):
 
 
 @pytest.mark.real
-@pytest.mark.parametrize("context", [1024, 8192])
+@pytest.mark.parametrize("context", [1024, 4096])
 def test_the_memory_estimate_is_within_15_percent(real_pair, monkeypatch, context):
-    fill_the_cache_at_once(monkeypatch)
+    """With both models' contexts nearly full, and in small pages, which round less."""
+    monkeypatch.setenv("GLIBC_TUNABLES", "")
     setup = Setup(
         target=str(real_pair[0]), draft=str(real_pair[1]), placement=Placement(context=context)
     )
     with closing(EngineClient()) as client:
-        client.submit(setup, request("Hello. " * 80, max_tokens=12, draft_tokens=3)).wait(Monitor())
+        client.submit(
+            setup, request("Hello. " * (context // 2 - 50), max_tokens=12, draft_tokens=3)
+        ).wait(Monitor())
         measured = psutil.Process(client.pid).memory_info().rss
     profiles = [inspect_local(path).profile for path in real_pair]
     assert estimate_bytes(*profiles, context) == pytest.approx(measured, rel=0.15)

@@ -31,7 +31,7 @@ class NextIds(Drafter):
         return [Proposal(self.name, last + step, 1.0, (5.0, 4.0)) for step in (1, 2, 3)]
 
 def build(pair):
-    return NextIds()
+    return lambda run: NextIds()
 """
 IN_THE_WINDOW = """
 from PySide6.QtWidgets import QApplication

@@ -2,7 +2,7 @@
 
 import pytest
 
-from app.decoding.control.costs import Load, PassCosts
+from app.decoding.control.costs import PassCosts, PassLoad
 from app.protocol.errors import DraftscopeError
 from tests.support import tiny
 from tests.support.concurrent import (
@@ -140,11 +140,11 @@ def test_on_stock_kernels_shared_replies_say_they_are_not_exact_and_exact_ones_t
 
 def test_a_reply_pays_its_part_of_a_shared_pass_and_the_mean_cost_of_each_guess():
     costs = PassCosts({1: 50.0, 4: 56.0, 8: 96.0})
-    costs.load = Load(sequences=3, tokens=3)
+    costs.load = PassLoad(sequences=3, tokens=3)
     assert (costs.ms(1), costs.ms(5)) == pytest.approx((14, 14 + 40))
-    costs.load = Load(sequences=3, tokens=6)  # one more token would be cheap, thanks to others
+    costs.load = PassLoad(sequences=3, tokens=6)  # one more token would be cheap, thanks to others
     assert costs.ms(2) == pytest.approx(14 + 10)
-    costs.load = Load(sequences=3, tokens=3, needs_equal_spans=True)
+    costs.load = PassLoad(sequences=3, tokens=3, needs_equal_spans=True)
     assert (costs.ms(1), costs.ms(4)) == pytest.approx((14, 56))
     assert costs.table_ms()[1] == 50
 

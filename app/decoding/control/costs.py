@@ -16,7 +16,7 @@ LEAST_SHARE = 0.75  # of a token's cost in a large pass, that a guess in a share
 STALE_ROUNDS, STALE_DISCOUNT = 3000, 0.5  # a size that is unused so long looks so much cheaper
 
 
-class Load(NamedTuple):
+class PassLoad(NamedTuple):
     """What other sequences are expected to put into a reply's next pass."""
 
     sequences: int = 0
@@ -38,7 +38,7 @@ class PassCosts:
         self._rounds = 0
         self._last_seen = [-(idle or {}).get(size, 0) for size in range(LARGEST_PASS + 1)]
         self.rollback_ms = 0.0
-        self.load = Load()
+        self.load = PassLoad()
 
     @property
     def single_ms(self) -> float:
