@@ -60,7 +60,7 @@ def test_a_session_that_was_stopped_during_a_rollback_opens_whole(tmp_path, suff
     [run] = session.runs
     assert [token.id for token in run.tokens] == [token["id"] for token in stored["tokens"]]
     assert (run.text, run.finish_reason) == (stored["text"], "cancelled")
-    timed = sum(one["accepted"] + 1 for one in stored["rounds"]) - 1
+    timed = sum(finished["accepted"] + 1 for finished in stored["rounds"]) - 1
     speed = 1000 * timed / stored["rounds"][-1]["end_ms"]
     assert run.stats.tokens_per_second == pytest.approx(speed, rel=1e-3)
     for name in FORMATS:
@@ -173,7 +173,7 @@ def test_stored_settings_and_calibration_open(home):
 def test_stored_folders_downloads_and_speed_ups_open(home):
     shutil.copytree(V1, home)
     assert [folder.as_posix() for folder in added_folders()] == ["/models"]
-    assert [(one.repository, one.quantisation) for one in StoredQueue.load().wanted] == [
+    assert [(wanted.repository, wanted.quantisation) for wanted in StoredQueue.load().wanted] == [
         ("maker/model", "Q8_0")
     ]
     pair = ModelId("t.gguf", "1a"), ModelId("d.gguf", "2b")
@@ -212,7 +212,7 @@ def test_an_unfinished_tune_opens(tmp_path):
     state = TuneState.load_from(Path(shutil.copy(V1 / "tune.json", tmp_path)))
     assert state.spent_seconds > 0
     assert len(state.recorded[0].reply) == state.max_tokens
-    assert {one.configuration.speculation for one in state.entrants} == {"lookup", "auto"}
+    assert {entrant.configuration.speculation for entrant in state.entrants} == {"lookup", "auto"}
 
 
 def test_the_desk_and_the_last_results_open(home):

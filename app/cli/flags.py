@@ -84,7 +84,8 @@ class CommonFlags:
 
 def with_common_flags(command: Callable[..., None]) -> Callable[..., None]:
     """Shows Typer the common flags in place of the command's first parameter."""
-    own, common = (list(signature(one).parameters.values())[1:] for one in (command, CommonFlags))
+    _, *own = signature(command).parameters.values()
+    _, *common = signature(CommonFlags).parameters.values()
     settings = [
         Parameter(name, Parameter.KEYWORD_ONLY, annotation=Annotated[kind, option], default=default)
         for name in SETTINGS
@@ -94,7 +95,7 @@ def with_common_flags(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def wrapper(**values: Any) -> None:
         typed = {name: values.pop(name) for name in SETTINGS}
-        command(CommonFlags(typed, *(values.pop(one.name) for one in common)), **values)
+        command(CommonFlags(typed, *(values.pop(flag.name) for flag in common)), **values)
 
     parameters = [*own, *common, *settings]
     wrapper.__signature__ = Signature(parameters)  # type: ignore[attr-defined]

@@ -51,7 +51,7 @@ class StoredSession:
                 after = self.text[found.end() : found.end() + SNIPPET_AFTER]
                 _, break_, rest = before.rpartition("\n")
                 is_cut = len(before) == SNIPPET_BEFORE and not break_
-                return "…" * is_cut + rest, found[0], re.sub(r"\s+", " ", after)
+                return f"…{rest}" if is_cut else rest, found[0], re.sub(r"\s+", " ", after)
         return "", "", ""
 
 
@@ -108,7 +108,7 @@ def _caught_up(known: StoredSession) -> StoredSession:
                 texts = [line.title]
                 if request := line.request:
                     writing = ComposedMessage.of(request)
-                    texts += [writing.text, *(one.name for one in writing.files)]
+                    texts += [writing.text, *(attached.name for attached in writing.files)]
                     has_lanes = request.lane is not UNSET
                 opening = opening or next(filter(None, texts), "")
                 parts += [f"\n{text}\n" for text in texts if text]

@@ -36,8 +36,9 @@ def run_under_load(before=1.0, during=(1.0, 1.0), after=1.0, kept=(3, 1)):
         elif isinstance(event, RunFinished):
             event = replace(event, baseline_pass_ms=[100 * after] * 3)
         else:
-            load = during[2 * index > len(events)]
-            end_ms += 190 * load * bool(run.rounds)
+            load = during[1] if 2 * index > len(events) else during[0]
+            if run.rounds:
+                end_ms += 190 * load
             times = {"draft_ms": 30 * load, "verify_ms": 160 * load, "end_ms": end_ms}
             event = replace(event, round=replace(event.round, **times))
         run.apply(event)

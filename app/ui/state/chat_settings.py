@@ -69,7 +69,8 @@ class ChatSettings(QObject):
             self._start_afresh()
             return
         request = turns[-1].request
-        system = "".join(one.content for one in request.messages[:1] if one.role == "system")
+        has_system = request.messages and request.messages[0].role == "system"
+        system = request.messages[0].content if has_system else ""
         self._use(ChatDefaults(system, request.options.sampling))
 
     def _start_afresh(self) -> None:

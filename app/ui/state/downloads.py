@@ -36,7 +36,7 @@ class DownloadQueue(QObject):
         self._task.progressed.connect(self._note_progress)
 
     def add(self, wanted: DownloadRequest) -> Download:
-        download = next((one for one in self.downloads if _same(one.wanted, wanted)), None)
+        download = next((known for known in self.downloads if _same(known.wanted, wanted)), None)
         if download is None:
             download = Download(wanted, "paused")
             self.downloads.append(download)
@@ -64,7 +64,7 @@ class DownloadQueue(QObject):
         self._advance()
 
     def _advance(self) -> None:
-        waiting = next((one for one in self.downloads if one.state == "waiting"), None)
+        waiting = next((queued for queued in self.downloads if queued.state == "waiting"), None)
         if waiting and self._active is None:
             self._active, waiting.state = waiting, "running"
             self._task.start(lambda monitor: download_model(waiting.wanted, monitor))
@@ -97,7 +97,7 @@ class DownloadQueue(QObject):
             StoredQueue(wanted=[download.wanted for download in self.downloads]).save()
 
 
-def _same(one: DownloadRequest, other: DownloadRequest) -> bool:
-    by_file = other.file is not None and one.file == other.file
-    by_quantisation = other.quantisation is not None and one.quantisation == other.quantisation
-    return one.repository == other.repository and (by_file or by_quantisation)
+def _same(known: DownloadRequest, wanted: DownloadRequest) -> bool:
+    by_file = wanted.file is not None and known.file == wanted.file
+    by_quantisation = wanted.quantisation is not None and known.quantisation == wanted.quantisation
+    return known.repository == wanted.repository and (by_file or by_quantisation)

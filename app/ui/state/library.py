@@ -33,12 +33,12 @@ class LiveLibrary(QObject):
 
     def drafts_for(self, target: str | None) -> dict[str, str]:
         """The target's heads, then every model."""
-        heads = [one for one in self.entries if not one.usable and target in one.pairs_with]
+        heads = [entry for entry in self.entries if not entry.usable and target in entry.pairs_with]
         return {head.path: head.name for head in heads} | self.names
 
     def smaller_partners(self, target: str | None) -> list[str]:
-        sizes = {one.path: one.profile.parameters for one in self.entries if one.profile}
-        partners = (one.path for one in self.entries if target in one.pairs_with)
+        sizes = {entry.path: entry.profile.parameters for entry in self.entries if entry.profile}
+        partners = (entry.path for entry in self.entries if target in entry.pairs_with)
         return [path for path in partners if sizes[path] < sizes[target or ""]]
 
     def refresh(self) -> None:

@@ -49,6 +49,6 @@ def _palette(colours: Colours) -> QPalette:
         ((role.Highlight,), colours.primary),
         ((role.HighlightedText,), "white"),
     ):
-        for one in roles:
-            palette.setColor(one, QColor(colour))
+        for colour_role in roles:
+            palette.setColor(colour_role, QColor(colour))
     return palette

@@ -90,7 +90,9 @@ class ObjectTable(QStackedWidget):
         self.addWidget(self.message)
         self.addWidget(self.view)
         for signal in (self.rows.modelReset, self.rows.rowsInserted):
-            signal.connect(lambda: self.setCurrentIndex(bool(self.rows.objects)))
+            signal.connect(
+                lambda: self.setCurrentWidget(self.view if self.rows.objects else self.message)
+            )
             signal.connect(self._fit_columns)
 
     def resizeEvent(self, event: QResizeEvent) -> None:

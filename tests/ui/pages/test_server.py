@@ -36,7 +36,7 @@ def test_the_page_serves_shows_and_comes_back_on(qtbot, open_window, pair, tmp_p
         return reply.choices[0].message.content
 
     def wait_for_statuses(*statuses):
-        qtbot.waitUntil(lambda: tuple(one.status for one in table.rows.objects) == statuses)
+        qtbot.waitUntil(lambda: tuple(row.status for row in table.rows.objects) == statuses)
 
     with pytest.raises(openai.AuthenticationError):
         ask("wrong")

@@ -97,8 +97,8 @@ class RequestsView(QWidget):
     def _follow(self) -> None:
         """The reply that is being written, or else the latest request that is not waiting."""
         shown = list(enumerate(self.table.rows.objects))
-        begun = [at for at, one in shown if one.run or one.ended or one.progress]
-        writing = [at for at, one in shown if one.run and not one.ended]
+        begun = [at for at, asked in shown if asked.run or asked.ended or asked.progress]
+        writing = [at for at, asked in shown if asked.run and not asked.ended]
         if self.follow.isChecked() and shown:
             self.table.choose((writing or begun or [0])[-1])
 
