@@ -68,6 +68,14 @@ def test_a_session_that_was_stopped_during_a_rollback_opens_whole(tmp_path, suff
     assert to_json(open_session(tmp_path / "json")) == to_json(session)
 
 
+@pytest.mark.parametrize("suffix", ["jsonl", "json"])
+def test_a_session_that_shared_its_passes_opens_without_a_verdict(suffix):
+    session = open_session(V1 / f"shared.{suffix}")
+    assert json.loads(to_json(session)) == json.loads((V1 / "shared.json").read_bytes())
+    [run] = session.runs
+    assert (run.prompt_read.shared_with, run.stats.shared_with, run.stats.speed_up) == (2, 2, None)
+
+
 def test_the_published_schema_is_current():
     assert json.loads((ROOT / "docs/export.schema.json").read_text()) == json.loads(
         json.dumps(schema())
@@ -155,6 +163,7 @@ def test_stored_settings_and_calibration_open(home):
         ("END",),
         2048,
     )
+    assert settings.placement.prompt_cache_mb == Placement().prompt_cache_mb
     assert load_calibration(V1 / "calibration.json").exact_sizes == {
         1,
         2,
@@ -225,5 +234,6 @@ def test_the_desk_and_the_last_results_open(home):
         ("host.docker.internal",),
         50,
     )
+    assert server.parallel == ServerSettings().parallel
     assert LastTune.load().findings.ranking[0].trials > 0
     assert LastEvaluation.load().benchmark.prompts[0].text == "One"

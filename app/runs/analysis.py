@@ -14,6 +14,10 @@ LONG_PROMPT_SHARE = 0.4  # of the whole time
 RARE_GUESSES = 0.1  # a drafter's guesses per token of the reply
 MIN_ROUNDS = 8  # a shorter run says nothing about a drafter
 LEFT_OUT = "The draft was left out: here its guesses would cost more than they save."
+SHARED = (
+    "Its times include other replies' work, so they give no speed-up. For one, write it again "
+    "while the server is idle."
+)
 
 
 def speed_up(
@@ -45,7 +49,12 @@ def speed_up_by_length(run: Run) -> dict[int, float]:
 
 
 def left_out(run: Run) -> str | None:
-    """The name of a draft model or head that the controller could use, but hardly did."""
+    """The name of a draft model or head that the controller could use, but hardly did.
+
+    None for a shared run, whose draft may well pay when it runs alone.
+    """
+    if run.shared_with:
+        return None
     with_weights = [
         name for name in run.started.guess_ms if name in DRAFTERS and DRAFTERS[name].uses_file
     ]
@@ -62,11 +71,13 @@ def explain(run: Run) -> str:
         return " ".join(run.dropped)
     if len(run.rounds) < 2 or not stats.generation_ms:
         return ""
+    if run.shared_with:
+        return SHARED
     sentence = _explain_generation(run, stats)
     if left_out(run):
         sentence += f" {LEFT_OUT}"
     prompt_share = stats.prompt_ms / max(1.0, stats.prompt_ms + stats.generation_ms)
-    if prompt_share > LONG_PROMPT_SHARE:
+    if prompt_share > LONG_PROMPT_SHARE and not run.is_prompt_shared:
         sentence += (
             f" The prompt took {prompt_share:.0%} of the wait, and speculation speeds up "
             "generation only."

@@ -8,6 +8,7 @@ from typing import Literal
 
 from .analysis import speed_up_by_length
 from .run import Run
+from .wording import beside
 
 MAX_POINTS = 240
 MAX_POSITIONS = 12
@@ -43,11 +44,14 @@ def speed_chart(run: Run | None) -> Chart:
     tokens = [run.first_token_of(end) for end in ends] if run else []
     speeds = [run.speed_at(end - 1) for end in ends] if run else []
     alone = [baseline.tokens_per_second] if baseline else []
+    title, level_name = "Tokens/s", "target alone"
+    if run and run.shared_with:
+        title, level_name = f"Tokens/s {beside(run.shared_with)}", ""
     series = [
         Series("now", "line", "accent", tokens, speeds),
-        Series("target alone", "level", "text", ys=alone),
+        Series(level_name, "level", "text", ys=alone),
     ]
-    return Chart("Tokens/s", "token", series)
+    return Chart(title, "token", series)
 
 
 def passes_chart(run: Run | None) -> Chart:
@@ -73,7 +77,9 @@ def time_chart(run: Run | None) -> Chart:
         other_ms = max(0.0, stats.generation_ms - stats.draft_ms - stats.verify_ms)
         seconds = [ms / 1000 for ms in (stats.prompt_ms, stats.draft_ms, stats.verify_ms, other_ms)]
     bars = Series("", "bars", "accent", range(len(seconds)), seconds)
-    return Chart("Where the time went, s", "", [bars], ("prompt", "draft", "verify", "other"))
+    is_shared = run and (run.shared_with or run.is_prompt_shared)
+    title = "Time with other replies' work, s" if is_shared else "Where the time went, s"
+    return Chart(title, "", [bars], ("prompt", "draft", "verify", "other"))
 
 
 def position_chart(run: Run | None) -> Chart:

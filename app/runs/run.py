@@ -8,7 +8,7 @@ from itertools import pairwise, starmap
 from operator import attrgetter
 from typing import Any
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from ..chat.parts import Part, ReplyParser
 from ..protocol.errors import CancelledError, DraftscopeError
@@ -45,6 +45,7 @@ class Stats(Struct, frozen=True, kw_only=True):
     baseline: Baseline | None
     speed_up: float | None  # never above tokens_per_pass
     speed_up_range: tuple[float, float] | None = None
+    shared_with: int | UnsetType = UNSET  # the most other replies beside any timed round
 
 
 class PartStats(Struct, frozen=True):
@@ -72,6 +73,8 @@ class Run:
         self.rerun: Run | None = None  # the same request on the target alone
         self.lanes: list[Run] = []  # the runs of its comparison, which share one baseline
         self.dropped: list[str] = []  # a sentence for each drafter that failed
+        # The most other replies beside any timed round. With any, its times include their work.
+        self.shared_with = 0
         self.origins: defaultdict[Origin, int] = defaultdict(int)
         self.guesses_by_drafter: defaultdict[str, int] = defaultdict(int)
         # Running sums keep a live update cheap however long the run gets.
@@ -120,6 +123,7 @@ class Run:
         if self.rounds:  # the first round belongs to prompt time
             self._draft_ms += finished.draft_ms
             self._verify_ms += finished.verify_ms
+            self.shared_with = max(self.shared_with, finished.shared_with or 0)
         self.rounds.append(finished)
         self._plain_speed.add(finished)
         for guess in finished.guesses:
@@ -255,6 +259,12 @@ class Run:
             raise DraftscopeError(self.finished.error)
 
     @property
+    def is_prompt_shared(self) -> bool:
+        """Whether the prompt's time, which ends with the first round, includes others' work."""
+        timed = [self.prompt_read, *self.rounds[:1]]
+        return any(step.shared_with for step in timed if step)
+
+    @property
     def context_used(self) -> int:
         return len(self.started.prompt_tokens) + len(self.tokens)
 
@@ -303,12 +313,16 @@ class Run:
     @property
     def _rerun_speed(self) -> float:
         rerun = self.rerun
-        is_whole = rerun and rerun.finish_reason not in ("cancelled", "error")
-        return rerun._speed if rerun and is_whole and self._is_timed_like(rerun) else 0.0
+        if not rerun or rerun.shared_with or rerun.finish_reason in ("cancelled", "error"):
+            return 0.0
+        return rerun._speed if self._is_timed_like(rerun) else 0.0
 
     @property
     def baseline(self) -> Baseline | None:
-        lanes = [lane for lane in self.lanes if self._is_timed_like(lane)] or [self]
+        if self.shared_with:
+            return None
+        lanes = [lane for lane in self.lanes if self._is_timed_like(lane) and not lane.shared_with]
+        lanes = lanes or [self]
         if reruns := [speed for lane in lanes if (speed := lane._rerun_speed)]:
             return Baseline(statistics.median(reruns), "rerun")
         if timed := list(filter(None, (lane._plain_speed.timed for lane in lanes))):
@@ -343,6 +357,7 @@ class Run:
             baseline=self.baseline,
             speed_up=speed_up.value if speed_up else None,
             speed_up_range=(speed_up.low, speed_up.high) if speed_up else None,
+            shared_with=self.shared_with or UNSET,
         )
 
 

@@ -66,9 +66,14 @@ def why_it_stopped(finished: Round) -> str:
     return f"{f'Stopped at {count}' if count else 'No draft'}: {reason}."
 
 
+def beside(others: int) -> str:
+    return "beside 1 other reply" if others == 1 else f"beside {others} other replies"
+
+
 def round_line(finished: Round) -> str:
     kept = f"{finished.accepted} of {len(finished.drafted)} kept · " if finished.drafted else ""
-    return f"{kept}draft {finished.draft_ms:.0f} ms · target {finished.verify_ms:.0f} ms"
+    line = f"{kept}draft {finished.draft_ms:.0f} ms · target {finished.verify_ms:.0f} ms"
+    return f"{line} · {beside(finished.shared_with)}" if finished.shared_with else line
 
 
 def token_lines(run: Run, index: int) -> list[str]:
@@ -109,7 +114,8 @@ def run_footer(run: Run) -> str:
     stats = run.stats
     parts = [counted(stats.tokens, "token")]
     if stats.tokens_per_second:
-        parts.append(f"{stats.tokens_per_second:.1f} tokens/s")
+        speed = f"{stats.tokens_per_second:.1f} tokens/s"
+        parts.append(f"{speed} {beside(run.shared_with)}" if run.shared_with else speed)
     if run.started.exact:
         parts.append("exact")
     parts.append(ENDINGS[run.finish_reason])

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from app.gguf.model_file import identify
 from app.models.measured import Measured, remember
+from app.runs.session import Session
 from tests.support import tiny
 from tests.support.running import generate
 
@@ -47,3 +48,17 @@ def test_only_a_whole_rerun_on_equal_terms_counts_as_measured(load, jan):
         remember(run)
         assert run.stats.baseline.source == source
         assert (stored(run, *jan[:2]) is not None) == (source == "rerun")
+
+
+@pytest.mark.parametrize("shared", ["reply", "rerun"])
+def test_a_shared_timing_is_not_remembered(load, jan, shared):
+    engine = load(*jan[:2])
+    runs = {
+        "reply": generate(engine, max_tokens=40),
+        "rerun": generate(engine, max_tokens=40, speculation="off"),
+    }
+    runs[shared].rounds[2] = replace(runs[shared].rounds[2], shared_with=1)
+    runs["reply"].rerun = runs["rerun"]
+    run = Session.of([runs["reply"]]).runs[0]
+    remember(run)
+    assert (run.rerun.finish_reason, stored(run, *jan[:2])) == ("length", None)

@@ -71,9 +71,13 @@ def made_up_events(text, *, prompt="Hi", kept=(3, 1, 0), length=3, draft_ms=30, 
     yield events.RunFinished("end")
 
 
-def made_up_run(text="word " * 200, **shape):
+def made_up_run(text="word " * 200, shared_with=None, **shape):
+    """`shared_with` gives the number of other replies, by the index of the round."""
     started, *rest = made_up_events(text, **shape)
     run = Run(started)
     for event in rest:
+        if isinstance(event, RoundFinished) and len(run.rounds) in (shared_with or {}):
+            others = shared_with[len(run.rounds)]
+            event = replace(event, round=replace(event.round, shared_with=others))
         run.apply(event)
     return run

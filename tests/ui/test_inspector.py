@@ -46,3 +46,17 @@ def test_token_round_and_chart_select_each_other(qtbot, open_window):
     assert WRONG in chat.transcript.toPlainText()
     press(qtbot, window, "Ctrl+Shift+C")
     assert QApplication.clipboard().text() == run.text
+
+
+def test_the_panel_says_why_a_shared_reply_has_no_verdict(qtbot, open_window):
+    window = open_window(session=Session.of([made_up_run(shared_with={4: 2})]))
+    panel = window.chat.panel
+    assert panel.verdict.headline.text().endswith("tokens/s")
+    assert "beside 2 other replies" in panel.verdict.against.text()
+    assert "while the server is idle" in panel.explanation.text()
+    assert panel.verdict.figures["accepted"].text().endswith("%")
+    heading = panel.views[charts.speed_chart].getPlotItem().titleLabel
+    assert ("beside 2" in heading.text, "target alone" in heading.text) == (True, False)
+    window.conversation.show(Session.of([made_up_run()]))
+    assert "faster" in panel.verdict.headline.text()
+    assert ("beside 2" in heading.text, "target alone" in heading.text) == (False, True)

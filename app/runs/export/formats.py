@@ -24,7 +24,7 @@ FORMATS: dict[Format, str] = {
 HEADER = (
     *("run", "position", "id", "text", "origin", "round", "probability", "drafter", "guess"),
     *("guess_probability", "round_draft_ms", "round_verify_ms", "round_end_ms"),
-    *("target", "draft", "settings", "build", "hardware", "part"),
+    *("target", "draft", "settings", "build", "hardware", "part", "round_shared_with"),
 )
 
 
@@ -62,6 +62,7 @@ def _rows(session: Session) -> Iterator[Sequence[object]]:
                 *((guess.drafter, guess.label, guess.draft_probability) if guess else ("",) * 3),
                 *(finished.draft_ms, finished.verify_ms, finished.end_ms, *source),
                 parts[position],
+                finished.shared_with or 0,
             )
 
 

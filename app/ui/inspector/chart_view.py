@@ -45,7 +45,9 @@ class ChartView(pg.PlotWidget):  # type: ignore[misc]
         return QSize(LEAST_HEIGHT, LEAST_HEIGHT)
 
     def show_chart(self, chart: Chart, marked: int | None = None) -> None:
-        self.chart = chart
+        earlier, self.chart = self.chart, chart
+        if chart.title != earlier.title:
+            self._paint()
         for item, series in zip(self._items, chart.series, strict=True):
             item.setVisible(bool(series.ys))
             if series.kind == "level" and series.ys:

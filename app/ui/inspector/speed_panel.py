@@ -11,7 +11,7 @@ from ...runs import charts
 from ...runs.analysis import explain
 from ...runs.baseline import compare
 from ...runs.run import Run, Stats
-from ...runs.wording import part_lines
+from ...runs.wording import beside, part_lines
 from ..state.selection import Selection
 from ..state.theme import Theme
 from ..widgets.actions import action_button
@@ -98,10 +98,12 @@ class SpeedSummary(QWidget):
             return "Speed", self._idle_text, ""
         if not stats.tokens_per_second:
             return "Speed", "Too few tokens to time.", ""
+        speed = f"{stats.tokens_per_second:.1f} tokens/s"
+        if run.shared_with:
+            return speed, f"Written {beside(run.shared_with)}, so no verdict.", ""
         if run.request.options.speculation == "off":
             return "Target alone", "One token a pass, with no guesses.", ""
         if not (speed_up := run.speed_up) or not stats.baseline:
-            speed = f"{stats.tokens_per_second:.1f} tokens/s"
             return speed, "With no baseline, no speed-up is claimed.", ""
         tone = "good" if speed_up.is_gain else "warning" if speed_up.is_loss else ""
         rerun = ", rerun" if stats.baseline.source == "rerun" else ""

@@ -6,6 +6,7 @@ from PySide6.QtWidgets import QCheckBox, QSplitter, QStackedWidget, QWidget
 from ....runs.run import Run
 from ....runs.wording import run_figures
 from ....server.traffic import Exchange
+from ....system.units import counted
 from ...state.server import MOST_SHOWN
 from ...state.shared import WindowState
 from ...transcript.looks import Legend
@@ -24,19 +25,21 @@ from ...widgets.basics import (
 from ...widgets.pickers import ViewBar
 from ...widgets.table import ObjectTable
 
-COLUMNS = ("Request", "Time", "Client", "Status", "Tokens", "Tokens/s", "Tokens a pass")
+COLUMNS = ("Request", "Time", "Client", "Status", "Tokens", "Tokens/s", "Beside", "Tokens a pass")
 SPARE = ("Client", "Time", "Tokens")
 NONE_YET = "No requests yet. Each appears here as it comes, with its reply in colour."
 LONGEST_SUMMARY = 120
 
 
 def _cells(exchange: Exchange) -> list[str]:
-    run, served, figures = exchange.run, exchange.served, ["", "", ""]
+    run, served, figures = exchange.run, exchange.served, ["", "", "", ""]
     prompt = run.request.prompt[-LONGEST_SUMMARY:].strip() if run else ""
     if run and run.rounds:
         stats = run.stats
         speed = f"{stats.tokens_per_second:.1f}" if stats.tokens_per_second else ""
-        figures = [f"{stats.tokens:,}", speed, f"{stats.tokens_per_pass:.2f}" if speed else ""]
+        others = counted(run.shared_with, "other") if run.shared_with else ""
+        per_pass = f"{stats.tokens_per_pass:.2f}" if speed else ""
+        figures = [f"{stats.tokens:,}", speed, others, per_pass]
     where = f"{exchange.arrived:%X}", served.client.partition("/")[0]
     tip = f"{served.route} from {served.client or 'an unnamed client'}"
     return [prompt or served.route, *where, exchange.status, *figures, tip]
