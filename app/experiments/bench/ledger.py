@@ -18,7 +18,8 @@ from .measurement import Benchmark, Skipped, Trial
 FORMAT_VERSION = 1
 # A ledger from before a setting existed was measured with these values, and resumes with them.
 LATER_DEFAULTS = re.compile(
-    rb',("kernels":"stock"|"reasoning":"auto"|"cache_type":"f16"|"window_cache":false)'
+    rb',("kernels":"stock"|"reasoning":"auto"|"cache_type":"f16"|"window_cache":false'
+    rb'|"prompt_cache_mb":\d+)'  # any cap, since it changes no measurement
 )
 
 
