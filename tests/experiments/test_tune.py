@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from app.client.service import EngineClient
 from app.experiments.bench.peer import Peer
@@ -18,7 +19,7 @@ from app.experiments.tune.search import Search
 from app.experiments.tune.state import Tuning
 from app.protocol.pipe import DrafterHits, TeacherForce
 from app.protocol.requests import Setup
-from app.protocol.settings import Options
+from app.protocol.settings import Options, Placement
 from app.runs.opening import open_session
 from app.runs.replay import recording_path
 from app.system.progress import Monitor
@@ -82,6 +83,14 @@ def test_the_verdict_does_not_mistake_noise_for_gain(first, second, sentence, wi
 def lines_for(target, setting, lookup=False):
     info = open_session(recording_path("code")).runs[0].started.engine.target
     return commands(Setup(target=str(target)), info, [setting], lookup=lookup)
+
+
+@pytest.mark.parametrize(("asked", "given"), [(None, 4096), (131_072, 131_072)])
+def test_other_tools_get_a_long_context_only_if_it_was_asked_for(asked, given):
+    info = open_session(recording_path("code")).runs[0].started.engine.target
+    setup = Setup(target="t.gguf", placement=Placement(context=asked))
+    lines = commands(setup, replace(info, context=131_072), [], lookup=False)
+    assert f" -c {given} " in lines.llama_server
 
 
 def test_commands_are_quoted():

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from ...gguf.memory import context_for
 from ...protocol.drafters import DRAFTERS
 from ...protocol.events import ModelInfo
 from ...protocol.requests import Setup
@@ -33,7 +34,9 @@ def commands(
     setup: Setup, target: ModelInfo, fixed: list[FixedSetting], *, lookup: bool
 ) -> Commands:
     """Only llama-server is given lookup or a head."""
-    layers, context, threads = map(str, (target.gpu_layers, target.context, target.threads))
+    # These tools take a whole context's memory at once, so they are not given all that would fit.
+    tokens = context_for(target.context, setup.placement.context)
+    layers, context, threads = map(str, (target.gpu_layers, tokens, target.threads))
     draft_layers = str(_draft_gpu_layers(setup, target))
     server = ["llama-server", "-m", setup.target, "-c", context, "-t", threads]
     if setup.placement.rpc:
