@@ -2,12 +2,15 @@
 
 from typing import Annotated
 
+from msgspec.structs import asdict
 from typer import Argument, Option
 
 from ..client.doctor import diagnose
 from ..client.process import run_apart
 from ..protocol.pipe import Serve
+from ..protocol.requests import well_formed
 from ..protocol.settings import MAX_THREADS, Placement, rpc_servers, split_address
+from ..system import cache_folder
 from ..system.machine import usable_cores
 from ..system.units import counted, format_bytes
 from .flags import JsonFlag, KernelsFlag, RpcFlag
@@ -20,8 +23,10 @@ def doctor(rpc: RpcFlag = None, as_json: JsonFlag = False) -> None:
     placement.check()
     with monitored() as (monitor, _):
         found = diagnose(monitor, placement.rpc)
+    cache_path, cache_bytes = well_formed(str(cache_folder.folder())), cache_folder.size_bytes()
     if as_json:
-        print_json(found)
+        folders = found.folders | {"prompt_cache": cache_path}
+        print_json(asdict(found) | {"folders": folders, "prompt_cache_bytes": cache_bytes})
         return
     build, hardware = found.build, found.hardware
     lines = [
@@ -35,6 +40,7 @@ def doctor(rpc: RpcFlag = None, as_json: JsonFlag = False) -> None:
         *(f"  {line}" for line in found.device_lines()),
         "Folders:",
         *(f"  {name}: {path}" for name, path in found.folders.items()),
+        f"  prompt cache: {cache_path} ({format_bytes(cache_bytes)})",
     ]
     show(*lines)
 

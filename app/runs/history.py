@@ -11,7 +11,7 @@ import msgspec
 from msgspec import UNSET, Struct
 
 from ..protocol.stored_request import StoredRequest
-from ..system import paths
+from ..system import cache_folder, paths
 from ..system.writing import explaining_write_errors
 from .attachments import ComposedMessage
 from .served import is_served
@@ -88,8 +88,10 @@ class History:
 
 
 def delete_stored(path: Path) -> None:
+    """Deletes its cached prompts too, since they hold its text."""
     with explaining_write_errors(path):
         path.unlink(missing_ok=True)
+    cache_folder.clear(cache_folder.owner_of(path))
 
 
 def _caught_up(known: StoredSession) -> StoredSession:

@@ -9,7 +9,7 @@ import msgspec
 
 from ..protocol.events import RunFinished, RunStarted
 from ..protocol.stored_request import StoredRequest
-from ..system import paths
+from ..system import cache_folder, paths
 from .journal import Journal, new_path
 from .session import Session
 
@@ -61,9 +61,11 @@ class ServedStore:
             self._evict(MAX_SESSIONS)
 
     def clear(self) -> None:
+        """Deletes the server's cached prompts too, since they hold the requests' text."""
         with self._lock:
             self._sizes = served_sizes()
             self._evict(0)
+        cache_folder.clear(cache_folder.SERVED)
 
     def _evict(self, max_sessions: int) -> None:
         excess_bytes = sum(self._sizes.values()) - 1_000_000 * self.megabytes

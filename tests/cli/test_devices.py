@@ -91,6 +91,14 @@ def test_a_build_without_rpc_says_how_to_get_one(monkeypatch):
         remote_devices([free_address()])
 
 
+def test_doctor_lists_the_prompt_cache_and_its_size(home):
+    (folder := home / "prompt-cache").mkdir(parents=True)
+    (folder / "0-key.owner").write_bytes(bytes(3000))
+    found = draftscope_json("doctor")
+    assert (found["folders"]["prompt_cache"], found["prompt_cache_bytes"]) == (str(folder), 3000)
+    assert f"prompt cache: {folder} (3 kB)" in draftscope("doctor").stdout.decode()
+
+
 def test_doctor_says_when_a_gpu_goes_unused(monkeypatch, home):
     assert draftscope_json("doctor")["folders"]["home"] == str(home)
     monkeypatch.setattr(doctor, "gpu_makers", lambda: ["NVIDIA"])

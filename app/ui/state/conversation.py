@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import msgspec
 from PySide6.QtCore import QObject, Signal
@@ -14,9 +15,11 @@ from ...protocol.requests import Message, Request, Setup, messages_for
 from ...runs.attachments import ComposedMessage, TextFile
 from ...runs.baseline import baseline_provenance, baseline_request, baseline_setup
 from ...runs.continuation import Continuation
+from ...runs.history import delete_stored
 from ...runs.journal import Journal
 from ...runs.run import Run
 from ...runs.session import Session
+from ...system import cache_folder
 from .engine import RunFeed
 from .preferences import Preferences
 
@@ -64,6 +67,13 @@ class Conversation(QObject):
         """A last chance for a chat that the disk refused. That refusal has been told already."""
         with suppress(DraftscopeError):
             self.journal.catch_up()
+
+    def delete(self, path: Path) -> None:
+        """Deletes a stored chat, which may be the open one, and has the engine forget it."""
+        delete_stored(path)
+        self._client.forget_prompts(cache_folder.owner_of(path))
+        if path == self.journal.path:
+            self.show(Session())
 
     def switch_to(self, run: Run) -> None:
         self.session.switch_to(run)

@@ -8,6 +8,7 @@ from ....protocol.settings import SETTINGS, DeclaredField, Sampling, Setting, fl
 from ...state.shared import WindowState
 from ...widgets.basics import button, choice, column, label, row, scrolling, select
 from ...widgets.fields import Editor, editor_for, servers_editor
+from ...widgets.prompt_cache import CAP_NAME, PromptCacheForm
 
 PRESETS = {
     "Greedy": Sampling(temperature=0),
@@ -17,7 +18,7 @@ PRESETS = {
 }
 
 
-SECTIONS = ("Speculation", "Sampling", "Reply", "Placement", "Appearance")
+SECTIONS = ("Speculation", "Sampling", "Reply", "Placement", "On disk", "Appearance")
 TITLES = {"Sampling": "This chat", "Placement": "Placement (reloads the models)"}
 THEMES = (("As the system", "system"), ("Light", "light"), ("Dark", "dark"))
 # The window's own preferences, beside the settings that it shares with the commands.
@@ -41,16 +42,19 @@ class SettingsDrawer(QFrame):
             button("This model", chat.keep_for_model, "chip", f"{tip}, with this target."),
             button("All models", chat.keep_for_all, "chip", f"{tip}, unless a model has its own."),
         ]
+        self.prompt_cache = PromptCacheForm(state)
         for group in SECTIONS:
             form.addRow(heading := label(TITLES.get(group, group), "section"))
             heading.setContentsMargins(0, 10, 0, 0)
             for name, field in (PREFERENCES | SETTINGS).items():
-                if field.group == group:
+                if field.group == group and name != CAP_NAME:
                     self._add(name, field)
                 if (group, name) == ("Sampling", "system_prompt"):
                     form.addRow("Preset", self.presets)
             if group == "Sampling":
                 form.addRow("Default for", row(*self.keep_buttons, spacing=4))
+            elif group == "On disk":
+                form.addRow(self.prompt_cache)
         self.setLayout(column(scrolling(form), margin=2))
         self.presets.activated.connect(self._use_preset)
         preferences.changed.connect(self._show)

@@ -17,10 +17,9 @@ from PySide6.QtWidgets import (
 
 from ....protocol.errors import reported_to
 from ....protocol.requests import well_formed
-from ....runs.history import History, StoredSession, delete_stored
+from ....runs.history import History, StoredSession
 from ....runs.journal import rename_stored
 from ....runs.replay import RECORDINGS, recording_path
-from ....runs.session import Session
 from ...state.conversation import Conversation
 from ...state.task import Task
 from ...state.theme import Theme
@@ -184,12 +183,12 @@ class HistoryPanel(QFrame):
 
     def _ask_to_delete(self) -> None:
         if stored := self._current:
-            question = f"Delete the chat “{stored.title}”? This cannot be undone."
+            question = (
+                f"Delete the chat “{stored.title}” and its cached prompts? This cannot be undone."
+            )
             confirm(self, question, lambda: self._delete(stored.path))
 
     def _delete(self, path: Path) -> None:
         with reported_to(self.failed.emit):
-            delete_stored(path)
-            if path == self._conversation.journal.path:
-                self._conversation.show(Session())
+            self._conversation.delete(path)
         self.refresh()
