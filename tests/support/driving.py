@@ -2,7 +2,7 @@
 
 from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
 from PySide6.QtGui import QDropEvent, QKeySequence
-from PySide6.QtWidgets import QApplication, QFileDialog
+from PySide6.QtWidgets import QApplication, QFileDialog, QMessageBox
 
 from app.ui.state.engine import RunFeed
 from app.ui.state.task import Task
@@ -42,6 +42,22 @@ def send(qtbot, window, text, wait=True):
     else:
         qtbot.waitUntil(lambda: len(runs) > count and len(runs[-1].tokens) > 5, timeout=TIMEOUT_MS)
     return runs[-1] if len(runs) > count else None
+
+
+def start_server(qtbot, window):
+    """On a free port. Returns its address."""
+    window.server.form.port.setText("0")
+    window.server.switch.click()
+    qtbot.waitUntil(lambda: window.state.server.is_ready, timeout=TIMEOUT_MS)
+    return window.state.server.address
+
+
+def agree(window):
+    """Answers Yes to the open question, and returns its text."""
+    [box] = [box for box in window.findChildren(QMessageBox) if box.isVisible()]
+    question = box.text()
+    box.button(QMessageBox.StandardButton.Yes).click()
+    return question
 
 
 def drop(window, *paths):

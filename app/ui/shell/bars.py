@@ -68,8 +68,11 @@ class Status(QStatusBar):
         parts = where, counted(target.threads, "thread"), kernels_name(loaded.build.kernels_used)
         self.placement.setText(" · ".join(parts))
 
-    def show_server(self, address: str) -> None:
-        show_text(self.serving, address and f"Serving at {address.removeprefix('http://')}")
+    def show_server(self, address: str, in_progress: int) -> None:
+        text = f"Serving at {address.removeprefix('http://')}"
+        if in_progress:
+            text += f" · {counted(in_progress, 'request')}"
+        show_text(self.serving, text if address else "")
 
     def show_run(self, run: Run | None) -> None:
         context = run.started.engine.target.context if run else 0

@@ -184,9 +184,8 @@ class Window(QMainWindow):
         self.preferences.save_failed.connect(self.chat.notice.tell)
         self.state.warnings.raised.connect(self._show_error)
         server.failed.connect(self._show_error)
-        server.changed.connect(
-            lambda: self.status.show_server(server.address if server.is_ready else "")
-        )
+        for signal in (server.changed, server.advanced):
+            signal.connect(self._show_server)
         self.header.tabs.currentChanged.connect(self._show_tab)
         self.welcome.pair_ready.connect(self.state.library.refresh)
         self.welcome.pair_ready.connect(self.show_chat)
@@ -374,6 +373,10 @@ class Window(QMainWindow):
             self.named_actions[name].setChecked(page is self.chat and getattr(view, name))
         self._menus["Chat"].menuAction().setEnabled(page is self.chat)  # and so its shortcuts
         self.status.show_run(turns[-1] if turns else None)
+
+    def _show_server(self) -> None:
+        server = self.state.server
+        self.status.show_server(server.address if server.is_ready else "", server.in_progress)
 
     def _note_export(self, path: Path) -> None:
         self.status.showMessage(f"Exported to {path}", MESSAGE_MS)

@@ -15,6 +15,7 @@ from ...runs.served import ServedStore
 from ...server.refusals import RefusalError
 from ...server.settings import ServerSettings, address_of
 from ...server.traffic import Exchange, Listening, Note
+from ...system import cache_folder
 from ...system.progress import Monitor
 from .preferences import LivePreferences
 from .task import Task
@@ -33,7 +34,8 @@ class LiveServer(QObject):
 
     def __init__(self, client: EngineClient, preferences: LivePreferences, parent: QObject) -> None:
         super().__init__(parent)
-        self.settings = ServerSettings.load()
+        stored = ServerSettings.load()
+        self.settings = replace(stored, parallel=max(1, min(stored.parallel, MAX_PARALLEL)))
         self.listening: Listening | None = None
         self.exchanges = deque[Exchange](maxlen=MOST_SHOWN)
         self.is_stopping = False
@@ -68,6 +70,16 @@ class LiveServer(QObject):
             self.listening.address if self.listening else address_of(settings.host, settings.port)
         )
 
+    @property
+    def in_progress(self) -> int:
+        """The requests that wait, are being read or are being answered."""
+        return len(self._open)
+
+    def delete_stored(self) -> None:
+        """Deletes the stored requests, and has the engine forget their prompts."""
+        self.store.clear()
+        self._client.forget_prompts(cache_folder.SERVED)
+
     def resume(self) -> None:
         """If it was left on."""
         if self.settings.is_on and self._preferences.setup:
@@ -99,9 +111,9 @@ class LiveServer(QObject):
         access = Access(
             settings.host, settings.port, settings.key, settings.hosts, settings.origins
         )
-        listener, parallel = serving.listen(access), max(1, min(settings.parallel, MAX_PARALLEL))
+        listener = serving.listen(access)
         return serving.serve(
-            listener, access, self._client, self._defaults, store, parallel, monitor
+            listener, access, self._client, self._defaults, store, settings.parallel, monitor
         )
 
     def _defaults(self) -> "Defaults":
@@ -135,4 +147,5 @@ class LiveServer(QObject):
 
     def _settle(self, _is_busy: bool) -> None:
         self.listening, self.is_stopping = None, False
+        self._open.clear()  # each start numbers its requests from 1
         self.changed.emit()

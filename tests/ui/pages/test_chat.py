@@ -8,7 +8,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFileDialog, QInputDialog, QMessageBox
 
 from app.protocol.requests import Message
-from app.protocol.settings import Sampling
+from app.protocol.settings import DEFAULT_CONTEXT, Sampling
 from app.runs import charts
 from app.runs.opening import open_session
 from app.runs.session import Session
@@ -56,6 +56,19 @@ def test_a_full_context_offers_a_choice(qtbot, open_window, tmp_path, way):
     assert (len(run.request.messages), run.started.engine.target.context) == expected
     assert field(window, "context").value() == expected[1]
     assert window.chat.composer.text() == ""
+
+
+@pytest.mark.parametrize("prompt", ["Go", "a" * 2100], ids=["reply", "prompt"])
+def test_the_context_that_the_engine_chose_is_the_one_doubled(qtbot, open_window, pair, prompt):
+    window = open_window(pair[0])
+    window.chat.composer.setPlainText(prompt)
+    send(qtbot, window, "")
+    chosen = window.state.client.loaded.target.context
+    assert chosen != DEFAULT_CONTEXT
+    set_fields(window, max_tokens=3)
+    qtbot.mouseClick(window.chat.notice.buttons["Double the context"], LEFT)
+    wait_until_idle(qtbot, window)
+    assert window.conversation.session.turns[-1].started.engine.target.context == 2 * chosen
 
 
 def test_history_searches_renames_continues_and_deletes(

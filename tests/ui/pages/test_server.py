@@ -1,14 +1,19 @@
 import json
 import socket
+from contextlib import ExitStack
+from http.client import HTTPConnection
 
 import openai
 import pytest
 from PySide6.QtWidgets import QApplication, QMessageBox
 
+from app.protocol.settings import MAX_PARALLEL
 from app.runs.served import served_sizes
 from app.server.settings import ServerSettings
 from app.ui.pages.chat.schema_dialog import SchemaDialog
-from tests.support.driving import LEFT, TIMEOUT_MS, export, press, send, set_fields
+from app.ui.pages.server.requests import COLUMNS
+from tests.support import tiny
+from tests.support.driving import LEFT, TIMEOUT_MS, export, press, send, set_fields, start_server
 from tests.support.serving import HI, sdk_for
 
 
@@ -64,6 +69,77 @@ def test_the_page_serves_shows_and_comes_back_on(qtbot, open_window, pair, tmp_p
     window.server.switch.click()
     qtbot.waitUntil(lambda: not server.is_on, timeout=TIMEOUT_MS)
     assert not ServerSettings.load().is_on
+
+
+def test_several_requests_and_the_chat_are_written_at_once(qtbot, open_window, pair):
+    window = open_window(*pair)
+    set_fields(window, context=60_000, max_tokens=12, threads=1)
+    page, table = window.server, window.server.requests.table
+    page.form.parallel.setText("2")
+    address = start_server(qtbot, window)
+    assert (page.form.parallel.isEnabled(), ServerSettings.load().parallel) == (False, 2)
+
+    def wait_for_statuses(*statuses):
+        qtbot.waitUntil(
+            lambda: tuple(row.status for row in table.rows.objects) == statuses, timeout=TIMEOUT_MS
+        )
+
+    with ExitStack() as stack:
+        body = json.dumps({"messages": HI, "temperature": 0, "ignore_eos": True})
+
+        def ask_without_end():
+            connection = HTTPConnection(address.removeprefix("http://"))
+            stack.callback(connection.close)
+            headers = {"Content-Type": "application/json"}
+            connection.request("POST", "/v1/chat/completions", body, headers)
+            return connection
+
+        first = ask_without_end()
+        wait_for_statuses("Writing")
+        ask_without_end()
+        wait_for_statuses("Writing", "Writing")
+        assert table.current is table.rows.objects[0]
+        beside = table.rows.index(0, COLUMNS.index("Beside"))
+        qtbot.waitUntil(lambda: beside.data() == "1 other", timeout=TIMEOUT_MS)
+        ask_without_end()
+        wait_for_statuses("Writing", "Writing", "Waiting")
+        assert window.status.serving.text().endswith("3 requests")
+
+        window.show_chat()
+        run = send(qtbot, window, "And mine", wait=False)
+        qtbot.waitUntil(lambda: not window.chat.is_busy, timeout=TIMEOUT_MS)
+        assert (len(run.tokens), run.shared_with, run.speed_up) == (12, 2, None)
+        assert window.status.context.text() == f"Context {run.context_used} of 60,000"
+        first.close()
+        wait_for_statuses("Cancelled", "Writing", "Writing")
+        assert table.current is not table.rows.objects[0]
+    wait_for_statuses("Cancelled", "Cancelled", "Cancelled")
+    assert "request" not in window.status.serving.text()
+    run = send(qtbot, window, "Alone", wait=False)
+    qtbot.waitUntil(lambda: not window.chat.is_busy, timeout=TIMEOUT_MS)
+    assert (run.shared_with, run.speed_up is None) == (0, False)
+
+
+def test_clients_are_given_the_context_that_was_loaded(qtbot, open_window, tmp_path, pair):
+    long = tiny.random_model(tmp_path / "long.gguf", context=16_384)
+    window = open_window(long)
+    window.show_page("Server")
+    clients = window.server.clients
+    assert clients.text.toPlainText().endswith("Context: 4096")
+    assert clients.context_note.isVisible()
+    start_server(qtbot, window)
+    assert window.state.client.loaded.target.context == 16_384
+    assert clients.text.toPlainText().endswith("Context: 16384")
+    assert not clients.context_note.isVisible()
+    window.preferences.choose_target(str(pair[0]))
+    assert clients.text.toPlainText().endswith("Context: 2048")
+    set_fields(window, context=500)
+    assert clients.text.toPlainText().endswith("Context: 500")
+
+
+def test_a_stored_number_of_replies_is_brought_into_range(open_window):
+    ServerSettings(parallel=999).save()
+    assert open_window().server.form.parallel.value() == MAX_PARALLEL
 
 
 def test_a_schema_stays_and_a_prediction_is_for_one_message(qtbot, open_window, pair):

@@ -9,7 +9,7 @@ from PySide6.QtCore import QObject, Signal
 from ....gguf.model_file import identify
 from ....protocol.errors import DraftscopeError, EngineDiedError, PromptTooLongError, reported_to
 from ....protocol.requests import Setup
-from ....protocol.settings import DEFAULT_CONTEXT, MAX_CONTEXT
+from ....protocol.settings import MAX_CONTEXT
 from ....runs.analysis import left_out
 from ....runs.attachments import ComposedMessage
 from ....runs.run import Run
@@ -140,9 +140,8 @@ class Messenger(QObject):
         if run.finished and run.finished.error:
             self._notice.tell(run.finished.error)
         elif run.finished and run.finish_reason == "context":
-            self._notice.tell(
-                "The context is full, so the reply was cut short.", self._ways_to_room(run)
-            )
+            ways = self._ways_to_room(run.started.engine.target.context, run)
+            self._notice.tell("The context is full, so the reply was cut short.", ways)
         elif run.dropped and self._told != (run, len(run.dropped)):
             self._told = run, len(run.dropped)
             self._notice.tell(" ".join(run.dropped))
@@ -153,22 +152,24 @@ class Messenger(QObject):
             reload: Actions = {"Reload the models": partial(self._conversation.feed.submit, setup)}
             self._notice.tell(str(error), reload, error.log_tail)
         elif isinstance(error, PromptTooLongError):
-            self._notice.tell(f"{str(error).partition('. ')[0]}.", self._ways_to_room())
+            self._notice.tell(
+                f"{str(error).partition('. ')[0]}.", self._ways_to_room(error.context)
+            )
         else:
             self._notice.tell(str(error))
 
-    def _ways_to_room(self, cut: Run | None = None) -> Actions:
+    def _ways_to_room(self, context: int, cut: Run | None = None) -> Actions:
+        """`context` is the loaded one, which the engine chose if the settings name none."""
         turn = self._conversation.last_turn
         if turn is None:
             return {}
         again = replace(turn, continues=cut or turn.continues)
-        ways: Actions = {"Double the context": partial(self._send_with_more_room, again)}
+        ways: Actions = {"Double the context": partial(self._send_with_more_room, again, context)}
         if turn.earlier:
             ways["Leave out the oldest turns"] = partial(self._send, turn.without_oldest())
             ways["New chat"] = lambda: self._conversation.show(Session())
         return ways
 
-    def _send_with_more_room(self, turn: Turn) -> None:
-        context = self._preferences.now.placement.context or DEFAULT_CONTEXT
+    def _send_with_more_room(self, turn: Turn, context: int) -> None:
         self._preferences.update_settings(context=min(2 * context, MAX_CONTEXT))
         self._send(turn)

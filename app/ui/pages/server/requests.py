@@ -57,7 +57,9 @@ class RequestsView(QWidget):
         self.transcript, self._legend = Transcript(state.theme, footers=False), Legend(state.theme)
         self.message = label(role="muted", wordWrap=True, alignment=CENTRE, margin=16)
         self.figures, self.progress = label(role="muted", wordWrap=True), ProgressView()
-        self.follow = QCheckBox("Follow", checked=True, toolTip="Show the reply being written")
+        self.follow = QCheckBox(
+            "Follow", checked=True, toolTip="Show a reply that is being written"
+        )
         tip = "Step through this reply on the chat page"
         self.inspect_button = button("Inspect", self._inspect, "chip", tip)
         self._views = QStackedWidget()
@@ -72,7 +74,7 @@ class RequestsView(QWidget):
         splitter.addWidget(framed(column(self.table, margin=6)))
         self._reply = framed(column((self._views, 1), footer, spacing=4, margin=2))
         splitter.addWidget(self._reply)
-        splitter.setSizes([150, 340])
+        splitter.setSizes([210, 280])
         looks = row(ViewBar(state.preferences), (self._legend, 1))
         self.setLayout(column((splitter, 1), looks))
         self.table.chosen.connect(self._show_chosen)
@@ -80,7 +82,7 @@ class RequestsView(QWidget):
         self.table.view.activated.connect(self._inspect)
         self.transcript.token_chosen.connect(self._choose_token)
         self.follow.toggled.connect(self._follow)
-        state.server.arrived.connect(lambda new: self.table.rows.append(new, MOST_SHOWN))
+        state.server.arrived.connect(self._add)
         state.server.advanced.connect(self._note_growth)
         state.preferences.changed.connect(self._show_view)
         self.table.fill(state.server.exchanges, NONE_YET)
@@ -91,6 +93,11 @@ class RequestsView(QWidget):
     def run(self) -> Run | None:
         return self.table.current.run if self.table.current else None
 
+    def _add(self, new: list[Exchange]) -> None:
+        self.table.rows.append(new, MOST_SHOWN)
+        if new and self.follow.isChecked():
+            self.table.view.scrollToBottom()
+
     def _note_growth(self, changed: set[Exchange]) -> None:
         self.table.refresh()
         self._follow()
@@ -98,12 +105,16 @@ class RequestsView(QWidget):
             self._show_growth()
 
     def _follow(self) -> None:
-        """The reply that is being written, or else the latest request that is not waiting."""
-        shown = list(enumerate(self.table.rows.objects))
-        begun = [at for at, asked in shown if asked.run or asked.ended or asked.progress]
-        writing = [at for at, asked in shown if asked.run and not asked.ended]
-        if self.follow.isChecked() and shown:
-            self.table.choose((writing or begun or [0])[-1])
+        """Stays with one reply to its end, then takes the newest that is being written.
+
+        With none, it takes the latest request that has ended or reports progress.
+        """
+        exchanges, current = self.table.rows.objects, self.table.current
+        if not (self.follow.isChecked() and exchanges) or (current and _is_running(current)):
+            return
+        running = [at for at, exchange in enumerate(exchanges) if _is_running(exchange)]
+        begun = [at for at, exchange in enumerate(exchanges) if exchange.ended or exchange.progress]
+        self.table.choose((running or begun or [0])[-1])
 
     def _stop_following(self) -> None:
         self.follow.setChecked(False)
@@ -143,6 +154,10 @@ class RequestsView(QWidget):
     def _inspect(self) -> None:
         if (run := self.run) and run.finished and run.tokens:
             self.inspect_wanted.emit(run, self._token)
+
+
+def _is_running(exchange: Exchange) -> bool:
+    return exchange.run is not None and not exchange.ended
 
 
 def _figures(exchange: Exchange) -> str:

@@ -12,9 +12,10 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+from ....gguf.memory import context_for
 from ....gguf.model_file import model_name
 from ....protocol.requests import well_formed
-from ....protocol.settings import DEFAULT_CONTEXT, Setting
+from ....protocol.settings import MAX_PARALLEL, Setting
 from ....server.clients import CLIENTS, Endpoint
 from ....server.settings import DEFAULT_HOST
 from ....system.units import counted, format_bytes
@@ -29,19 +30,33 @@ from ...widgets.basics import (
     label,
     row,
     scrolling,
+    show_text,
 )
 from ...widgets.fields import NumberField
+from ...widgets.prompt_cache import CAP_WIDTH, PromptCacheForm
 
 PORT = Setting("Port", "0 takes a free one.", least=0, most=65535)
+PARALLEL = Setting(
+    "Replies at once",
+    "Further requests wait. The chat has its own place beside these.",
+    least=1,
+    most=MAX_PARALLEL,
+)
 CAP = Setting("Most stored, in MB", "Beyond this, the oldest are deleted.", least=1, most=1_000_000)
 HIDDEN_KEY = "••••••••"
 LOCKED = "Stop the server to change these."
+STORE_TIP = (
+    "Tune and Evaluate can then use them as a workload, and their prompts go into the prompt cache "
+    "on disk. Deleting the requests deletes those too."
+)
+LEAST_CONTEXT = "The context is at least {:,} tokens. Start the server to see how much fits."
 
 
 class ClientSettings(QWidget):
     def __init__(self, state: WindowState) -> None:
         super().__init__()
         self._server, self._preferences = state.server, state.preferences
+        self._client, self._chat_settings = state.client, state.chat_settings
         self.clients = choice("Client", CLIENTS, least_characters=8)
         self.copy_button = button("Copy", self._copy, tip="With the key, if there is one")
         self.text = QPlainTextEdit(readOnly=True, tabChangesFocus=True)
@@ -49,22 +64,41 @@ class ClientSettings(QWidget):
         self.text.setFont(QFont(fixed_family(), self.font().pointSize() - 1))
         self.text.setLineWrapMode(QPlainTextEdit.LineWrapMode.NoWrap)
         self._place = label(role="muted", wordWrap=True)
+        self.context_note = label(role="small", wordWrap=True)
         top = row((self.clients, 1), self.copy_button)
-        self.setLayout(column(top, self._place, (self.text, 1), margin=(0, 10, 0, 0)))
+        parts = top, self._place, (self.text, 1), self.context_note
+        self.setLayout(column(*parts, margin=(0, 10, 0, 0)))
         self.clients.currentIndexChanged.connect(self._show)
-        for signal in (state.server.changed, state.preferences.changed):
+        for signal in (state.server.changed, state.preferences.changed, state.engine.polled):
             signal.connect(self._show)
         self._show()
+
+    @property
+    def _known_context(self) -> int | None:
+        """The one that is set, or else the engine's choice once it has loaded this target."""
+        chosen, setup, loaded = self._preferences.setup, self._client.setup, self._client.loaded
+        if chosen and setup and loaded and not chosen.needs_reload_from(setup):
+            return loaded.target.context
+        return self._preferences.now.placement.context
+
+    @property
+    def _least_context(self) -> int:
+        profile = self._chat_settings.profile
+        return context_for(profile.context if profile else 0, None)
 
     def _text_with(self, key: str) -> str:
         now = self._preferences.now
         model = well_formed(model_name(Path(now.target))) if now.target else "draftscope"
-        to = Endpoint(self._server.address, model, key, now.placement.context or DEFAULT_CONTEXT)
+        to = Endpoint(self._server.address, model, key, self._known_context or self._least_context)
         return CLIENTS[self.clients.currentText()].text(to)
 
     def _show(self) -> None:
         self._place.setText(CLIENTS[self.clients.currentText()].place)
-        self.text.setPlainText(self._text_with(self._server.settings.key and HIDDEN_KEY))
+        text = self._text_with(self._server.settings.key and HIDDEN_KEY)
+        if text != self.text.toPlainText():  # or the selection would be lost
+            self.text.setPlainText(text)
+        note = "" if self._known_context else LEAST_CONTEXT.format(self._least_context)
+        show_text(self.context_note, note)
 
     def _copy(self) -> None:
         QApplication.clipboard().setText(self._text_with(self._server.settings.key))
@@ -76,28 +110,35 @@ class ServerForm(QWidget):
         self._server, settings = state.server, state.server.settings
         self.host = QLineEdit(settings.host, placeholderText=DEFAULT_HOST, accessibleName="Host")
         self.host.setToolTip("0.0.0.0 opens it to other machines, and needs a key.")
-        self.port, self.cap = (
-            NumberField(PORT, settings.port),
-            NumberField(CAP, settings.store_megabytes),
-        )
+        self.port = NumberField(PORT, settings.port)
+        self.parallel = NumberField(PARALLEL, settings.parallel)
+        self.parallel.setToolTip(PARALLEL.help)
+        self.cap = NumberField(CAP, settings.store_megabytes)
+        self.cap.setFixedWidth(CAP_WIDTH)
         self.key = QLineEdit(settings.key, placeholderText="None", accessibleName="API key")
         self.key.setEchoMode(QLineEdit.EchoMode.PasswordEchoOnEdit)
         self.allowed = QLineEdit(" ".join(settings.allowed), accessibleName="Also allow")
         self.allowed.setPlaceholderText("Names and origins")
         self.allowed.setToolTip("Such as host.docker.internal or https://example.com")
         self.store = QCheckBox("Store requests on disk", checked=settings.store)
-        self.store.setToolTip("Tune and Evaluate can then use them as a workload.")
+        self.store.setToolTip(STORE_TIP)
         self.held, self._locked = label(role="muted"), label(LOCKED, "small")
         self.delete_button = button("Delete…", self._ask_to_delete, "chip")
-        self._access = {"Host": self.host, "Port": self.port, "API key": self.key}
-        self._access["Also allow"] = self.allowed
+        self.prompt_cache = PromptCacheForm(state)
+        self._read_at_start = {
+            "Host": self.host,
+            "Port": self.port,
+            "API key": self.key,
+            "Also allow": self.allowed,
+            PARALLEL.label: self.parallel,
+        }
         form = QFormLayout(verticalSpacing=6)
-        for name, field in self._access.items():
+        for name, field in self._read_at_start.items():
             form.addRow(name, field)
-        storage = row(label(CAP.label), self.cap), row((self.held, 1), self.delete_button)
-        parts = column(form, self._locked, self.store, *storage, STRETCH, margin=(0, 10, 0, 0))
-        self.setLayout(column(scrolling(parts)))
-        for line in (*self._access.values(), self.cap):
+        cap, held = row((label(CAP.label), 1), self.cap), row((self.held, 1), self.delete_button)
+        parts = form, self._locked, self.store, cap, held, self.prompt_cache, STRETCH
+        self.setLayout(column(scrolling(column(*parts, spacing=6, margin=(0, 10, 0, 0)))))
+        for line in (*self._read_at_start.values(), self.cap):
             line.editingFinished.connect(self.apply)
         self.store.toggled.connect(self.apply)
         for signal in (state.server.changed, state.server.advanced):
@@ -110,12 +151,13 @@ class ServerForm(QWidget):
             port=self.port.value(),
             key=well_formed(self.key.text()).strip(),
             allowed=tuple(well_formed(self.allowed.text()).replace(",", " ").split()),
+            parallel=self.parallel.value(),
             store=self.store.isChecked(),
             store_megabytes=self.cap.value(),
         )
 
     def _show(self) -> None:
-        for field in self._access.values():
+        for field in self._read_at_start.values():
             field.setEnabled(not self._server.is_on)
         self._locked.setVisible(self._server.is_on)
         count, size = self._server.store.held
@@ -124,8 +166,9 @@ class ServerForm(QWidget):
 
     def _ask_to_delete(self) -> None:
         requests = counted(self._server.store.held[0], "stored request")
-        confirm(self, f"Delete {requests}? Your own chats stay.", self._delete)
+        question = f"Delete {requests} and the server's cached prompts? Your own chats stay."
+        confirm(self, question, self._delete)
 
     def _delete(self) -> None:
-        self._server.store.clear()
+        self._server.delete_stored()
         self._show()
