@@ -15,8 +15,8 @@ RARE_GUESSES = 0.1  # a drafter's guesses per token of the reply
 MIN_ROUNDS = 8  # a shorter run says nothing about a drafter
 LEFT_OUT = "The draft was left out: here its guesses would cost more than they save."
 SHARED = (
-    "Its times include other replies' work, so they give no speed-up. For one, write it again "
-    "while the server is idle."
+    "Its times include other replies' work, so they cannot show a speed-up. To measure one, write "
+    "it again while the server is idle."
 )
 
 

@@ -56,14 +56,14 @@ def test_the_folder_is_not_measured_while_its_size_is_hidden(qtbot, open_window,
     window.show_page("Server")
     wait_until_idle(qtbot, window)
     assert scans == []
-    window.server.tabs.setCurrentWidget(window.server.form)
-    qtbot.waitUntil(lambda: window.server.form.prompt_cache.held.text() == "None cached")
+    window.server.tabs.setCurrentWidget(window.server.storage)
+    qtbot.waitUntil(lambda: window.server.storage.prompt_cache.held.text() == "None cached")
     assert scans
 
 
 def test_the_cap_applies_once_it_is_typed_and_shows_on_both_pages(qtbot, open_window):
     window = open_window()
-    typed, other = window.server.form.prompt_cache.cap, window.chat.drawer.prompt_cache.cap
+    typed, other = window.server.storage.prompt_cache.cap, window.chat.drawer.prompt_cache.cap
     typed.selectAll()
     qtbot.keyClicks(typed, "500")
     assert window.preferences.now.placement.prompt_cache_mb == 8000
@@ -88,7 +88,7 @@ def test_deleting_the_stored_requests_deletes_their_cached_prompts(qtbot, open_w
     window = open_window(pair[0])
     set_fields(window, max_tokens=3)
     _, chat = chat_until_cached(qtbot, window, APPLES)
-    form, address = window.server.form, start_server(qtbot, window)
+    form, address = window.server.storage, start_server(qtbot, window)
 
     def cached_tokens():
         with sdk_for(address) as sdk:

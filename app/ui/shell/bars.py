@@ -71,7 +71,7 @@ class Status(QStatusBar):
     def show_server(self, address: str, in_progress: int) -> None:
         text = f"Serving at {address.removeprefix('http://')}"
         if in_progress:
-            text += f" · {counted(in_progress, 'request')}"
+            text += f" · {in_progress} in progress"
         show_text(self.serving, text if address else "")
 
     def show_run(self, run: Run | None) -> None:

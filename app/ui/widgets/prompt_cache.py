@@ -41,8 +41,11 @@ class PromptCacheForm(QWidget):
         self._clearing = Task(self, succeeded=self._measure)
         self._timer = QTimer(self, interval=MEASURE_INTERVAL_MS, timeout=self._measure)
         # Not at each key: on the way to 8000, a request would evict all but 8 MB.
-        self.cap.editingFinished.connect(self._store_cap)
+        self.cap.editingFinished.connect(self.apply)
         state.preferences.changed.connect(self._show_cap)
+
+    def apply(self) -> None:
+        self._preferences.update_settings(prompt_cache_mb=self.cap.value())
 
     def showEvent(self, event: QShowEvent) -> None:
         self._measure()
@@ -58,9 +61,6 @@ class PromptCacheForm(QWidget):
     def _show_size(self, size_bytes: int) -> None:
         self.held.setText(f"{format_bytes(size_bytes)} cached" if size_bytes else "None cached")
         self.clear_button.setEnabled(size_bytes > 0)
-
-    def _store_cap(self) -> None:
-        self._preferences.update_settings(prompt_cache_mb=self.cap.value())
 
     def _show_cap(self) -> None:
         """Follows a change that was made elsewhere, and else leaves what is being typed."""

@@ -12,6 +12,7 @@ from app.runs.served import served_sizes
 from app.server.settings import ServerSettings
 from app.ui.pages.chat.schema_dialog import SchemaDialog
 from app.ui.pages.server.requests import COLUMNS
+from app.ui.widgets.table import ObjectTable
 from tests.support import tiny
 from tests.support.driving import LEFT, TIMEOUT_MS, export, press, send, set_fields, start_server
 from tests.support.serving import HI, sdk_for
@@ -50,13 +51,13 @@ def test_the_page_serves_shows_and_comes_back_on(qtbot, open_window, pair, tmp_p
     assert [run.text for run in page.requests.transcript.runs] == [text]
     exported = export(qtbot, window, monkeypatch, tmp_path / "r.json")
     assert (json.loads(exported)["runs"][0]["text"], b"7secret7" in exported) == (text, False)
-    page.form.store.setChecked(False)
+    page.storage.store.setChecked(False)
     ask()
     wait_for_statuses("Refused", "Token limit", "Token limit")
     assert len(served_sizes()) == 1
-    page.form.delete_button.click()
+    page.storage.delete_button.click()
     window.findChild(QMessageBox).button(QMessageBox.StandardButton.Yes).click()
-    assert (served_sizes(), page.form.held.text()) == ({}, "None stored")
+    assert (served_sizes(), page.storage.held.text()) == ({}, "None stored")
     qtbot.mouseClick(page.requests.inspect_button, LEFT)
     assert window.chat.isVisible()
     assert window.chat.selection.run.text == table.current.run.text
@@ -103,7 +104,7 @@ def test_several_requests_and_the_chat_are_written_at_once(qtbot, open_window, p
         qtbot.waitUntil(lambda: beside.data() == "1 other", timeout=TIMEOUT_MS)
         ask_without_end()
         wait_for_statuses("Writing", "Writing", "Waiting")
-        assert window.status.serving.text().endswith("3 requests")
+        assert window.status.serving.text().endswith("3 in progress")
 
         window.show_chat()
         run = send(qtbot, window, "And mine", wait=False)
@@ -114,10 +115,21 @@ def test_several_requests_and_the_chat_are_written_at_once(qtbot, open_window, p
         wait_for_statuses("Cancelled", "Writing", "Writing")
         assert table.current is not table.rows.objects[0]
     wait_for_statuses("Cancelled", "Cancelled", "Cancelled")
-    assert "request" not in window.status.serving.text()
+    assert "in progress" not in window.status.serving.text()
     run = send(qtbot, window, "Alone", wait=False)
     qtbot.waitUntil(lambda: not window.chat.is_busy, timeout=TIMEOUT_MS)
     assert (run.shared_with, run.speed_up is None) == (0, False)
+
+
+def test_a_burst_of_events_redraws_the_list_once(qtbot, open_window, monkeypatch):
+    redraws = []
+    monkeypatch.setattr(ObjectTable, "refresh", lambda table: redraws.append(table))
+    window = open_window()
+    table = window.server.requests.table
+    for _ in range(50):
+        window.state.server.advanced.emit(set())
+    qtbot.waitUntil(lambda: bool(redraws))
+    assert redraws == [table]
 
 
 def test_clients_are_given_the_context_that_was_loaded(qtbot, open_window, tmp_path, pair):

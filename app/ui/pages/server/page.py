@@ -12,7 +12,7 @@ from ...widgets.exports import exportable_session
 from ...widgets.page import FORM_WIDTH, NO_TARGET, Exportable, Page
 from ...widgets.pickers import TargetPicker
 from .requests import RequestsView
-from .setup import ClientSettings, ServerForm
+from .setup import ClientSettings, ServerForm, StorageForm
 
 PURPOSE = "OpenAI's API for editors and agents, with the chat's models and speculation."
 
@@ -29,8 +29,9 @@ class ServerPage(Page):
         self.address.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.copy_button = button("Copy", self._copy_address, "chip", "Copy the address")
         self.clients, self.form = ClientSettings(state), ServerForm(state)
-        self.requests = RequestsView(state)
-        self.tabs = tabbed("Server set-up", {"Connect": self.clients, "Settings": self.form})
+        self.storage, self.requests = StorageForm(state), RequestsView(state)
+        tabs = {"Connect": self.clients, "Settings": self.form, "Storage": self.storage}
+        self.tabs = tabbed("Server set-up", tabs)
         facts = QFormLayout(verticalSpacing=6)
         facts.addRow("Target", TargetPicker(state))
         facts.addRow("Address", row((self.address, 1), self.copy_button))
@@ -59,6 +60,8 @@ class ServerPage(Page):
         if self._server.is_on or self.state.preferences.setup:
             self.notice.hide()
             self.form.apply()  # a click on the button takes no focus from a field
+            self.storage.apply()
+            self.storage.prompt_cache.apply()
             self._server.switch(not self._server.is_on)
         else:
             self.notice.tell(NO_TARGET)

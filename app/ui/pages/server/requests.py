@@ -1,12 +1,13 @@
 """The Server page's right side: the requests as they come, and one of them in colour."""
 
-from PySide6.QtCore import Qt, Signal
+from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtWidgets import QCheckBox, QSplitter, QStackedWidget, QWidget
 
 from ....runs.run import Run
 from ....runs.wording import run_figures
 from ....server.traffic import Exchange
 from ....system.units import counted
+from ...state.selection import LIVE_INTERVAL_MS
 from ...state.server import MOST_SHOWN
 from ...state.shared import WindowState
 from ...transcript.looks import Legend
@@ -54,6 +55,10 @@ class RequestsView(QWidget):
         self._preferences, self._server = state.preferences, state.server
         self._token = 0
         self.table = ObjectTable("Requests", COLUMNS, _cells, SPARE)
+        # With several replies, each frame has news. Redrawing the list for all would take a core.
+        self._list_timer = QTimer(
+            self, singleShot=True, interval=LIVE_INTERVAL_MS, timeout=self.table.refresh
+        )
         self.transcript, self._legend = Transcript(state.theme, footers=False), Legend(state.theme)
         self.message = label(role="muted", wordWrap=True, alignment=CENTRE, margin=16)
         self.figures, self.progress = label(role="muted", wordWrap=True), ProgressView()
@@ -99,7 +104,8 @@ class RequestsView(QWidget):
             self.table.view.scrollToBottom()
 
     def _note_growth(self, changed: set[Exchange]) -> None:
-        self.table.refresh()
+        if not self._list_timer.isActive():
+            self._list_timer.start()
         self._follow()
         if self.table.current in changed:
             self._show_growth()

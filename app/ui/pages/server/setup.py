@@ -30,7 +30,6 @@ from ...widgets.basics import (
     label,
     row,
     scrolling,
-    show_text,
 )
 from ...widgets.fields import NumberField
 from ...widgets.prompt_cache import CAP_WIDTH, PromptCacheForm
@@ -49,7 +48,9 @@ STORE_TIP = (
     "Tune and Evaluate can then use them as a workload, and their prompts go into the prompt cache "
     "on disk. Deleting the requests deletes those too."
 )
-LEAST_CONTEXT = "The context is at least {:,} tokens. Start the server to see how much fits."
+ONE_CACHE = "The server and the chats share one prompt cache."
+LEAST_CONTEXT = "The context may be longer. Its real size shows here once the model is loaded."
+TAB_MARGIN = (0, 10, 0, 0)
 
 
 class ClientSettings(QWidget):
@@ -64,10 +65,10 @@ class ClientSettings(QWidget):
         self.text.setFont(QFont(fixed_family(), self.font().pointSize() - 1))
         self.text.setLineWrapMode(QPlainTextEdit.LineWrapMode.NoWrap)
         self._place = label(role="muted", wordWrap=True)
-        self.context_note = label(role="small", wordWrap=True)
+        self.context_note = label(LEAST_CONTEXT, "small", wordWrap=True)
         top = row((self.clients, 1), self.copy_button)
         parts = top, self._place, (self.text, 1), self.context_note
-        self.setLayout(column(*parts, margin=(0, 10, 0, 0)))
+        self.setLayout(column(*parts, margin=TAB_MARGIN))
         self.clients.currentIndexChanged.connect(self._show)
         for signal in (state.server.changed, state.preferences.changed, state.engine.polled):
             signal.connect(self._show)
@@ -97,52 +98,36 @@ class ClientSettings(QWidget):
         text = self._text_with(self._server.settings.key and HIDDEN_KEY)
         if text != self.text.toPlainText():  # or the selection would be lost
             self.text.setPlainText(text)
-        note = "" if self._known_context else LEAST_CONTEXT.format(self._least_context)
-        show_text(self.context_note, note)
+        self.context_note.setVisible(self._known_context is None)
 
     def _copy(self) -> None:
         QApplication.clipboard().setText(self._text_with(self._server.settings.key))
 
 
 class ServerForm(QWidget):
+    """The settings that the server reads when it starts."""
+
     def __init__(self, state: WindowState) -> None:
         super().__init__()
         self._server, settings = state.server, state.server.settings
         self.host = QLineEdit(settings.host, placeholderText=DEFAULT_HOST, accessibleName="Host")
         self.host.setToolTip("0.0.0.0 opens it to other machines, and needs a key.")
         self.port = NumberField(PORT, settings.port)
-        self.parallel = NumberField(PARALLEL, settings.parallel)
-        self.parallel.setToolTip(PARALLEL.help)
-        self.cap = NumberField(CAP, settings.store_megabytes)
-        self.cap.setFixedWidth(CAP_WIDTH)
         self.key = QLineEdit(settings.key, placeholderText="None", accessibleName="API key")
         self.key.setEchoMode(QLineEdit.EchoMode.PasswordEchoOnEdit)
         self.allowed = QLineEdit(" ".join(settings.allowed), accessibleName="Also allow")
         self.allowed.setPlaceholderText("Names and origins")
         self.allowed.setToolTip("Such as host.docker.internal or https://example.com")
-        self.store = QCheckBox("Store requests on disk", checked=settings.store)
-        self.store.setToolTip(STORE_TIP)
-        self.held, self._locked = label(role="muted"), label(LOCKED, "small")
-        self.delete_button = button("Delete…", self._ask_to_delete, "chip")
-        self.prompt_cache = PromptCacheForm(state)
-        self._read_at_start = {
-            "Host": self.host,
-            "Port": self.port,
-            "API key": self.key,
-            "Also allow": self.allowed,
-            PARALLEL.label: self.parallel,
-        }
+        self.parallel = NumberField(PARALLEL, settings.parallel)
+        self.parallel.setToolTip(PARALLEL.help)
+        self._fields = self.host, self.port, self.key, self.allowed, self.parallel
+        self._locked = label(LOCKED, "small")
         form = QFormLayout(verticalSpacing=6)
-        for name, field in self._read_at_start.items():
-            form.addRow(name, field)
-        cap, held = row((label(CAP.label), 1), self.cap), row((self.held, 1), self.delete_button)
-        parts = form, self._locked, self.store, cap, held, self.prompt_cache, STRETCH
-        self.setLayout(column(scrolling(column(*parts, spacing=6, margin=(0, 10, 0, 0)))))
-        for line in (*self._read_at_start.values(), self.cap):
-            line.editingFinished.connect(self.apply)
-        self.store.toggled.connect(self.apply)
-        for signal in (state.server.changed, state.server.advanced):
-            signal.connect(self._show)
+        for field in self._fields:
+            form.addRow(field.accessibleName(), field)
+            field.editingFinished.connect(self.apply)
+        self.setLayout(column(scrolling(column(form, self._locked, STRETCH, margin=TAB_MARGIN))))
+        state.server.changed.connect(self._show)
         self._show()
 
     def apply(self) -> None:
@@ -152,14 +137,41 @@ class ServerForm(QWidget):
             key=well_formed(self.key.text()).strip(),
             allowed=tuple(well_formed(self.allowed.text()).replace(",", " ").split()),
             parallel=self.parallel.value(),
-            store=self.store.isChecked(),
-            store_megabytes=self.cap.value(),
         )
 
     def _show(self) -> None:
-        for field in self._read_at_start.values():
+        for field in self._fields:
             field.setEnabled(not self._server.is_on)
         self._locked.setVisible(self._server.is_on)
+
+
+class StorageForm(QWidget):
+    """What is kept on disk. These can change while the server runs."""
+
+    def __init__(self, state: WindowState) -> None:
+        super().__init__()
+        self._server, settings = state.server, state.server.settings
+        self.store = QCheckBox("Store requests on disk", checked=settings.store, toolTip=STORE_TIP)
+        self.cap = NumberField(CAP, settings.store_megabytes)
+        self.cap.setFixedWidth(CAP_WIDTH)
+        self.held = label(role="muted")
+        self.delete_button = button("Delete…", self._ask_to_delete, "chip")
+        self.prompt_cache = PromptCacheForm(state)
+        cap, held = row((label(CAP.label), 1), self.cap), row((self.held, 1), self.delete_button)
+        requests = column(self.store, cap, held, spacing=6)
+        cache = column(self.prompt_cache, label(ONE_CACHE, "small", wordWrap=True), spacing=6)
+        parts = column(requests, cache, STRETCH, spacing=20, margin=TAB_MARGIN)
+        self.setLayout(column(scrolling(parts)))
+        self.cap.editingFinished.connect(self.apply)
+        self.store.toggled.connect(self.apply)
+        for signal in (state.server.changed, state.server.advanced):
+            signal.connect(self._show)
+        self._show()
+
+    def apply(self) -> None:
+        self._server.update(store=self.store.isChecked(), store_megabytes=self.cap.value())
+
+    def _show(self) -> None:
         count, size = self._server.store.held
         self.held.setText(f"{count:,} stored, {format_bytes(size)}" if count else "None stored")
         self.delete_button.setEnabled(count > 0)
