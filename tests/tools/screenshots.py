@@ -2,11 +2,17 @@
 
 python -m tests.tools.screenshots recordings    runs the starter pair
 python -m tests.tools.screenshots pictures      replays the code in the window
+python -m tests.tools.screenshots server TARGET [DRAFT]    serves several clients at once
 """
 
+import os
 import sys
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 from PIL import Image, ImageQt
+from PySide6.QtCore import QEventLoop, QTimer
 from PySide6.QtTest import QTest
 
 from app.experiments.prompts import load_examples
@@ -14,8 +20,18 @@ from app.runs.opening import open_session
 from app.runs.replay import RECORDINGS, recording_path
 from tests.benchmarks.long_session import open_window
 from tests.support.running import ROOT, draftscope
+from tests.support.serving import sdk_for
 
 FRAME_MS = 250
+SHOWN_TOKENS = 70
+QUESTIONS = (
+    "What is a KV cache? Answer in one sentence.",
+    "Write a Python class for a stack, with push, pop and peek.",
+    "Write a SQL query for the ten newest orders, and explain it.",
+    "Explain how a hash table works.",
+    "Write a binary search in C.",
+    "Write a commit message for a typo fix.",
+)
 
 
 def recordings():
@@ -56,5 +72,41 @@ def pictures():
     window.close()
 
 
+def run_until(is_done: Callable[[], object]) -> None:
+    """Looks seldom, so that the cores are left to the model."""
+    while not is_done():
+        loop = QEventLoop()
+        QTimer.singleShot(FRAME_MS, loop.quit)
+        loop.exec()
+
+
+def ask(address: str, question: str) -> None:
+    with sdk_for(address) as sdk:
+        messages = [{"role": "user", "content": question}]
+        sdk.chat.completions.create(model="", messages=messages, temperature=0, max_tokens=200)
+
+
+def server(target: str, draft: str | None = None) -> None:
+    with tempfile.TemporaryDirectory() as home, ThreadPoolExecutor(len(QUESTIONS)) as clients:
+        os.environ["DRAFTSCOPE_HOME"] = home  # so that the user's settings and requests stay out
+        window = open_window()
+        live = window.state.server
+        window.preferences.update(theme="light", target=target, draft=draft)
+        window.show_page("Server")
+        window.server.switch.click()
+        run_until(lambda: live.is_ready or not live.is_on)
+        assert live.is_ready, window.server.notice.message.text()
+        run_until(clients.submit(ask, live.address, QUESTIONS[0]).done)
+        for count, question in enumerate(QUESTIONS[1:], 2):
+            clients.submit(ask, live.address, question)
+            run_until(lambda count=count: len(live.exchanges) == count)
+        shown = live.exchanges[1]
+        run_until(lambda: shown.ended or (shown.run and len(shown.run.tokens) >= SHOWN_TOKENS))
+        image = ImageQt.fromqpixmap(window.grab()).convert("RGB")
+        small = image.quantize(255, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
+        small.save(ROOT / "docs/images/server.png", optimize=True)
+        window.close()
+
+
 if __name__ == "__main__":
-    {"recordings": recordings, "pictures": pictures}[sys.argv[1]]()
+    {"recordings": recordings, "pictures": pictures, "server": server}[sys.argv[1]](*sys.argv[2:])
