@@ -39,11 +39,11 @@ class DiskStore:
         self._headers: dict[str, Entry] = {}  # by file stem
 
     def open(self, cap_bytes: int) -> None:
-        if cap_bytes != self.cap_bytes:
+        """Evicts whatever is over the cap, which for 0 is everything."""
+        if cap_bytes != self.cap_bytes or not cap_bytes:
             self.cap_bytes = cap_bytes
-            if cap_bytes:
-                cache_folder.remove_orphans()
-                self._make_room(0, None)
+            cache_folder.remove_orphans()
+            self._make_room(0, None)
 
     def accepts(self, owner: str) -> bool:
         return bool(self.cap_bytes and owner) and cache_folder.owner_exists(owner)

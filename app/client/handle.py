@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec import UNSET
+
 from ..protocol.errors import DraftscopeError
 from ..protocol.events import Progress, RunEvent, RunStarted
 from ..protocol.pipe import Report, TeacherForce, TimeThreads
@@ -55,9 +57,10 @@ class Handle:
 
     @property
     def can_share(self) -> bool:
-        """A rerun with the target alone is a timing, so it gets the engine to itself."""
-        is_rerun = self.provenance is not None and self.provenance.baseline_for is not None
-        return isinstance(self.question, Request) and not is_rerun
+        """A rerun with the target alone and a lane of a comparison are timings, so they cannot."""
+        origin = self.provenance or Provenance()
+        is_timing = origin.baseline_for is not None or origin.lane is not UNSET
+        return isinstance(self.question, Request) and not is_timing
 
     @property
     def cache_owner(self) -> str:

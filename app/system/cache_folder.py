@@ -16,7 +16,7 @@ def folder() -> Path:
 
 
 def owner_of(session: Path) -> str:
-    """None for a session outside our folder, whose deletion we would not see."""
+    """Empty for a session outside our folder, whose deletion we would not see."""
     return session.stem if session.parent == paths.sessions_folder() else ""
 
 

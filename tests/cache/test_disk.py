@@ -108,6 +108,14 @@ def test_the_cap_evicts_the_oldest_text_from_its_end(load, model):
     assert cached(engine, text_of_length(1000, "a"), owner="") == 768
 
 
+def test_a_lower_cap_takes_effect_at_once(load, model):
+    cached(load(model, context=4096), text_of_length(3000, "long"))
+    load(model, prompt_cache_mb=1)
+    assert 800_000 < cache_folder.size_bytes() <= 1_000_000
+    load(model, prompt_cache_mb=0)
+    assert files() == []
+
+
 def test_a_text_larger_than_the_cap_keeps_its_start(load, model):
     prompt = text_of_length(3000, "long")
     cached(load(model, prompt_cache_mb=1, context=4096), prompt)

@@ -148,14 +148,15 @@ def test_an_unforeseen_error_costs_its_job_and_not_the_engine(client, setup):
     assert client.pid == engine
 
 
-def test_the_chat_runs_beside_served_requests_and_a_timing_waits_for_them(setup):
+@pytest.mark.parametrize("timing", [Provenance(baseline_for=0), Provenance(lane=0)])
+def test_the_chat_runs_beside_served_requests_and_a_timing_waits_for_them(setup, timing):
     served = Provenance(served=Served("/v1/completions", "test"))
     with closing(EngineClient(has_chat=True)) as client, client.serving(2):
         first, second, third = (client.submit(setup, request(n), provenance=served) for n in "abc")
         for handle in (first, second):
             wait_until(lambda handle=handle: isinstance(handle.take(1), RoundFinished))
         assert complete(client, setup).rounds[-1].shared_with == 2
-        rerun = client.submit(setup, request(max_tokens=5), provenance=Provenance(baseline_for=0))
+        rerun = client.submit(setup, request(max_tokens=5), provenance=timing)
         assert (third.take(), third.take(), rerun.take()) == (WAITING, None, WAITING)
         for handle in (third, second, first):
             handle.cancel()

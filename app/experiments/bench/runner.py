@@ -11,9 +11,12 @@ import psutil
 from msgspec.structs import replace
 
 from ...client.service import EngineClient
+from ...gguf.memory import context_for
+from ...gguf.model_file import open_model
 from ...models.measured import remember
 from ...protocol.errors import PromptError
 from ...protocol.events import Progress
+from ...protocol.requests import Setup
 from ...protocol.settings import Options
 from ...runs.run import Run
 from ...system import paths
@@ -93,12 +96,20 @@ def run_benchmark(
             yield outcome
 
 
+def _with_fixed_context(setup: Setup) -> Setup:
+    """llama-server takes a whole context's memory at once, so it cannot have all that fits."""
+    trained_context = open_model(Path(setup.target)).profile.context
+    context = context_for(trained_context, setup.placement.context)
+    return replace(setup, placement=replace(setup.placement, context=context))
+
+
 class _Contenders:
     def __init__(
         self, benchmark: Benchmark, client: EngineClient, stack: ExitStack, monitor: Monitor
     ) -> None:
         self._benchmark, self._monitor = benchmark, monitor
-        self._testbed = Testbed(client, benchmark.setup, benchmark.system)
+        setup = _with_fixed_context(benchmark.setup) if benchmark.peer else benchmark.setup
+        self._testbed = Testbed(client, setup, benchmark.system)
         self._ours = benchmark.contenders
         brief = replace(benchmark.options, max_tokens=8)
         # Whatever is wrong with a model shows here, and is not blamed on a prompt.
@@ -111,7 +122,7 @@ class _Contenders:
             from .peer import Peer, peer_flags  # its HTTP client is slow to import
 
             first, started = next(iter(self._ours.values())), warm_ups[0].started
-            setup = first.applied_to(benchmark.setup, brief)[0]
+            setup = first.applied_to(setup, brief)[0]
             for name, flags in peer_flags(setup, started.engine, benchmark.peer_flags).items():
                 peer = stack.enter_context(closing(Peer(Path(benchmark.peer), flags)))
                 peer.wait_until_ready(monitor)
