@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -101,12 +102,11 @@ class Engine:
         return has_aborted and is_untried and setup.placement.cache_type != "f16"
 
     def _save_cache(self, process: EngineProcess) -> None:
-        give_up = threading.Event()
-        timer = threading.Timer(SAVING_SECONDS, give_up.set)
-        timer.start()
+        give_up, deadline = threading.Event(), time.monotonic() + SAVING_SECONDS
         with suppress(DraftscopeError):
-            list(process.run(SaveCache(), give_up, patience_seconds=0))
-        timer.cancel()
+            for _ in process.run(SaveCache(), give_up, patience_seconds=0):
+                if time.monotonic() > deadline:
+                    give_up.set()
 
 
 def _draft_key(setup: Setup) -> object:

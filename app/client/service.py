@@ -154,10 +154,13 @@ class EngineClient:
             self._queue.remove(handle)
             if not handle.setup:
                 self._holder = handle.thread
-            is_alone = not self._running
-            self._running.append(handle)
-            run = partial(self._run, handle, is_alone=is_alone)
-            threading.Thread(target=run, name="engine job", daemon=True).start()
+            run = partial(self._run, handle, is_alone=not self._running)
+            try:
+                threading.Thread(target=run, name="engine job", daemon=True).start()
+            except RuntimeError as error:  # a limit on memory or on threads
+                self._publish(handle, Ended(explained(error)))
+            else:
+                self._running.append(handle)
 
     def _next_in_turn(self) -> Handle | None:
         """A job that needs the engine to itself holds back all later ones, or it might starve."""

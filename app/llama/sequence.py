@@ -29,6 +29,9 @@ class RowsByPosition:
             self.array = grown
         self.array[start:end] = rows
 
+    def clear(self) -> None:
+        self.array = self.array[:0].copy()
+
 
 class ModelSequence(KvSequence):
     def __init__(self, model: Model) -> None:
@@ -105,7 +108,8 @@ class ModelSequence(KvSequence):
 
     def take_over(self, other: Self) -> None:
         super().take_over(other)
-        self.hidden, self.features = other.hidden, other.features
+        self.hidden, other.hidden = other.hidden, self.hidden
+        self.features, other.features = other.features, self.features
         self._checkpoints, other._checkpoints = other._checkpoints, self._checkpoints
 
     def fork_from(self, other: Self, length: int) -> None:
@@ -126,6 +130,9 @@ class ModelSequence(KvSequence):
         super().close()
         self._checkpoints.forget_after(0)
         self._last_pass = 0
+        # At once, since `on_stop` makes a cycle, which may wait long for the garbage collector.
+        self.hidden.clear()
+        self.features.clear()
 
     @property
     def _stored_rows(self) -> list[RowsByPosition]:

@@ -15,8 +15,9 @@ def choose_batch(model: Model, waiting: Sequence[Work]) -> list[Work]:
     prompts = sorted((work for work in waiting if not work.rows), key=lambda w: w.tokens_after)
     if prompts and rounds and prompts[0].tokens_after > model.chunk:
         prompts[0].tokens = prompts[0].tokens[: int(PROMPT_SHARE * model.chunk)]
-    # A recurrent model cannot put a prompt beside a round, so there the oldest has the pass.
-    is_prompts_turn = model.is_recurrent and not waiting[0].rows
+    # A recurrent model cannot put a prompt beside a round, so there the two take turns.
+    oldest = next(work for work in waiting if work.rows or work is prompts[0])
+    is_prompts_turn = model.is_recurrent and not oldest.rows
     batch: list[Work] = []
     tokens = rows = 0
     for work in prompts if is_prompts_turn else (*rounds, *prompts):

@@ -68,6 +68,18 @@ def test_a_short_request_ends_while_a_long_prompt_is_still_being_read(engine):
     assert long.run.prompt_read is None
 
 
+@pytest.mark.parametrize("architecture", ["llama", "qwen35"])
+def test_a_reply_goes_on_while_two_long_prompts_wait(load, tmp_path, architecture):
+    path = tiny.random_model(tmp_path / "m.gguf", architecture=architecture)
+    engine = load(path, parallel=3, context=4096)
+    reply = writing(engine)
+    longer, shorter = (Job(engine, prompt=text_of_length(n, n), max_tokens=1) for n in (2000, 1000))
+    finish(engine, shorter)
+    assert len(reply.run.tokens) > 25  # a round for each quarter of a chunk
+    reply.cancel()
+    finish(engine, reply, longer)
+
+
 def test_more_requests_than_places_wait_in_order(engine):
     jobs = [Job(engine, prompt=str(n), max_tokens=5 + 5 * n, **PLAIN) for n in range(6)]
     step_until(engine, lambda: jobs[4].run)
