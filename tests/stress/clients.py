@@ -29,7 +29,7 @@ EXTRAS = [
 
 
 def request(number):
-    """Half have a system prompt long enough for the shelf of caches."""
+    """Half have a system prompt long enough for the prompt cache to store."""
     fields = {"max_tokens": 16, "temperature": 0, "seed": number} | EXTRAS[number % len(EXTRAS)]
     prompt = f"Give a name for thing number {number}."
     if "logprobs" in fields:
@@ -81,7 +81,7 @@ def main(target, draft, count):
         with ThreadPoolExecutor(CLIENTS) as clients:
             for done in range(step, int(count) + 1, step):
                 outcomes.update(clients.map(ask, range(done - step, done)))
-                own, engine = (one.memory_info().rss / 1e6 for one in processes)
+                own, engine = (process.memory_info().rss / 1e6 for process in processes)
                 print(
                     f"After {done}: the server has {own:.0f} MB, its engine {engine:.0f} MB",
                     flush=True,

@@ -28,8 +28,12 @@ def test_nothing_is_lost_to_a_kill(tmp_path, hub):
 def test_200_generations_and_20_swaps_leave_everything_flat(pair):
     def gauges():
         both = psutil.Process(), psutil.Process(client.pid)
-        counts = threading.active_count(), both[1].num_threads(), [one.num_fds() for one in both]
-        return counts, [one.memory_info().rss / 1e6 for one in both]
+        counts = (
+            threading.active_count(),
+            both[1].num_threads(),
+            [process.num_fds() for process in both],
+        )
+        return counts, [process.memory_info().rss / 1e6 for process in both]
 
     readings = []
     with closing(EngineClient()) as client:

@@ -1,4 +1,4 @@
-"""Schemas, predictions and the shelf of caches, through real llama.cpp."""
+"""Schemas, predictions and cached conversations, through real llama.cpp."""
 
 import json
 

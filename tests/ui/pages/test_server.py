@@ -128,8 +128,8 @@ def test_a_burst_of_events_redraws_the_list_once(qtbot, open_window, monkeypatch
     table = window.server.requests.table
     for _ in range(50):
         window.state.server.advanced.emit(set())
-    qtbot.waitUntil(lambda: bool(redraws))
-    assert redraws == [table]
+    qtbot.waitUntil(lambda: table in redraws)  # a closed window's timer may still fire too
+    assert redraws.count(table) == 1
 
 
 def test_clients_are_given_the_context_that_was_loaded(qtbot, open_window, tmp_path, pair):
