@@ -127,14 +127,16 @@ class PromptCache:
         """
         model = resident.sequence.model
         idle = [other for other in self._idle(model) if other is not source]
-        if not resident.terms.recipe.is_fixed and (model.info.gpu_layers or not idle):
-            return
-        token_bytes = model.weights.file.profile.cache_bytes_per_token
-        budget = IDLE_SHARE * (available_bytes() + token_bytes * distinct_tokens(idle))
-        while idle and (
-            resident.terms.recipe.is_fixed or token_bytes * distinct_tokens(idle) > budget
-        ):
-            self._evict(idle.pop(0))
+        if resident.terms.recipe.is_fixed:
+            for other in idle:
+                self._evict(other)
+        elif idle and not model.info.gpu_layers:
+            token_bytes = model.weights.file.profile.cache_bytes_per_token
+            idle_bytes = token_bytes * distinct_tokens(idle)
+            budget_bytes = IDLE_SHARE * (available_bytes() + idle_bytes)
+            while idle and idle_bytes > budget_bytes:
+                self._evict(idle.pop(0))
+                idle_bytes = token_bytes * distinct_tokens(idle)
 
     def _start_from(self, source: Resident, resident: Resident, length: int) -> None:
         """Shares the source's cells, or takes its place where little would be lost by that."""

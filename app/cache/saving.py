@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 
 from ..llama.sequence import ModelSequence
-from .entries import Entry
+from .entries import Chain, Entry
 from .matching import checkpoints_along
 from .residents import Resident
 from .store import Store
@@ -26,7 +26,7 @@ def save_checkpoint(store: Store, resident: Resident, sequence: ModelSequence) -
 def list_unsaved(store: Store, resident: Resident) -> None:
     """Notes what the disk should hold of a sequence that has just finished."""
     chain, terms = resident.chain, resident.terms
-    checkpoints = _prune_checkpoints(store, resident)
+    checkpoints = _prune_checkpoints(store, resident, chain)
     if len(chain.tokens) >= FEWEST_STORED and store.disk.accepts(terms.owner):
         entries = [*chain.blocks(terms.recipe), *checkpoints]
         resident.unsaved = sorted(entries, key=lambda entry: (entry.start, entry.kind != "block"))
@@ -57,14 +57,14 @@ def set_aside(store: Store, resident: Resident) -> None:
                 break
 
 
-def _prune_checkpoints(store: Store, resident: Resident) -> list[Entry]:
+def _prune_checkpoints(store: Store, resident: Resident, chain: Chain) -> list[Entry]:
     """Drops the passing ones that later steps have outdated, and returns those still in use.
 
     The others age, and so make way: a long chat leaves two lasting ones with each turn.
     """
     if not resident.sequence.model.needs_checkpoints:
         return []
-    chain, terms = resident.chain, resident.terms
+    terms = resident.terms
     checkpoints = checkpoints_along(store, chain, len(chain.tokens), terms.recipe)
     for outdated in [entry for entry in checkpoints if entry.kind == "passing"][:-PASSING_KEPT]:
         checkpoints.remove(outdated)

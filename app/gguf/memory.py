@@ -102,6 +102,13 @@ def cache_bytes(
     return _at_precision(size, cache) + states * model.state_bytes
 
 
+def device_bytes(
+    model: Profile, context: int, cache: Cache = PLAIN_CACHE, *, is_target: bool
+) -> int:
+    """The weights and their cache, which lie on the same device."""
+    return model.size_bytes + cache_bytes(model, context, cache, is_target=is_target)
+
+
 def _cells(tokens: int, least: int = SMALLEST_CACHE) -> int:
     return -(-max(tokens, least) // CACHE_STEP) * CACHE_STEP
 
@@ -114,8 +121,7 @@ def _model_bytes(model: Profile, context: int, cache: Cache, *, is_target: bool)
     cache = possible_cache(model, cache, is_target=is_target)
     windows = WINDOW_CHECKPOINTS if cache.window and context > model.window + CPU_CHUNK else 0
     return (
-        model.size_bytes
-        + cache_bytes(model, context, cache, is_target=is_target)
+        device_bytes(model, context, cache, is_target=is_target)
         + windows * _at_precision(model.window * model.window_bytes_per_token, cache)
         + CHECKPOINTS * model.state_bytes
         + model.vocabulary_size * BYTES_PER_VOCABULARY_TOKEN
@@ -129,7 +135,7 @@ def layers_that_fit(
     """llama.cpp counts the output as a layer, and offloads from the last one down."""
     profile = file.profile
     free = free_bytes - RESERVE_BYTES - profile.width * SCRATCH_BYTES_PER_WIDTH
-    share = free / (profile.size_bytes + cache_bytes(profile, context, cache, is_target=is_target))
+    share = free / device_bytes(profile, context, cache, is_target=is_target)
     if file.profile.head_of:  # it counts its target's layers, but has only the last
         return file.layers + 1 if share >= 1 else 0
     return max(0, min(int(share * (file.layers + 1)), file.layers + 1))
@@ -137,6 +143,5 @@ def layers_that_fit(
 
 def set_aside_for_draft(draft: ModelFile, context: int, free_bytes: int) -> int:
     """A draft runs several times a round, so its layers gain more than as many of the target's."""
-    profile = draft.profile
-    needed = profile.size_bytes + cache_bytes(profile, context, is_target=False)
+    needed = device_bytes(draft.profile, context, is_target=False)
     return needed + RESERVE_BYTES // 2 if needed <= LARGEST_DRAFT_SHARE * free_bytes else 0

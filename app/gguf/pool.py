@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..protocol.settings import DEFAULT_CONTEXT, Cache
-from .memory import SMALLEST_CACHE, SNAPSHOTS, cache_bytes
+from .memory import SMALLEST_CACHE, SNAPSHOTS
 from .model_file import ModelFile
 
 CONTEXT_STEP = 1024  # a default context is a multiple of this, unless it is the training context
@@ -70,10 +70,6 @@ def further_sequences_bytes(file: ModelFile, parallel: int, cache: Cache) -> int
     profile = file.profile
     window_bytes = profile.window * profile.window_bytes_per_token if cache.window else 0
     return parallel * ((1 + SNAPSHOTS) * profile.state_bytes + window_bytes)
-
-
-def device_bytes(file: ModelFile, tokens: int, cache: Cache, *, is_target: bool) -> int:
-    return file.profile.size_bytes + cache_bytes(file.profile, tokens, cache, is_target=is_target)
 
 
 def _short_rope_context(file: ModelFile) -> int:

@@ -22,7 +22,7 @@ class Work(BatchSpan):
     """A span that waits for a pass, and then holds what the pass gave."""
 
     layer: int = 0  # which of an MTP head's layers runs
-    tokens_after: int = 0  # of a prompt, still to be read after these
+    prompt_left: int = 0  # the tokens of its prompt that are still to be read, these included
     broke_off: bool = False  # its pass began, and failed or was aborted
     logits: Logits | None = None
     hidden: States | None = None  # the last layer's: for every token, or for those with logits

@@ -150,7 +150,7 @@ class ModelSequence(KvSequence):
 
     def _run(self, tokens: Sequence[int], rows: int) -> Work:
         start = len(self.tokens)
-        work = Work(self.id, tokens, start, rows, tokens_after=self.prompt_length - start)
+        work = Work(self.id, tokens, start, rows, prompt_left=self.prompt_length - start)
         self.is_reading = not rows
         try:
             self.model.submit(work)

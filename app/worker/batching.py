@@ -12,8 +12,8 @@ PROMPT_SHARE = 0.25
 def choose_batch(model: Model, waiting: Sequence[Work]) -> list[Work]:
     """`waiting` has the oldest first. A prompt's span may be cut short to fit."""
     rounds = [work for work in waiting if work.rows]
-    prompts = sorted((work for work in waiting if not work.rows), key=lambda w: w.tokens_after)
-    if prompts and rounds and prompts[0].tokens_after > model.chunk:
+    prompts = sorted((work for work in waiting if not work.rows), key=lambda w: w.prompt_left)
+    if prompts and rounds and prompts[0].prompt_left > model.chunk:
         prompts[0].tokens = prompts[0].tokens[: int(PROMPT_SHARE * model.chunk)]
     # A recurrent model cannot put a prompt beside a round, so there the two take turns.
     oldest = next(work for work in waiting if work.rows or work is prompts[0])
@@ -21,7 +21,7 @@ def choose_batch(model: Model, waiting: Sequence[Work]) -> list[Work]:
     batch: list[Work] = []
     tokens = rows = 0
     for work in prompts if is_prompts_turn else (*rounds, *prompts):
-        is_long_prompt = not work.rows and work.tokens_after > model.chunk
+        is_long_prompt = not work.rows and work.prompt_left > model.chunk
         # Only the shortest prompt may be a long one, so that a short one is not held up by it.
         if is_long_prompt and work is not prompts[0]:
             break

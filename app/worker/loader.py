@@ -13,19 +13,14 @@ from ..gguf.memory import (
     COMFORTABLE_SHARE,
     RESERVE_BYTES,
     context_for,
+    device_bytes,
     estimate_bytes,
     layers_that_fit,
     possible_cache,
     set_aside_for_draft,
 )
 from ..gguf.model_file import ModelFile, open_draft
-from ..gguf.pool import (
-    default_context,
-    device_bytes,
-    further_sequences_bytes,
-    plan_pool,
-    tokens_that_fit,
-)
+from ..gguf.pool import default_context, further_sequences_bytes, plan_pool, tokens_that_fit
 from ..llama.devices import DeviceHandle, local_gpus, remote_devices
 from ..llama.feature_heads import DFlashHead, Eagle3Head
 from ..llama.heads import AssistantHead, Head, LayerHead, MtpHead
@@ -115,12 +110,12 @@ class Loader:
         tokens = pool.cells if is_head else least
         layers = _layers(file, tokens, gpu_layers, free_bytes, cache, is_target=False)
         if not is_head:
+            is_lazy = self._is_lazy(layers)
             # A draft's sequences share fewer cells than the target's, and are never preempted.
-            fitting = 2 * pool.cells if self._is_lazy(layers) else pool.cells
+            fitting = 2 * pool.cells if is_lazy else pool.cells
             if layers:
                 fitting = min(fitting, _tokens_on_device(file, free_bytes, cache, is_target=False))
             context = min(context, file.profile.context or context, max(least, fitting))
-            is_lazy = self._is_lazy(layers)
             pool = plan_pool(file, context, pool.parallel, fitting, cache, is_lazy=is_lazy)
         is_mtp = file.profile.drafter == "head"
         loading = LoadParameters(context, pool, threads, layers, gpus, is_mtp, self._kernels, cache)
@@ -189,7 +184,7 @@ def _draft_file(setup: Setup, target: ModelFile) -> ModelFile | None:
 
 
 def _tokens_on_device(file: ModelFile, free_bytes: int, cache: Cache, *, is_target: bool) -> int:
-    needed_bytes = partial(device_bytes, file, cache=cache, is_target=is_target)
+    needed_bytes = partial(device_bytes, file.profile, cache=cache, is_target=is_target)
     spare_bytes = free_bytes - RESERVE_BYTES - needed_bytes(DEFAULT_CONTEXT)
     budget_bytes = needed_bytes(DEFAULT_CONTEXT) + GPU_CACHE_SHARE * spare_bytes
     return tokens_that_fit(needed_bytes, budget_bytes)

@@ -147,13 +147,6 @@ class Machine:
         self.jobs.append(Job(self.engine, **options))
 
 
-def models(folder, kind):
-    if kind.endswith(" head"):
-        return tiny.model_with_head(folder, kind.removesuffix(" head"), quant="Q8_0")
-    shape = {"architecture": kind, "template": TEMPLATE, "quant": "Q8_0"}
-    return [tiny.random_model(folder / f"{n}.gguf", noise=n, **shape) for n in (0, 0.1)]
-
-
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize(("kind", "placement"), CASES, ids=str)
 def test_every_reply_has_the_logits_of_a_cold_run(
@@ -162,7 +155,7 @@ def test_every_reply_has_the_logits_of_a_cold_run(
     """The pool is too small for three long replies, so they are preempted too."""
     record_logits(monkeypatch)
     monkeypatch.setattr("app.worker.loader.tokens_that_fit", lambda *_: POOL_CELLS)
-    target, draft = models(tmp_path, kind)
+    target, draft = tiny.target_and_draft(tmp_path, kind, template=TEMPLATE)
     placement, is_stock = placement | {"context": CONTEXT}, "kernels" in placement
     machine = Machine(
         lambda: load(target, draft, parallel=PARALLEL, **placement),

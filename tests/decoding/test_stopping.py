@@ -17,21 +17,12 @@ from tests.support.running import LONG_PROMPT, generate, ids
 JOB = {"max_tokens": 12, "draft_tokens": 9, "reuse_cache": False, "time_baseline": True}
 
 
-def models(folder, kind):
-    if kind.endswith("head"):
-        return tiny.model_with_head(folder, kind.removesuffix(" head"), quant="Q8_0")
-    return [
-        tiny.random_model(folder / f"{noise}.gguf", architecture=kind, quant="Q8_0", noise=noise)
-        for noise in (0, 0.1)
-    ]
-
-
 @pytest.mark.parametrize("kind", ["llama", "lfm2", "mamba", "qwen35 head", "gemma4 file head"])
 def test_a_stop_in_any_pass_leaves_a_whole_journal_and_a_ready_engine(
     load, tmp_path, monkeypatch, kind
 ):
     stop, prompt = StopFlag(), LONG_PROMPT[:150]
-    engine, process = load(*models(tmp_path, kind), stop), Context.process
+    engine, process = load(*tiny.target_and_draft(tmp_path, kind), stop), Context.process
     expected, passes, fatal, lengths = ids(generate(engine, prompt, **JOB)), count(), -1, set()
 
     def stopping(*arguments):

@@ -57,6 +57,17 @@ def model_for_template(path, source):
     return random_model(path, template=source, **shape)
 
 
+def target_and_draft(folder, kind, **options):
+    """`kind` is an architecture, with a noisy copy as its draft, or ends in " head".
+
+    `options` apply to the first sort alone.
+    """
+    if kind.endswith(" head"):
+        return model_with_head(folder, kind.removesuffix(" head"), quant="Q8_0")
+    shape = {"architecture": kind, "quant": "Q8_0", **options}
+    return [random_model(folder / f"{noise}.gguf", noise=noise, **shape) for noise in (0, 0.1)]
+
+
 def model_with_head(folder, kind, make=random_model, **options):
     """A target, and its head's file or None.
 
