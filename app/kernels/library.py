@@ -81,6 +81,12 @@ class Kernels:
         count.restype = ctypes.c_int64
         return int(count())
 
+    def expert_bytes(self) -> int:
+        """How many bytes of experts' weights the CPU has read so far, on any kernels."""
+        count = self._library.draftscope_expert_bytes
+        count.restype = ctypes.c_int64
+        return int(count())
+
     def new_shortlist(self) -> ctypes.c_void_p:
         self._library.draftscope_new_shortlist.restype = ctypes.c_void_p
         return ctypes.c_void_p(self._library.draftscope_new_shortlist())

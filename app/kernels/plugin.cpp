@@ -38,7 +38,7 @@ bool enabled;
 int packing_threads = 1;
 bool has_graph_ended;  // the next node to be planned begins another
 Shortlist *shortlist;  // only during a drafter's pass
-int64_t stock_products;
+int64_t stock_products, expert_bytes;
 
 bool is_packed(const Tensor &tensor) {
     return tensor.extra == PACKED && tensor.buffer && tensor.buffer->buft == &panels_type;
@@ -122,6 +122,18 @@ const Kernel *kernel_for(const Tensor &op) {
     }
 }
 
+// The bytes of the experts that a MUL_MAT_ID reads. Each is read once, however many tokens it has.
+int64_t touched_bytes(const Tensor &op) {
+    const Tensor &experts = *op.src[0], &ids = *op.src[2];
+    std::vector<bool> is_touched(experts.ne[2]);
+    for (int64_t token = 0; token < ids.ne[1]; token++) {
+        const int32_t *chosen = (const int32_t *)(ids.data + token * ids.nb[1]);
+        for (int64_t slot = 0; slot < ids.ne[0]; slot++)
+            if (chosen[slot] >= 0) is_touched[chosen[slot]] = true;
+    }
+    return std::count(is_touched.begin(), is_touched.end(), true) * experts.nb[2];
+}
+
 struct Plugin final : ExtraBufferType, TensorTraits {
     // At load, weights have no data yet. Afterwards any operation works, since work_size unpacks.
     bool supports_op(void *, const Tensor *op) override {
@@ -153,6 +165,7 @@ struct Plugin final : ExtraBufferType, TensorTraits {
 
     bool compute_forward(ComputeParams *params, Tensor *op) override {
         if (params->ith == 0) has_graph_ended = true;
+        if (params->ith == 0 && op->op == Op::MUL_MAT_ID) expert_bytes += touched_bytes(*op);
         const Kernel *kernel = kernel_for(*op);
         if (kernel)
             kernel->compute(
@@ -240,6 +253,9 @@ EXPORT void draftscope_enable(bool on, int threads) {
 
 // How many matrix products and attentions have been left to the stock kernels so far.
 EXPORT int64_t draftscope_stock_products() { return stock_products; }
+
+// How many bytes of experts' weights the CPU has read so far, on any kernels.
+EXPORT int64_t draftscope_expert_bytes() { return expert_bytes; }
 
 EXPORT void *draftscope_new_shortlist() { return new Shortlist; }
 
