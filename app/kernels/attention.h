@@ -6,7 +6,10 @@
 // extends.
 #pragma once
 
-#include "attention_math.h"
+#include <functional>
+#include <numeric>
+
+#include "attention_prompt.h"
 #include "sharing.h"
 
 namespace draftscope {
@@ -37,9 +40,11 @@ class Attention {
         tile_queries_ = ceil_div(queries, tiles_);
         // Neighbouring heads are neighbours in memory, so an item takes as many as leave enough
         // items.
-        item_heads_ = std::clamp<int64_t>(ITEM_QUERIES / tile_queries_, 1, k_.ne[2]);
-        const size_t most =
-            item_heads_ * tile_queries_;  // also if OpenMP gives fewer threads than planned
+        has_many_queries_ = tile_queries_ >= MANY_QUERIES;
+        item_heads_ =
+            has_many_queries_ ? 1 : std::clamp<int64_t>(ITEM_QUERIES / tile_queries_, 1, k_.ne[2]);
+        // Of an item's queries, also if OpenMP gives fewer threads than planned.
+        const size_t most = round_up<size_t>(item_heads_ * tile_queries_, GROUP_QUERIES);
         const int64_t enough = thread.count > 1 ? ITEMS_PER_THREAD * thread.count : 1;
         split_ = columns_ > SEGMENT && whole_items() < enough &&
                  outputs_ * segments_ * value_size_ * sizeof(float) <=
@@ -55,6 +60,9 @@ class Attention {
         queries_ = arena.take_own<Query>(most, thread);
         scaled_ = arena.take_own<float>(most * key_size_, thread);
         scores_ = arena.take_own<float>(most * SCORE_STRIDE, thread);
+        const size_t block = has_many_queries_ * BLOCK * std::max(key_size_, value_size_);
+        floats_ = arena.take_own<float>(block, thread);
+        transposed_ = arena.take_own<float>(block, thread);
     }
 
     void run(Tensor &op) {
@@ -79,7 +87,8 @@ class Attention {
     }
 
   private:
-    static constexpr int64_t ITEM_QUERIES = 128, ITEMS_PER_THREAD = 4;
+    // An item's queries, scores and values should stay in L2, which has 1 MB or more with AVX-512.
+    static constexpr int64_t ITEM_QUERIES = LANES == 16 ? 256 : 128, ITEMS_PER_THREAD = 4;
     static constexpr size_t SPLIT_BYTES_PER_THREAD = 4 << 20;
 
     struct Item {  // some queries of some KV heads
@@ -122,7 +131,11 @@ class Attention {
                               head = (first_head + h) * group_ + query % group_;
                 const float *x = (const float *)(q_.data + token * q_.nb[1] + head * q_.nb[2] +
                                                  slice * q_.nb[3]);
-                for (int d = 0; d < key_size_; d++) scaled_[i * key_size_ + d] = x[d] * scale;
+                float *to = scaled_ + (has_many_queries_ ? grouped_index(i, 0, key_size_) : i * key_size_);
+                if (has_many_queries_)
+                    for (int d = 0; d < key_size_; d++) to[d * GROUP_QUERIES] = x[d] * scale;
+                else
+                    for (int d = 0; d < key_size_; d++) to[d] = x[d] * scale;
                 const char *mask = mask_->data + token * mask_->nb[1] +
                                    head % mask_->ne[2] * mask_->nb[2] +
                                    slice % mask_->ne[3] * mask_->nb[3];
@@ -130,6 +143,8 @@ class Attention {
                                alibi_slope(head)};
             }
         }
+        for (int i = item.queries; has_many_queries_ && i % GROUP_QUERIES; i++)  // the last group's
+            for (int d = 0; d < key_size_; d++) scaled_[grouped_index(i, d, key_size_)] = 0;
         return item;
     }
 
@@ -224,26 +239,41 @@ class Attention {
         }
         std::fill_n(rows + 2 * padded, BLOCK, rows[2 * padded - 1]);
 
-        for (int c = 0; c < cells; c += BLOCK)
+        for (int c = 0; c < cells; c += BLOCK) {
+            if (has_many_queries_) {
+                transpose_keys(Rows{rows + c, 0, key_size_}, floats_, transposed_);
+                score_groups(transposed_, scaled_, key_size_, count, scores_ + c);
+                continue;
+            }
             for (int h = 0, i = 0; h < item.heads; h++, i += item.queries)
                 score(Rows{rows + c, h * k_.nb[2], key_size_}, scaled_ + i * key_size_,
                       item.queries, scores_ + i * SCORE_STRIDE + c);
+        }
 
-        uint16_t mask[SEGMENT];
+        uint16_t mask[SEGMENT], any_bias = 0;  // most of a long text's segments have none
         std::fill(mask + cells, mask + padded, MASKED);
         for (int i = 0; i < count; i++) {
-            if (!i || queries_[i].mask != queries_[i - 1].mask)
+            if (!i || queries_[i].mask != queries_[i - 1].mask) {
                 memcpy(mask, queries_[i].mask + 2 * first, 2 * cells);
-            segment_.softmax[i] =
-                weigh(scores_ + i * SCORE_STRIDE, mask, padded, queries_[i].slope, soft_cap());
+                any_bias = std::accumulate(mask, mask + padded, uint16_t(0), std::bit_or<uint16_t>());
+            }
+            float *scores = scores_ + i * SCORE_STRIDE;
+            if (any_bias || soft_cap() != 0) apply_mask(scores, mask, padded, queries_[i].slope, soft_cap());
+            segment_.softmax[i] = weigh(scores, padded);
         }
 
         std::fill_n(segment_.values, count * value_size_, 0.f);
-        for (int c = 0; c < cells; c += BLOCK)
+        for (int c = 0; c < cells; c += BLOCK) {
+            const int block = std::min(BLOCK, cells - c);
+            if (has_many_queries_) {
+                mix(to_floats(Rows{rows + padded + c, 0, value_size_}, 0, block, floats_), block,
+                    scores_ + c, count, segment_.values);
+                continue;
+            }
             for (int h = 0, i = 0; h < item.heads; h++, i += item.queries)
-                mix(Rows{rows + padded + c, h * v_.nb[2], value_size_}, std::min(BLOCK, cells - c),
-                    scores_ + i * SCORE_STRIDE + c, item.queries,
-                    segment_.values + i * value_size_);
+                mix(Rows{rows + padded + c, h * v_.nb[2], value_size_}, block,
+                    scores_ + i * SCORE_STRIDE + c, item.queries, segment_.values + i * value_size_);
+        }
         return true;
     }
 
@@ -256,7 +286,8 @@ class Attention {
                   // later
     Results kept_, segment_, merged_;
     Query *queries_;
-    float *scaled_, *scores_;
+    bool has_many_queries_;
+    float *scaled_, *scores_, *floats_, *transposed_;
 };
 
 }  // namespace

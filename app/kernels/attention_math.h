@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "simd.h"
+#include "vector_math.h"
 
 namespace draftscope {
 namespace {
@@ -44,18 +44,6 @@ template <bool QUANTISED> struct HeadRows {
             (const void *)((uintptr_t)rows[cell + BLOCK] + offset + bytes(dimension)), 0, INTO_L2);
     }
 };
-
-// Element i of each 128-bit piece of the result is the sum of that piece of x[i].
-INLINE Float sum_within_pieces(const Float (&x)[4]) {
-    Word low, high;
-    Float pairs[2];
-    UNROLL(i, 2) {
-        zip<32>((Word)x[2 * i], (Word)x[2 * i + 1], low, high);
-        pairs[i] = (Float)low + (Float)high;
-    }
-    zip<64>((Word)pairs[0], (Word)pairs[1], low, high);
-    return (Float)low + (Float)high;
-}
 
 // scores[query][cell] = q · k, four cells at a time. Every product is summed by the same tree.
 template <int QUERIES, class Rows>
@@ -134,51 +122,48 @@ void mix(Rows values, int cells, const float *weights, int queries, float *out) 
     }
 }
 
-// e^x for x ≤ 0, to 2e-7: 2^n × a polynomial in x − n ln 2. Below −80 it gives e^−80.
-INLINE Float exponential(Float x) {
-    constexpr float ROUND = 0x1.8p23f;  // adding this leaves the nearest integer in the low bits
-    x = x < -80 ? splat(-80) : x;
-    const Float shifted = fma(x, splat(1.44269504f), splat(ROUND));
-    const Float r = fma(shifted - ROUND, splat(-0.69314718f), x);
-    Float y = splat(1 / 720.f);
-    UNROLL_FOR(float c : {1 / 120.f, 1 / 24.f, 1 / 6.f, .5f, 1.f, 1.f}) y = fma(y, r, splat(c));
-    return y * (Float)(((Word)shifted + 127) << 23);
-}
-
-INLINE Float hyperbolic_tangent(Float x) {
-    const Float e = exponential(x < 0 ? 2 * x : -2 * x), magnitude = (1 - e) / (1 + e);
-    return x < 0 ? -magnitude : magnitude;
-}
-
 struct Softmax {  // of one query over some cells, with weights UNIT_WEIGHT × e^(score − top)
     float top, total;
 };
 
-// Turns `count` scores, a whole number of vectors, into their weights.
-inline Softmax weigh(float *scores, const uint16_t *mask, int count, float slope, float soft_cap) {
-    Float tops = splat(-INFINITY);
+// UNIT_WEIGHT × e^x for x ≤ 0, to 3e-6: 2^n × a minimax polynomial for 2^f, where |f| ≤ 1/2.
+// Anything below a quarter gives a quarter, which will round to zero.
+INLINE Float unrounded_weight(Float x) {
+    constexpr float ROUND = 0x1.8p23f;  // adding this leaves the nearest integer in the low bits
+    x *= 1.44269504f;
+    x = x < -24 ? splat(-24) : x;
+    const Float shifted = x + ROUND, f = x - (shifted - ROUND);
+    Float y = splat(0.00958285f * UNIT_WEIGHT);
+    UNROLL_FOR(float c : {0.05590643f, 0.24024099f, 0.69312419f, 1.f}) y = fma(y, f, splat(c * UNIT_WEIGHT));
+    return y * (Float)(((Word)shifted + 127) << 23);
+}
+
+// Adds the mask to `count` scores, a whole number of vectors.
+inline void apply_mask(float *scores, const uint16_t *mask, int count, float slope, float soft_cap) {
     for (int c = 0; c < count; c += LANES) {
         Float score = load<Float>(scores + c);
         const Float bias = load_halves(mask + c);
         if (soft_cap != 0) score = soft_cap * hyperbolic_tangent(score);
-        score = bias == -INFINITY ? bias : fma(bias, splat(slope), score);
-        store(scores + c, score);
-        tops = score > tops ? score : tops;
+        store(scores + c, bias == -INFINITY ? bias : fma(bias, splat(slope), score));
     }
-    float top = -INFINITY;
-    UNROLL(i, LANES) top = std::max(top, tops[i]);
-    const float origin = top == -INFINITY ? 0 : top;
-    Word totals = {};
+}
+
+// Turns `count` scores, a whole number of blocks, into their weights.
+inline Softmax weigh(float *scores, int count) {
+    const auto larger = [](Float a, Float b) { return a > b ? a : b; };
+    Float tops = splat(-INFINITY);
+    for (int c = 0; c < count; c += 2 * LANES)
+        tops = larger(larger(load<Float>(scores + c), load<Float>(scores + c + LANES)), tops);
+    const float top = reduce_lanes(tops, [](auto a, auto b) { return a > b ? a : b; }),
+                origin = top == -INFINITY ? 0 : top;
+    constexpr float ROUND = 0x1p23f;
+    Word totals = -(Word)splat(ROUND) * uint32_t(count / LANES);
     for (int c = 0; c < count; c += LANES) {
-        constexpr float ROUND = 0x1p23f;
-        const Float shifted =
-            fma(exponential(load<Float>(scores + c) - origin), splat(UNIT_WEIGHT), splat(ROUND));
+        const Float shifted = unrounded_weight(load<Float>(scores + c) - origin) + ROUND;
         store(scores + c, shifted - ROUND);
-        totals += (Word)shifted - (Word)splat(ROUND);
+        totals += (Word)shifted;
     }
-    uint32_t total = 0;
-    UNROLL(i, LANES) total += totals[i];
-    return {top, float(total)};
+    return {top, float(reduce_lanes(totals, [](auto a, auto b) { return a + b; }))};
 }
 
 // Adds later cells' softmax and weighted values to the earlier ones'.

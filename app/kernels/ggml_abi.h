@@ -20,22 +20,49 @@ enum class Type : int32_t {
     Q4_K = 12,
     Q5_K = 13,
     Q6_K = 14,
+    IQ2_XXS = 16,
+    IQ2_XS = 17,
+    IQ3_XXS = 18,
+    IQ1_S = 19,
     IQ4_NL = 20,
+    IQ3_S = 21,
+    IQ2_S = 22,
     IQ4_XS = 23,
     I32 = 26,
     I64 = 27,
+    IQ1_M = 29,
     BF16 = 30,
+    TQ1_0 = 34,
+    TQ2_0 = 35,
     MXFP4 = 39,
+    NVFP4 = 40,
+    Q1_0 = 41,
+    Q2_0 = 42,
+    F8_E4M3 = 43,
 };
 
 enum class Op : int32_t {
     NONE = 0,
+    MUL = 6,
+    CONCAT = 21,
     MUL_MAT = 28,
     MUL_MAT_ID = 29,
+    CPY = 33,
+    RESHAPE = 35,
+    VIEW = 36,
+    PERMUTE = 37,
+    TRANSPOSE = 38,
     GET_ROWS = 39,
     SET_ROWS = 41,
-    FLASH_ATTN_EXT = 71
+    FLASH_ATTN_EXT = 71,
+    SSM_CONV = 73,
+    GATED_DELTA_NET = 83,
+    GLU = 98,
 };
+
+enum class GluOp : int32_t { GEGLU = 1, SWIGLU = 2 };
+
+constexpr int32_t TENSOR_FLAG_OUTPUT = 2;
 
 struct Buffer;
 struct BufferType;

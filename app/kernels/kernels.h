@@ -24,9 +24,15 @@ struct Kernels {
     const char *name;
     int lanes, panel_rows;
     // Packs up to `panel_rows` consecutive rows, and fills the panel by repeating the last.
-    void (*pack)(const Format &format, const char *rows, int count, size_t row_bytes, char *panel);
+    void (*pack)(const Format &format, const char *rows, int count, size_t stride, size_t bytes,
+                 char *panel);
     Kernel matmul;     // MUL_MAT and MUL_MAT_ID
     Kernel attention;  // FLASH_ATTN_EXT
+    Kernel delta_net;  // GATED_DELTA_NET
+    Kernel convolution;  // SSM_CONV
+    Kernel scale_rows;   // MUL by one number for each row
+    // Writes a delta net head's state as it was after the first `tokens` of its record.
+    void (*replay_head)(const float *record, int size, int tokens, float *state);
 };
 
 // The best that this processor runs, up to the one named `cap` if that is not empty. May be null.
@@ -34,6 +40,21 @@ const Kernels *best_kernels(const char *cap);
 
 // Weights that were packed at load carry this in Tensor::extra.
 constexpr uintptr_t PACKED = 0x70616e65;
+
+// A gated product is a MUL_MAT or MUL_MAT_ID with a second matrix, of the same type and shape. Its
+// result is activation(gate × x) × (weights × x). op_params names the activation by its GluOp.
+constexpr int GATE_SOURCE = 3, GATE_ACTIVATION_PARAM = 15;
+
+// A GATED_DELTA_NET may be given a place for its final states, and a journal (journal.h) with a row
+// for each sequence and head. That row is a record: the head's state before the pass's last tokens,
+// and then each of those tokens' decay, key and delta. op_params says how many tokens.
+constexpr int FINAL_STATE_SOURCE = 6, JOURNAL_SOURCE = 7, JOURNAL_TOKENS_PARAM = 15;
+
+constexpr int64_t record_floats(int64_t head_size, int64_t tokens) {
+    return head_size * (head_size + 3 * tokens);
+}
+
+constexpr int MOST_TAPS = 8;  // of a convolution
 
 // The entry of an attention's op_params that holds 1 + the position of its first cell. ggml leaves
 // it zero, and then the cell's index stands in for its position.

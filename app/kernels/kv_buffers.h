@@ -9,12 +9,19 @@
 #include <cstdlib>
 #include <cstring>
 #include <map>
+#include <utility>
 #include <vector>
 
 #include "kernels.h"
 
 namespace draftscope {
 namespace {
+
+struct CacheRow {  // one sequence's part of a tensor of recurrent states
+    const char *cache;  // the tensor's data
+    char *data;
+    size_t bytes;
+};
 
 class KvBuffers {
   public:
@@ -47,6 +54,15 @@ class KvBuffers {
     }
 
     const std::vector<int32_t> &transferred() const { return transferred_; }
+
+    // Between these two, saving and restoring copy no tensors. The second returns the rows that a
+    // restore would have written, for a journal (journal.h) to fill.
+    void begin_dry_transfer() { is_dry_ = true; }
+
+    std::vector<CacheRow> end_dry_transfer() {
+        is_dry_ = false;
+        return std::exchange(unwritten_, {});
+    }
 
   private:
     static constexpr size_t ALIGNMENT = 64;
@@ -81,6 +97,8 @@ class KvBuffers {
     std::map<const Buffer *, Allocation> allocations_;
     std::vector<int32_t> transferred_;
     size_t next_restored_ = 0;
+    bool is_dry_ = false;
+    std::vector<CacheRow> unwritten_;
 } kv_buffers;
 
 Buffer *KvBuffers::alloc_buffer(BufferType *type, size_t size) {
@@ -109,6 +127,7 @@ void KvBuffers::clear(Buffer *buffer, uint8_t value) {
 
 void KvBuffers::get_tensor(Buffer *buffer, const Tensor *tensor, void *data, size_t offset,
                            size_t size) {
+    if (kv_buffers.is_dry_) return;
     memcpy(data, tensor->data + offset, size);
     const Cells saved = kv_buffers.cells(buffer, *tensor, offset, size);
     std::vector<int32_t> &positions = kv_buffers.transferred_;
@@ -117,6 +136,8 @@ void KvBuffers::get_tensor(Buffer *buffer, const Tensor *tensor, void *data, siz
 
 void KvBuffers::set_tensor(Buffer *buffer, Tensor *tensor, const void *data, size_t offset,
                            size_t size) {
+    if (kv_buffers.is_dry_)
+        return kv_buffers.unwritten_.push_back({tensor->data, tensor->data + offset, size});
     memcpy(tensor->data + offset, data, size);
     const Cells restored = kv_buffers.cells(buffer, *tensor, offset, size);
     const std::vector<int32_t> &positions = kv_buffers.transferred_;

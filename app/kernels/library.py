@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ..protocol.settings import STOCK, KernelChoice
 from . import build
+from .codebooks import codebooks
 from .ggml import CPU_FUNCTIONS, Libraries, isa_cap
 
 # ggml_abi.h describes this release and commit of llama.cpp, and no other.
@@ -68,6 +69,8 @@ class Kernels:
             raise UnavailableError(
                 f"This build of llama.cpp has no place to plug them in ({error}). {REPLACE}"
             ) from error
+        for kind, entries in codebooks().items():
+            self._library.draftscope_set_codebook(kind, entries.tobytes(), len(entries))
         addresses = [ctypes.cast(function, ctypes.c_void_p) for function in functions]
         self._library.draftscope_install((ctypes.c_void_p * len(addresses))(*addresses))
 
@@ -100,6 +103,32 @@ class Kernels:
         """Until the next `enable`, passes score only the first `leading` tokens and these ids."""
         address = ctypes.c_void_p(ids.ctypes.data)
         self._library.draftscope_use_shortlist(handle, vocabulary_size, leading, address, len(ids))
+
+    def new_journal(self) -> ctypes.c_void_p:
+        self._library.draftscope_new_journal.restype = ctypes.c_void_p
+        return ctypes.c_void_p(self._library.draftscope_new_journal())
+
+    def free_journal(self, handle: ctypes.c_void_p) -> None:
+        self._library.draftscope_free_journal(handle)
+
+    def begin_recording(
+        self, journal: ctypes.c_void_p, sequences: int, length: int, tokens: int
+    ) -> None:
+        """The next pass has `sequences` spans of `length` tokens. It records the last `tokens`."""
+        self._library.draftscope_begin_recording(journal, sequences, length, tokens)
+
+    def end_recording(self) -> None:
+        self._library.draftscope_end_recording()
+
+    def begin_dry_transfer(self) -> None:
+        """From now on, saving and restoring a state copy none of its tensors."""
+        self._library.draftscope_begin_dry_transfer()
+
+    def end_dry_transfer(self, journal: ctypes.c_void_p, span: int, kept: int) -> bool:
+        """Fills what a restore left unwritten, with a span's state after `kept` recorded tokens."""
+        end = self._library.draftscope_end_dry_transfer
+        end.restype = ctypes.c_bool
+        return bool(end(journal, span, kept))
 
     @contextmanager
     def own_buffers(self) -> Iterator[None]:

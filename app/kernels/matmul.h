@@ -1,9 +1,15 @@
-// MUL_MAT and MUL_MAT_ID: sorts the tokens by the matrix that they meet, and shares out the tiles.
+// MUL_MAT and MUL_MAT_ID, plain or gated (kernels.h).
+//
+// The threads quantise each row of the input once, however many experts it meets. Each then goes
+// through its run of items. An item is a panel times a tile, which is the tokens that meet one matrix.
 #pragma once
+
+#include <utility>
 
 #include "pack_panel.h"
 #include "sharing.h"
 #include "tile.h"
+#include "vector_math.h"
 
 namespace draftscope {
 namespace {
@@ -16,53 +22,50 @@ class Matmul {
         : arena(thread.work),
           op_(op),
           weights_(*op.src[0]),
+          x_(*op.src[1]),
+          gate_(op.src[GATE_SOURCE]),
           thread_(thread),
           format_(*format_of(weights_.type)),
           matrices_(weights_.ne[2] * weights_.ne[3]),
-          outputs_(op.ne[1] * op.ne[2] * op.ne[3]) {
-        AllUnpackers::with(weights_.type, [&](auto block) {
-            using B = decltype(block);
+          panels_(ceil_div<int64_t>(weights_.ne[1], PANEL_ROWS)),
+          panel_bytes_(PANEL_ROWS * weights_.nb[1]),
+          inputs_(x_.ne[1] * x_.ne[2] * x_.ne[3]) {
+        AllUnpackers::with(weights_.type, [&](auto *unpacker) {
+            using B = std::remove_pointer_t<decltype(unpacker)>;
             activate_ = activate<B>, multiply_ = multiply_tile<B>;
             part_columns_ = B::FORMAT.columns / B::PARTS;
         });
         parts_ = weights_.ne[0] / part_columns_;
-        const size_t count = outputs_ * parts_;
-        quantise_together_ = count > PRIVATE_PARTS && thread.count > 1;
-        activations_ = quantise_together_ ? arena.take<Activation>(count)
-                                          : arena.take_own<Activation>(count, thread);
-        slots_ = arena.take_own<Slot>(outputs_, thread);
-        tiles_ =
-            arena.take_own<Tile>(outputs_ / TILE_TOKENS + std::min(outputs_, matrices_), thread);
+        tile_tokens_ = std::clamp<int64_t>(TILE_BYTES / sizeof(Activation) / parts_ / 16 * 16, 32,
+                                           TILE_TOKENS);
+        const int64_t outputs = op.ne[1] * op.ne[2] * op.ne[3];
+        runs_ = arena.take<Runs::Run>(thread.count);
+        activations_ = arena.take<Activation>(inputs_ * parts_);
+        gathered_ = arena.take_own<Activation>(std::min(outputs, tile_tokens_) * parts_, thread);
+        slots_ = arena.take_own<Slot>(outputs, thread);
+        tiles_ = arena.take_own<Tile>(outputs / tile_tokens_ + std::min(outputs, matrices_), thread);
         ends_ = arena.take_own<int64_t>(matrices_, thread);
-        scratch_panel_ = arena.take_own<char>(PANEL_ROWS * weights_.nb[1], thread);
     }
 
-    void run(Tensor &op) {
+    void run(Tensor &) {
         sort_into_tiles();
-        if (quantise_together_) {
-            const int64_t runs = ceil_div(parts_, RUN_PARTS);
-            share(op, thread_, tile_count_ * runs, INT32_MAX, [&](int64_t item, int64_t end) {
-                for (; item < end; item++)
-                    quantise(tiles_[item / runs], item % runs * RUN_PARTS, RUN_PARTS);
-            });
-            thread_.barrier();
-        } else {
-            for (int64_t tile = 0; tile < tile_count_; tile++) quantise(tiles_[tile], 0, parts_);
+        Runs runs(runs_, thread_, tile_count_ * panels_);
+        if (runs.item < runs.end) Prefetcher::start(rows_of(first_matrix(), runs.item));
+        quantise_share();
+        thread_.barrier();
+        for (int64_t gathered_tile = -1; runs.take();) {
+            const Tile &tile = tiles_[runs.item / panels_];
+            if (std::exchange(gathered_tile, &tile - tiles_) != &tile - tiles_) gather(tile);
+            multiply(tile, runs.item, std::min(runs.item + 1, runs.end - 1));
         }
-        const int64_t panels = ceil_div<int64_t>(weights_.ne[1], PANEL_ROWS);
-        const int64_t largest = ceil_div<int64_t>(CHUNK_BYTES, PANEL_ROWS * weights_.nb[1]);
-        share(op, thread_, tile_count_ * panels, largest, [&](int64_t item, int64_t end) {
-            for (; item < end; item++) multiply(tiles_[item / panels], item % panels, panels);
-        });
     }
 
   private:
-    // Up to this many parts, a barrier would cost more than each thread quantising them all.
-    static constexpr size_t PRIVATE_PARTS = 256;
-    static constexpr int64_t RUN_PARTS = 8, CHUNK_BYTES = 1 << 20;
+    static constexpr int64_t TILE_BYTES = 1 << 20;  // of activations, which should stay in L2
+    static constexpr int SLICE_BYTES = 8192;        // of a panel that is packed on the way, in L1
 
     struct Slot {  // one row of the result
-        const float *x;
+        const Activation *a;
         float *y;
     };
     struct Tile {
@@ -72,7 +75,7 @@ class Matmul {
 
     // Calls use(matrix, slot) for each row of the result. The matrix is −1 for an expert left out.
     template <class Use> void for_each_output(Use use) const {
-        const Tensor &x = *op_.src[1], *experts = op_.op == Op::MUL_MAT_ID ? op_.src[2] : nullptr;
+        const Tensor *experts = op_.op == Op::MUL_MAT_ID ? op_.src[2] : nullptr;
         for (int64_t i3 = 0; i3 < op_.ne[3]; i3++) {
             for (int64_t i2 = 0; i2 < op_.ne[2]; i2++) {
                 for (int64_t i1 = 0; i1 < op_.ne[1]; i1++) {
@@ -80,10 +83,11 @@ class Matmul {
                         experts          ? load<int32_t>(experts->data + i1 * experts->nb[0] +
                                                          i2 * experts->nb[1])
                         : matrices_ == 1 ? 0
-                                         : i3 / (x.ne[3] / weights_.ne[3]) * weights_.ne[2] +
-                                               i2 / (x.ne[2] / weights_.ne[2]);
-                    use(matrix, Slot{(const float *)(x.data + i1 % x.ne[1] * x.nb[1] +
-                                                     i2 * x.nb[2] + i3 * x.nb[3]),
+                                         : i3 / (x_.ne[3] / weights_.ne[3]) * weights_.ne[2] +
+                                               i2 / (x_.ne[2] / weights_.ne[2]);
+                    const int64_t input =
+                        (i3 * x_.ne[2] + i2) * x_.ne[1] + (i1 < x_.ne[1] ? i1 : i1 % x_.ne[1]);
+                    use(matrix, Slot{activations_ + input * parts_,
                                      (float *)(op_.data + i1 * op_.nb[1] + i2 * op_.nb[2] +
                                                i3 * op_.nb[3])});
                 }
@@ -100,7 +104,7 @@ class Matmul {
         for (int64_t matrix = 0, first = 0; matrix < matrices_; matrix++) {
             int64_t left = ends_[matrix];
             ends_[matrix] = first;
-            for (int64_t tiles = ceil_div<int64_t>(left, TILE_TOKENS); tiles; tiles--) {
+            for (int64_t tiles = ceil_div<int64_t>(left, tile_tokens_); tiles; tiles--) {
                 const int tokens = left / tiles;
                 tiles_[tile_count_++] = {matrix, first, tokens};
                 first += tokens, left -= tokens;
@@ -112,54 +116,104 @@ class Matmul {
         });
     }
 
-    void quantise(const Tile &tile, int64_t first_part, int64_t most) const {
-        Activation *to = activations_ + tile.first_slot * parts_ + first_part * tile.tokens;
-        for (int t = 0; t < tile.tokens; t++)
-            activate_(slots_[tile.first_slot + t].x + first_part * part_columns_,
-                      std::min(most, parts_ - first_part), to + t, tile.tokens);
+    // Threads take equal shares of the input's parts.
+    void quantise_share() const {
+        const int64_t end = inputs_ * parts_ * (thread_.index + 1) / thread_.count;
+        for (int64_t at = inputs_ * parts_ * thread_.index / thread_.count; at < end;) {
+            const int64_t input = at / parts_, part = at % parts_,
+                          count = std::min(parts_ - part, end - at);
+            const char *row = x_.data + input % x_.ne[1] * x_.nb[1] +
+                              input / x_.ne[1] % x_.ne[2] * x_.nb[2] +
+                              input / x_.ne[1] / x_.ne[2] * x_.nb[3];
+            activate_((const float *)row + part * part_columns_, count, activations_ + at);
+            at += count;
+        }
     }
 
-    void multiply(const Tile &tile, int64_t panel, int64_t panels) const {
-        const size_t row_bytes = weights_.nb[1], panel_bytes = PANEL_ROWS * row_bytes;
-        const int64_t first_row = panel * PANEL_ROWS,
-                      rows = std::min<int64_t>(PANEL_ROWS, weights_.ne[1] - first_row);
-        const char *data = scratch_panel_;
-        uintptr_t ahead;
-        if (weights_.extra == PACKED) {
-            data = weights_.data + (tile.matrix * panels + panel) * panel_bytes;
-            ahead = (uintptr_t)data + PREFETCH_BYTES;
-        } else {  // on an RPC server, or shared with a stock kernel: pack it on the way
-            const char *source =
-                weights_.data + (tile.matrix * weights_.ne[1] + first_row) * row_bytes;
-            pack_panel(format_, source, rows, row_bytes, scratch_panel_);
-            ahead = (uintptr_t)source + panel_bytes;
+    // Puts a tile's activations in the order that the tile loop reads: by part, then by token.
+    void gather(const Tile &tile) {
+        tile_activations_ = tile.tokens == 1 ? slots_[tile.first_slot].a : gathered_;
+        if (tile.tokens == 1) return;
+        constexpr int64_t RUN = 16;  // parts at a time, so that reads and writes both fill lines
+        for (int64_t first = 0; first < parts_; first += RUN) {
+            for (int t = 0; t < tile.tokens; t++) {
+                const Activation *from = slots_[tile.first_slot + t].a;
+                for (int64_t part = first; part < std::min(parts_, first + RUN); part++)
+                    gathered_[part * tile.tokens + t] = from[part];
+            }
         }
+    }
+
+    const Tensor &first_matrix() const { return gate_ ? *gate_ : weights_; }
+
+    // An item's panel, or its first row if the weights are not packed.
+    const char *rows_of(const Tensor &weights, int64_t item) const {
+        const int64_t matrix = tiles_[item / panels_].matrix;
+        const size_t matrix_bytes = weights.extra == PACKED ? panels_ * panel_bytes_ : weights.nb[2];
+        return weights.data + matrix * matrix_bytes + item % panels_ * panel_bytes_;
+    }
+
+    void multiply(const Tile &tile, int64_t item, int64_t next_item) const {
+        const int64_t first_row = item % panels_ * PANEL_ROWS,
+                      rows = std::min<int64_t>(PANEL_ROWS, weights_.ne[1] - first_row);
         for (int t = 0; t < tile.tokens; t++)  // another core may hold these lines
             for (int row = 0; row < rows; row += 16)
                 __builtin_prefetch(slots_[tile.first_slot + t].y + first_row + row, 1, INTO_L2);
-        Sums sums[TILE_TOKENS];
-        multiply_(data, (const char *)ahead, weights_.ne[0] / format_.columns,
-                  activations_ + tile.first_slot * parts_, tile.tokens, sums);
+        Sums sums[TILE_TOKENS], gates[TILE_TOKENS];
+        const char *panel = rows_of(weights_, item), *next = rows_of(first_matrix(), next_item);
+        if (gate_) multiply_panel(*gate_, rows_of(*gate_, item), rows, panel, tile.tokens, gates);
+        multiply_panel(weights_, panel, rows, next, tile.tokens, sums);
         for (int t = 0; t < tile.tokens; t++) {
+            if (gate_)
+                UNROLL(v, VECTORS) sums[t][v] *= activation(gates[t][v]);
             float *y = slots_[tile.first_slot + t].y + first_row;
             if (rows == PANEL_ROWS) memcpy(y, sums[t], sizeof(Sums));
             else memcpy(y, sums[t], rows * sizeof(float));
         }
     }
 
-    const Tensor &op_, &weights_;
+    // GELU's form with tanh is x × sigmoid(2 √(2/π) (x + 0.044715 x³)).
+    INLINE Float activation(Float x) const {
+        const bool is_gelu = GluOp(op_.op_params[GATE_ACTIVATION_PARAM]) == GluOp::GEGLU;
+        return x * sigmoid(is_gelu ? 1.59576912f * x * (1 + 0.044715f * x * x) : x);
+    }
+
+    void multiply_panel(const Tensor &weights, const char *panel, int rows, const char *next,
+                        int tokens, Sums *sums) const {
+        const int blocks = weights.ne[0] / format_.columns;
+        memset(sums, 0, tokens * sizeof(Sums));
+        if (weights.extra == PACKED) {
+            Prefetcher prefetcher(panel, panel_bytes_, next, Prefetcher::DISTANCE);
+            return multiply_(panel, blocks, prefetcher, tile_activations_, tokens, sums);
+        }
+        // Mapped from the file, shared with a GPU or a stock kernel, or on an RPC server. All its
+        // rows are read side by side, so the whole of the next panel is prefetched.
+        Prefetcher prefetcher(panel, panel_bytes_, next, panel_bytes_);
+        alignas(64) char slice[SLICE_BYTES];
+        const int most = SLICE_BYTES / (PANEL_ROWS * format_.bytes);
+        for (int first = 0; first < blocks; first += most) {
+            const int count = std::min(most, blocks - first);
+            pack_panel(format_, panel + first * format_.bytes, rows, weights.nb[1],
+                       count * format_.bytes, slice);
+            multiply_(slice, count, prefetcher,
+                      tile_activations_ + first * (format_.columns / part_columns_) * tokens, tokens,
+                      sums);
+        }
+    }
+
+    const Tensor &op_, &weights_, &x_, *gate_;
     const Thread thread_;
     const Format &format_;
-    const int64_t matrices_, outputs_;
+    const int64_t matrices_, panels_, panel_bytes_, inputs_;
     decltype(&activate<F32>) activate_ = nullptr;
     decltype(&multiply_tile<F32>) multiply_ = nullptr;
-    int64_t part_columns_ = 1, parts_, tile_count_ = 0;
-    bool quantise_together_;
-    Activation *activations_;
+    int64_t part_columns_ = 1, parts_, tile_tokens_, tile_count_ = 0;
+    Runs::Run *runs_;
+    Activation *activations_, *gathered_;
+    const Activation *tile_activations_ = nullptr;
     Slot *slots_;
     Tile *tiles_;
     int64_t *ends_;
-    char *scratch_panel_;
 };
 
 }  // namespace

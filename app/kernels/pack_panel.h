@@ -17,12 +17,13 @@ INLINE void load_transposed(Word (&out)[4], const char *const *rows, size_t offs
     UNROLL_FOR(int i = 0; i < 4; i += 2) zip<64>(pairs[i], pairs[i + 1], out[i], out[i + 1]);
 }
 
-inline void pack_panel(const Format &format, const char *rows, int count, size_t row_bytes,
-                       char *panel) {
+// Packs `bytes` of each of `count` rows, which lie `stride` apart.
+inline void pack_panel(const Format &format, const char *rows, int count, size_t stride,
+                       size_t bytes, char *panel) {
     const char *row[PANEL_ROWS];
-    for (int r = 0; r < PANEL_ROWS; r++) row[r] = rows + (r < count ? r : count - 1) * row_bytes;
+    for (int r = 0; r < PANEL_ROWS; r++) row[r] = rows + (r < count ? r : count - 1) * stride;
     const int words = format.words(), odd = format.odd_bytes();
-    for (size_t block = 0; block < row_bytes; block += format.bytes) {
+    for (size_t block = 0; block < bytes; block += format.bytes) {
         for (int first = 0; first < PANEL_ROWS; first += LANES, panel += LANES * format.bytes) {
             const size_t odd_at = block + format.odd_offset();
             if (odd == 2)

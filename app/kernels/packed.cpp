@@ -1,11 +1,10 @@
 #include "packed.h"
 
 #include <algorithm>
-#include <atomic>
 #include <cstring>
-#include <system_error>
-#include <thread>
 #include <vector>
+
+#include "parallel.h"
 
 namespace draftscope {
 namespace {
@@ -64,26 +63,12 @@ size_t packed_size(const Kernels &kernels, const Tensor &tensor) {
 }
 
 void pack_tensor(const Kernels &kernels, Tensor &tensor, const char *source, int threads) {
-    const int64_t panels = panel_count(kernels, tensor),
-                  chunk = ceil_div(PACK_CHUNK_BYTES, kernels.panel_rows * tensor.nb[1]);
-    std::atomic<int64_t> next{0};
-    auto work = [&] {
-        for (int64_t first; (first = next.fetch_add(chunk)) < panels;) {
-            for (int64_t index = first; index < std::min(panels, first + chunk); index++) {
-                const Panel panel = panel_at(kernels, tensor, index);
-                kernels.pack(*format_of(tensor.type), source + panel.unpacked_offset, panel.rows,
-                             tensor.nb[1], panel.data);
-            }
-        }
-    };
-    std::vector<std::thread> helpers;
-    try {
-        for (int64_t i = 1; i < std::min<int64_t>(threads, panels / chunk); i++)
-            helpers.emplace_back(work);
-    } catch (const std::system_error &) {  // fewer threads do the same work
-    }
-    work();
-    for (std::thread &helper : helpers) helper.join();
+    const int64_t chunk = ceil_div(PACK_CHUNK_BYTES, kernels.panel_rows * tensor.nb[1]);
+    in_parallel(panel_count(kernels, tensor), chunk, threads, [&](int64_t index) {
+        const Panel panel = panel_at(kernels, tensor, index);
+        kernels.pack(*format_of(tensor.type), source + panel.unpacked_offset, panel.rows,
+                     tensor.nb[1], tensor.nb[1], panel.data);
+    });
     tensor.extra = PACKED;
 }
 

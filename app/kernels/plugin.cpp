@@ -8,6 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "codebook.h"
+#include "fusion.h"
 #include "packed.h"
 #include "sequence_attention.h"
 #include "shortlist.h"
@@ -35,9 +37,10 @@ Ggml ggml;
 const Kernels *kernels;
 BufferType panels_type;
 bool enabled;
-int packing_threads = 1;
+int own_threads = 1;  // for packing and replaying
 bool has_graph_ended;  // the next node to be planned begins another
 Shortlist *shortlist;  // only during a drafter's pass
+Journal *journal;      // only during a pass that may be rolled back
 int64_t stock_products, expert_bytes;
 
 bool is_packed(const Tensor &tensor) {
@@ -70,6 +73,28 @@ bool covers_attention(const Tensor &op) {
     return has_rows_of(Type::F32, op.src[0]) && (halves || quantised) &&
            has_rows_of(Type::F16, op.src[3]) && k->ne[0] % 16 == 0 && v->ne[0] % 16 == 0 &&
            k->ne[2] == v->ne[2];
+}
+
+bool is_contiguous_floats(const Tensor &x) {
+    return has_rows_of(Type::F32, &x) && x.nb[1] == x.ne[0] * x.nb[0] &&
+           x.nb[2] == x.ne[1] * x.nb[1] && x.nb[3] == x.ne[2] * x.nb[2];
+}
+
+// Every instruction set's vectors fit into this many floats a whole number of times.
+constexpr int WIDEST_VECTOR = 16;
+
+bool covers_delta_net(const Tensor &op) { return op.src[2]->ne[0] % WIDEST_VECTOR == 0; }
+
+bool covers_convolution(const Tensor &op) {
+    return has_rows_of(Type::F32, op.src[0]) && has_rows_of(Type::F32, op.src[1]) &&
+           op.ne[0] % WIDEST_VECTOR == 0 && op.src[1]->ne[0] <= MOST_TAPS;
+}
+
+bool scales_rows(const Tensor &op) {
+    const Tensor &factors = *op.src[1];
+    return factors.ne[0] == 1 && std::equal(op.ne + 1, op.ne + 4, factors.ne + 1) &&
+           op.ne[0] % WIDEST_VECTOR == 0 && is_contiguous_floats(op) &&
+           is_contiguous_floats(*op.src[0]) && is_contiguous_floats(factors);
 }
 
 // GET_ROWS on panels lets tied embeddings share one tensor with the output layer.
@@ -118,6 +143,9 @@ const Kernel *kernel_for(const Tensor &op) {
         if (!covers_attention(op)) return nullptr;
         return sequence_attention.covers(op) ? &attention_by_sequence : &kernels->attention;
     case Op::GET_ROWS: return is_packed(*op.src[0]) && op.type == Type::F32 ? &get_rows : nullptr;
+    case Op::GATED_DELTA_NET: return covers_delta_net(op) ? &kernels->delta_net : nullptr;
+    case Op::SSM_CONV: return covers_convolution(op) ? &kernels->convolution : nullptr;
+    case Op::MUL: return scales_rows(op) ? &kernels->scale_rows : nullptr;
     default: return nullptr;
     }
 }
@@ -150,27 +178,34 @@ struct Plugin final : ExtraBufferType, TensorTraits {
     // ggml asks this of every node, on one thread, before a graph runs. So here a weight that the
     // graph views, or hands to a stock kernel, can safely go back to ggml's layout for good.
     bool work_size(int threads, const Tensor *op, size_t &size) override {
-        if (std::exchange(has_graph_ended, false)) sequence_attention.forget_graph();
+        if (std::exchange(has_graph_ended, false)) {
+            sequence_attention.forget_graph();
+            fusions.forget_graph();
+        }
         if (op->op == Op::SET_ROWS) sequence_attention.note_write(*op);
         const Kernel *kernel = kernel_for(*op);
-        for (Tensor *const *source = op->src + (kernel != nullptr); source < std::end(op->src);
-             source++)
+        const bool reads_panels = kernel && op->op != Op::MUL;
+        for (Tensor *const *source = op->src + reads_panels; source < std::end(op->src); source++)
             if (*source && is_packed(**source)) unpack_tensor(*kernels, **source);
         const bool rounds_by_batch =
             op->op == Op::MUL_MAT || op->op == Op::MUL_MAT_ID || op->op == Op::FLASH_ATTN_EXT;
         stock_products += rounds_by_batch && !kernel;
-        if (kernel) size = std::count(op->ne, op->ne + 4, 0) ? 0 : kernel->work_size(*op, threads);
+        if (std::count(op->ne, op->ne + 4, 0)) return kernel != nullptr;
+        // A fused step needs no more of the work buffer than the nodes that it replaces.
+        if (enabled) fusions.note(*op, kernel, *kernels, journal);
+        if (kernel) size = kernel->work_size(*op, threads);
         return kernel != nullptr;
     }
 
     bool compute_forward(ComputeParams *params, Tensor *op) override {
         if (params->ith == 0) has_graph_ended = true;
         if (params->ith == 0 && op->op == Op::MUL_MAT_ID) expert_bytes += touched_bytes(*op);
-        const Kernel *kernel = kernel_for(*op);
+        Fusions::Step *step = fusions.step_for(*op);
+        const Kernel *kernel = step ? step->kernel : kernel_for(*op);
         if (kernel)
-            kernel->compute(
-                *op, {params->ith, params->nth, params->wdata, ggml.barrier, params->threadpool});
-        return kernel != nullptr;
+            kernel->compute(step ? step->op : *op, {params->ith, params->nth, params->wdata,
+                                                    ggml.barrier, params->threadpool});
+        return step || kernel;
     }
 } plugin;
 
@@ -178,7 +213,7 @@ size_t plain_size(const Tensor &tensor) { return tensor.ne[3] * tensor.nb[3]; }
 
 void set_tensor(Buffer *, Tensor *tensor, const void *data, size_t offset, size_t size) {
     if (size == plain_size(*tensor) && matrix_format(*tensor))
-        return pack_tensor(*kernels, *tensor, (const char *)data, packing_threads);
+        return pack_tensor(*kernels, *tensor, (const char *)data, own_threads);
     if (is_packed(*tensor)) unpack_tensor(*kernels, *tensor);
     memcpy(tensor->data + offset, data, size);
 }
@@ -226,6 +261,10 @@ EXPORT const char *draftscope_choose(const char *cap) {
     return kernels ? kernels->name : nullptr;
 }
 
+EXPORT void draftscope_set_codebook(Type type, const uint16_t *entries, int count) {
+    codebook_of(type).fill(entries, count);
+}
+
 // Must come before the first model loads, since ggml then copies its list of buffer types.
 EXPORT void draftscope_install(const Ggml *functions) {
     if (!panels_type.context) {
@@ -243,10 +282,10 @@ EXPORT void draftscope_install(const Ggml *functions) {
     }
 }
 
-// For the loads and passes from now on. Packing uses `threads`.
+// For the loads and passes from now on. Packing and replaying use `threads`.
 EXPORT void draftscope_enable(bool on, int threads) {
     enabled = on;
-    packing_threads = threads;
+    own_threads = threads;
     has_graph_ended = true;  // also one that was aborted before its first node
     shortlist = nullptr;
 }
@@ -269,6 +308,26 @@ EXPORT void draftscope_use_shortlist(void *handle, int vocabulary, int leading, 
                                      int count) {
     shortlist = (Shortlist *)handle;
     shortlist->choose(vocabulary, leading, ids, count);
+}
+
+EXPORT void *draftscope_new_journal() { return new Journal; }
+
+EXPORT void draftscope_free_journal(void *handle) { delete (Journal *)handle; }
+
+EXPORT void draftscope_begin_recording(void *handle, int sequences, int length, int tokens) {
+    journal = (Journal *)handle;
+    journal->begin(sequences, length, tokens);
+}
+
+EXPORT void draftscope_end_recording() { journal = nullptr; }
+
+EXPORT void draftscope_begin_dry_transfer() { kv_buffers.begin_dry_transfer(); }
+
+// Fills what a restore left unwritten with the state of the journal's `sequence`, after `kept` of
+// its tokens. False if that cannot be done.
+EXPORT bool draftscope_end_dry_transfer(void *handle, int sequence, int kept) {
+    return ((Journal *)handle)
+        ->replay(kv_buffers.end_dry_transfer(), sequence, kept, *kernels, own_threads);
 }
 
 // The buffers of a context that is made between these two calls are KvBuffers.

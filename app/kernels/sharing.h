@@ -35,6 +35,50 @@ void share(Tensor &op, const Thread &thread, int64_t items, int64_t largest, Wor
     }
 }
 
+// Gives each thread one long run of items, so that it reads weights in order and can prefetch them.
+// A thread that has finished takes the later half of what another has left.
+class Runs {
+  public:
+    struct alignas(64) Run {
+        uint64_t bounds;  // next item | end << 32
+    };
+
+    // A barrier must come between this and the first `take`.
+    Runs(Run *runs, const Thread &thread, int64_t items) : runs_(runs), thread_(thread) {
+        item = items * thread.index / thread.count;
+        end = items * (thread.index + 1) / thread.count;
+        runs_[thread.index].bounds = item | end << 32;
+    }
+
+    int64_t item, end;  // the item that was taken last, and the end of its run
+
+    bool take() {
+        uint64_t *own = &runs_[thread_.index].bounds;
+        split(__atomic_fetch_add(own, 1, __ATOMIC_RELAXED));
+        if (item < end) return true;
+        for (int step = 1; step < thread_.count; step++) {
+            uint64_t *theirs = &runs_[(thread_.index + step) % thread_.count].bounds;
+            uint64_t seen = __atomic_load_n(theirs, __ATOMIC_RELAXED);
+            for (split(seen); item < end; split(seen)) {
+                const int64_t middle = (item + end) / 2;
+                if (__atomic_compare_exchange_n(theirs, &seen, item | middle << 32, false,
+                                                __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+                    item = middle;
+                    __atomic_store_n(own, (item + 1) | end << 32, __ATOMIC_RELAXED);
+                    return true;
+                }
+            }
+        }
+        return false;
+    }
+
+  private:
+    void split(uint64_t bounds) { item = uint32_t(bounds), end = bounds >> 32; }
+
+    Run *runs_;
+    const Thread &thread_;
+};
+
 // Cuts the work buffer into arrays on cache lines. With a null buffer it only adds up their sizes,
 // so that one piece of code both plans and uses the buffer.
 class Arena {

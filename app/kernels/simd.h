@@ -23,6 +23,7 @@ constexpr int LANES = 8;
 using Float = float __attribute__((vector_size(4 * LANES)));
 using Int = int32_t __attribute__((vector_size(4 * LANES)));
 using Word = uint32_t __attribute__((vector_size(4 * LANES)));
+using Bytes = uint8_t __attribute__((vector_size(4 * LANES)));
 
 template <class T> INLINE T load(const void *from) {
     T value;
@@ -44,7 +45,7 @@ struct Activation {
     };
     float scale;
     union {  // for all 32 columns, or for each half where the weights have a scale per 16
-        int32_t bias[2];  // −(the weights' zero point) × Σq
+        int32_t bias[2];  // DOT_ORIGIN − (the weights' zero point) × Σq
         float sum[2];     // scale × Σq, for weights that have a minimum
     };
 };

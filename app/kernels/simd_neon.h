@@ -11,6 +11,7 @@ constexpr int VECTORS = 2;
 constexpr int QUERIES_AT_ONCE = 4;
 constexpr int SIGNED_ZERO_POINT = 0;
 constexpr int TOKENS_AT_ONCE = 2;
+constexpr uint32_t DOT_ORIGIN = 0;
 
 INLINE Float load_halves(const void *from) { return vcvt_f32_f16(load<float16x4_t>(from)); }
 INLINE Float low_halves(Word x) { return vcvt_f32_f16((float16x4_t)vmovn_u32((uint32x4_t)x)); }
@@ -26,8 +27,16 @@ INLINE Float splat_half(const void *from) {
 template <class At> INLINE Word gather128(At at) { return load<Word>(at(0)); }
 INLINE Float sum_of_pieces(const Float (&x)[1]) { return x[0]; }
 INLINE Float fma(Float a, Float b, Float c) { return vfmaq_f32(c, a, b); }
+INLINE Word shuffle_bytes(Word x, Word from) {
+    return (Word)vqtbl1q_u8((uint8x16_t)x, (uint8x16_t)from);
+}
 INLINE Word look_up(const int8_t (&table)[16], Word nibbles) {
-    return (Word)vqtbl1q_s8(vld1q_s8(table), (uint8x16_t)nibbles);
+    return shuffle_bytes(load<Word>(table), nibbles);
+}
+template <int STRIDE> INLINE Word gather(const uint32_t *table, const uint16_t *indices) {
+    Word found = {};
+    UNROLL(lane, LANES) found[lane] = table[indices[STRIDE * lane]];
+    return found;
 }
 
 template <int BITS> INLINE void zip(Word a, Word b, Word &low, Word &high) {

@@ -19,6 +19,8 @@ namespace {
 using Native = __m512i;
 // Of 32 registers, two vectors of rows take 16 for a part's weights, and share each broadcast.
 constexpr int VECTORS = 2;
+// A token's products form a chain of 8 instructions. It takes 8 chains to keep both ports busy.
+constexpr int TOKENS_AT_ONCE = 4;
 constexpr int QUERIES_AT_ONCE = 4;  // attention keeps 4 × 4 sums in registers
 
 INLINE Float load_halves(const void *from) { return _mm512_cvtph_ps(load<__m256i>(from)); }
@@ -53,6 +55,11 @@ INLINE Float sum_of_pieces(const Float (&x)[4]) {
 using Native = __m256i;
 // Of 16 registers, one vector of rows takes 8 for a part's weights.
 constexpr int VECTORS = 1;
+#if defined(KERNELS_avx2)
+constexpr int TOKENS_AT_ONCE = 2;
+#else
+constexpr int TOKENS_AT_ONCE = 4;
+#endif
 constexpr int QUERIES_AT_ONCE = 3;  // attention keeps 3 × 4 sums in registers
 
 INLINE Float load_halves(const void *from) { return _mm256_cvtph_ps(load<__m128i>(from)); }
@@ -85,13 +92,50 @@ INLINE Float sum_of_pieces(const Float (&x)[2]) {
 
 #endif
 
-constexpr int TOKENS_AT_ONCE =
-    1;  // the processor overlaps tokens by itself; more only spill registers
-
 INLINE Float fma(Float a, Float b, Float c) { return X86(fmadd_ps)(a, b, c); }
-INLINE Word look_up(const int8_t (&table)[16], Word nibbles) {
-    return (Word)X86(shuffle_epi8)(repeat128(table), (Native)nibbles);
+// Byte i of the result is the byte of x's 128-bit piece that byte i of `from` names; zero for 0x80.
+INLINE Word shuffle_bytes(Word x, Word from) {
+    return (Word)X86(shuffle_epi8)((Native)x, (Native)from);
 }
+INLINE Word look_up(const int8_t (&table)[16], Word nibbles) {
+    return shuffle_bytes((Word)repeat128(table), nibbles);
+}
+
+// Lane l gets table[indices[STRIDE × l]]. Loads and blends are as quick as the gather instruction,
+// which is several times slower on Zen, and on Intel's cores that are patched against Downfall.
+template <int STRIDE> INLINE __m256i gather8(const uint32_t *table, const uint16_t *indices) {
+    const auto at = [&](int lane) { return _mm256_set1_epi32(table[indices[STRIDE * lane]]); };
+    const auto pair = [&](int lane) { return _mm256_blend_epi32(at(lane), at(lane + 1), 0xaa); };
+    const auto four = [&](int lane) { return _mm256_blend_epi32(pair(lane), pair(lane + 2), 0xcc); };
+    return _mm256_blend_epi32(four(0), four(4), 0xf0);
+}
+
+template <int STRIDE> INLINE Word gather(const uint32_t *table, const uint16_t *indices) {
+#if defined(KERNELS_avx512vnni)
+    return (Word)_mm512_inserti64x4(_mm512_castsi256_si512(gather8<STRIDE>(table, indices)),
+                                    gather8<STRIDE>(table, indices + 8 * STRIDE), 1);
+#else
+    return (Word)gather8<STRIDE>(table, indices);
+#endif
+}
+
+#if defined(KERNELS_avx512vnni)
+// Byte i gets table[byte i of low + 256 × byte i of high]. It needs VBMI, which is written as
+// assembly so that the compiler uses it nowhere else: Cascade Lake has VNNI without it.
+template <int ENTRIES> INLINE Native permute_table(const uint8_t *table, Native low, Native high) {
+    if constexpr (ENTRIES == 128) {
+        Native found = load<Native>(table);
+        asm("vpermt2b %2, %1, %0" : "+v"(found) : "v"(low), "m"(*(const Native *)(table + 64)));
+        return found;
+    } else {
+        const __mmask64 is_upper = ENTRIES == 256
+                                       ? _mm512_movepi8_mask(low)
+                                       : _mm512_test_epi8_mask(high, _mm512_set1_epi8(ENTRIES / 512));
+        return _mm512_mask_blend_epi8(is_upper, permute_table<ENTRIES / 2>(table, low, high),
+                                      permute_table<ENTRIES / 2>(table + ENTRIES / 2, low, high));
+    }
+}
+#endif
 
 // Interleaves elements of 32 or 64 bits, within each 128-bit piece.
 template <int BITS> INLINE void zip(Word a, Word b, Word &low, Word &high) {
@@ -129,6 +173,7 @@ INLINE float quantise32(const float *x, int32_t (&q)[8], int (&sums)[2]) {
 #if defined(KERNELS_avx2)
 
 constexpr int SIGNED_ZERO_POINT = 0;
+constexpr uint32_t DOT_ORIGIN = 0;
 
 // A part's weights, ready to multiply. They are at most MAX, or SIGNED.
 template <int MAX> struct Multiplier {
@@ -140,10 +185,10 @@ template <int MAX> struct Multiplier {
     template <int FIRST, int COUNT, int T>
     INLINE void add_dots(Word (&sums)[T][VECTORS], const Activation *a) const {
         // vpmaddubsw adds two products in 16 bits, and RUN of its results still fit there.
-        constexpr int FIT = MAX == SIGNED ? 1
-                            : MAX < 17    ? 8
-                            : MAX < 33    ? 4
-                                          : 2,
+        constexpr int FIT = MAX == SIGNED || MAX > 64 ? 1
+                            : MAX > 32                ? 2
+                            : MAX > 16                ? 4
+                                                      : 8,
                       RUN = FIT < COUNT ? FIT : COUNT;
         UNROLL_FOR(int j = FIRST; j < FIRST + COUNT; j += RUN) {
             Native pairs[T];
@@ -171,6 +216,9 @@ template <int MAX> struct Multiplier {
 #else
 
 constexpr int SIGNED_ZERO_POINT = 128;  // vpdpbusd takes unsigned weights
+// Dot products start from the bits of the float 1.5 × 2²³, which then reads as that plus the dot.
+// That spares them a conversion (tile.h).
+constexpr uint32_t DOT_ORIGIN = 0x4b400000;
 
 template <int MAX> struct Multiplier {
     Word w[VECTORS][8];

@@ -8,131 +8,139 @@
 #include <algorithm>
 
 #include "kernels.h"
+#include "prefetch.h"
 #include "unpack.h"
 
 namespace draftscope {
 namespace {
 
-constexpr int TILE_TOKENS = 64;       // their sums stay in L1, and their activations in L2
-constexpr int PREFETCH_BYTES = 8192;  // measured on Zen 4
-
-// Measured on a Xeon, where a burst of prefetches holds up the arithmetic behind it. Spread among a
-// draft's tokens, with a second prefetch into L1, they make a pass of five tokens 13% quicker at
-// Q8_0. On Zen 4 prefetches into L1 did harm, so other processors keep the burst.
-constexpr int MOST_SPREAD_TOKENS = 16, NEAR_PREFETCH_BYTES = 2048, INTO_L1 = 3;
-
-inline bool spreads_prefetches([[maybe_unused]] int tokens) {
-#if defined(__x86_64__)
-    return tokens <= MOST_SPREAD_TOKENS && __builtin_cpu_is("intel");
-#else
-    return false;
-#endif
-}
+constexpr int TILE_TOKENS = 128;  // their sums stay in L1
 
 using Sums = Float[VECTORS];  // one token's, for the rows of a panel
 
-// Turns `parts` parts of a token into activations that lie `stride` apart.
-template <class B> void activate(const float *x, int parts, Activation *a, int stride) {
-    for (int part = 0; part < parts; part++) {
-        Activation &to = a[part * stride];
+// Turns `parts` parts of a token into activations.
+template <class B> void activate(const float *x, int parts, Activation *to) {
+    for (int part = 0; part < parts; part++, to++) {
         if constexpr (B::IS_FLOAT) {
-            memcpy(to.x, x + 8 * part, sizeof to.x);
+            memcpy(to->x, x + 8 * part, sizeof to->x);
         } else {
             int sums[2];
-            to.scale = quantise32(x + 32 * part, to.q, sums) / 127;
+            to->scale = quantise32(x + 32 * part, to->q, sums) / 127;
+            if (B::IS_TRANSPOSED) {
+                int8_t bytes[32];
+                memcpy(bytes, to->q, 32);
+                _Pragma("GCC unroll 32") for (int i = 0; i < 32; i++)
+                    ((int8_t *)to->q)[i] = bytes[i / 16 * 16 + i % 4 * 4 + i / 4 % 4];
+            }
             if (B::SCALES == 1) sums[0] += sums[1];
             for (int h = 0; h < B::SCALES; h++) {
-                if (B::HAS_MIN) to.sum[h] = to.scale * sums[h];
-                else to.bias[h] = -B::ZERO_POINT * sums[h];
+                if (B::HAS_MIN) to->sum[h] = to->scale * sums[h];
+                else to->bias[h] = DOT_ORIGIN - B::ZERO_POINT * sums[h];
             }
         }
     }
 }
 
-// Adds the columns under scale H of a part, for T tokens: (q · a) × scale × a.scale + min × a.sum.
-template <class B, int H, int T>
-INLINE void add_part(const Multiplier<B::MAX> &weights, const Scales (&s)[VECTORS],
-                     const Activation *a, Float (&sums)[T][VECTORS]) {
-    constexpr int WORDS = 8 / B::SCALES;
-    Word dots[T][VECTORS];
-    UNROLL(t, T)
-        UNROLL(v, VECTORS) dots[t][v] = Word{} + (uint32_t)(B::ZERO_POINT ? a[t].bias[H] : 0);
-    weights.template add_dots<H * WORDS, WORDS>(dots, a);
-    UNROLL(t, T) {
-        UNROLL(v, VECTORS) {
-            if (B::HAS_MIN) sums[t][v] = fma(s[v].min[H], splat(a[t].sum[H]), sums[t][v]);
-            sums[t][v] = fma(to_float(dots[t][v]), s[v].scale[H] * a[t].scale, sums[t][v]);
+// A part of a panel, unpacked.
+template <class B> struct QuantisedPart {
+    Multiplier<B::MAX> weights;
+    Scales scales[VECTORS];
+    // −(DOT_ORIGIN as a float) × scale. A scale has at most 19 significant bits, so this is exact,
+    // and one fused multiply-add gives the very bits of dot × scale.
+    Float offsets[VECTORS][2];
+
+    INLINE void unpack(const B &block, int vector, int part) {
+        scales[vector] = block.unpack(part, weights.w[vector]);
+    }
+
+    INLINE void prepare() {
+        weights.prepare();
+        UNROLL(v, VECTORS)
+            UNROLL(h, B::SCALES) offsets[v][h] = scales[v].scale[h] * -(Float)(Word{} + DOT_ORIGIN);
+    }
+
+    template <int T> INLINE void add_tokens(const Activation *a, Sums *sums) const {
+        add_columns<0, T>(a, sums);
+        if constexpr (B::SCALES == 2) add_columns<1, T>(a, sums);
+    }
+
+    // Adds the columns under scale H, for T tokens: (q · a) × scale × a.scale + min × a.sum.
+    template <int H, int T> INLINE void add_columns(const Activation *a, Sums *sums) const {
+        constexpr int WORDS = 8 / B::SCALES;
+        Word dots[T][VECTORS];
+        UNROLL(t, T)
+            UNROLL(v, VECTORS) dots[t][v] = Word{} + (B::ZERO_POINT ? a[t].bias[H] : DOT_ORIGIN);
+        weights.template add_dots<H * WORDS, WORDS>(dots, a);
+        UNROLL(t, T) {
+            UNROLL(v, VECTORS) {
+                const Float scale = scales[v].scale[H],
+                            scaled = DOT_ORIGIN ? fma((Float)dots[t][v], scale, offsets[v][H])
+                                                : to_float(dots[t][v]) * scale;
+                Float sum = sums[t][v];
+                if (B::HAS_MIN) sum = fma(scales[v].min[H], splat(a[t].sum[H]), sum);
+                sums[t][v] = fma(scaled, splat(a[t].scale), sum);
+            }
         }
     }
+};
+
+template <class B> struct FloatPart {
+    Float w[VECTORS][8];
+
+    INLINE void unpack(const B &block, int vector, int part) {
+        UNROLL(j, 8) w[vector][j] = block.column(8 * part + j);
+    }
+
+    INLINE void prepare() {}
+
+    template <int T> INLINE void add_tokens(const Activation *a, Sums *sums) const {
+        Float dots[T][VECTORS];
+        UNROLL(j, 8)
+            UNROLL(t, T)
+                UNROLL(v, VECTORS)
+                    dots[t][v] = j ? fma(w[v][j], splat(a[t].x[j]), dots[t][v]) : w[v][0] * a[t].x[0];
+        UNROLL(t, T)
+            UNROLL(v, VECTORS) sums[t][v] += dots[t][v];
+    }
+};
+
+// Calls use(index), which is compiled once for each index from FIRST to before END.
+template <int FIRST, int END, class Use> INLINE void with_constant(int index, Use use) {
+    constexpr int MIDDLE = (FIRST + END) / 2;
+    if constexpr (END - FIRST == 1) use(FIRST);
+    else if (index < MIDDLE) with_constant<FIRST, MIDDLE>(index, use);
+    else with_constant<MIDDLE, END>(index, use);
 }
 
-template <class B, int T>
-INLINE void add_tokens(const Multiplier<B::MAX> &weights, const Scales (&s)[VECTORS],
-                       const Activation *a, Sums *to) {
-    Float sums[T][VECTORS];
-    UNROLL(t, T)
-        UNROLL(v, VECTORS) sums[t][v] = to[t][v];
-    add_part<B, 0>(weights, s, a, sums);
-    if constexpr (B::SCALES == 2) add_part<B, 1>(weights, s, a, sums);
-    UNROLL(t, T)
-        UNROLL(v, VECTORS) to[t][v] = sums[t][v];
-}
-
-// Activations are ordered by part, then by token. A panel's length from `ahead` is prefetched.
+// Adds `blocks` blocks of a panel to the sums. Activations are ordered by part, then by token.
 template <class B>
-void multiply_tile(const char *__restrict panel, const char *ahead, int blocks,
+void multiply_tile(const char *panel, int blocks, Prefetcher &shared_prefetcher,
                    const Activation *__restrict a, int tokens, Sums *__restrict sums) {
     constexpr int VECTOR_BYTES = LANES * B::FORMAT.bytes;
     constexpr int PART_BYTES = VECTORS * VECTOR_BYTES / B::PARTS;
-    memset(sums, 0, tokens * sizeof(Sums));
-    if (tokens < 1) __builtin_unreachable();  // spares each part a test
-    const Sums *const whole_end = sums + tokens / TOKENS_AT_ONCE * TOKENS_AT_ONCE;
-    uintptr_t prefetch = (uintptr_t)ahead;
-    const bool spreads = !B::IS_FLOAT && spreads_prefetches(tokens);
-    [[maybe_unused]] const int bytes_per_token = round_up(ceil_div(PART_BYTES, tokens), 64);
+    const Sums *const groups_end = sums + tokens / TOKENS_AT_ONCE * TOKENS_AT_ONCE;
+    Prefetcher prefetcher = shared_prefetcher;  // a copy can stay in registers
     for (int block = 0; block < blocks; block++, panel += VECTORS * VECTOR_BYTES) {
-        UNROLL_FOR(int part = 0; part < B::PARTS; part++, prefetch += PART_BYTES) {
-            if (!spreads) {
-                UNROLL_FOR(int at = 0; at < PART_BYTES; at += 64)
-                    __builtin_prefetch((const void *)(prefetch + at), 0, INTO_L2);
-            }
-            if constexpr (B::IS_FLOAT) {
-                Float w[VECTORS][8];
-                UNROLL(v, VECTORS)
-                    UNROLL(j, 8) w[v][j] = B{{panel + v * VECTOR_BYTES}}.column(j);
-                for (int t = 0; t < tokens; t++, a++) {
-                    UNROLL(v, VECTORS) {
-                        Float sum = w[v][0] * a->x[0];
-                        UNROLL_FOR(int j = 1; j < 8; j++) sum = fma(w[v][j], splat(a->x[j]), sum);
-                        sums[t][v] += sum;
-                    }
-                }
-            } else {
-                asm("" : "+r"(panel));  // or words that two parts share are kept, and spill
-                Multiplier<B::MAX> weights;
-                Scales scales[VECTORS];
-                UNROLL(v, VECTORS)
-                    scales[v] = B{{panel + v * VECTOR_BYTES}}.unpack(part, weights.w[v]);
-                weights.prepare();
-                Sums *to = sums;
-                if (spreads) {
-                    for (int at = 0, end = 0; to < sums + tokens; to++, a++) {
-                        for (end = std::min(end + bytes_per_token, PART_BYTES); at < end; at += 64) {
-                            const uintptr_t distant = prefetch + at,
-                                            close = distant - PREFETCH_BYTES + NEAR_PREFETCH_BYTES;
-                            __builtin_prefetch((const void *)distant, 0, INTO_L2);
-                            __builtin_prefetch((const void *)close, 0, INTO_L1);
-                        }
-                        add_tokens<B, 1>(weights, scales, a, to);
-                    }
-                    continue;
-                }
-                for (; to < whole_end; to += TOKENS_AT_ONCE, a += TOKENS_AT_ONCE)
-                    add_tokens<B, TOKENS_AT_ONCE>(weights, scales, a, to);
-                if (tokens % TOKENS_AT_ONCE) add_tokens<B, 1>(weights, scales, a++, to);
-            }
+        const B first{{panel}}, last{{panel + (VECTORS - 1) * VECTOR_BYTES}};
+        _Pragma("GCC unroll 1") for (int index = 0; index < B::PARTS; index++) {
+            std::conditional_t<B::IS_FLOAT, FloatPart<B>, QuantisedPart<B>> part;
+            const auto unpack = [&](int known_index) __attribute__((always_inline)) {
+                asm volatile("" ::: "memory");  // or words that two parts share are kept, and spill
+                UNROLL(v, VECTORS) part.unpack(v ? last : first, v, known_index);
+            };
+            prefetcher.fetch<PART_BYTES, 0>(panel + index * PART_BYTES);
+            if constexpr (B::IS_COMPILED_BY_PART) with_constant<0, B::PARTS>(index, unpack);
+            else unpack(index);
+            part.prepare();
+            prefetcher.fetch<PART_BYTES, 1>(panel + index * PART_BYTES);
+            Sums *to = sums;
+            for (; to < groups_end; to += TOKENS_AT_ONCE, a += TOKENS_AT_ONCE)
+                part.template add_tokens<TOKENS_AT_ONCE>(a, to);
+            if (TOKENS_AT_ONCE > 2 && tokens & 2) part.template add_tokens<2>(a, to), a += 2, to += 2;
+            if (TOKENS_AT_ONCE > 1 && tokens & 1) part.template add_tokens<1>(a++, to);
         }
     }
+    shared_prefetcher = prefetcher;
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 """A model with one context, whose pool of KV cells and whose passes its sequences share."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -8,10 +9,11 @@ import llama_cpp
 import numpy as np
 from msgspec.structs import replace
 
-from ..decoding.interfaces import Logits
+from ..decoding.interfaces import LARGEST_PASS, Logits
 from ..gguf.memory import SNAPSHOTS, chunk_for
 from ..protocol.errors import DraftscopeError
 from .context import PARTIAL, BatchSpan, CacheFullError, Context, SavedState, States
+from .journal import Journal, can_journal
 from .shortlist import SMALLEST_VOCABULARY, VocabularyShortlist
 from .weights import Weights
 
@@ -52,16 +54,22 @@ class Model:
         self._free_ids = set(range(self.pool.sequences))
         # One more id holds cells on their way to or from the prompt cache's store.
         self.scratch_id = self.pool.sequences * (2 if self.pinned_window else 1)
+        kernels = weights.runtime.kernels_for(weights.kernels)
+        rolls_back_state = is_target and self.is_recurrent
+        has_journal = kernels and rolls_back_state and can_journal(weights)
         defaults = {
             "n_seq_max": 1 if self.pool.holds_one_sequence else self.scratch_id + 1,
-            "n_rs_seq": SNAPSHOTS if is_target and self.is_recurrent else 0,
+            "n_rs_seq": SNAPSHOTS if rolls_back_state and not has_journal else 0,
             "swa_full": not keeps_window_only,
         }
         self.ctx = Context(weights, **defaults | settings)
-        kernels = weights.runtime.kernels_for(weights.kernels)
+        self.journal = Journal(kernels, self.ctx) if kernels and has_journal else None
         if kernels and not is_target and self.tokenizer.size >= SMALLEST_VOCABULARY:
             self.ctx.shortlist = VocabularyShortlist(kernels, self.tokenizer.size)
-        self.snapshots: int = llama_cpp.llama_n_rs_seq(self.ctx.handle)
+        # How many of a pass's tokens a recurrent state can drop without reading any again.
+        self.snapshots: int = (
+            LARGEST_PASS if self.journal else llama_cpp.llama_n_rs_seq(self.ctx.handle)
+        )
         self._no_state = self.ctx.save(0, PARTIAL) if self.is_recurrent else None
         self.passes = 0  # how many it has run
         # A shared pass also moves other sequences' recurrent states, so its failure spoils them.
@@ -103,7 +111,8 @@ class Model:
         batch = sorted(batch, key=lambda work: work.seq_id)
         self.passes += 1
         try:
-            self.with_room(lambda: self.ctx.process(batch))
+            with self.journal.recording(batch) if self.journal else nullcontext():
+                self.with_room(lambda: self.ctx.process(batch))
         except DraftscopeError as error:
             for work in batch:
                 work.broke_off = not isinstance(error, CacheFullError)
@@ -173,6 +182,8 @@ class Model:
         self.info = replace(self.info, threads=threads)
 
     def close(self) -> None:
+        if self.journal:
+            self.journal.close()
         self.ctx.close()
         self.weights.close()
 

@@ -188,6 +188,8 @@ class ModelSequence(KvSequence):
                 model.window and model.ctx.first_position(self.id) > first_needed
             ):
                 return False
+        if length and model.journal and not model.journal.roll_back(self.id, length):
+            return False
         if not self.remove_cells_from(length):  # the pass was too long to leave snapshots
             return False
         del self.tokens[length:]

@@ -22,7 +22,7 @@ using namespace draftscope;
     TYPE(name) static_assert(format_of(Type::name)->bytes == sizeof(Block) && format_of(Type::name)->columns == COLUMNS);
 
 TENSOR(type) TENSOR(buffer) TENSOR(ne) TENSOR(nb) TENSOR(op) TENSOR(op_params) TENSOR(src) TENSOR(view_src)
-TENSOR(data) TENSOR(extra)
+TENSOR(flags) TENSOR(data) TENSOR(extra)
 PARAMS(ith) PARAMS(nth) PARAMS(wdata) PARAMS(threadpool)
 TRAITS(to_float)
 BUFFER_TYPE(get_name) BUFFER_TYPE(alloc_buffer) BUFFER_TYPE(get_alignment) BUFFER_TYPE(get_alloc_size) BUFFER_TYPE(is_host)
@@ -32,12 +32,19 @@ static_assert(sizeof(BufferType) == sizeof(ggml_backend_buffer_type));
 BUFFER(free_buffer) BUFFER(clear) BUFFER(memset_tensor) BUFFER(set_tensor) BUFFER(get_tensor) BUFFER(cpy_tensor)
 SAME_FIELD(Buffer, buft, ggml_backend_buffer, buft)
 OP(NONE) OP(MUL_MAT) OP(MUL_MAT_ID) OP(GET_ROWS) OP(SET_ROWS) OP(FLASH_ATTN_EXT)
-TYPE(F32) TYPE(F16) TYPE(BF16) TYPE(I32) TYPE(I64)
+OP(MUL) OP(CONCAT) OP(CPY) OP(RESHAPE) OP(VIEW) OP(PERMUTE) OP(TRANSPOSE) OP(SSM_CONV) OP(GATED_DELTA_NET) OP(GLU)
+static_assert(int(GluOp::GEGLU) == GGML_GLU_OP_GEGLU && int(GluOp::SWIGLU) == GGML_GLU_OP_SWIGLU);
+static_assert(TENSOR_FLAG_OUTPUT == GGML_TENSOR_FLAG_OUTPUT);
+TYPE(F8_E4M3) TYPE(F32) TYPE(F16) TYPE(BF16) TYPE(I32) TYPE(I64)
 BLOCK(Q8_0, block_q8_0, QK8_0) BLOCK(Q4_0, block_q4_0, QK4_0) BLOCK(Q4_1, block_q4_1, QK4_1)
 BLOCK(Q5_0, block_q5_0, QK5_0) BLOCK(Q5_1, block_q5_1, QK5_1) BLOCK(Q2_K, block_q2_K, QK_K)
 BLOCK(Q3_K, block_q3_K, QK_K) BLOCK(Q4_K, block_q4_K, QK_K) BLOCK(Q5_K, block_q5_K, QK_K)
 BLOCK(Q6_K, block_q6_K, QK_K) BLOCK(IQ4_NL, block_iq4_nl, QK4_NL) BLOCK(IQ4_XS, block_iq4_xs, QK_K)
-BLOCK(MXFP4, block_mxfp4, QK_MXFP4)
+BLOCK(IQ1_S, block_iq1_s, QK_K) BLOCK(IQ1_M, block_iq1_m, QK_K) BLOCK(IQ2_XXS, block_iq2_xxs, QK_K)
+BLOCK(IQ2_XS, block_iq2_xs, QK_K) BLOCK(IQ2_S, block_iq2_s, QK_K) BLOCK(IQ3_XXS, block_iq3_xxs, QK_K)
+BLOCK(IQ3_S, block_iq3_s, QK_K) BLOCK(TQ1_0, block_tq1_0, QK_K) BLOCK(TQ2_0, block_tq2_0, QK_K)
+BLOCK(Q1_0, block_q1_0, QK1_0) BLOCK(Q2_0, block_q2_0, QK2_0)
+BLOCK(MXFP4, block_mxfp4, QK_MXFP4) BLOCK(NVFP4, block_nvfp4, QK_NVFP4)
 static_assert(std::is_same_v<decltype(ggml_backend_cpu_get_extra_buffer_types()), std::vector<ggml_backend_buffer_type_t> &>);
 
 // A pointer to a virtual method holds its place in the virtual table.

@@ -4,20 +4,36 @@ from dataclasses import dataclass, replace
 
 import gguf
 import numpy as np
-from gguf import GGMLQuantizationType as Type
 
-from tests.support.kernel_runner import FLASH_ATTN_EXT, MUL_MAT, MUL_MAT_ID, Blocks, Operation
+from tests.support.kernel_runner import (
+    BLOCK_SIZES,
+    FLASH_ATTN_EXT,
+    GATED_DELTA_NET,
+    MUL,
+    MUL_MAT,
+    MUL_MAT_ID,
+    SSM_CONV,
+    Blocks,
+    Operation,
+    Type,
+    dequantise,
+)
 
 # Where a block keeps its half-precision scales. Any other bytes are valid, whatever they are.
 SCALE_OFFSETS = {
     **dict.fromkeys((Type.Q8_0, Type.Q4_0, Type.Q5_0, Type.IQ4_NL, Type.IQ4_XS), (0,)),
+    **dict.fromkeys((Type.IQ1_S, Type.IQ2_XXS, Type.IQ2_XS, Type.IQ2_S), (0,)),
+    **dict.fromkeys((Type.IQ3_XXS, Type.IQ3_S, Type.Q1_0, Type.Q2_0), (0,)),
     **dict.fromkeys((Type.Q4_1, Type.Q5_1, Type.Q4_K, Type.Q5_K), (0, 2)),
+    **dict.fromkeys((Type.MXFP4, Type.NVFP4, Type.IQ1_M), ()),
     Type.Q2_K: (80, 82),
     Type.Q3_K: (108,),
     Type.Q6_K: (208,),
-    Type.MXFP4: (),
+    Type.TQ1_0: (52,),
+    Type.TQ2_0: (64,),
 }
-FLOAT_TYPES = (Type.F16, Type.BF16, Type.F32)
+FLOAT_TYPES = (Type.F16, Type.BF16, Type.F32, Type.F8_E4M3)
+GEGLU, SWIGLU, LAST_PARAM = 1, 2, 15
 EXTREME_BYTES = (0xFF, 0x80, 0x7F, 0x00, 0x77)
 PRODUCTS = {
     "one of each": {"rows": 1, "blocks": 1, "tokens": 1},
@@ -29,11 +45,32 @@ PRODUCTS = {
     "experts, one input": {"rows": 19, "blocks": 2, "tokens": 70, "experts": (3, 2, 1)},
     "experts, an input each": {"rows": 40, "blocks": 1, "tokens": 5, "experts": (16, 4, 4)},
 }
+# These do not depend on the type, so only a few types run them.
+SHAPES_FOR_FEW = {
+    "gated by SiLU": {"rows": 45, "blocks": 2, "tokens": 7, "gate": SWIGLU},
+    "gated by GELU": {"rows": 45, "blocks": 1, "tokens": 3, "gate": GEGLU},
+    "gated experts": {"rows": 70, "blocks": 1, "tokens": 9, "experts": (5, 2, 1), "gate": SWIGLU},
+    "long rows": {"rows": 34, "blocks": 90, "tokens": 40},
+}
+FEW_TYPES = (Type.Q4_K, Type.Q8_0)
+DELTA_NETS = {
+    "a delta net, one token": {"tokens": 1, "recorded": 1},
+    "a delta net, a draft": {"tokens": 6, "recorded": 6, "size": 128},
+    "a delta net, a prompt's end": {"tokens": 41, "recorded": 19, "sequences": 2},
+    "a delta net that decays by column": {"tokens": 20, "recorded": 3, "by_column": True},
+}
+CONVOLUTIONS = {
+    f"a convolution of {taps} taps over {tokens} tokens": {"taps": taps, "tokens": tokens}
+    for taps, tokens in ((4, 1), (3, 1), (4, 6), (2, 33), (8, 70))
+}
 ATTENTIONS = {
     "one cell": {"cells": 1, "tokens": 1},
     "a draft": {"cells": 300, "tokens": 8, "heads": 6, "kv_heads": 6},
     "grouped queries": {"cells": 530, "tokens": 5, "heads": 9, "kv_heads": 3},
     "a prompt": {"cells": 290, "tokens": 70, "heads": 4, "kv_heads": 1},
+    "a prompt of long heads": {"cells": 300, "tokens": 13, "size": 80, "value_size": 112},
+    "a prompt in a window": {"cells": 700, "tokens": 40, "window": 300, "soft_cap": 5.0},
+    "Q8_0, a prompt": {"cells": 270, "tokens": 21, "listed": True, "quantised": True},
     **{f"heads of {n}": {"cells": 70, "size": n} for n in (16, 32, 48, 80, 96, 112, 128, 256, 512)},
     "narrower values": {"cells": 90, "size": 192, "value_size": 128},
     "latent attention": {"cells": 40, "size": 576, "value_size": 512, "heads": 5, "kv_heads": 1},
@@ -68,21 +105,34 @@ def all_cases():
         for name, shape in PRODUCTS.items()
     }
     random = np.random.default_rng(0)
-    return cases | {name: attention(random, **shape) for name, shape in ATTENTIONS.items()}
+    for kind in FEW_TYPES:
+        for name, shape in SHAPES_FOR_FEW.items():
+            cases[f"{kind.name}, {name}"] = product(random, kind, **shape)
+    for make, shapes in (
+        (attention, ATTENTIONS),
+        (delta_net, DELTA_NETS),
+        (convolution, CONVOLUTIONS),
+    ):
+        cases |= {name: make(random, **shape) for name, shape in shapes.items()}
+    return cases | {"rows, each times a number": scaled_rows(random)}
 
 
-def random_weights(random, kind, shape, blocks, extreme):
+def random_weights(random, kind, shape, blocks, extreme=False, sizes=(1e-6, 0.01, 1e3)):
+    if kind == Type.F8_E4M3:  # any byte but the two NaNs
+        return random.choice(np.r_[:0x7F, 0x80:0xFF].astype(np.uint8), (*shape, 16 * blocks))
     if kind in FLOAT_TYPES:
         values = random.normal(size=(*shape, 8 * blocks)) * (1e4 if extreme else 1)
         return gguf.quants.quantize(values.astype(np.float32), kind).view(np.uint8)
-    data = random.integers(256, size=(*shape, blocks, gguf.GGML_QUANT_SIZES[kind][1]), dtype="u1")
+    data = random.integers(256, size=(*shape, blocks, BLOCK_SIZES[kind][1]), dtype="u1")
     if extreme:
         data[:] = np.resize(EXTREME_BYTES, shape[-1])[:, None, None]
     for offset in SCALE_OFFSETS[kind]:
-        scales = random.normal(size=(*shape, blocks, 1)) * random.choice([1e-6, 0.01, 1e3])
+        scales = random.normal(size=(*shape, blocks, 1)) * random.choice(sizes)
         data[..., offset : offset + 2] = scales.astype(np.float16).view(np.uint8)
     if kind == Type.MXFP4:
-        data[..., 0] = random.choice([0, 1, 2, 120, 127, 140], size=(*shape, blocks))
+        data[..., 0] = random.choice([0, 1, 2, *(128 + np.log2(sizes))], size=(*shape, blocks))
+    if kind == Type.IQ1_M:  # this is a bit of its scale's exponent, so the scale is finite
+        data[..., 55] &= 0xBF
     return data.reshape(*shape, -1)
 
 
@@ -95,11 +145,20 @@ def as_bytes(x):
 
 
 def product(
-    random, kind, rows, blocks, tokens, extreme=False, matrices=(1, 1), repeats=(1, 1), experts=None
+    random,
+    kind,
+    rows,
+    blocks,
+    tokens,
+    extreme=False,
+    matrices=(1, 1),
+    repeats=(1, 1),
+    experts=None,
+    gate=0,
 ):
     stack = (experts[0],) if experts else matrices
     data = random_weights(random, kind, (*stack, rows), blocks, extreme)
-    weights = gguf.quants.dequantize(data, kind).astype(float)
+    weights = dequantise(kind, data).astype(float)
     inputs = (tokens, experts[2]) if experts else (*np.multiply(matrices, repeats), tokens)
     x = random.normal(size=(*inputs, weights.shape[-1] + 5)).astype(np.float32)[..., :-5]
     if extreme:  # every step at its limit, of one sign and of both; nothing; very large; very small
@@ -107,28 +166,94 @@ def product(
         x[..., 2, ::2] = -1
         x[..., 4:, :] *= np.array([1e20, 1e-20], np.float32)[:, None]
     rounded = x.astype(float) if kind in FLOAT_TYPES else as_bytes(x)
+    ids, last = None, np.s_[:, :, -1:]
     if experts:
         ids = np.array([random.permutation(experts[0]) for _ in range(tokens)], np.int32)
-        ids = ids[:, : experts[1]]
+        ids, last = ids[:, : experts[1]], np.s_[-1:]
         ids[-1, 0] = -1  # llama.cpp's mark for an expert that is left out
-        met, last = weights[ids] * (ids >= 0)[..., None, None], np.s_[-1:]
-        op, sources, alone = MUL_MAT_ID, (x, ids), (x[last], ids[last])
-    else:
-        met, last = (
-            weights.repeat(repeats[0], 0).repeat(repeats[1], 1)[:, :, None],
-            np.s_[:, :, -1:],
-        )
-        op, sources, alone = MUL_MAT, (x,), (x[last],)
-    expected = (met @ rounded[..., None])[..., 0]
-    # A type with minimums adds two large sums that may nearly cancel.
-    size = np.abs(met).max(-1) * np.abs(rounded).sum(-1, keepdims=True)
-    whole = Operation(op, (Blocks(kind, data), *sources), expected.shape, packed=True, threads=2)
+
+    def reference(weights):
+        """The product, and how far rounding may move it."""
+        if experts:
+            met = weights[ids] * (ids >= 0)[..., None, None]
+        else:
+            met = weights.repeat(repeats[0], 0).repeat(repeats[1], 1)[:, :, None]
+        # A type with minimums adds two large sums that may nearly cancel.
+        size = np.abs(met).max(-1) * np.abs(rounded).sum(-1, keepdims=True)
+        return (met @ rounded[..., None])[..., 0], 1e-6 * size + 1e-35
+
+    (expected, tolerance), gate_blocks = reference(weights), None
+    if gate:
+        gate_blocks = Blocks(kind, random_weights(random, kind, (*stack, rows), blocks, extreme))
+        gate_weights = dequantise(kind, gate_blocks.data).astype(float)
+        # So that the gates lie where the activations bend.
+        x /= np.float32(reference(gate_weights)[0].std() / 2)
+        rounded = as_bytes(x)
+        (up, up_tolerance), (gates, gate_tolerance) = reference(weights), reference(gate_weights)
+        bend = (2 / np.pi) ** 0.5 * (gates + 0.044715 * gates**3) if gate == GEGLU else gates / 2
+        expected = up * gates * (1 + np.tanh(bend)) / 2
+        tolerance = up_tolerance * np.abs(gates) + 2 * gate_tolerance * np.abs(up) + 1e-35
+
+    def operation(part):
+        sources = Blocks(kind, data), x[part], ids[part] if experts else None, gate_blocks
+        op, shape = MUL_MAT_ID if experts else MUL_MAT, expected[part].shape
+        return Operation(op, sources, shape, {LAST_PARAM: gate}, threads=2, packed=True)
+
+    whole = operation(...)
     variants = (
         (replace(whole, threads=16), ...),
         (replace(whole, threads=1, packed=False), ...),
-        (replace(whole, sources=(Blocks(kind, data), *alone), shape=expected[last].shape), last),
+        (operation(last), last),
     )
-    return Case(whole, expected, 1e-6 * size + 1e-35, variants)
+    return Case(whole, expected, tolerance, variants)
+
+
+def scaled_rows(random):
+    x, factors = (random.normal(size=(3, 5, n)).astype(np.float32) for n in (48, 1))
+    return Case(Operation(MUL, (x, factors), x.shape, threads=4), x * factors, 0, ())
+
+
+def convolution(random, taps, tokens, channels=48, sequences=2):
+    x = random.normal(size=(sequences, channels, taps - 1 + tokens)).astype(np.float32)
+    filters = random.normal(size=(channels, taps)).astype(np.float32)
+    windows = np.lib.stride_tricks.sliding_window_view(x.astype(float), taps, axis=2)
+    expected = np.einsum("sctk,ck->stc", windows, filters)
+    last = Operation(SSM_CONV, (x[..., -taps:].copy(), filters), (sequences, 1, channels))
+    whole = Operation(SSM_CONV, (x, filters), expected.shape, threads=3)
+    return Case(whole, expected, 1e-5, ((last, np.s_[:, -1:]),))
+
+
+def delta_net(random, tokens, recorded, size=32, sequences=1, by_column=False, heads=4):
+    """The result is the outputs, and the states with none to `recorded` tokens undone."""
+
+    def normal(*shape):
+        return random.normal(size=(sequences, *shape)).astype(np.float32)
+
+    q, k = (normal(tokens, heads // 2, size) / np.float32(size**0.5) for _ in range(2))
+    v, beta = normal(tokens, 2 * heads, size)[:, :, :heads], np.abs(normal(tokens, heads, 1)) / 3
+    gate = -np.abs(normal(tokens, heads, size if by_column else 1)) / 4
+    states, outputs = [normal(heads, size, size)], []
+    for t in range(tokens):
+        query, key = (np.tile(x[:, t], (1, 2, 1))[:, :, None].astype(float) for x in (q, k))
+        state = states[-1] * np.exp(gate[:, t, :, None].astype(float))
+        delta = (v[:, t] - (state * key).sum(-1)) * beta[:, t]
+        states.append(state + delta[..., None] * key)
+        outputs.append((states[-1] * query).sum(-1) / size**0.5)
+    outputs = np.stack(outputs, 1).ravel()
+    expected = np.concatenate([outputs, np.ravel(states[::-1][: recorded + 1])])
+
+    sources = q, k, v, gate, beta, states[0]
+    journal = np.full((sequences * heads, size * (size + 3 * recorded)), np.nan, np.float32)
+    params = {0: 1, LAST_PARAM: recorded}
+    replayed = Operation(GATED_DELTA_NET, (*sources, None, journal), expected.shape, params, 2)
+    snapshots = np.s_[: -states[0].size]  # ggml's never include the state before the first token
+    by_snapshot = Operation(GATED_DELTA_NET, sources, expected[snapshots].shape, {0: recorded}, 3)
+    variants = [(by_snapshot, snapshots)]
+    if tokens == recorded:  # the first token alone gives its outputs, and the state after it
+        first_token = (*(x[:, :1] for x in sources[:5]), states[0])
+        part = np.r_[: heads * size, -2 * states[0].size : -states[0].size]
+        variants.append((Operation(GATED_DELTA_NET, first_token, part.shape, {0: 1}), part))
+    return Case(replayed, expected, 2e-5, tuple(variants))
 
 
 def _as_q8_0(cache, cells):
@@ -193,7 +318,9 @@ def attention(
             part = np.where(cell_list >= 0, part[..., cell_list], np.float16(-np.inf)).copy("C")
         sources = q[:, :, first_token:end_token], *cached, part, sink, cell_list
         shape = expected[:, first_token:end_token].shape
-        return Operation(FLASH_ATTN_EXT, sources, shape, (scale, max_bias, soft_cap), threads)
+        return Operation(
+            FLASH_ATTN_EXT, sources, shape, dict(enumerate((scale, max_bias, soft_cap))), threads
+        )
 
     variants = (
         (operation(0, tokens, 16), ...),

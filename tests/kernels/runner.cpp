@@ -12,6 +12,7 @@
 #include <thread>
 #include <vector>
 
+#include "codebook.h"
 #include "packed.h"
 
 using namespace draftscope;
@@ -62,30 +63,62 @@ void compute(const Kernel &kernel, Tensor &op, int threads) {
     for (std::thread &thread : pool) thread.join();
 }
 
+void read_codebooks() {
+    for (int64_t type; (type = number()) > 0;) {
+        std::vector<uint16_t> entries(number());
+        const size_t count = fread(entries.data(), 2, entries.size(), stdin);
+        codebook_of(Type(type)).fill(entries.data(), count);
+    }
+}
+
+const Kernel &kernel_for(const Kernels &kernels, Op op) {
+    switch (op) {
+    case Op::FLASH_ATTN_EXT: return kernels.attention;
+    case Op::GATED_DELTA_NET: return kernels.delta_net;
+    case Op::SSM_CONV: return kernels.convolution;
+    case Op::MUL: return kernels.scale_rows;
+    default: return kernels.matmul;
+    }
+}
+
+// After a delta net's outputs, puts the states that its journal gives for 0, 1, … tokens undone.
+// They lie where ggml's snapshots would.
+void replay_journal(const Kernels &kernels, const Tensor &op) {
+    const Tensor &journal = *op.src[JOURNAL_SOURCE];
+    const int64_t *shape = op.src[2]->ne, size = shape[0], heads = shape[1] * shape[3];
+    float *state = (float *)op.data + heads * shape[2] * size;
+    for (int kept = op.op_params[JOURNAL_TOKENS_PARAM]; kept >= 0; kept--)
+        for (int64_t head = 0; head < heads; head++, state += size * size)
+            kernels.replay_head((float *)(journal.data + head * journal.nb[1]), size, kept, state);
+}
+
 }  // namespace
 
 int main(int, char **arguments) {
     const Kernels *kernels = best_kernels(arguments[1]);
     if (!kernels || strcmp(kernels->name, arguments[1]) != 0) return 77;
+    read_codebooks();
     for (int64_t threads; (threads = number()) > 0; buffers.clear()) {
         const bool packed = number();
-        Tensor op{}, sources[6]{};
+        Tensor op{}, sources[8]{};
         op.op = Op(number());
-        if (!fread(op.op_params, 4, 4, stdin)) return 1;
+        if (!fread(op.op_params, sizeof op.op_params, 1, stdin)) return 1;
         const size_t size = read_tensor(op);
-        for (int i = 0; i < 6; i++)
+        for (int i = 0; i < 8; i++)
             if (read_tensor(sources[i])) op.src[i] = &sources[i];
-        Tensor &weights = sources[0];
-        const char *plain = weights.data;
-        if (packed) {
-            weights.data = allocate(packed_size(*kernels, weights));
-            pack_tensor(*kernels, weights, plain, threads);
+        std::vector<std::pair<Tensor *, const char *>> matrices;  // with their plain bytes
+        for (Tensor *weights : {op.src[0], op.src[GATE_SOURCE]}) {
+            if (!packed || !weights) continue;
+            const char *plain = matrices.emplace_back(weights, weights->data).second;
+            weights->data = allocate(packed_size(*kernels, *weights));
+            pack_tensor(*kernels, *weights, plain, threads);
         }
-        compute(op.op == Op::FLASH_ATTN_EXT ? kernels->attention : kernels->matmul, op, threads);
+        compute(kernel_for(*kernels, op.op), op, threads);
         if (op.extra) return fputs("the chunk counter was left dirty", stderr), 1;
-        if (packed) {
-            unpack_tensor(*kernels, weights);
-            if (memcmp(weights.data, plain, weights.ne[3] * weights.nb[3]) != 0)
+        if (op.src[JOURNAL_SOURCE]) replay_journal(*kernels, op);
+        for (auto [weights, plain] : matrices) {
+            unpack_tensor(*kernels, *weights);
+            if (memcmp(weights->data, plain, weights->ne[3] * weights->nb[3]) != 0)
                 return fputs("unpacking changed the weights", stderr), 1;
         }
         fwrite(op.data, 1, size, stdout);

@@ -3,17 +3,23 @@
 import ctypes
 from itertools import cycle
 
+import gguf
 import llama_cpp
 import numpy as np
 import psutil
 import pytest
 
+from tests.kernels.cases import SCALE_OFFSETS, random_weights
 from tests.support import tiny
-from tests.support.architectures import ARCHITECTURES
+from tests.support.architectures import ARCHITECTURES, DELTA_NETS, describe, tensor_shapes
+from tests.support.kernel_runner import BLOCK_SIZES, Type, dequantise
 from tests.support.running import LONG_PROMPT, generate, ids, record_passes, target_sequence
 
 TEXT = list(LONG_PROMPT.encode())
-QUANTISATIONS = "Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q3_K_M Q4_K_M Q5_K_M Q6_K IQ4_NL IQ4_XS F16 BF16"
+QUANTISATIONS = (
+    "Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q3_K_M Q4_K_M Q5_K_M Q6_K IQ4_NL IQ4_XS F16 BF16 TQ1_0 TQ2_0 "
+    "IQ3_S"
+)
 
 
 @pytest.fixture(scope="module")
@@ -28,6 +34,28 @@ def quantised(runtime, tmp_path_factory):
         return path
 
     return quantised
+
+
+def model_of_random_blocks(path, kind, width=256):
+    """Its norms undo the size of the weights that follow them. The feed-forward is left small."""
+    writer, random = gguf.GGUFWriter(path, "llama"), np.random.default_rng(0)
+    vocabulary = tiny.byte_vocabulary(writer)
+    writer.add_context_length(256)
+    describe(writer, "llama", width, head=None)
+    blocks = width // max(16, BLOCK_SIZES[kind][0])
+    square = random_weights(random, kind, (vocabulary,), blocks, sizes=[1e-3])
+    size = float(dequantise(kind, square).astype(float).std()) * width**0.5
+    for name, shape in tensor_shapes("llama", width, vocabulary, head=None).items():
+        if len(shape) == 1:
+            writer.add_tensor(name, np.full(shape, 1 / size, np.float32))
+        elif shape[1] != width:
+            writer.add_tensor(
+                name, random.normal(size=shape).astype(np.float32) * np.float32(size / 50)
+            )
+        else:  # as signed bytes, which the gguf package does not try to measure
+            rows = random.permutation(square)[: shape[0]].view(np.int8)
+            writer.add_tensor(name, rows, raw_shape=shape, raw_dtype=kind)
+    return tiny.finish(writer)
 
 
 def logits(engine, length, sizes):
@@ -56,7 +84,7 @@ def test_every_quantisation_is_exact_by_default(load, quantised, name):
     assert (run.started.exact, run.stats.accepted) == (True, 21)
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", [*ARCHITECTURES, *DELTA_NETS])
 def test_every_architecture_is_right_and_exact_where_the_probe_says_so(
     load, tmp_path, architecture
 ):
@@ -66,13 +94,19 @@ def test_every_architecture_is_right_and_exact_where_the_probe_says_so(
     assert 0 < typical_gap(ours, logits(load(path, kernels="stock"), 300, [1])) < 0.01
     invariant = np.array_equal(ours, logits(engine, 300, [7, 64, 2]))
     assert generate(engine, max_tokens=1).started.exact == invariant
-    assert invariant or engine.pair.target.is_recurrent
+    assert invariant or architecture == "mamba"
 
 
-def test_a_type_that_we_lack_runs_on_the_stock_kernels(load, quantised):
-    path = quantised("IQ3_S")
-    ours, stock = (logits(load(path, kernels=choice), 40, [8]) for choice in ("auto", "stock"))
-    assert typical_gap(ours, stock) < 0.15
+@pytest.mark.parametrize("kind", [*SCALE_OFFSETS, Type.F8_E4M3], ids=lambda kind: kind.name)
+def test_a_file_of_every_type_runs_wholly_on_our_kernels(load, runtime, tmp_path, kind):
+    """Random blocks, since llama.cpp makes some types only from an importance matrix."""
+    path = model_of_random_blocks(tmp_path / "model.gguf", kind)
+    stock = logits(load(path, kernels="stock"), 12, [12])
+    left_to_stock = runtime.kernels.stock_products()
+    ours = logits(load(path), 12, [1])
+    assert np.array_equal(ours, logits(load(path, threads=3), 12, [7]))
+    assert runtime.kernels.stock_products() == left_to_stock
+    assert 0 < typical_gap(ours, stock) < 0.05
 
 
 def test_a_model_too_large_to_pack_stays_mapped_on_stock_and_says_so(load, quantised, monkeypatch):

@@ -18,7 +18,7 @@ from tests.support.running import (
 )
 
 
-@pytest.mark.parametrize("k", [3, 9], ids=["snapshots", "checkpoints"])
+@pytest.mark.parametrize("k", [3, 9], ids=["short drafts", "long drafts"])
 @pytest.mark.parametrize("target_kind", ARCHITECTURES)
 @pytest.mark.parametrize("draft_kind", ["gemma3", "lfm2", "qwen35", "mamba"])
 def test_every_cache_survives_rejection_a_stop_and_an_edit(
@@ -37,8 +37,11 @@ def test_every_cache_survives_rejection_a_stop_and_an_edit(
 
 
 @pytest.mark.parametrize("kind", ["lfm2", "qwen35"])
-def test_a_short_draft_rolls_back_by_snapshot_and_a_long_one_by_replay(load, tmp_path, kind):
-    target = target_sequence(load(tiny.random_model(tmp_path / "t.gguf", architecture=kind)))
+def test_on_stock_a_short_draft_rolls_back_by_snapshot_and_a_long_one_is_read_again(
+    load, tmp_path, kind
+):
+    path = tiny.random_model(tmp_path / "t.gguf", architecture=kind)
+    target = target_sequence(load(path, kernels="stock"))
     passes = record_passes(target.model)
     target.evaluate([1] * 20, 0)
     for size in (5, 9):

@@ -1,6 +1,10 @@
 """The keys and tensors that llama.cpp wants of each architecture, at the smallest size."""
 
+import gguf
+
 ARCHITECTURES = ["llama", "gemma3", "gemma4", "lfm2", "qwen35", "mamba", "qwen3moe"]
+# The further ones with delta nets, which only the kernels' tests run.
+DELTA_NETS = ["qwen35moe", "qwen3next", "kimi-linear"]
 HEAD, EXPERTS, FEED_FORWARD = 32, 4, 64
 # Gemma 4 has four layers, of which the last two share the KV cache of the first two, as in E2B.
 TRUNK_LAYERS = {"gemma4": 4, "eagle3": 1, "dflash": 5}
@@ -24,7 +28,7 @@ def describe(writer, architecture, width, head, window=16):
     writer.add_embedding_length(width)
     writer.add_feed_forward_length(FEED_FORWARD)
     writer.add_head_count(heads)
-    writer.add_head_count_kv([0, heads] if architecture == "lfm2" else heads)
+    writer.add_head_count_kv({"lfm2": [0, heads], "kimi-linear": [0, 1]}.get(architecture, heads))
     writer.add_layer_norm_rms_eps(1e-5)
     if head:
         writer.add_nextn_predict_layers(HEAD_LAYERS[architecture])
@@ -34,13 +38,15 @@ def describe(writer, architecture, width, head, window=16):
         writer.add_sliding_window(window)
     if architecture.startswith(("gemma4", "mimo2")):
         writer.add_sliding_window_pattern([index != 1 and index != 3 for index in range(layers)])
-    if architecture in ("qwen3moe", "mimo2"):
+    if architecture in ("qwen3moe", "mimo2", *DELTA_NETS):
         writer.add_expert_feed_forward_length(FEED_FORWARD)
-    if architecture == "qwen3moe":
+    if architecture in ("qwen3moe", *DELTA_NETS):
         writer.add_expert_count(EXPERTS)
         writer.add_expert_used_count(2)
-    if architecture == "qwen35":
+    if architecture in ("qwen35", "qwen35moe", "qwen3next"):
         _describe_qwen35(writer, heads)
+    if architecture == "kimi-linear":
+        _describe_kimi_linear(writer)
     if architecture == "mamba":
         writer.add_ssm_conv_kernel(4)
         writer.add_ssm_inner_size(2 * width)
@@ -100,6 +106,20 @@ def _describe_qwen35(writer, heads):
     writer.add_ssm_group_count(heads)
 
 
+def _describe_kimi_linear(writer):
+    writer.add_ssm_conv_kernel(4)
+    writer.add_kda_head_dim(HEAD)
+    writer.add_rope_dimension_count(16)
+    writer.add_kv_lora_rank(HEAD)
+    writer.add_key_length(HEAD + 16)
+    writer.add_value_length(HEAD)
+    writer.add_key_length_mla(HEAD + 16)
+    writer.add_value_length_mla(HEAD)
+    writer.add_expert_shared_count(1)
+    writer.add_leading_dense_block_count(2)
+    writer.add_expert_gating_func(gguf.ExpertGatingFuncType.SIGMOID)
+
+
 def _describe_gemma4(writer, architecture):
     for name in ("key_length", "value_length", "key_length_swa", "value_length_swa"):
         writer.add_uint32(f"{architecture}.attention.{name}", HEAD)
@@ -121,6 +141,8 @@ def _mamba_layer(width):
 def _layer(architecture, index, width):
     if architecture == "mamba":
         return _mamba_layer(width)
+    if architecture == "kimi-linear":
+        return _kimi_linear_layer(index, width)
     layer = {"attn_norm": (width,), "ffn_norm": (width,), "ffn_down": (width, FEED_FORWARD)}
     layer |= {"ffn_gate": (FEED_FORWARD, width), "ffn_up": (FEED_FORWARD, width)}
     if architecture == "lfm2" and index == 0:
@@ -140,11 +162,35 @@ def _layer(architecture, index, width):
             layer |= {"attn_q_norm": (HEAD,), "attn_k_norm": (HEAD,)}
     if architecture.startswith("gemma"):
         layer |= {"post_attention_norm": (width,), "post_ffw_norm": (width,)}
-    if architecture == "qwen3moe":
+    if architecture in DELTA_NETS:
+        layer |= {f"ffn_{part}_shexp": layer[f"ffn_{part}"] for part in ("gate", "up", "down")}
+        layer["ffn_gate_inp_shexp"] = (width,)
+    if architecture in ("qwen3moe", *DELTA_NETS):
         for part in ("gate", "up", "down"):
             layer[f"ffn_{part}_exps"] = (EXPERTS, *layer.pop(f"ffn_{part}"))
         layer["ffn_gate_inp"] = (EXPERTS, width)
-    return _qwen35_layer(layer, index, width) if architecture == "qwen35" else layer
+    if architecture in ("qwen35", *DELTA_NETS):
+        layer = _qwen35_layer(layer, index, width)
+    if architecture == "qwen3next" and index == 0:
+        layer["ssm_ba"] = (layer.pop("ssm_beta")[0] + layer.pop("ssm_alpha")[0], width)
+    return layer
+
+
+def _kimi_linear_layer(index, width):
+    heads = width // HEAD
+    layer = {"attn_norm": (width,), "ffn_norm": (width,), "ffn_down": (width, FEED_FORWARD)}
+    layer |= {"ffn_gate": (FEED_FORWARD, width), "ffn_up": (FEED_FORWARD, width)}
+    layer["attn_output"] = (width, width)
+    if index > 0:  # latent attention
+        layer |= {"attn_q": (heads * (HEAD + 16), width), "attn_kv_a_mqa": (HEAD + 16, width)}
+        layer |= {"attn_k_b": (heads, HEAD, HEAD), "attn_v_b": (heads, HEAD, HEAD)}
+        return layer | {"attn_kv_a_norm": (HEAD,)}
+    for part in "qkv":
+        layer |= {f"attn_{part}": (width, width), f"ssm_conv1d_{part}": (width, 1, 4)}
+    for part in "fg":
+        layer |= {f"ssm_{part}_a": (HEAD, width), f"ssm_{part}_b": (width, HEAD)}
+    layer |= {"ssm_beta": (heads, width), "ssm_a": (heads, 1), "ssm_dt.bias": (width,)}
+    return layer | {"ssm_norm": (HEAD,)}
 
 
 def _qwen35_layer(layer, index, width):

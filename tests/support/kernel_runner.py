@@ -1,14 +1,22 @@
 """Describes ggml operations as NumPy arrays, and runs them through tests/kernels/runner.cpp."""
 
+import ctypes
 import struct
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from enum import IntEnum
 
+import gguf
 import numpy as np
-from gguf import GGML_QUANT_SIZES
-from gguf import GGMLQuantizationType as Type
 
-MUL_MAT, MUL_MAT_ID, FLASH_ATTN_EXT = 28, 29, 71
+from app.kernels.codebooks import codebooks
+from app.llama.devices import libraries
+
+# The pinned llama.cpp has two types that the gguf package lacks.
+Type = IntEnum("Type", {**gguf.GGMLQuantizationType.__members__, "Q2_0": 42, "F8_E4M3": 43})
+BLOCK_SIZES = gguf.GGML_QUANT_SIZES | {Type.Q2_0: (64, 18), Type.F8_E4M3: (1, 1)}
+MUL, MUL_MAT, MUL_MAT_ID, FLASH_ATTN_EXT, SSM_CONV, GATED_DELTA_NET = 6, 28, 29, 71, 73, 83
+SOURCES, PARAMS = 8, 16
 TYPES = {"float32": Type.F32, "float16": Type.F16, "int32": Type.I32}
 LACKS_THE_INSTRUCTIONS = 77
 
@@ -28,14 +36,32 @@ class Operation:
     op: int
     sources: tuple
     shape: tuple
-    options: tuple = (0.0, 0.0, 0.0)
+    params: dict = field(default_factory=dict)  # op_params by index: whole numbers or floats
     threads: int = 1
     packed: bool = False
 
     def encode(self):
-        head = struct.pack("<3q4f", self.threads, self.packed, self.op, *self.options, 0)
+        params = [self.params.get(index, 0) for index in range(PARAMS)]
+        layout = "".join("f" if isinstance(param, float) else "i" for param in params)
+        head = struct.pack(f"<3q{layout}", self.threads, self.packed, self.op, *params)
         result = np.full(self.shape, np.nan, np.float32)
-        return head + b"".join(map(_encode, (result, *self.sources, *[None] * 5)[:7]))
+        sources = (*self.sources, *[None] * SOURCES)[:SOURCES]
+        return head + b"".join(map(_encode, (result, *sources)))
+
+
+def dequantise(kind, data):
+    """By ggml's own function for the type."""
+    if kind == Type.F32:
+        return data.view(np.float32)
+    columns, size = BLOCK_SIZES[kind]
+    values = np.empty((*data.shape[:-1], data.shape[-1] // size * columns), np.float32)
+    traits = ctypes.cast(
+        libraries().ggml_get_type_traits,
+        ctypes.CFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.c_int),
+    )(kind)
+    to_float = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)(traits[5])
+    to_float(data.ctypes.data, values.ctypes.data, values.size)
+    return values
 
 
 def _encode(tensor):
@@ -48,7 +74,7 @@ def _encode(tensor):
     while len(counts) < 4:
         counts, strides = [*counts, 1], [*strides, counts[-1] * strides[-1]]
     if isinstance(tensor, Blocks):
-        columns, strides[0] = GGML_QUANT_SIZES[kind]
+        columns, strides[0] = BLOCK_SIZES[kind]
         counts[0] = counts[0] // strides[0] * columns
     memory = np.lib.stride_tricks.as_strided(array, [size // array.itemsize], [array.itemsize])
     return struct.pack("<10q", size, kind, *counts, *strides) + memory.tobytes()
@@ -56,7 +82,11 @@ def _encode(tensor):
 
 def run_operations(command, operations):
     """Their results, or None if the processor lacks the instruction set."""
-    request = b"".join(operation.encode() for operation in operations)
+    request = b"".join(
+        struct.pack("<2q", kind, len(entries)) + entries.tobytes()
+        for kind, entries in codebooks().items()
+    )
+    request += struct.pack("<q", 0) + b"".join(operation.encode() for operation in operations)
     done = subprocess.run(command, input=request, capture_output=True)
     if done.returncode == LACKS_THE_INSTRUCTIONS:
         return None

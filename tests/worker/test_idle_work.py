@@ -167,8 +167,11 @@ def test_a_guarantee_or_a_trial_waits_for_the_probe(load, pair, slow_probe, how)
     assert not engine._calibrator.is_provisional
 
 
-def test_a_type_that_our_kernels_lack_is_not_called_exact_at_a_glance(load, tmp_path, slow_probe):
-    path = tiny.random_model(tmp_path / "t.gguf", quant="TQ2_0", width=256)
+def test_a_shape_that_our_kernels_lack_is_not_called_exact_at_a_glance(
+    load, tmp_path, slow_probe, monkeypatch
+):
+    monkeypatch.setattr("tests.support.architectures.HEAD", 24)
+    path = tiny.random_model(tmp_path / "t.gguf", width=48)
     assert not generate(load(path), max_tokens=1).started.exact
 
 
