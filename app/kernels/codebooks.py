@@ -20,8 +20,8 @@ def codebooks() -> dict[int, NDArray[np.uint16]]:
     """The entries of each, by ggml's number for its type."""
     found = {}
     for quantisation in QUANTISATIONS:
-        quantisation.init_grid()
-        grid = np.reshape(quantisation.grid, quantisation.grid_shape)
+        quantisation.init_grid()  # type: ignore[no-untyped-call]
+        grid = np.asarray(quantisation.grid).reshape(quantisation.grid_shape)
         ranks = np.searchsorted(quantisation.grid_map, grid)
         found[int(quantisation.qtype)] = (ranks << SHIFTS[grid.shape[1]]).sum(1).astype(np.uint16)
     return found
