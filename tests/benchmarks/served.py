@@ -107,11 +107,17 @@ def timed(http, prompt, on_first_token=lambda: None, **fields):
 
 
 @contextmanager
-def llama_server(program: Path, model: Path, *flags: object) -> Iterator[httpx2.Client]:
+def running_peer(program: Path, model: Path, *flags: object) -> Iterator[Peer]:
     """With our thread count, and without its prompt cache in RAM."""
     common = ("-m", model, "-t", usable_cores(), "-fa", "on", "--cache-ram", 0)
     with closing(Peer(program, [*map(str, (*common, *flags))])) as peer:
         peer.wait_until_ready(Monitor())
+        yield peer
+
+
+@contextmanager
+def llama_server(program: Path, model: Path, *flags: object) -> Iterator[httpx2.Client]:
+    with running_peer(program, model, *flags) as peer:
         yield peer._client
 
 
