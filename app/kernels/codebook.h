@@ -13,12 +13,12 @@ struct Codebook {
     static constexpr int MOST_ENTRIES = 2048;
 
     alignas(64) uint8_t planes[2][MOST_ENTRIES];  // the entries' low bytes, and their high bytes
-    uint32_t words[MOST_ENTRIES];                 // low byte | high byte << 16
+    uint16_t entries[MOST_ENTRIES];
 
-    void fill(const uint16_t *entries, int count) {
+    void fill(const uint16_t *from, int count) {
         for (int index = 0; index < count; index++) {
-            planes[0][index] = entries[index] & 0xff, planes[1][index] = entries[index] >> 8;
-            words[index] = planes[0][index] | planes[1][index] << 16;
+            entries[index] = from[index];
+            planes[0][index] = from[index] & 0xff, planes[1][index] = from[index] >> 8;
         }
     }
 };

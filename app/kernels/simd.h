@@ -13,10 +13,13 @@ namespace draftscope {
 namespace {  // each instruction set's copy stays private to its object file
 
 #if defined(__aarch64__)
+#define IN_VECTOR_REGISTER "+w"  // an asm operand
 constexpr int LANES = 4;
 #elif defined(KERNELS_avx512vnni)
+#define IN_VECTOR_REGISTER "+v"
 constexpr int LANES = 16;
 #else
+#define IN_VECTOR_REGISTER "+x"
 constexpr int LANES = 8;
 #endif
 

@@ -33,11 +33,6 @@ INLINE Word shuffle_bytes(Word x, Word from) {
 INLINE Word look_up(const int8_t (&table)[16], Word nibbles) {
     return shuffle_bytes(load<Word>(table), nibbles);
 }
-template <int STRIDE> INLINE Word gather(const uint32_t *table, const uint16_t *indices) {
-    Word found = {};
-    UNROLL(lane, LANES) found[lane] = table[indices[STRIDE * lane]];
-    return found;
-}
 
 template <int BITS> INLINE void zip(Word a, Word b, Word &low, Word &high) {
     if constexpr (BITS == 32) {

@@ -55,11 +55,7 @@ INLINE Float sum_of_pieces(const Float (&x)[4]) {
 using Native = __m256i;
 // Of 16 registers, one vector of rows takes 8 for a part's weights.
 constexpr int VECTORS = 1;
-#if defined(KERNELS_avx2)
-constexpr int TOKENS_AT_ONCE = 2;
-#else
-constexpr int TOKENS_AT_ONCE = 4;
-#endif
+constexpr int TOKENS_AT_ONCE = 1;  // more only spill registers
 constexpr int QUERIES_AT_ONCE = 3;  // attention keeps 3 × 4 sums in registers
 
 INLINE Float load_halves(const void *from) { return _mm256_cvtph_ps(load<__m128i>(from)); }
@@ -99,24 +95,6 @@ INLINE Word shuffle_bytes(Word x, Word from) {
 }
 INLINE Word look_up(const int8_t (&table)[16], Word nibbles) {
     return shuffle_bytes((Word)repeat128(table), nibbles);
-}
-
-// Lane l gets table[indices[STRIDE × l]]. Loads and blends are as quick as the gather instruction,
-// which is several times slower on Zen, and on Intel's cores that are patched against Downfall.
-template <int STRIDE> INLINE __m256i gather8(const uint32_t *table, const uint16_t *indices) {
-    const auto at = [&](int lane) { return _mm256_set1_epi32(table[indices[STRIDE * lane]]); };
-    const auto pair = [&](int lane) { return _mm256_blend_epi32(at(lane), at(lane + 1), 0xaa); };
-    const auto four = [&](int lane) { return _mm256_blend_epi32(pair(lane), pair(lane + 2), 0xcc); };
-    return _mm256_blend_epi32(four(0), four(4), 0xf0);
-}
-
-template <int STRIDE> INLINE Word gather(const uint32_t *table, const uint16_t *indices) {
-#if defined(KERNELS_avx512vnni)
-    return (Word)_mm512_inserti64x4(_mm512_castsi256_si512(gather8<STRIDE>(table, indices)),
-                                    gather8<STRIDE>(table, indices + 8 * STRIDE), 1);
-#else
-    return (Word)gather8<STRIDE>(table, indices);
-#endif
 }
 
 #if defined(KERNELS_avx512vnni)

@@ -6,6 +6,8 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <utility>
 
 #include "kernels.h"
 #include "prefetch.h"
@@ -104,6 +106,12 @@ template <class B> struct FloatPart {
     }
 };
 
+// The unpackers of one block of a panel, one for each vector of rows.
+template <class B, size_t... V>
+INLINE std::array<B, VECTORS> blocks_at(const char *panel, std::index_sequence<V...>) {
+    return {B{{panel + V * LANES * B::FORMAT.bytes}}...};
+}
+
 // Calls use(index), which is compiled once for each index from FIRST to before END.
 template <int FIRST, int END, class Use> INLINE void with_constant(int index, Use use) {
     constexpr int MIDDLE = (FIRST + END) / 2;
@@ -121,12 +129,12 @@ void multiply_tile(const char *panel, int blocks, Prefetcher &shared_prefetcher,
     const Sums *const groups_end = sums + tokens / TOKENS_AT_ONCE * TOKENS_AT_ONCE;
     Prefetcher prefetcher = shared_prefetcher;  // a copy can stay in registers
     for (int block = 0; block < blocks; block++, panel += VECTORS * VECTOR_BYTES) {
-        const B first{{panel}}, last{{panel + (VECTORS - 1) * VECTOR_BYTES}};
+        const auto vectors = blocks_at<B>(panel, std::make_index_sequence<VECTORS>());
         _Pragma("GCC unroll 1") for (int index = 0; index < B::PARTS; index++) {
             std::conditional_t<B::IS_FLOAT, FloatPart<B>, QuantisedPart<B>> part;
             const auto unpack = [&](int known_index) __attribute__((always_inline)) {
                 asm volatile("" ::: "memory");  // or words that two parts share are kept, and spill
-                UNROLL(v, VECTORS) part.unpack(v ? last : first, v, known_index);
+                UNROLL(v, VECTORS) part.unpack(vectors[v], v, known_index);
             };
             prefetcher.fetch<PART_BYTES, 0>(panel + index * PART_BYTES);
             if constexpr (B::IS_COMPILED_BY_PART) with_constant<0, B::PARTS>(index, unpack);
