@@ -19,6 +19,7 @@ from tests.support.running import ROOT, loaded_runner
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 os.environ.setdefault("GOMP_SPINCOUNT", "1000")  # spinning threads crawl on a busy machine
 REAL_MODELS = platformdirs.user_cache_path("draftscope-tests")
+GRANITE = "granite-3.1-1b-a400m-instruct"
 OTHER_APPS = ("OLLAMA_MODELS", "LLAMA_CACHE", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN")
 
 settings.register_profile(
@@ -94,6 +95,20 @@ def real_pair():
         if not draft.exists():
             conversion.convert(str(target), "Q4_0", draft, Monitor())
     return target, draft
+
+
+@pytest.fixture(scope="session")
+def real_mixture():
+    """Granite 3.1 1B-A400M at Q4_K_M. It takes 2.7 GB to fetch, so that must be asked for once."""
+    path = REAL_MODELS / f"{GRANITE}-Q4_K_M.gguf"
+    if not path.exists() and not os.environ.get("DRAFTSCOPE_TEST_GRANITE"):
+        pytest.skip("DRAFTSCOPE_TEST_GRANITE is not set")
+    REAL_MODELS.mkdir(parents=True, exist_ok=True)
+    with pytest.MonkeyPatch.context() as patch, FileLock(REAL_MODELS / "granite.lock"):
+        patch.setenv("DRAFTSCOPE_HOME", str(REAL_MODELS))
+        if not path.exists():
+            conversion.convert(f"ibm-granite/{GRANITE}", "Q4_K_M", path, Monitor())
+    return path
 
 
 @pytest.fixture(scope="session")

@@ -1,9 +1,13 @@
-"""The converter against Hugging Face's own implementation (tests/tools/make_reference.py)."""
+"""The converter against Hugging Face's own implementation (tests/tools/make_reference.py).
+
+Granite is held against a reference in NumPy.
+"""
 
 import json
 import threading
 
 import filelock
+import gguf
 import numpy as np
 import pytest
 
@@ -11,7 +15,8 @@ from app.gguf.model_file import open_model
 from app.models.conversion import convert
 from app.protocol.errors import CancelledError, InputError
 from app.system.progress import Monitor
-from tests.support.checkpoints import FAMILIES, write_checkpoint
+from tests.support.checkpoints import FAMILIES, GRANITES, write_checkpoint
+from tests.support.granite_reference import granite_logits
 from tests.support.running import ROOT, draftscope, generate, target_sequence
 
 REFERENCE = json.loads((ROOT / "tests/fixtures/reference.json").read_text())
@@ -33,6 +38,30 @@ def test_ids_and_logits_match_the_reference(load, tmp_path, family):
     folder = write_checkpoint(tmp_path / family, family, shards=2 if family == "qwen3" else 1)
     convert(str(folder), "F16", tmp_path / "out.gguf", Monitor())
     assert largest_logit_error(load, tmp_path / "out.gguf", family) < 0.02
+
+
+@pytest.mark.parametrize("family", GRANITES)
+def test_granite_matches_the_reference(load, tmp_path, family):
+    folder, tokens = write_checkpoint(tmp_path / family, family), list(range(3, 270, 11))
+    convert(str(folder), "F32", tmp_path / "out.gguf", Monitor())
+    logits = target_sequence(load(tmp_path / "out.gguf")).evaluate(tokens, len(tokens))
+    assert np.abs(logits - granite_logits(folder, tokens)).max() < 0.02
+
+
+def test_quantising_a_mixture_leaves_its_router_in_full_precision(load, tmp_path):
+    folder, output = write_checkpoint(tmp_path / "checkpoint", "granitemoe"), tmp_path / "out.gguf"
+    convert(str(folder), "Q4_0", output, Monitor())
+    types = {tensor.name: tensor.tensor_type.name for tensor in gguf.GGUFReader(output).tensors}
+    assert types["blk.1.ffn_gate_inp.weight"] == "F32"
+    assert types["blk.1.ffn_gate_exps.weight"] == types["blk.1.ffn_up_exps.weight"] == "Q4_0"
+    assert generate(load(output), max_tokens=3).finished.reason != "error"
+
+
+def test_experts_of_another_size_than_the_config_says_are_refused(tmp_path):
+    path = write_checkpoint(tmp_path / "checkpoint", "granitemoe") / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"intermediate_size": 64}))
+    with pytest.raises(InputError, match=r"input_linear\.weight does not have the shape"):
+        convert(str(path.parent), "Q8_0", tmp_path / "out.gguf", Monitor())
 
 
 @pytest.mark.real

@@ -27,6 +27,22 @@ FAMILIES = {
         "rope_parameters": {"rope_type": "default", "rope_theta": 1_000_000.0},
     },
 }
+GRANITE_SCALES = {
+    "attention_multiplier": 0.5,
+    "embedding_multiplier": 6.0,
+    "residual_multiplier": 0.4,
+    "logits_scaling": 0.7,
+}
+GRANITES = {  # held against granite_reference.py
+    "granite": {"model_type": "granite", **GRANITE_SCALES},
+    "granitemoe": {
+        "model_type": "granitemoe",
+        "tie_word_embeddings": True,
+        "num_local_experts": 6,
+        "num_experts_per_tok": 3,
+        **GRANITE_SCALES,
+    },
+}
 
 
 def byte_characters():
@@ -48,11 +64,11 @@ def write_checkpoint(folder, family, shards=1):
         "max_position_embeddings": 512,
         "rms_norm_eps": 1e-5,
         "tie_word_embeddings": False,
-        **FAMILIES[family],
+        **(FAMILIES | GRANITES)[family],
     }
     _write_json(folder / "config.json", config)
     _write_tokenizer(folder, r"\p{N}{1,3}" if family == "llama3" else r"\p{N}")
-    tensors = list(_weights(config).items())
+    tensors = list(checkpoint_weights(config).items())
     names = [f"model-{index + 1:05}-of-{shards:05}.safetensors" for index in range(shards)]
     for index, name in enumerate(names if shards > 1 else ["model.safetensors"]):
         _write_safetensors(folder / name, dict(tensors[index::shards]))
@@ -62,7 +78,7 @@ def write_checkpoint(folder, family, shards=1):
     return folder
 
 
-def _weights(config):
+def checkpoint_weights(config):
     random = np.random.RandomState(7)  # the legacy stream is frozen across NumPy versions
     head, kind = config.get("head_dim", WIDTH // HEADS), config["model_type"]
     shapes = {"model.embed_tokens.weight": (VOCABULARY, WIDTH), "model.norm.weight": (WIDTH,)}
@@ -71,12 +87,17 @@ def _weights(config):
     rows = {"q": HEADS * head, "k": KEY_HEADS * head, "v": KEY_HEADS * head}
     layer = {f"self_attn.{part}_proj.weight": (count, WIDTH) for part, count in rows.items()}
     layer["self_attn.o_proj.weight"] = (WIDTH, HEADS * head)
-    layer |= {f"mlp.{part}_proj.weight": (FEED_FORWARD, WIDTH) for part in ("gate", "up")}
-    layer["mlp.down_proj.weight"] = (WIDTH, FEED_FORWARD)
+    if experts := config.get("num_local_experts"):
+        layer["block_sparse_moe.router.layer.weight"] = (experts, WIDTH)
+        layer["block_sparse_moe.input_linear.weight"] = (experts, 2 * FEED_FORWARD, WIDTH)
+        layer["block_sparse_moe.output_linear.weight"] = (experts, WIDTH, FEED_FORWARD)
+    else:
+        layer |= {f"mlp.{part}_proj.weight": (FEED_FORWARD, WIDTH) for part in ("gate", "up")}
+        layer["mlp.down_proj.weight"] = (WIDTH, FEED_FORWARD)
     layer |= {f"{part}_layernorm.weight": (WIDTH,) for part in ("input", "post_attention")}
     if kind == "qwen3":
         layer |= {f"self_attn.{part}_norm.weight": (head,) for part in "qk"}
-    else:
+    elif kind in ("llama", "qwen2"):
         layer |= {f"self_attn.{part}_proj.bias": (count,) for part, count in rows.items()}
     if kind == "llama":
         layer["self_attn.o_proj.bias"] = (WIDTH,)

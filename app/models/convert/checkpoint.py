@@ -67,5 +67,5 @@ def _add_tensor_info(writer: gguf.GGUFWriter, tensor: Tensor) -> None:
     # Any dtype but uint8 makes the writer take the shape as elements rather than bytes.
     elements = np.dtype(np.float32)
     writer.add_tensor_info(
-        tensor.name, tensor.source.shape, elements, tensor.stored_bytes, tensor.stored_type
+        tensor.name, tensor.shape, elements, tensor.stored_bytes, tensor.stored_type
     )

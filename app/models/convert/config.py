@@ -15,6 +15,8 @@ ARCHITECTURES = {
     "smollm3": gguf.MODEL_ARCH.SMOLLM3,
     "qwen2": gguf.MODEL_ARCH.QWEN2,
     "qwen3": gguf.MODEL_ARCH.QWEN3,
+    "granite": gguf.MODEL_ARCH.GRANITE,
+    "granitemoe": gguf.MODEL_ARCH.GRANITE_MOE,
 }
 LARGEST_JSON_BYTES = 200_000_000
 USE_READY_GGUF = "Download a ready GGUF of this model instead."
@@ -62,6 +64,13 @@ class Config(msgspec.Struct):
     rope_theta: float = 10_000.0
     rope_scaling: Rope | None = None
     rope_parameters: Rope | None = None
+    # Granite's, with the defaults of Transformers.
+    attention_multiplier: float = 1.0
+    embedding_multiplier: float = 1.0
+    residual_multiplier: float = 1.0
+    logits_scaling: float = 1.0
+    num_local_experts: int = 8
+    num_experts_per_tok: int = 2
 
     @property
     def key_heads(self) -> int:
@@ -91,8 +100,8 @@ def read_config(folder: Path) -> Config:
     kind = msgspec.json.decode(content, type=ModelType)
     if kind.model_type not in ARCHITECTURES:
         raise InputError(
-            f"The converter reads Llama, SmolLM3, Qwen2 and Qwen3 models, and this one is "
-            f"{kind.model_type!r}. {USE_READY_GGUF}"
+            "The converter reads Llama, SmolLM3, Qwen2, Qwen3, Granite and Granite MoE models, and "
+            f"this one is {kind.model_type!r}. {USE_READY_GGUF}"
         )
     if kind.quantization_config:
         raise InputError("This checkpoint is already quantised. Convert the original weights.")
@@ -125,6 +134,14 @@ def write_config(writer: gguf.GGUFWriter, config: Config) -> None:
         writer.add_rope_scaling_orig_ctx_len(
             rope.original_max_position_embeddings or config.max_position_embeddings
         )
+    if config.model_type in ("granite", "granitemoe"):
+        writer.add_attention_scale(config.attention_multiplier)  # in place of 1 / sqrt(head size)
+        writer.add_embedding_scale(config.embedding_multiplier)
+        writer.add_residual_scale(config.residual_multiplier)
+        writer.add_logit_scale(config.logits_scaling)  # both sides divide by it
+    if config.model_type == "granitemoe":
+        writer.add_expert_count(config.num_local_experts)
+        writer.add_expert_used_count(config.num_experts_per_tok)
 
 
 def write_sampling(writer: gguf.GGUFWriter, folder: Path) -> None:

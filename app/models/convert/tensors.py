@@ -1,5 +1,6 @@
 """A checkpoint's weights, under llama.cpp's names and in its row order."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from .config import ARCHITECTURES, USE_READY_GGUF, Config, read_json_text
 
 INDEX_FILE = "model.safetensors.index.json"
 F32 = gguf.GGMLQuantizationType.F32
+# Granite's experts: for each, the rows of its gate and then those of its up projection.
+FUSED_EXPERTS = re.compile(r"model\.layers\.(\d+)\.block_sparse_moe\.input_linear\.weight")
 
 
 class Index(msgspec.Struct):
@@ -25,16 +28,25 @@ class Index(msgspec.Struct):
 class Tensor:
     name: str
     source: LocalTensor
-    rotary_heads: int | None
+    rotary_heads: int | None = None
+    half: int | None = None  # 0 or 1: it is that half of each expert's rows in the source
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        if self.half is None:
+            return self.source.shape
+        experts, rows, columns = self.source.shape
+        return experts, rows // 2, columns
 
     @property
     def stored_type(self) -> gguf.GGMLQuantizationType:
-        """Matrices keep their type. llama.cpp wants vectors as F32."""
-        return self._source_type if len(self.source.shape) > 1 else F32
+        """Matrices keep their type. llama.cpp wants vectors and the experts' router as F32."""
+        is_matrix = len(self.shape) > 1 and not self.name.endswith("ffn_gate_inp.weight")
+        return self._source_type if is_matrix else F32
 
     @property
     def stored_bytes(self) -> int:
-        return int(np.prod(self.source.shape)) * gguf.GGML_QUANT_SIZES[self.stored_type][1]
+        return int(np.prod(self.shape)) * gguf.GGML_QUANT_SIZES[self.stored_type][1]
 
     @property
     def _source_type(self) -> gguf.GGMLQuantizationType:
@@ -42,9 +54,11 @@ class Tensor:
 
     def read(self) -> NDArray[Any]:
         data = np.asarray(self.source.mmap_bytes())
-        if len(self.source.shape) == 1:
+        if self.stored_type != self._source_type:
             data = gguf.quants.dequantize(data, self._source_type)
-        rows = data.reshape(self.source.shape[0], -1)
+        if self.half is not None:
+            return np.ascontiguousarray(data.reshape(self.shape[0], 2, -1)[:, self.half])
+        rows = data.reshape(self.shape[0], -1)
         if self.rotary_heads is None:
             return rows
         # In Transformers, RoPE pairs row i of a head with row i + head_size / 2. llama.cpp pairs
@@ -68,20 +82,36 @@ def list_tensors(folder: Path, config: Config) -> list[Tensor]:
             tied = original == "lm_head.weight" and config.tie_word_embeddings
             if tied or original.endswith("rotary_emb.inv_freq"):
                 continue
-            name = names.get_name(original, try_suffixes=(".weight", ".bias"))
-            if name is None or source.dtype not in ("F32", "F16", "BF16"):
+            found = _tensors_in(original, source, names, config)
+            if not found or source.dtype not in ("F32", "F16", "BF16"):
                 raise InputError(
                     f"The converter does not know the {source.dtype} tensor {original!r}. "
                     + USE_READY_GGUF
                 )
             if source.data_range.offset + source.data_range.size > file.stat().st_size:
                 raise InputError(f"{file} is cut short. Download it again.")
-            tensors.append(Tensor(name, source, _rotary_heads(name, config)))
+            tensors += found
     return tensors
 
 
+def _tensors_in(
+    original: str, source: LocalTensor, names: gguf.TensorNameMap, config: Config
+) -> list[Tensor]:
+    """Empty for a tensor that llama.cpp has no place for."""
+    if fused := FUSED_EXPERTS.fullmatch(original):
+        expected = config.num_local_experts, 2 * config.intermediate_size, config.hidden_size
+        if tuple(source.shape) != expected:
+            raise ValueError(f"{original} does not have the shape that config.json gives")
+        return [
+            Tensor(f"blk.{fused[1]}.ffn_{part}_exps.weight", source, half=half)
+            for half, part in enumerate(("gate", "up"))
+        ]
+    name = names.get_name(original, try_suffixes=(".weight", ".bias"))
+    return [Tensor(name, source, _rotary_heads(name, config))] if name else []
+
+
 def _rotary_heads(name: str, config: Config) -> int | None:
-    if config.model_type not in ("llama", "smollm3"):
+    if config.model_type not in ("llama", "smollm3", "granite", "granitemoe"):
         return None
     heads = {"attn_q": config.num_attention_heads, "attn_k": config.key_heads}
     return heads.get(name.split(".")[-2])

@@ -76,8 +76,8 @@ def write_vocabulary(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
     pre_tokenizer = PRE_TOKENIZERS.get(steps.signature()) if steps else None
     if not pre_tokenizer or not isinstance(tokenizer.model.vocab, dict):
         raise InputError(
-            "The converter reads the tokenizers of Llama 3, Qwen, SmolLM and GPT-2, and this "
-            f"model has another kind. {USE_READY_GGUF}"
+            "The converter reads the tokenizers of Llama 3, Qwen, SmolLM, Granite and GPT-2, and "
+            f"this model has another kind. {USE_READY_GGUF}"
         )
     entries = {
         token: (text, gguf.TokenType.NORMAL) for text, token in tokenizer.model.vocab.items()
