@@ -2,6 +2,7 @@
 
 import hashlib
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
@@ -25,6 +26,8 @@ class Calibration(Stored, kw_only=True):
     deep_sizes: set[int] = set()  # those that were also probed deep in the context
     target_fingerprint: str = ""
     is_provisional: bool = False  # it comes from a few passes and from replies, with no probe
+    # Of a mixture of experts: the diversity of routing that `pass_ms` holds for. None is typical.
+    expert_diversity: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
 
     @property
     def exact_sizes(self) -> set[int]:

@@ -50,6 +50,7 @@ class Generation:
     sharing: Sharing | None = None
     # Fills the target's empty cache from the prompt cache, and yields how many tokens it holds.
     find_prefix: Callable[[Sequence[int]], Iterable[int]] = lambda _prompt: ()
+    expert_bytes: Callable[[], int] = lambda: 0  # of experts' weights that have been read so far
 
     def run(self, emit: Emit, *, time_baseline: bool = False) -> RunFinished:
         """Stop arrives as an error from any pass, of the target or of a drafter."""
@@ -78,8 +79,9 @@ class Generation:
         guessed, drafted_ms = draft.tokens, self._now_ms()
         own_draft_ms = self._own_ms() - own_began_ms
 
+        bytes_before = self.expert_bytes()
         rows = self.target.evaluate([history[-1], *guessed], len(guessed) + 1)
-        verified_ms = self._now_ms()
+        verified_ms, expert_bytes = self._now_ms(), self.expert_bytes() - bytes_before
 
         picks: list[Pick] = []
         for position, (row, guess) in enumerate(zip(rows, [*guessed, None], strict=True)):
@@ -94,7 +96,7 @@ class Generation:
         if others := self._count_others():
             finished = replace(finished, round=replace(finished.round, shared_with=others))
         else:
-            self.costs.observe(len(rows), verify_ms)
+            self.costs.observe(len(rows), verify_ms, expert_bytes)
         for drafter in self.controller.drafters:
             with self._dropped_on_failure(drafter):
                 drafter.observe(picks[: len(history) - length])

@@ -22,8 +22,19 @@ TIME_BUDGET_MS = 15_000  # guessed: as long as people will wait
 class Probe:
     """Leaves the cache holding probe text."""
 
-    def __init__(self, target: LanguageModel, text: Sequence[int], *, offloaded: bool) -> None:
+    def __init__(
+        self,
+        target: LanguageModel,
+        text: Sequence[int],
+        *,
+        offloaded: bool,
+        expert_bytes: Callable[[], int] = lambda: 0,
+    ) -> None:
+        """`expert_bytes` counts those of experts' weights that have been read so far."""
         self._target, self._text, self._offloaded = target, text, offloaded
+        self._count_expert_bytes = expert_bytes
+        self._last_expert_bytes = 0
+        self.timed_expert_bytes: dict[int, int] = {}  # that the timed pass of each size read
         self._depth = 0
         self._reference: list[Logits] = []
         self._single_ms: list[float] = []
@@ -76,7 +87,9 @@ class Probe:
             began = time.perf_counter()
             rows = self._evaluate([size])
             elapsed_ms = 1000 * (time.perf_counter() - began) - self._rollback_ms
+            self.timed_expert_bytes[size] = self._last_expert_bytes
             self._evaluate([1])
+            self.timed_expert_bytes[1] = self._last_expert_bytes
             ratio = 2 * elapsed_ms / (before_ms + self._single_ms[-1])
             self._ratios.setdefault(size, []).append(min(max(ratio, 1.0), size))
             if ratio > RETIMED_RATIO and size > 4 and not self._offloaded:
@@ -97,10 +110,12 @@ class Probe:
         self._rollback_ms = 1000 * (time.perf_counter() - began)
         rows: list[Logits] = []
         for size in sizes:
+            bytes_before = self._count_expert_bytes()
             start, began = self._depth + len(rows), time.perf_counter()
             logits = self._target.evaluate(self._text[start : start + size], size)
             if size == 1:
                 self._single_ms.append(1000 * (time.perf_counter() - began))
+            self._last_expert_bytes = self._count_expert_bytes() - bytes_before
             rows.extend(logits.copy())
         return rows
 

@@ -76,6 +76,11 @@ class Model:
     def has_free_id(self) -> bool:
         return bool(self._free_ids)
 
+    def expert_bytes(self) -> int:
+        """Of experts' weights, that the CPU has read for any model. 0 without our library."""
+        kernels = self.weights.runtime.kernels
+        return kernels.expert_bytes() if kernels else 0
+
     def take_id(self) -> int:
         while not self._free_ids:
             if not self.make_room():

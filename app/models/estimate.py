@@ -4,12 +4,13 @@ import math
 
 from msgspec.structs import replace
 
+from ..decoding.control.experts import ExpertUse
 from ..gguf.profile import Profile
 from ..protocol.events import LONGEST_FORECAST
 from ..runs.analysis import PassCost, speed_up
 
 # Guessed, for a target that is not yet calibrated: what each further token adds to a plain pass.
-CPU_EXTRA, GPU_EXTRA, EXPERT_EXTRA = 0.33, 0.03, 0.2
+CPU_EXTRA, GPU_EXTRA = 0.33, 0.03
 OWN_KERNELS_EXTRA = 0.08  # guessed: 4 tokens measured 0 to 0.11 with VNNI, 0.16 to 0.25 with AVX2
 # Guessed: a pass's fixed cost (launching its layers), as the bytes of weights that take as long.
 CPU_STEP_FLOOR, GPU_STEP_FLOOR = 70e6, 900e6
@@ -23,6 +24,8 @@ TRANSLATED_AGREEMENT, TRANSLATED_STEPS, TRANSLATED_PARAMETERS = 0.58, 1.35, 135e
 # Guessed: smaller models than that are toys, whose agreement falls fast.
 TRANSLATED_LOSS_PER_HALVING, LEAST_TRANSLATED_AGREEMENT = 0.1, 0.35
 SMALL_ACTIVE_PARAMETERS = 8e9  # guessed
+# Routed experts' share of the active parameters: about a third in Qwen3.5-35B-A3B, 0.7 in Granite.
+ROUTED_SHARE = 0.5
 
 
 def expected_speed_up(
@@ -42,14 +45,22 @@ def expected_speed_up(
     acceptance = _translated_agreement(draft) if translated else _agreement(target, draft)
     cpu_extra = OWN_KERNELS_EXTRA if own_kernels else CPU_EXTRA
     extra = GPU_EXTRA if on_gpu else cpu_extra
-    if is_mixture(target):
-        extra += EXPERT_EXTRA
-    pass_cost = measured or (lambda size: 1 + extra * (size - 1))
+    pass_cost = measured or (lambda size: 1 + extra * (size - 1) + _further_experts(target, size))
     lengths = range(1, LONGEST_FORECAST + 1)
     if draft.drafter == "dflash":  # it makes all its guesses in one pass over a block
         block_cost = step_cost * pass_cost(DFLASH_BLOCK)
         return max(speed_up(acceptance, k, block_cost / k, pass_cost) for k in lengths)
     return max(speed_up(acceptance, k, step_cost, pass_cost) for k in lengths)
+
+
+def _further_experts(target: Profile, size: int) -> float:
+    """The time to read the experts beyond those of a pass's first token, in plain passes."""
+    if not is_mixture(target):
+        return 0.0
+    idle_parameters = target.parameters - target.active_parameters
+    ceiling = 1 + idle_parameters / (ROUTED_SHARE * max(1, target.active_parameters))
+    experts = ExpertUse(ceiling, ROUTED_SHARE)
+    return experts.time_share * (experts.expected(size) - 1)
 
 
 def _agreement(target: Profile, draft: Profile) -> float:

@@ -13,6 +13,7 @@ import numpy as np
 from ..decoding.calibration import Calibration, load_calibration
 from ..decoding.control.acceptance import AcceptanceModel
 from ..decoding.control.costs import PassCosts
+from ..decoding.control.experts import ExpertUse
 from ..decoding.interfaces import LARGEST_PASS, Logits
 from ..decoding.probe import DEEP, SHALLOW, SIZES, Probe
 from ..llama.model import Model, Work
@@ -29,7 +30,7 @@ STAGE = "Measuring this model on this machine (once)"
 
 
 def probe_text(model: Model) -> list[int]:
-    """Arbitrary tokens do: neither timing nor rounding cares what they say."""
+    """Arbitrary tokens do. They change only the experts that a pass touches, which are counted."""
     tokens = np.random.default_rng(0).integers(model.tokenizer.size, size=DEEP + LARGEST_PASS)
     return [int(token) for token in tokens]
 
@@ -56,11 +57,11 @@ class Calibrator:
         """Our kernels are batch-invariant by design, provided that they cover the whole model."""
         kernels = self._target.weights.runtime.kernels_for(self._target.weights.kernels)
         stock_before = kernels.stock_products() if kernels else 0
-        costs_ms, is_same = _time_and_compare(self._target)
+        costs_ms, expert_bytes, is_same = _time_and_compare(self._target)
         is_covered = kernels is not None and kernels.stock_products() == stock_before
         self._calibration = Calibration(
             target_file=self._target.info.file,
-            pass_ms=costs_ms,
+            pass_ms=self._as_for_text(costs_ms, expert_bytes),
             idle_rounds=dict.fromkeys(range(2, LARGEST_PASS + 1), GLANCE_STALENESS),
             identical={},
             probed_deep=False,
@@ -69,6 +70,23 @@ class Calibrator:
             is_provisional=True,
         )
         self._save()
+
+    def _experts(self) -> ExpertUse | None:
+        """None for a dense model."""
+        file = self._target.weights.file
+        active, parameters = file.profile.active_parameters, file.profile.parameters
+        if active == parameters:
+            return None
+        ceiling = file.header.own("expert_count") / file.header.own("expert_used_count")
+        in_used_experts = (parameters - active) / (ceiling - 1)
+        diversity = self._calibration.expert_diversity if self._calibration else None
+        return ExpertUse(ceiling, in_used_experts / active, diversity)
+
+    def _as_for_text(
+        self, costs_ms: dict[int, float], expert_bytes: dict[int, int]
+    ) -> dict[int, float]:
+        experts = self._experts()
+        return experts.as_for_text(costs_ms, expert_bytes) if experts else costs_ms
 
     @property
     def _probe_ms(self) -> float:
@@ -83,7 +101,8 @@ class Calibrator:
         costs_ms = probe.costs_ms()
         self._calibration = Calibration(
             target_file=self._target.info.file,
-            pass_ms=costs_ms,
+            pass_ms=self._as_for_text(costs_ms, probe.timed_expert_bytes),
+            expert_diversity=self.calibration.expert_diversity,
             identical={},
             probed_deep=False,
             acceptance_weights=self.calibration.acceptance_weights,
@@ -129,13 +148,15 @@ class Calibrator:
         calibration = self.calibration
         stored = map(calibration.acceptance_weights.get, _keys_of(draft))
         weights = next(filter(None, stored), None)
-        return PassCosts(calibration.pass_ms, calibration.idle_rounds), AcceptanceModel(weights)
+        costs = PassCosts(calibration.pass_ms, calibration.idle_rounds, self._experts())
+        return costs, AcceptanceModel(weights)
 
     def remember(
         self, draft: ModelInfo | None, costs: PassCosts, acceptance: AcceptanceModel
     ) -> None:
         calibration = self.calibration
         calibration.pass_ms, calibration.idle_rounds = costs.table_ms(), costs.idle_rounds()
+        calibration.expert_diversity = costs.experts.diversity if costs.experts else None
         calibration.acceptance_weights[_keys_of(draft)[0]] = acceptance.weights
         self._save()
 
@@ -173,7 +194,8 @@ class Calibrator:
     def _probing(self) -> Iterator[Probe]:
         target = self._target
         with closing(ModelSequence(target)) as sequence:
-            yield Probe(sequence, probe_text(target), offloaded=bool(target.info.gpu_layers))
+            text, offloaded = probe_text(target), bool(target.info.gpu_layers)
+            yield Probe(sequence, text, offloaded=offloaded, expert_bytes=target.expert_bytes)
 
     def _may_be_batch_invariant(self, probe: Probe) -> bool:
         """Our kernels are by design, but a model may also need stock ones that are not."""
@@ -203,15 +225,20 @@ def _keys_of(draft: ModelInfo | None) -> list[str]:
     return draft.id.keys if draft else [""]
 
 
-def _time_and_compare(model: Model) -> tuple[dict[int, float], bool]:
-    """The costs of three sizes of pass, and whether eight tokens give the same logits in pieces."""
+def _time_and_compare(model: Model) -> tuple[dict[int, float], dict[int, int], bool]:
+    """The costs of four sizes of pass, the bytes of experts that each read, and whether eight
+    tokens give the same logits in pieces.
+    """
     text, own = probe_text(model), model.take_id()
     costs_ms: dict[int, float] = {}
+    expert_bytes: dict[int, int] = {}
 
     def last_row(start: int, end: int) -> Logits:
+        bytes_before = model.expert_bytes()
         work, began = Work(own, text[start:end], start, end - start), time.perf_counter()
         model.submit(work)
         costs_ms[end - start] = 1000 * (time.perf_counter() - began)
+        expert_bytes[end - start] = model.expert_bytes() - bytes_before
         assert work.logits is not None
         return np.array(work.logits[-1])
 
@@ -224,7 +251,7 @@ def _time_and_compare(model: Model) -> tuple[dict[int, float], bool]:
         model.free_id(own)
     single_ms = min(costs_ms.values())  # any one timing may have been disturbed
     bounded_ms = {size: min(ms, size * single_ms) for size, ms in costs_ms.items()}
-    return bounded_ms, np.array_equal(whole, pieces[-1])
+    return bounded_ms, expert_bytes, np.array_equal(whole, pieces[-1])
 
 
 def _ignores_neighbours(model: Model) -> bool:

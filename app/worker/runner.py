@@ -222,6 +222,7 @@ class Runner:
             logprobs=None if request.logprobs is UNSET else request.logprobs,
             sharing=self._scheduler,
             find_prefix=run.acquire_target,
+            expert_bytes=target.model.expert_bytes,
         )
 
     def _notices(self, request: Request) -> Iterator[str]:

@@ -79,6 +79,9 @@ def test_estimates_and_warnings_follow_size(pair):
     assert estimate(model(32), model(1), on_gpu=True) > estimate(model(32), model(1)) > 1
     assert estimate(model(32), model(24)) < 1
     assert estimate(model(32, active=3), model(1)) < 1.05
+    # With as many active parameters, a draft wakes more experts where there are more to wake.
+    dense, few, many = (estimate(model(size, active=16), model(1)) for size in (16, 20, 320))
+    assert dense > 1.03 * few > 1.1 * many
     assert pair_warnings(model(32), model(1)) == []
     assert "too large" in pair_warnings(model(32), model(14))[0]
     assert "mixture of experts" in pair_warnings(model(32, active=6), model(1))[0]

@@ -1,6 +1,7 @@
 """The real loop, controllers and lookup on a recorded reply, with time taken from a table."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from app.decoding.control.acceptance import AcceptanceModel
@@ -19,6 +20,7 @@ from app.protocol.events import RoundFinished
 from app.protocol.settings import Options, Sampling
 
 WRONG = 10**6
+TOKEN_EXPERT_BYTES = 10**8
 
 
 @dataclass
@@ -26,6 +28,10 @@ class Machine:
     pass_ms: dict
     step_ms: float
     token_prefill_ms: float
+    # In a mixture of experts, `pass_ms` is the dense part. These give the time to read one token's
+    # experts, and how many tokens' worth a pass touches, by its position and size.
+    expert_ms: float = 0.0
+    touched: Callable[[int, int], float] = lambda _position, _size: 0.0
 
 
 @dataclass
@@ -64,13 +70,16 @@ class RecordedTarget:
     context = 10**9
 
     def __init__(self, machine, slowdown):
-        self.tokens, self.now_ms = [], 0.0
+        self.tokens, self.now_ms, self.expert_bytes, self._machine = [], 0.0, 0, machine
         self._costs, self._slowdown, self._passes = PassCosts(machine.pass_ms), slowdown, 0
 
     def evaluate(self, tokens, rows):
         self.tokens += tokens
         if rows:
-            self.now_ms += self._costs.ms(rows) * self._slowdown(self._passes)
+            touched = self._machine.touched(len(self.tokens), rows)
+            pass_ms = self._costs.ms(rows) + touched * self._machine.expert_ms
+            self.now_ms += pass_ms * self._slowdown(self._passes)
+            self.expert_bytes += round(touched * TOKEN_EXPERT_BYTES)
             self._passes += 1
         return [None] * rows
 
@@ -140,9 +149,11 @@ def simulate(
     believed=None,
     slowdown=lambda _: 1,
     earlier=None,
+    experts=None,
 ):
     """`believed` is a wrong calibration to start from; `slowdown` scales the nth pass's time."""
-    target, costs = RecordedTarget(machine, slowdown), PassCosts(believed or machine.pass_ms)
+    target = RecordedTarget(machine, slowdown)
+    costs = PassCosts(believed or machine.pass_ms, experts=experts)
     every = LookupDrafter(earlier), RecordedDrafter(trace, machine, target)
     drafters, sizes = (
         [drafter for drafter in every if drafter.name in names],
@@ -157,11 +168,12 @@ def simulate(
     reply, events = Reply(prompt, options, target.context, target), []
     prefill, sampler = Prefill(target, prompt, 512), RecordedSampler(trace)
     parts = target, prefill, controller, sampler, costs, reply
-    Generation(*parts, clock=lambda: target.now_ms / 1000).run(events.append)
+    counters = {"clock": lambda: target.now_ms / 1000, "expert_bytes": lambda: target.expert_bytes}
+    Generation(*parts, **counters).run(events.append)
     assert reply.history == [*prompt, *trace["reply"]]
     _first, *rounds = (event.round for event in events if isinstance(event, RoundFinished))
     timed = [(len(r.drafted), r.accepted + 1, r.draft_ms + r.verify_ms) for r in rounds]
-    return Outcome(machine.pass_ms[1], timed)
+    return Outcome(machine.pass_ms[1] + machine.expert_ms, timed)
 
 
 def hindsight_speed_up(trace, machine):
