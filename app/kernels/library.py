@@ -73,6 +73,8 @@ class Kernels:
             self._library.draftscope_set_codebook(kind, entries.tobytes(), len(entries))
         addresses = [ctypes.cast(function, ctypes.c_void_p) for function in functions]
         self._library.draftscope_install((ctypes.c_void_p * len(addresses))(*addresses))
+        with suppress(AttributeError):  # a build without OpenMP
+            self._library.draftscope_share_openmp(llama.GOMP_parallel)
 
     def enable(self, *, on: bool, threads: int) -> None:
         """For the loads and passes from now on. Weights are packed on `threads`."""

@@ -282,6 +282,8 @@ EXPORT void draftscope_install(const Ggml *functions) {
     }
 }
 
+EXPORT void draftscope_share_openmp(decltype(run_on_openmp) parallel) { run_on_openmp = parallel; }
+
 // For the loads and passes from now on. Packing and replaying use `threads`.
 EXPORT void draftscope_enable(bool on, int threads) {
     enabled = on;

@@ -24,27 +24,30 @@ class Prefetcher {
 
     // Fetches one half of a part's bytes. In one burst they would hold up the arithmetic.
     template <int BYTES, int HALF> INLINE void fetch(const char *reading) {
-        constexpr int LINES = (BYTES + 63) / 64;
-        const uintptr_t from = at_ + (at_ >= end_ ? jump_ : 0);
-        UNROLL_FOR(int line = HALF * (LINES / 2); line < (HALF ? LINES : LINES / 2); line++)
+        constexpr int LINES = (BYTES + 63) / 64, FIRST = HALF * (LINES / 2),
+                      END = HALF ? LINES : LINES / 2;
+        uintptr_t from = at_ + (HALF && is_intel_ ? PAGE : 0);
+        if (from >= end_) from += jump_;
+        UNROLL_FOR(int line = FIRST; line < END; line++)
             __builtin_prefetch((const void *)(from + 64 * line), 0, INTO_L2);
-        if (fills_l1_) {
-            UNROLL_FOR(int line = HALF * (LINES / 2); line < (HALF ? LINES : LINES / 2); line++)
+        if (is_intel_) {
+            UNROLL_FOR(int line = FIRST; line < END; line++)
                 __builtin_prefetch((const void *)((uintptr_t)reading + L1_DISTANCE + 64 * line));
         }
         at_ += HALF * BYTES;
     }
 
   private:
-    static constexpr size_t L1_DISTANCE = 1536;
-
-    uintptr_t at_, end_, jump_;
-    // A second prefetch, from L2 into L1, gains on a Xeon and did harm on Zen 4.
+    // On a Xeon, a pass of four tokens is a tenth quicker if the second halves are fetched a page
+    // further ahead, and it gains again from a second prefetch, into L1. On Zen 4 prefetches into
+    // L1 did harm, so other processors do neither.
+    static constexpr size_t PAGE = 4096, L1_DISTANCE = 3072;
 #if defined(__x86_64__)
-    bool fills_l1_ = __builtin_cpu_is("intel");
+    bool is_intel_ = __builtin_cpu_is("intel");
 #else
-    bool fills_l1_ = false;
+    bool is_intel_ = false;
 #endif
+    uintptr_t at_, end_, jump_;
 };
 
 }  // namespace
