@@ -31,7 +31,7 @@ struct Update {
     INLINE void apply(const float *from, float *to, int size, int first_row, Use use) const {
         Float deltas[ROWS_AT_ONCE];
         UNROLL(r, ROWS_AT_ONCE) deltas[r] = splat(delta[first_row + r]);
-        for (int column = 0; column < size; column += LANES) {
+        UNROLL_BY(8) for (int column = 0; column < size; column += LANES) {
             const Float decays = load<Float>(decay + column), keys = load<Float>(key + column);
             UNROLL(r, ROWS_AT_ONCE) {
                 const Float row = fma(deltas[r], keys, load<Float>(from + r * size + column) * decays);
@@ -73,11 +73,12 @@ class DeltaNet {
           heads_(op.src[2]->ne[1]),
           tokens_(op.src[2]->ne[2]),
           sequences_(op.src[2]->ne[3]),
-          updates_(arena.take_own<float>(3 * size_ * RUN_TOKENS, thread)) {}
+          updates_(arena.take_own<float>(3 * size_ * RUN_TOKENS, thread)),
+          queries_(arena.take_own<float>(size_ * RUN_TOKENS, thread)) {}
 
     void run(Tensor &op) {
         share(op, thread_, sequences_ * heads_, INT32_MAX, [&](int64_t item, int64_t end) {
-            for (; item < end; item++) run_head(item / heads_, item % heads_);
+            for (; item < end; item++) run_head({item / heads_, item % heads_});
         });
     }
 
@@ -105,69 +106,84 @@ class DeltaNet {
                ((age * sequences_ + head.sequence) * heads_ + head.index) * size_ * size_;
     }
 
-    void run_head(int64_t sequence, int64_t index) const {
-        const Head head = {sequence, index};
+    float *output(Head head, int64_t token) const {
+        return (float *)op_.data + ((head.sequence * tokens_ + token) * heads_ + head.index) * size_;
+    }
+
+    void run_head(Head head) const {
         const Tensor *final_states = op_.src[FINAL_STATE_SOURCE], *journal = op_.src[JOURNAL_SOURCE];
         const float *from = state_in(*op_.src[5], head);
         float *to = final_states ? state_in(*final_states, head) : snapshot(head, 0);
         const int64_t unrecorded = tokens_ - (journal ? op_.op_params[JOURNAL_TOKENS_PARAM] : 0);
         const auto run = size_ == 128 ? &DeltaNet::run_tokens<128> : &DeltaNet::run_tokens<0>;
-        for (int64_t first = 0; first < unrecorded; first += RUN_TOKENS, from = to)
-            (this->*run)(head, first, std::min(first + RUN_TOKENS, unrecorded), from, to, nullptr);
-        if (journal)
-            (this->*run)(head, unrecorded, tokens_, from, to,
-                       (float *)(journal->data + (sequence * heads_ + index) * journal->nb[1]));
+        for (int64_t first = 0, end; first < tokens_; first = end, from = to) {
+            end = std::min(first + RUN_TOKENS, first < unrecorded ? unrecorded : tokens_);
+            float *record = nullptr, *updates = updates_;
+            if (first >= unrecorded) {
+                record = (float *)(journal->data + (head.sequence * heads_ + head.index) * journal->nb[1]);
+                updates = record + record_floats(size_, first - unrecorded);
+            }
+            gather_inputs(head, first, end, updates);
+            (this->*run)(head, first, end, from, to, updates, first == unrecorded ? record : nullptr);
+        }
+    }
+
+    // Tokens lie far apart, in the same sets of the cache, so their inputs are put side by side.
+    // A value waits in its delta's place.
+    void gather_inputs(Head head, int64_t first, int64_t end, float *updates) const {
+        const bool decays_by_column = op_.src[3]->ne[0] > 1;
+        for (int64_t token = first; token < end; token++) {
+            const Update update(updates, size_, token - first);
+            const float *query = input(0, head, token), *key = input(1, head, token),
+                        *value = input(2, head, token), *gate = input(3, head, token);
+            const Float decay = exponential(splat(*gate));
+            float *own_query = queries_ + (token - first) * size_, *out = output(head, token);
+            for (int at = 0; at < size_; at += LANES) {
+                store(update.decay + at, decays_by_column ? exponential(load<Float>(gate + at)) : decay);
+                store(update.key + at, load<Float>(key + at));
+                store(update.delta + at, load<Float>(value + at));
+                store(own_query + at, load<Float>(query + at));
+                __builtin_prefetch(out + at, 1, INTO_L2);
+            }
+        }
     }
 
     // SIZE is the head size, or 0 for any. With the usual one known, its loops are unrolled.
+    // `copy`, unless null, gets the state as it is before these tokens.
     template <int SIZE>
     void run_tokens(Head head, int64_t first, int64_t end, const float *from, float *to,
-                    float *record) const {
+                    float *updates, float *copy) const {
         const int size = SIZE ? SIZE : size_;
-        const float *updates = record ? record + size * size : updates_;
-        const bool decays_by_column = op_.src[3]->ne[0] > 1;
-        for (int64_t token = first; token < end; token++) {
-            const Update update(updates, size, token - first);
-            const float *gate = input(3, head, token);
-            for (int column = 0; column < size; column += LANES)
-                store(update.decay + column,
-                      exponential(decays_by_column ? load<Float>(gate + column) : splat(*gate)));
-            memcpy(update.key, input(1, head, token), size * sizeof(float));
-        }
-        const float *queries = input(0, head, first), *values = input(2, head, first),
-                    *betas = input(4, head, first);
-        const auto stride = [&](int source) { return op_.src[source]->nb[2] / sizeof(float); };
         const size_t rows_bytes = LANES * size * sizeof(float);
+        const float *betas = input(4, head, first), scale = 1 / sqrtf(size);
         for (int row = 0; row < size; row += LANES, from += LANES * size, to += LANES * size) {
             if (first == 0) prefetch_rows_after(from, LANES, size);
-            if (record) memcpy(record + row * size, from, rows_bytes);
+            if (copy) memcpy(copy + row * size, from, rows_bytes);
             for (int64_t t = 0; t < end - first; t++) {
                 const Float out = step(Update(updates, size, t), t ? to : from, to, size, row,
-                                       queries + t * stride(0), values + t * stride(2),
-                                       betas[t * stride(4)]);
-                const int64_t token = first + t, age = tokens_ - 1 - token;
-                store((float *)op_.data + ((head.sequence * tokens_ + token) * heads_ + head.index) * size + row,
-                      out * (1 / sqrtf(size)));
+                                       queries_ + t * size, betas[t * heads_]);
+                store(output(head, first + t) + row, out * scale);
+                const int64_t age = tokens_ - 1 - first - t;
                 if (age > 0 && age < op_.op_params[0])
                     memcpy(snapshot(head, age) + row * size, to, rows_bytes);
             }
         }
     }
 
-    // One token, for LANES rows. Fills in their deltas, and returns their outputs.
+    // One token, for LANES rows. Turns their values into deltas, and returns their outputs.
     static INLINE Float step(const Update &update, const float *from, float *to, int size, int row,
-                      const float *query, const float *value, float beta) {
+                      const float *query, float beta) {
         Float pieces[LANES / 4];  // piece p of their sum gets rows 4p to 4p + 3
         UNROLL(p, LANES / 4) {
             Float recalled[ROWS_AT_ONCE] = {};
-            for (int column = 0; column < size; column += LANES) {
+            UNROLL_BY(8) for (int column = 0; column < size; column += LANES) {
                 const Float key = load<Float>(update.key + column) * load<Float>(update.decay + column);
                 UNROLL(r, ROWS_AT_ONCE)
                     recalled[r] = fma(load<Float>(from + (4 * p + r) * size + column), key, recalled[r]);
             }
             pieces[p] = sum_within_pieces(recalled);
         }
-        store(update.delta + row, (load<Float>(value + row) - sum_of_pieces(pieces)) * beta);
+        store(update.delta + row, (load<Float>(update.delta + row) - sum_of_pieces(pieces)) * beta);
         UNROLL(p, LANES / 4) {
             Float outputs[ROWS_AT_ONCE] = {};
             update.apply(from + 4 * p * size, to + 4 * p * size, size, row + 4 * p,
@@ -183,7 +199,7 @@ class DeltaNet {
     const Thread thread_;
     const int size_;
     const int64_t heads_, tokens_, sequences_;
-    float *updates_;
+    float *updates_, *queries_;
 };
 
 }  // namespace

@@ -6,7 +6,9 @@
 
 #define INLINE inline __attribute__((always_inline))
 // Loops whose arrays must live in registers. UNROLL(i, n) counts i from 0 to n − 1.
-#define UNROLL_FOR(...) _Pragma("GCC unroll 16") for (__VA_ARGS__)
+#define PRAGMA(text) _Pragma(#text)
+#define UNROLL_BY(count) PRAGMA(GCC unroll count)
+#define UNROLL_FOR(...) UNROLL_BY(16) for (__VA_ARGS__)
 #define UNROLL(index, count) UNROLL_FOR(int index = 0; index < (count); index++)
 
 namespace draftscope {

@@ -31,7 +31,7 @@ template <class B> void activate(const float *x, int parts, Activation *to) {
             if (B::IS_TRANSPOSED) {
                 int8_t bytes[32];
                 memcpy(bytes, to->q, 32);
-                _Pragma("GCC unroll 32") for (int i = 0; i < 32; i++)
+                UNROLL_BY(32) for (int i = 0; i < 32; i++)
                     ((int8_t *)to->q)[i] = bytes[i / 16 * 16 + i % 4 * 4 + i / 4 % 4];
             }
             if (B::SCALES == 1) sums[0] += sums[1];
@@ -130,7 +130,7 @@ void multiply_tile(const char *panel, int blocks, Prefetcher &shared_prefetcher,
     Prefetcher prefetcher = shared_prefetcher;  // a copy can stay in registers
     for (int block = 0; block < blocks; block++, panel += VECTORS * VECTOR_BYTES) {
         const auto vectors = blocks_at<B>(panel, std::make_index_sequence<VECTORS>());
-        _Pragma("GCC unroll 1") for (int index = 0; index < B::PARTS; index++) {
+        UNROLL_BY(1) for (int index = 0; index < B::PARTS; index++) {
             std::conditional_t<B::IS_FLOAT, FloatPart<B>, QuantisedPart<B>> part;
             const auto unpack = [&](int known_index) __attribute__((always_inline)) {
                 asm volatile("" ::: "memory");  // or words that two parts share are kept, and spill

@@ -56,7 +56,7 @@ template <int ENTRIES, int COUNT, class B> INLINE BlockEntries<COUNT> look_up_en
     BlockEntries<COUNT> found;
 #if defined(KERNELS_avx512vnni)
     if (__builtin_cpu_supports("avx512vbmi")) {
-        _Pragma("GCC unroll 2") for (int i = 0; i < COUNT; i++) {
+        UNROLL_BY(2) for (int i = 0; i < COUNT; i++) {
             const auto [low, high] = block.indices(i);
             found.of[i] = {(Word)permute_table<ENTRIES>(codebook.planes[0], (Native)low, (Native)high),
                            (Word)permute_table<ENTRIES>(codebook.planes[1], (Native)low, (Native)high)};
