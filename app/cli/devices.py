@@ -11,7 +11,7 @@ from ..protocol.pipe import Serve
 from ..protocol.requests import well_formed
 from ..protocol.settings import MAX_THREADS, Placement, rpc_servers, split_address
 from ..system import cache_folder
-from ..system.machine import usable_cores
+from ..system.machine import default_threads
 from ..system.units import counted, format_bytes
 from .flags import JsonFlag, KernelsFlag, RpcFlag
 from .terminal import monitored, print_json, say, show
@@ -48,7 +48,7 @@ def doctor(rpc: RpcFlag = None, as_json: JsonFlag = False) -> None:
 def rpc_server(
     address: Annotated[str, Argument(help="HOST:PORT to listen on.")] = "127.0.0.1:50052",
     threads: Annotated[
-        int | None, Option(min=1, max=MAX_THREADS, help="Default: the usable physical cores.")
+        int | None, Option(min=1, max=MAX_THREADS, help="Default: the usable performance cores.")
     ] = None,
     kernels: KernelsFlag = "auto",
 ) -> None:
@@ -59,5 +59,5 @@ def rpc_server(
         "and whoever reaches it can take over this machine: keep it to a trusted network."
     )
     with monitored() as (monitor, _):
-        for _report in run_apart(Serve(address, threads or usable_cores(), kernels), monitor):
+        for _report in run_apart(Serve(address, threads or default_threads(), kernels), monitor):
             pass

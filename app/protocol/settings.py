@@ -146,7 +146,7 @@ class Placement(Struct, frozen=True, kw_only=True):
     """How the models are loaded. None picks a default for this machine."""
 
     context: Annotated[int | None, _context("Context", "Tokens of prompt and reply.")] = None
-    threads: Annotated[int | None, _threads("Target threads", unset="one for each core")] = None
+    threads: Annotated[int | None, _threads("Target threads", unset="performance cores")] = None
     draft_threads: Annotated[int | None, _threads("Draft threads", unset="as the target")] = None
     gpu_layers: Annotated[int | None, _layers("Target GPU layers")] = None
     draft_gpu_layers: Annotated[int | None, _layers("Draft GPU layers")] = None

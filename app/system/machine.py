@@ -7,6 +7,7 @@ from pathlib import Path
 import psutil
 
 from ..protocol.events import Hardware
+from .cores import performance_cores
 from .limits import CGROUP_MEMBERSHIP, CGROUP_ROOT, cgroup_folders, memory_limit, read_kernel_file
 
 
@@ -16,10 +17,21 @@ def usable_cores() -> int:
     llama.cpp's threads spin while they wait for each other, so one too many is ruinous.
     """
     limits = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
-    if hasattr(psutil.Process, "cpu_affinity"):
-        limits.append(len(psutil.Process().cpu_affinity()))
+    if allowed := _affinity():
+        limits.append(len(allowed))
     limits += cgroup_quotas(CGROUP_ROOT, read_kernel_file(CGROUP_MEMBERSHIP))
     return max(1, min(limits))
+
+
+def default_threads() -> int:
+    """The performance cores: threads wait for each other after every operation of a pass."""
+    cores = usable_cores()
+    return min(cores, performance_cores(_affinity()) or cores)
+
+
+def _affinity() -> list[int]:
+    """The logical processors that this process may use. Empty where the system does not say."""
+    return psutil.Process().cpu_affinity() if hasattr(psutil.Process, "cpu_affinity") else []
 
 
 def cgroup_quotas(root: Path, membership: str) -> list[int]:

@@ -32,7 +32,7 @@ from ..protocol.errors import DraftscopeError
 from ..protocol.events import Progress
 from ..protocol.requests import Setup
 from ..protocol.settings import DEFAULT_CONTEXT, Cache, Placement
-from ..system.machine import available_bytes, usable_cores
+from ..system.machine import available_bytes, default_threads
 
 RETRY_SHARE = 0.8  # guessed: of the GPU layers, to try again with after memory ran out
 GPU_CACHE_SHARE = 0.5  # guessed: of a GPU's spare memory; the rest is for scratch and a draft
@@ -83,7 +83,7 @@ class Loader:
         if not place.context and (is_lazy or layers):  # or it would take the RAM unasked
             context = default_context(file.profile.context, fitting)
         pool = plan_pool(file, context, parallel, fitting, cache, is_lazy=is_lazy)
-        threads = place.threads or usable_cores()
+        threads = place.threads or default_threads()
         loading = LoadParameters(
             context, pool, threads, layers, devices, with_head, self._kernels, cache
         )

@@ -18,7 +18,7 @@ from ..protocol.drafters import DRAFTERS, allowed_drafters
 from ..protocol.errors import InputError
 from ..protocol.events import Emit, Loaded
 from ..protocol.requests import Setup
-from ..system.machine import hardware, usable_cores
+from ..system.machine import default_threads, hardware
 from .loader import Loader
 from .scheduler import Scheduler
 from .sequences import MakeDrafter, RunSequences
@@ -47,7 +47,7 @@ class LoadedPair:
         """If the draft fails to load or is cancelled, the target stays, with its KV cache."""
         place, self._loader.report = setup.placement, emit
         self.cache.store.disk.open(place.prompt_cache_mb * 1_000_000)
-        threads = place.threads or usable_cores()
+        threads = place.threads or default_threads()
         for model in filter(None, (self.target, self.own_head)):
             model.set_threads(threads)
         choice = setup.draft, place.draft_threads or threads, place.draft_gpu_layers

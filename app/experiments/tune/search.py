@@ -25,7 +25,7 @@ from ...protocol.pipe import ThreadTimings, TimeThreads
 from ...protocol.requests import Setup
 from ...protocol.settings import Options
 from ...runs.run import Run
-from ...system.machine import usable_cores
+from ...system.machine import default_threads, usable_cores
 from ...system.progress import Monitor
 from ...system.units import format_duration
 from ..configuration import BASELINE, Configuration, Testbed
@@ -300,9 +300,10 @@ def library_drafts(setup: Setup, free: FreeMemory) -> tuple[list[str], list[str]
 
 
 def thread_counts() -> list[int]:
-    """The default comes first. Fewer can win where memory or slow cores set the pace."""
-    cores = usable_cores()
-    return [n for n in dict.fromkeys((cores, cores - 1, 3 * cores // 4, cores // 2)) if n > 0]
+    """The default comes first. Efficiency cores may add to it, and memory may reward fewer."""
+    default = default_threads()
+    counts = default, usable_cores(), default - 1, 3 * default // 4, default // 2
+    return [count for count in dict.fromkeys(counts) if count > 0]
 
 
 def quicker_count(times_ms: dict[int, float], default: int) -> int | None:
