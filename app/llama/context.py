@@ -74,7 +74,8 @@ class Context:
         if not handle:
             action = f"make a context of {info.context} tokens for {info.file}"
             raise weights.runtime.failure(action, REMEDY, DraftscopeError)
-        self.handle = handle
+        self.handle, self._thread_pools = handle, weights.runtime.thread_pools
+        self.set_threads(info.threads)
         self._memory = llama_cpp.llama_get_memory(handle)
         self._batch = llama_cpp.llama_batch_ext_init(handle)
         self._set_state = llama_cpp.llama_batch_ext_set_embd_token  # as EAGLE-3 takes one
@@ -121,6 +122,7 @@ class Context:
 
     def _run(self, kind: int) -> None:
         self._weights.use_kernels()
+        self._thread_pools.before_pass(self._threads)
         if self.shortlist:
             self.shortlist.use()
         if status := llama_cpp.llama_process(self.handle, kind, self._batch):
@@ -189,13 +191,15 @@ class Context:
         return False
 
     def set_threads(self, threads: int) -> None:
-        llama_cpp.llama_set_n_threads(self.handle, threads, threads)
+        self._thread_pools.attach(self.handle, threads)
+        self._threads = threads
 
     def close(self) -> None:
         if self.shortlist:
             self.shortlist.close()
         llama_cpp.llama_batch_ext_free(self._batch)
         llama_cpp.llama_free(self.handle)
+        self._thread_pools.release(self.handle)
 
 
 def _embedding(row: States) -> llama_cpp.llama_embd:

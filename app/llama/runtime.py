@@ -15,6 +15,7 @@ from ..protocol.settings import STOCK, KernelChoice
 from ..system.limits import process_limit
 from ..system.machine import usable_cores
 from .devices import libraries, local_gpus
+from .threads import ThreadPools
 
 WARNING, ERROR = 3, 4  # ggml.h's levels; the bindings' own table is stale
 NO_ROOM = "Memory ran out: use fewer GPU layers, a smaller context or a smaller quantisation."
@@ -30,6 +31,7 @@ class Runtime:
         llama_cpp.llama_log_set(self._callback, ctypes.c_void_p(0))
         ggml = libraries()  # first, or llama.cpp would look for backends in the working folder
         llama_cpp.llama_backend_init()
+        self.thread_pools = ThreadPools()
         self.kernels: Kernels | None = None
         self.kernels_problem = ""
         try:
