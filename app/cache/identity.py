@@ -18,7 +18,8 @@ def root_key(model: Model) -> str:
         # The fingerprint only samples the file, so an edit in place could leave it as it was.
         (info.fingerprint, weights.changed_ns),
         (build, kernels.digest if kernels else "", info.threads if uses_stock else 0),
-        (info.gpu_layers, info.devices, model.chunk, model.pool.holds_one_sequence),
+        (info.gpu_layers, info.cpu_experts or 0, info.devices, weights.layout),
+        (model.chunk, model.pool.holds_one_sequence),
         (info.cache.type, model.window, uses_long_rope(weights.file, model.pool)),
         (model.keeps_every_hidden, list(model.feature_layers)),
         (model.name, root_key(model.target)) if isinstance(model, Head) else (),

@@ -1,6 +1,7 @@
 """The flags that several commands share. Those for settings are made from their declarations."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial, wraps
 from inspect import Parameter, Signature, signature
@@ -21,20 +22,36 @@ from ..protocol.settings import (
     rpc_servers,
 )
 
+AUTO_OR_NUMBER = {"draft_tokens": "auto|K", "cpu_experts": "auto|N"}
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _auto_or_number(name: str, typed: str) -> int | None:
+    text = typed.strip().lower()
+    if text == "auto":
+        return None
+    if text.isdecimal():
+        with suppress(ValueError):  # it has thousands of digits
+            return int(text)
+    raise InputError(f"{_flag(name)} is {text[:40]!r}. Give auto or a number.")
+
 
 def _declared(name: str) -> tuple[Any, Any, Any]:
     """A setting's type, option and default, for Typer."""
     setting, group, kind, default = SETTINGS[name]
     text, names = setting.help or f"{setting.label}.", []
-    if name == "draft_tokens":
+    if name in AUTO_OR_NUMBER:
         kind, default = str, "auto"
     elif get_origin(kind) is tuple:
         kind, default, text = list[str] | None, None, f"{text} Repeatable."
     elif kind is bool:
-        names = [f"--{name.replace('_', '-')}"]  # with no --no-… twin
+        names = [_flag(name)]  # with no --no-… twin
     elif setting.unset:
         text += f" Default: {setting.unset}."
-    metavar = {"draft_tokens": "auto|K", "rpc": "HOST:PORT"}.get(name)
+    metavar = "HOST:PORT" if name == "rpc" else AUTO_OR_NUMBER.get(name)
     return kind, Option(*names, help=text, metavar=metavar, rich_help_panel=group), default
 
 
@@ -69,10 +86,9 @@ class CommonFlags:
         return self.draft[0] if self.draft else None
 
     def settings(self) -> tuple[Options, Placement]:
-        values, length = dict(self.values), self.values["draft_tokens"].strip().lower()
-        if length != "auto" and not length.isdecimal():
-            raise InputError(f"--draft-tokens is {length!r}. Give auto or a number.")
-        values["draft_tokens"] = None if length == "auto" else int(length)
+        values = dict(self.values)
+        for name in AUTO_OR_NUMBER:
+            values[name] = _auto_or_number(name, values[name])
         values["stop"] = tuple(map(well_formed, values["stop"] or ()))
         values["rpc"] = rpc_servers(values["rpc"] or ())
         options, placement = assemble(values)

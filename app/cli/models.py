@@ -47,9 +47,9 @@ def check(
     lines = [
         f"{verdict.verdict}: {verdict.reason}",
         f"llama.cpp itself would {'accept' if verdict.llama_cpp_accepts else 'refuse'} this pair.",
-        *([free_memory(monitor).describe(needed)] if needed else []),
-        *warnings,
     ]
+    if inspected and needed:
+        lines += [free_memory(monitor).describe(needed, inspected[0].profile), *warnings]
     show(*lines)
 
 

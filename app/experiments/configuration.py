@@ -33,6 +33,12 @@ def cache_flags(target: ModelInfo) -> list[str]:
     return ["-ctk", target.cache_type, "-ctv", target.cache_type] if target.cache_type else []
 
 
+def offload_flags(target: ModelInfo) -> list[str]:
+    """llama-server's flags for the same layers and experts on its devices as the target's."""
+    experts = ["--n-cpu-moe", str(target.cpu_experts)] if target.cpu_experts else []
+    return ["-ngl", str(target.gpu_layers), *experts]
+
+
 class Configuration(Struct, frozen=True, kw_only=True):
     """In `exact` and the fields after it, None leaves the setting as it is."""
 

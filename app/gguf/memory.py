@@ -1,6 +1,8 @@
 """How much memory a pair needs, whether this machine has it, and how many layers a GPU holds."""
 
+from bisect import bisect
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Literal
 
 from msgspec import Struct
@@ -21,6 +23,11 @@ SNAPSHOTS = 4  # copies of a recurrent target's state; longer drafts fall back o
 CHECKPOINTS = 6  # further copies, of a draft's too, and always in RAM
 WINDOW_CHECKPOINTS = 2  # copies of a window-sized cache's window
 CPU_CHUNK, GPU_CHUNK = 128, 512  # n_ubatch: guessed for a CPU, and llama.cpp's default
+# Guessed. A mixture of experts gets a larger chunk, so that an expert is read for so many tokens.
+TOKENS_PER_EXPERT, LARGEST_CHUNK = 32, 1024
+LARGEST_CHUNK_SHARE = 0.1  # of a model's memory, that the larger chunk may add
+BYTES_PER_ROUTED_VALUE = 8  # measured: 6 on Granite 3.1 1B-A400M, 8 on a slice of Qwen3.5 35B-A3B
+MASK_BYTES = 4  # for a token and a cell: llama.cpp's 16-bit mask, and our attention's sorted copy
 Q8_0_SHARE = 34 / 64  # of a 16-bit cache
 COMFORTABLE_SHARE = 0.85  # guessed: more leaves too little for other programs
 
@@ -44,21 +51,53 @@ class FreeMemory(Struct, frozen=True):
             return "fits" if needed_bytes <= COMFORTABLE_SHARE * fast_bytes else "tight"
         return "split" if needed_bytes <= all_bytes else "too large"
 
-    def describe(self, needed_bytes: int) -> str:
+    def with_cpu_experts(self, model: Profile, layers: int) -> "FreeMemory":
+        """The RAM that holds these layers' experts counts as video memory: nothing is split."""
+        if not self.vram_bytes or self.is_unified:
+            return self
+        share = model.expert_parameters / max(1, model.parameters)
+        share *= min(1, layers / max(1, model.layers))
+        moved_bytes = min(int(share * model.size_bytes), self.ram_bytes)
+        return FreeMemory(self.ram_bytes - moved_bytes, self.vram_bytes + moved_bytes)
+
+    def describe(self, needed_bytes: int, model: Profile | None = None) -> str:
         free = f"{format_bytes(self.ram_bytes)} of RAM"
         if self.vram_bytes and not self.is_unified:
             free = f"{format_bytes(self.vram_bytes)} of VRAM and {free}"
+        split = " Only part fits on the GPU: lower the GPU layers, or choose a smaller file."
+        if model and model.expert_parameters:
+            split = " Only part fits on the GPU, so experts stay on the CPU."
         advice = {
             "fits": "",
             "tight": " That leaves little for other programs.",
-            "split": " Only part fits on the GPU: lower the GPU layers, or choose a smaller file.",
+            "split": split,
             "too large": " It does not fit: choose a smaller quantisation or context.",
         }[self.fit(needed_bytes)]
         return f"Needs about {format_bytes(needed_bytes)}, with {free} free.{advice}"
 
 
-def chunk_for(gpu_layers: int) -> int:
+def usual_chunk(gpu_layers: int) -> int:
     return GPU_CHUNK if gpu_layers else CPU_CHUNK
+
+
+def chunk_for(model: Profile, gpu_layers: int = 0, *, is_target: bool = True) -> int:
+    """The most tokens in a pass. A drafter reads in short pieces, whatever it is."""
+    chunk = usual_chunk(gpu_layers)
+    budget_bytes = LARGEST_CHUNK_SHARE * (ENGINE_BYTES + model.size_bytes)
+    while (
+        is_target
+        and chunk * model.experts_used < TOKENS_PER_EXPERT * model.experts
+        and chunk < LARGEST_CHUNK
+        and _further_scratch_bytes(model, 2 * chunk, DEFAULT_CONTEXT) <= budget_bytes
+    ):
+        chunk *= 2
+    return chunk
+
+
+def _further_scratch_bytes(model: Profile, chunk: int, context: int) -> int:
+    """What the compute buffers take for a chunk's tokens beyond the usual number on a CPU."""
+    routed_values = model.experts_used * (model.width + model.expert_width)
+    return (chunk - CPU_CHUNK) * (routed_values * BYTES_PER_ROUTED_VALUE + context * MASK_BYTES)
 
 
 def context_for(trained_context: int, asked: int | None) -> int:
@@ -96,7 +135,8 @@ def cache_bytes(
 ) -> int:
     """What llama.cpp keeps beside the layers, on whichever device has them."""
     cache, cells = possible_cache(model, cache, is_target=is_target), _cells(context)
-    unused = max(0, cells - _cells(model.window + CPU_CHUNK, 0)) if cache.window else 0
+    chunk = chunk_for(model, is_target=is_target)
+    unused = max(0, cells - _cells(model.window + chunk, 0)) if cache.window else 0
     size = cells * model.cache_bytes_per_token - unused * model.window_bytes_per_token
     states = 1 + SNAPSHOTS if is_target else 1
     return _at_precision(size, cache) + states * model.state_bytes
@@ -119,26 +159,50 @@ def _at_precision(f16_bytes: int, cache: Cache) -> int:
 
 def _model_bytes(model: Profile, context: int, cache: Cache, *, is_target: bool) -> int:
     cache = possible_cache(model, cache, is_target=is_target)
-    windows = WINDOW_CHECKPOINTS if cache.window and context > model.window + CPU_CHUNK else 0
+    chunk = chunk_for(model, is_target=is_target)
+    windows = WINDOW_CHECKPOINTS if cache.window and context > model.window + chunk else 0
     return (
         device_bytes(model, context, cache, is_target=is_target)
         + windows * _at_precision(model.window * model.window_bytes_per_token, cache)
         + CHECKPOINTS * model.state_bytes
         + model.vocabulary_size * BYTES_PER_VOCABULARY_TOKEN
         + model.width * SCRATCH_BYTES_PER_WIDTH
+        + _further_scratch_bytes(model, chunk, context)
     )
 
 
+def device_room_bytes(model: Profile, free_bytes: int) -> int:
+    """What a device's free memory leaves for weights and their cache."""
+    scratch_bytes = model.width * SCRATCH_BYTES_PER_WIDTH
+    scratch_bytes += _further_scratch_bytes(model, chunk_for(model), DEFAULT_CONTEXT)
+    return free_bytes - RESERVE_BYTES - scratch_bytes
+
+
+def layer_bytes(
+    file: ModelFile, context: int, cache: Cache, cpu_experts: int, *, is_target: bool
+) -> list[int]:
+    """What each layer would take on a device, and last the output. All but experts count alike."""
+    count, experts = file.layers + 1, file.expert_bytes
+    total = device_bytes(file.profile, context, cache, is_target=is_target)
+    own = (total - sum(experts.values())) // count
+    return [own + (experts.get(layer, 0) if layer >= cpu_experts else 0) for layer in range(count)]
+
+
 def layers_that_fit(
-    file: ModelFile, context: int, free_bytes: int, cache: Cache = PLAIN_CACHE, *, is_target: bool
+    file: ModelFile,
+    context: int,
+    free_bytes: int,
+    cache: Cache = PLAIN_CACHE,
+    cpu_experts: int = 0,
+    *,
+    is_target: bool,
 ) -> int:
     """llama.cpp counts the output as a layer, and offloads from the last one down."""
-    profile = file.profile
-    free = free_bytes - RESERVE_BYTES - profile.width * SCRATCH_BYTES_PER_WIDTH
-    share = free / device_bytes(profile, context, cache, is_target=is_target)
-    if file.profile.head_of:  # it counts its target's layers, but has only the last
-        return file.layers + 1 if share >= 1 else 0
-    return max(0, min(int(share * (file.layers + 1)), file.layers + 1))
+    sizes = layer_bytes(file, context, cache, cpu_experts, is_target=is_target)
+    layers = bisect(list(accumulate(reversed(sizes))), device_room_bytes(file.profile, free_bytes))
+    if file.profile.head_of and layers < len(sizes):
+        return 0  # it counts its target's layers, but has only the last
+    return layers
 
 
 def set_aside_for_draft(draft: ModelFile, context: int, free_bytes: int) -> int:

@@ -15,6 +15,7 @@ from ..protocol.drafters import DRAFTERS
 from ..protocol.errors import InputError
 from ..protocol.events import ModelId
 from ..system.units import format_bytes
+from .cache_size import MOST_LAYERS
 from .header import Header, HeaderCutShortError, HeaderError, read_header
 from .kinds import is_head, wrong_kind
 from .profile import Profile
@@ -22,6 +23,8 @@ from .profile import Profile
 SHARD_NAME = re.compile(
     r"(?P<stem>.+)-(?P<index>\d{5})-of-(?P<count>\d{5})(?P<suffix>\.gguf)", re.I
 )
+# Experts' weights, scales and biases, as llama.cpp's common/fit.cpp finds them after "blk.N".
+EXPERT_TENSORS = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps"
 FINGERPRINT_SAMPLES, SAMPLE_BYTES = 64, 4096
 DOWNLOAD_AGAIN = "Download it again."
 _BLOCK_SIZES = {int(kind): sizes for kind, sizes in GGML_QUANT_SIZES.items()}
@@ -46,11 +49,24 @@ class ModelFile:
 
     @property
     def layers(self) -> int:
-        return self.header.own("block_count")
+        return max(0, min(self.header.own("block_count"), MOST_LAYERS))
 
     @cached_property
     def profile(self) -> Profile:
         return Profile.of(self.header, sum(shard.stat().st_size for shard in self.shards))
+
+    @cached_property
+    def expert_bytes(self) -> dict[int, int]:
+        """By layer, for those that have experts."""
+        pattern = re.compile(rf"blk\.(\d{{1,3}}){EXPERT_TENSORS}")
+        # The file's mean stands in for a type that the gguf package does not know yet.
+        mean = max(1, self.profile.parameters), self.profile.size_bytes
+        sizes: dict[int, int] = {}
+        for tensor in self.header.tensors:
+            if found := pattern.match(tensor.name):
+                layer, (elements, size) = int(found[1]), _BLOCK_SIZES.get(tensor.ggml_type, mean)
+                sizes[layer] = sizes.get(layer, 0) + tensor.elements * size // elements
+        return sizes
 
 
 def shard_names(name: str) -> list[str]:

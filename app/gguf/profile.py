@@ -48,6 +48,10 @@ class Profile(Struct, frozen=True, kw_only=True):
     cache_quantises: bool = True
     sampling: dict[str, int | float] = {}  # the publisher's defaults
     has_reasoning_switch: bool = False
+    experts: int = 1  # in a layer
+    experts_used: int = 1  # by a token
+    expert_width: int = 0  # of an expert's hidden layer
+    expert_parameters: int = 0  # of them all
 
     @property
     def active_bytes(self) -> float:
@@ -72,7 +76,7 @@ class Profile(Struct, frozen=True, kw_only=True):
         parameters = sum(tensor.elements for tensor in header.tensors)
         in_experts = sum(tensor.elements for tensor in header.tensors if "_exps." in tensor.name)
         experts = max(1, header.own("expert_count"))
-        idle_experts = experts - min(experts, header.own("expert_used_count") or experts)
+        used = max(1, min(experts, header.own("expert_used_count") or experts))
         tokens = header.strings("tokenizer.ggml.tokens")
         vocabulary = b"\0".join([header.text("tokenizer.ggml.model").encode(), *tokens])
         cache, template = cache_size(header), header.text("tokenizer.chat_template")
@@ -80,7 +84,7 @@ class Profile(Struct, frozen=True, kw_only=True):
             architecture=header.architecture,
             family=header.text("general.basename") or header.architecture,
             parameters=parameters,
-            active_parameters=parameters - in_experts * idle_experts // experts,
+            active_parameters=parameters - in_experts * (experts - used) // experts,
             quantisation=FILE_TYPES.get(header.number("general.file_type", -1)) or "unknown",
             size_bytes=size_bytes,
             context=header.own("context_length"),
@@ -99,7 +103,16 @@ class Profile(Struct, frozen=True, kw_only=True):
             cache_quantises=cache.can_quantise,
             sampling=_publishers_sampling(header),
             has_reasoning_switch=bool(REASONING_SWITCH.search(template)),
+            experts=experts,
+            experts_used=used,
+            expert_width=_expert_width(header),
+            expert_parameters=in_experts,
         )
+
+
+def _expert_width(header: Header) -> int:
+    downs = (tensor for tensor in header.tensors if tensor.name.endswith("ffn_down_exps.weight"))
+    return max((tensor.shape[0] for tensor in downs if tensor.shape), default=0)
 
 
 def _publishers_sampling(header: Header) -> dict[str, float]:

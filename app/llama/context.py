@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..decoding.interfaces import LARGEST_PASS, Logits
-from ..gguf.memory import chunk_for
 from ..protocol.errors import CancelledError, DraftscopeError
 from .shortlist import VocabularyShortlist
 from .weights import Weights
@@ -47,7 +46,7 @@ class SavedState(NamedTuple):
 
 
 class Context:
-    def __init__(self, weights: Weights, **settings: object) -> None:
+    def __init__(self, weights: Weights, chunk: int, **settings: object) -> None:
         """`settings` are fields of llama_context_params."""
         self._weights, info = weights, weights.info
         self._kernels = weights.runtime.kernels
@@ -60,7 +59,9 @@ class Context:
         # It also keeps single tokens off the stock CPU kernel's split-cache attention, which rounds
         # differently from a batch once 256 tokens are cached (ggml-cpu/ops.cpp, kv_rows).
         parameters.kv_unified = True
-        parameters.n_batch = parameters.n_ubatch = chunk_for(info.gpu_layers)
+        parameters.n_batch = parameters.n_ubatch = chunk
+        # Beside packed weights, only small operations such as a bias would travel to the GPU.
+        parameters.op_offload = weights.layout != "packed"
         parameters.n_outputs_max = self.most_rows
         parameters.n_outputs_max_per_seq = LARGEST_PASS
         parameters.n_threads = parameters.n_threads_batch = info.threads
@@ -69,7 +70,9 @@ class Context:
         parameters.type_k = parameters.type_v = CACHE_TYPES[info.cache.type]
         for name, value in settings.items():
             setattr(parameters, name, value)
-        with self._kernels.own_buffers() if self._kernels else nullcontext():
+        # Our attention learns cells' positions only if it sees every pass, in one piece.
+        owner = None if weights.may_lend else self._kernels
+        with owner.own_buffers() if owner else nullcontext():
             handle = llama_cpp.llama_init_from_model(weights.handle, parameters)
         if not handle:
             action = f"make a context of {info.context} tokens for {info.file}"

@@ -17,6 +17,7 @@ from ..protocol.settings import split_address
 from ..system.machine import available_bytes
 
 KINDS: dict[int, DeviceKind] = {0: "cpu", 1: "gpu", 2: "integrated"}  # ggml_backend_dev_type
+ACCELERATOR = 3
 GPU_BACKENDS = ("CUDA", "HIP", "Metal", "SYCL", "Vulkan")
 CONNECT_SECONDS = 5
 POINTER, SIZE, TEXT = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_char_p
@@ -35,6 +36,10 @@ def _call(name: str, result: Any, *arguments: Any) -> Any:
 class DeviceHandle:
     address: int
     kind: DeviceKind
+
+    @property
+    def shares_ram(self) -> bool:
+        return self.kind == "integrated" or (self.kind == "gpu" and "Metal" in gpu_backends())
 
     def describe(self) -> Device:
         device, free, total = POINTER(self.address), SIZE(), SIZE()
@@ -63,14 +68,20 @@ def gpu_backends() -> tuple[str, ...]:
     return tuple(name for name in GPU_BACKENDS if any(folder.glob(f"*ggml-{name.lower()}.*")))
 
 
+def _types_by_address() -> dict[int, int]:
+    indices = range(_call("ggml_backend_dev_count", SIZE))
+    addresses = (_call("ggml_backend_dev_get", POINTER, SIZE(index)) for index in indices)
+    return {at: _call("ggml_backend_dev_type", ctypes.c_int, POINTER(at)) for at in addresses}
+
+
 def local_devices() -> list[DeviceHandle]:
-    found = []
-    for index in range(_call("ggml_backend_dev_count", SIZE)):
-        address = _call("ggml_backend_dev_get", POINTER, SIZE(index))
-        kind = _call("ggml_backend_dev_type", ctypes.c_int, POINTER(address))
-        if kind in KINDS:
-            found.append(DeviceHandle(address, KINDS[kind]))
-    return found
+    types = _types_by_address().items()
+    return [DeviceHandle(address, KINDS[kind]) for address, kind in types if kind in KINDS]
+
+
+def has_accelerator() -> bool:
+    """Such as Apple's BLAS, which takes over large products with any weights that it can read."""
+    return ACCELERATOR in _types_by_address().values()
 
 
 def local_gpus() -> list[DeviceHandle]:

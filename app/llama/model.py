@@ -37,7 +37,8 @@ class Model:
         self.is_target, is_head = is_target, "ctx_other" in settings
         self.is_recurrent = weights.is_recurrent and not is_head
         self.pool, self.context = weights.pool, self.info.context
-        self.chunk = chunk_for(self.info.gpu_layers)
+        chunk = chunk_for(weights.file.profile, self.info.gpu_layers, is_target=is_target)
+        self.chunk = min(chunk, self.pool.cells)  # as llama.cpp cuts it
         trained_window: int = llama_cpp.llama_model_n_swa(weights.handle)
         keeps_window_only = (
             self.info.cache.window and is_target and trained_window + self.chunk < self.context
@@ -57,7 +58,7 @@ class Model:
             "n_rs_seq": SNAPSHOTS if is_target and self.is_recurrent else 0,
             "swa_full": not keeps_window_only,
         }
-        self.ctx = Context(weights, **defaults | settings)
+        self.ctx = Context(weights, self.chunk, **defaults | settings)
         kernels = weights.runtime.kernels_for(weights.kernels)
         if kernels and not is_target and self.tokenizer.size >= SMALLEST_VOCABULARY:
             self.ctx.shortlist = VocabularyShortlist(kernels, self.tokenizer.size)

@@ -5,23 +5,32 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import llama_cpp
 from msgspec import UNSET
 
 from ..gguf.kinds import load_remedy
-from ..gguf.memory import SMALLEST_CACHE, FreeMemory, estimate_bytes
-from ..gguf.model_file import ModelFile, identify
+from ..gguf.memory import SMALLEST_CACHE
+from ..gguf.model_file import EXPERT_TENSORS, ModelFile, identify
+from ..gguf.offload import Offload, layers_by_device, offloaded_bytes
 from ..gguf.pool import Pool
 from ..protocol.errors import DraftscopeError, InputError
 from ..protocol.events import ModelInfo
-from ..protocol.settings import DEFAULT_CONTEXT, PLAIN_CACHE, Cache, KernelChoice
+from ..protocol.settings import PLAIN_CACHE, Cache, KernelChoice
 from ..system.machine import available_bytes
-from .devices import DeviceHandle, pointers
+from .devices import DeviceHandle, has_accelerator, libraries, pointers
+from .layout import Layout, choose_layout
 from .runtime import Runtime, StopFlag
 from .tokenizer import Tokenizer
 
 LARGEST_COPIED_BYTES = 8 * 10**9  # guessed: beyond this, a mapped file's quick start matters more
+
+Parameters = Any  # llama_model_params, whose pointers the bindings annotate as arrays
+
+
+class BufferOverride(ctypes.Structure):  # llama_model_tensor_buft_override
+    _fields_ = (("pattern", ctypes.c_char_p), ("buft", ctypes.c_void_p))
 
 
 @dataclass(frozen=True)
@@ -29,7 +38,7 @@ class LoadParameters:
     context: int
     pool: Pool
     threads: int
-    gpu_layers: int
+    offload: Offload
     devices: Sequence[DeviceHandle]
     with_head: bool = False
     kernels: KernelChoice = "auto"
@@ -49,22 +58,21 @@ class Weights:
             report(fraction)
             return not stop.is_set
 
-        self.runtime, self.stop, self.info = runtime, stop, _describe(file, loading)
-        self.file, self.pool = file, loading.pool
+        self.runtime, self.stop, self.file, self.pool = runtime, stop, file, loading.pool
+        self.kernels, offload = loading.kernels, loading.offload
         self.changed_ns = max(shard.stat().st_mtime_ns for shard in file.shards)
-        self._devices = pointers(loading.devices if loading.gpu_layers else [])
+        devices = loading.devices if offload.gpu_layers else []
+        is_ours = bool(runtime.kernels_for(self.kernels))
+        self.layout = choose_layout(
+            file, offload, devices, loading.context, loading.cache, on_our_kernels=is_ours
+        )
+        self.info = _describe(file, loading, self.layout)
+        # Whether another backend may take over the CPU's work in a large pass.
+        self.may_lend = self.layout != "packed" and (self.info.uses_gpu or has_accelerator())
         parameters = llama_cpp.llama_model_default_params()
-        parameters.devices = ctypes.cast(self._devices, ctypes.c_void_p)
-        parameters.n_gpu_layers = loading.gpu_layers
         parameters.load_mtp = loading.with_head
-        # Ours gain by packing a copy of the weights. Beside a GPU, llama.cpp keeps the CPU's layers
-        # unpacked, so that the GPU can read prompts with them.
-        uses_gpu = loading.gpu_layers and any(device.kind != "remote" for device in loading.devices)
-        can_pack = not uses_gpu and _fits(file, loading)
-        self.kernels: KernelChoice = loading.kernels if can_pack else "stock"
-        if not loading.gpu_layers and (runtime.kernels_for(self.kernels) or _fits_easily(file)):
-            # Mapped weights cannot sit in huge pages, and those that get repacked are held twice.
-            parameters.load_mode = llama_cpp.LLAMA_LOAD_MODE_NONE
+        self._place(parameters, loading, devices)
+        self._lay_out(parameters, is_ours=is_ours)
         self.use_kernels = partial(runtime.use_kernels, self.kernels, loading.threads)
         self.use_kernels()
         parameters.progress_callback = self._callback = llama_cpp.llama_progress_callback(
@@ -82,6 +90,41 @@ class Weights:
         self.is_recurrent = bool(
             llama_cpp.llama_model_is_recurrent(handle) or llama_cpp.llama_model_is_hybrid(handle)
         )
+
+    def _place(
+        self, parameters: Parameters, loading: LoadParameters, devices: Sequence[DeviceHandle]
+    ) -> None:
+        """llama.cpp keeps the addresses of these arrays."""
+        offload, self._devices = loading.offload, pointers(devices)
+        parameters.devices = ctypes.cast(self._devices, ctypes.c_void_p)
+        parameters.n_gpu_layers = offload.gpu_layers
+        if not offload.cpu_experts:
+            return
+        layers = "|".join(map(str, range(offload.cpu_experts)))
+        pattern = rf"blk\.({layers}){EXPERT_TENSORS}".encode()
+        on_cpu = libraries().call("ggml_backend_cpu_buffer_type", ctypes.c_void_p)
+        self._overrides = (BufferOverride * 2)(
+            BufferOverride(pattern, on_cpu)
+        )  # it ends with a null
+        parameters.tensor_buft_overrides = ctypes.cast(self._overrides, ctypes.c_void_p)
+        # llama.cpp would share out layers by their number, although some now have no experts.
+        sizes = offloaded_bytes(self.file, offload, loading.context, loading.cache, is_target=True)
+        counts = layers_by_device(sizes, [device.describe().free_bytes for device in devices])
+        self._split = (ctypes.c_float * llama_cpp.llama_max_devices())(*counts)
+        parameters.tensor_split = self._split
+
+    def _lay_out(self, parameters: Parameters, *, is_ours: bool) -> None:
+        if self.layout == "mapped":
+            parameters.use_extra_bufts = False
+            parameters.load_mode = llama_cpp.LLAMA_LOAD_MODE_MMAP
+        elif self.layout == "plain":
+            parameters.use_extra_bufts = not is_ours  # stock keeps llama.cpp's own choice
+        else:
+            parameters.no_host = True  # or a GPU's pinned memory would come before the panels
+            # Mapped weights cannot sit in huge pages, and those that get repacked are held twice.
+            is_remote = self.info.gpu_layers and not self.info.uses_gpu
+            if not is_remote and (is_ours or _fits_easily(self.file)):
+                parameters.load_mode = llama_cpp.LLAMA_LOAD_MODE_NONE
 
     def close(self) -> None:
         llama_cpp.llama_model_free(self.handle)
@@ -110,7 +153,8 @@ def _refusal(runtime: Runtime, file: ModelFile) -> DraftscopeError:
     return runtime.failure("load it", load_remedy(file.header, runtime.cause), InputError)
 
 
-def _describe(file: ModelFile, loading: LoadParameters) -> ModelInfo:
+def _describe(file: ModelFile, loading: LoadParameters, layout: Layout) -> ModelInfo:
+    gpu_layers, cpu_experts = loading.offload
     return ModelInfo(
         **identify(file.path)._asdict(),
         architecture=file.header.architecture,
@@ -120,18 +164,13 @@ def _describe(file: ModelFile, loading: LoadParameters) -> ModelInfo:
         layers=file.layers,
         context=loading.context,
         threads=loading.threads,
-        gpu_layers=loading.gpu_layers,
-        devices=tuple(device.describe().label for device in loading.devices if loading.gpu_layers),
+        gpu_layers=gpu_layers,
+        devices=tuple(device.describe().label for device in loading.devices if gpu_layers),
         cache_type=UNSET if loading.cache.type == "f16" else loading.cache.type,
         window_cache=loading.cache.window or UNSET,
+        cpu_experts=cpu_experts or UNSET,
+        mapped=layout == "mapped" or UNSET,
     )
-
-
-def _fits(file: ModelFile, loading: LoadParameters) -> bool:
-    """The KV cache takes memory only as it is used, so a long context does not count."""
-    context = min(loading.context, DEFAULT_CONTEXT)
-    needed_bytes = estimate_bytes(file.profile, None, context, loading.cache)
-    return FreeMemory(available_bytes()).fit(needed_bytes) == "fits"
 
 
 def _fits_easily(file: ModelFile) -> bool:

@@ -123,7 +123,7 @@ class Measured(Stored):
     def add(self, run: Run) -> bool:
         """Returns whether anything changed."""
         engine = run.started.engine
-        kernels, target = engine.build.kernels_used, engine.target.id
+        kernels, target = engine.speeds_key, engine.target.id
         drafter = engine.draft.id if engine.draft else BUILT_IN_HEAD if engine.has_head else None
         used = drafter.keys if drafter else []
         ageing = [

@@ -117,6 +117,17 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     fingerprint: str | UnsetType = UNSET  # stays unset in a session without it, as Build.kernels
     cache_type: CacheType | UnsetType = UNSET  # these two stay unset at their defaults
     window_cache: bool | UnsetType = UNSET
+    cpu_experts: Count | UnsetType = UNSET  # the first so many layers' are on the CPU; unset for 0
+    mapped: bool | UnsetType = UNSET  # set if it was too large for memory, and stayed in its file
+
+    @property
+    def uses_gpu(self) -> bool:
+        """One of this machine's."""
+        return any(not device.startswith("RPC") for device in self.devices)
+
+    @property
+    def uses_cpu(self) -> bool:
+        return self.gpu_layers <= self.layers or bool(self.cpu_experts)
 
     @property
     def cache(self) -> Cache:
@@ -170,11 +181,16 @@ class Loaded(Struct, frozen=True, kw_only=True, tag="loaded"):
     hardware: Hardware
     has_head: bool = False
 
+    @property
+    def speeds_key(self) -> str:
+        """What measured speeds are stored under. A GPU's go with stock's, on any CPU kernels."""
+        return STOCK if self.target.uses_gpu else self.build.kernels_used
+
     def is_timed_like(self, other: "Loaded") -> bool:
         """Whether the target alone is as fast in both, so that one can be the other's baseline."""
-        placed = attrgetter("target.threads", "target.gpu_layers", "target.devices", "target.cache")
+        placed = attrgetter("threads", "gpu_layers", "cpu_experts", "mapped", "devices", "cache")
         built = attrgetter("build.kernels_used", "hardware.processor")
-        alike = placed(self) == placed(other) and built(self) == built(other)
+        alike = placed(self.target) == placed(other.target) and built(self) == built(other)
         return alike and self.target.id.matches(other.target.id)
 
 

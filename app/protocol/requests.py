@@ -126,5 +126,5 @@ class Setup(Struct, frozen=True, kw_only=True, tag="load"):
 
     def needs_reload_from(self, other: "Setup") -> bool:
         """Threads and the draft can change under a loaded target."""
-        fixed = attrgetter("context", "gpu_layers", "rpc", "kernels", "cache")
+        fixed = attrgetter("context", "gpu_layers", "cpu_experts", "rpc", "kernels", "cache")
         return (self.target, fixed(self.placement)) != (other.target, fixed(other.placement))

@@ -149,6 +149,16 @@ class Placement(Struct, frozen=True, kw_only=True):
     threads: Annotated[int | None, _threads("Target threads", unset="performance cores")] = None
     draft_threads: Annotated[int | None, _threads("Draft threads", unset="as the target")] = None
     gpu_layers: Annotated[int | None, _layers("Target GPU layers")] = None
+    cpu_experts: Annotated[
+        int | None,
+        Setting(
+            "CPU experts",
+            "The number of the target's layers whose experts stay on the CPU, beside a GPU.",
+            0,
+            INT32,
+            "as few as needed",
+        ),
+    ] = None
     draft_gpu_layers: Annotated[int | None, _layers("Draft GPU layers")] = None
     rpc: Annotated[
         tuple[str, ...], Setting("RPC servers", "For the target, on trusted networks only.")

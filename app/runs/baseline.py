@@ -79,6 +79,7 @@ def baseline_setup(run: Run, chosen: Setup) -> Setup:
         context=target.context,
         threads=target.threads,
         gpu_layers=target.gpu_layers,
+        cpu_experts=target.cpu_experts or 0,
         kernels=STOCK if stock else "auto",
         cache_type=target.cache.type,
         window_cache=target.cache.window,

@@ -181,4 +181,8 @@ def _model(model: ModelInfo) -> str:
         facts.append("window-sized cache")
     if model.gpu_layers:
         facts.append(f"{counted(model.gpu_layers, 'layer')} on {' and '.join(model.devices)}")
+    if model.cpu_experts:
+        facts.append(f"experts of {counted(model.cpu_experts, 'layer')} on the CPU")
+    if model.mapped:
+        facts.append("mapped from its file")
     return f"{model.file} ({', '.join(facts)})"

@@ -25,12 +25,13 @@ CHEAP_DEPTH_MS = 3000  # guessed: the deep probe runs unasked where its prefill 
 CHEAP_PROBE_MS = 1000  # guessed: a probe that takes less is not put off
 PROBE_SINGLE_PASSES = 40  # about so many, beside two of each size
 GLANCE_STALENESS = 600  # guessed: in unused rounds, so that replies soon correct a glance's costs
+PROBE_TOKENS = DEEP + LARGEST_PASS
 STAGE = "Measuring this model on this machine (once)"
 
 
 def probe_text(model: Model) -> list[int]:
     """Arbitrary tokens do: neither timing nor rounding cares what they say."""
-    tokens = np.random.default_rng(0).integers(model.tokenizer.size, size=DEEP + LARGEST_PASS)
+    tokens = np.random.default_rng(0).integers(model.tokenizer.size, size=PROBE_TOKENS)
     return [int(token) for token in tokens]
 
 
@@ -58,6 +59,7 @@ class Calibrator:
         stock_before = kernels.stock_products() if kernels else 0
         costs_ms, is_same = _time_and_compare(self._target)
         is_covered = kernels is not None and kernels.stock_products() == stock_before
+        stays_on_cpu = not (self._target.info.gpu_layers or self._target.weights.may_lend)
         self._calibration = Calibration(
             target_file=self._target.info.file,
             pass_ms=costs_ms,
@@ -65,7 +67,7 @@ class Calibrator:
             identical={},
             probed_deep=False,
             kernels=self._kernels,
-            batch_invariant=is_covered and is_same and not self._target.info.gpu_layers,
+            batch_invariant=is_covered and is_same and stays_on_cpu,
             is_provisional=True,
         )
         self._save()
@@ -73,7 +75,7 @@ class Calibrator:
     @property
     def _probe_ms(self) -> float:
         costs = PassCosts(self.calibration.pass_ms)
-        sizes = (*SIZES, *SIZES, self._target.chunk)
+        sizes = (*SIZES, *SIZES, min(self._target.chunk, PROBE_TOKENS))
         return PROBE_SINGLE_PASSES * costs.single_ms + sum(map(costs.alone_ms, sizes))
 
     def _first_probe(self) -> Iterator[Progress]:

@@ -15,11 +15,11 @@ from ..gguf.memory import (
     context_for,
     device_bytes,
     estimate_bytes,
-    layers_that_fit,
     possible_cache,
     set_aside_for_draft,
 )
 from ..gguf.model_file import ModelFile, open_draft
+from ..gguf.offload import AskedOffload, plan_offload, smaller_offload
 from ..gguf.pool import default_context, further_sequences_bytes, plan_pool, tokens_that_fit
 from ..llama.devices import DeviceHandle, local_gpus, remote_devices
 from ..llama.feature_heads import DFlashHead, Eagle3Head
@@ -34,7 +34,6 @@ from ..protocol.requests import Setup
 from ..protocol.settings import DEFAULT_CONTEXT, Cache, Placement
 from ..system.machine import available_bytes, default_threads
 
-RETRY_SHARE = 0.8  # guessed: of the GPU layers, to try again with after memory ran out
 GPU_CACHE_SHARE = 0.5  # guessed: of a GPU's spare memory; the rest is for scratch and a draft
 
 HEADS: dict[str, Callable[[Weights, Model], Head]] = {
@@ -70,9 +69,14 @@ class Loader:
             if self._gpus and draft and place.draft_gpu_layers != 0:
                 free_bytes -= set_aside_for_draft(draft, least, _free_bytes(self._gpus))
             free_bytes = max(1, free_bytes - further_sequences_bytes(file, parallel, cache))
-        layers = _layers(file, least, place.gpu_layers, free_bytes, cache, is_target=True)
+        asked = AskedOffload(place.gpu_layers, place.cpu_experts)
+        if self.remote and asked.cpu_experts is None:  # each layer's would cost a round trip
+            asked = AskedOffload(place.gpu_layers, 0)
+        offload = plan_offload(file, asked, least, free_bytes, cache, is_target=True)
+        layers = offload.gpu_layers
         is_lazy = self._is_lazy(layers)
         if layers:
+            free_bytes += sum(file.expert_bytes.get(n, 0) for n in range(offload.cpu_experts))
             fitting = _tokens_on_device(file, free_bytes, cache, is_target=True)
         else:
             needed_bytes = partial(
@@ -85,7 +89,7 @@ class Loader:
         pool = plan_pool(file, context, parallel, fitting, cache, is_lazy=is_lazy)
         threads = place.threads or default_threads()
         loading = LoadParameters(
-            context, pool, threads, layers, devices, with_head, self._kernels, cache
+            context, pool, threads, offload, devices, with_head, self._kernels, cache
         )
 
         def build(weights: Weights, undo: ExitStack) -> tuple[Model, MtpHead | None]:
@@ -94,13 +98,14 @@ class Loader:
 
         smallest = plan_pool(file, least, parallel, 0, cache, is_lazy=False)
         try:
-            may_retry = place.gpu_layers is None and pool == smallest
-            return self._load(file, loading, "target", build, may_retry=may_retry)
+            # A pool that we enlarged gives way before any layer or expert does.
+            first_asked = asked if pool == smallest else AskedOffload(*offload)
+            return self._load(file, loading, "target", build, first_asked)
         except DraftscopeError as error:
             if not error.ran_out_of_memory or pool == smallest:
                 raise
         loading = replace(loading, context=least, pool=smallest)
-        return self._load(file, loading, "target", build, may_retry=place.gpu_layers is None)
+        return self._load(file, loading, "target", build, asked)
 
     def draft(self, file: ModelFile, target: Model, threads: int, gpu_layers: int | None) -> Model:
         """Never remote: a guess must cost no trip."""
@@ -108,24 +113,27 @@ class Loader:
         cache, gpus = possible_cache(file.profile, self._cache, is_target=False), self._gpus
         free_bytes, least = _free_bytes(gpus), min(context, DEFAULT_CONTEXT)
         tokens = pool.cells if is_head else least
-        layers = _layers(file, tokens, gpu_layers, free_bytes, cache, is_target=False)
+        asked = AskedOffload(gpu_layers, cpu_experts=0)
+        offload = plan_offload(file, asked, tokens, free_bytes, cache, is_target=False)
         if not is_head:
-            is_lazy = self._is_lazy(layers)
+            is_lazy = self._is_lazy(offload.gpu_layers)
             # A draft's sequences share fewer cells than the target's, and are never preempted.
             fitting = 2 * pool.cells if is_lazy else pool.cells
-            if layers:
+            if offload.gpu_layers:
                 fitting = min(fitting, _tokens_on_device(file, free_bytes, cache, is_target=False))
             context = min(context, file.profile.context or context, max(least, fitting))
             pool = plan_pool(file, context, pool.parallel, fitting, cache, is_lazy=is_lazy)
         is_mtp = file.profile.drafter == "head"
-        loading = LoadParameters(context, pool, threads, layers, gpus, is_mtp, self._kernels, cache)
+        loading = LoadParameters(
+            context, pool, threads, offload, gpus, is_mtp, self._kernels, cache
+        )
 
         def build(weights: Weights, undo: ExitStack) -> Model:
             if not is_head:
                 return self._warm_model(weights, undo, is_target=False)
             return HEADS.get(file.header.architecture, LayerHead)(weights, target)
 
-        return self._load(file, loading, "draft", build, may_retry=gpu_layers is None)
+        return self._load(file, loading, "draft", build, asked)
 
     def _is_lazy(self, gpu_layers: int) -> bool:
         """Whether a KV cache takes memory only as it is used, which needs our library's buffers."""
@@ -137,10 +145,9 @@ class Loader:
         loading: LoadParameters,
         role: str,
         build: Callable[[Weights, ExitStack], Built],
-        *,
-        may_retry: bool,
+        asked: AskedOffload,
     ) -> Built:
-        """What fits is only an estimate, so a number of layers that we chose may be lowered."""
+        """What fits is only an estimate, so what we chose to offload may be lowered."""
 
         def report(done: float) -> None:
             self.report(Progress(f"Loading the {role}", done, 1))
@@ -155,10 +162,10 @@ class Loader:
                     undo.pop_all()
                     return built
             except DraftscopeError as error:
-                if not (error.ran_out_of_memory and may_retry and loading.gpu_layers):
+                smaller = smaller_offload(file, asked, loading.offload)
+                if not error.ran_out_of_memory or smaller is None:
                     raise
-            fewer = 0 if file.profile.head_of else int(RETRY_SHARE * loading.gpu_layers)
-            loading = replace(loading, gpu_layers=fewer)
+            loading = replace(loading, offload=smaller)
 
     def _warm_model(self, weights: Weights, undo: ExitStack, *, is_target: bool) -> Model:
         """The first pass pages the weights in, and on a GPU each size may compile kernels.
@@ -192,19 +199,3 @@ def _tokens_on_device(file: ModelFile, free_bytes: int, cache: Cache, *, is_targ
 
 def _free_bytes(devices: Sequence[DeviceHandle]) -> int:
     return sum(device.describe().free_bytes for device in devices)
-
-
-def _layers(
-    file: ModelFile,
-    context: int,
-    asked: int | None,
-    free_bytes: int,
-    cache: Cache,
-    *,
-    is_target: bool,
-) -> int:
-    if not free_bytes:
-        return 0
-    if asked is None:
-        return layers_that_fit(file, context, free_bytes, cache, is_target=is_target)
-    return file.layers + 1 if asked < 0 else min(asked, file.layers + 1)

@@ -36,9 +36,9 @@ from .pair import LoadedPair
 from .scheduler import Scheduler
 from .sequences import RunSequences
 
-TOO_LARGE_TO_PACK = (
-    "Draftscope's faster CPU kernels are not in use, since the target does not fit in the free "
-    "memory. {}"
+STAYS_MAPPED = (
+    "The target does not fit in the free memory, so it is read from its file as it runs, which is "
+    "slower. {}"
 )
 CHARACTERS_PER_TOKEN = 4  # about, in English
 TAKES_TURNS = "This architecture's cache holds one sequence, so replies take turns."
@@ -56,12 +56,8 @@ class Runner:
         )
         self._target = self.pair.target
         self._kernels = runtime.kernels_for(self._target.weights.kernels)
-        self._kernels_problem = ""
-        wants_ours = setup.placement.kernels == "auto" and not self._target.info.gpu_layers
-        if wants_ours and not self._kernels:
-            self._kernels_problem = runtime.kernels_problem or TOO_LARGE_TO_PACK.format(
-                memory_limit() or "Close other programs, or use a smaller quantisation or context."
-            )
+        wants_ours = setup.placement.kernels == "auto" and self._target.info.uses_cpu
+        self._kernels_problem = runtime.kernels_problem if wants_ours else ""
         template = self.pair.file.header.text("tokenizer.chat_template")
         self._prompts = PromptBuilder(self._target.tokenizer, template, self._target.context)
         self.idle_work = IdleWork(self.pair)
@@ -80,7 +76,7 @@ class Runner:
             (loaded.build, self._kernels and self._kernels.digest, loaded.hardware.processor),
             (setup.placement.rpc, self.pair.network_delays()),
         )
-        self._calibrator = Calibrator(self._target, path, loaded.build.kernels_used)
+        self._calibrator = Calibrator(self._target, path, loaded.speeds_key)
 
     def generate(self, request: Request, emit: Emit, constraint: Constraint | None = None) -> None:
         request = replace(request, options=request.options.seeded())
@@ -229,6 +225,14 @@ class Runner:
             yield f"The target was trained on {trained:,} tokens of context, and degrades beyond."
         if self._placement.gpu_layers and not self._target.info.gpu_layers:
             yield "No GPU can be used, so the CPU runs the target. See `draftscope doctor`."
+        if self._placement.cpu_experts and not self._target.info.cpu_experts:
+            cause = (
+                "No GPU is in use" if self.pair.file.expert_bytes else "The target has no experts"
+            )
+            yield f"{cause}, so the number of CPU experts (--cpu-experts) changes nothing."
+        if self._target.info.mapped:
+            remedy = "Close other programs, or use a smaller quantisation or context."
+            yield STAYS_MAPPED.format(memory_limit() or remedy)
         if self._placement.cache_type != self._target.info.cache.type:
             yield "The target's heads do not divide into Q8_0's blocks, so its cache stays 16-bit."
         if self._kernels_problem:

@@ -41,6 +41,7 @@ class EngineTask:
     own_seconds: float = 0.0
     most_others: int = 0
     last_span: int = 1  # its tokens in its last pass of the target
+    is_writing: bool = False  # its prompt is read, and its reply has begun
 
 
 class Scheduler:
@@ -96,7 +97,9 @@ class Scheduler:
                 self._resume(task)
         if model := self._next_model():
             waiting = sorted((t for t in self._tasks if t.model is model), key=lambda t: t.ticket)
-            batch = choose_batch(model, [task.work for task in waiting if task.work])
+            spans = [task.work for task in waiting if task.work]
+            beside_reply = self.is_shared and any(task.is_writing for task in self._running)
+            batch = choose_batch(model, spans, beside_reply=beside_reply)
             self._run(model, [task for task in waiting if task.work in batch])
 
     # What follows is for a task to call.
@@ -113,7 +116,7 @@ class Scheduler:
         finally:
             self._queue.remove(task)
         self._running.append(task)
-        self._is_held = alone
+        self._is_held, task.is_writing = alone, False
         self._note_others()
         try:
             yield
@@ -250,6 +253,7 @@ class Scheduler:
             task.own_seconds += seconds_per_token * len(work.tokens)
             if model.is_target:
                 task.last_span = len(work.tokens)
+                task.is_writing |= work.rows > 0
             self._resume(task)
 
     def _preempt(self) -> bool:

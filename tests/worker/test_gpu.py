@@ -2,15 +2,17 @@
 
 import json
 
-import msgspec
 import numpy as np
 import pytest
 
 from app.gguf.memory import RESERVE_BYTES
-from app.llama.devices import DeviceHandle, gpu_backends, local_gpus
+from app.gguf.model_file import open_model
+from app.gguf.offload import Offload
+from app.llama.devices import gpu_backends, local_gpus
 from app.llama.runtime import StopFlag
 from tests.support import tiny
 from tests.support.architectures import ARCHITECTURES
+from tests.support.offloading import cpu_work, just_enough_for, mixture, pretend_devices_have
 from tests.support.running import (
     LONG_PROMPT,
     draftscope,
@@ -89,13 +91,60 @@ def test_exact_mode_keeps_its_promise(load, tmp_path, quant):
 
 
 def test_a_small_gpu_gets_the_layers_that_fit(load, pair, monkeypatch):
-    describe, free_bytes = DeviceHandle.describe, RESERVE_BYTES + 1_600_000
-    monkeypatch.setattr(
-        DeviceHandle,
-        "describe",
-        lambda device: msgspec.structs.replace(describe(device), free_bytes=free_bytes),
+    pretend_devices_have(monkeypatch, RESERVE_BYTES + 1_600_000)
+    assert load(pair[0]).pair.loaded.target.gpu_layers == 2
+
+
+@pytest.mark.parametrize("kind", ARCHITECTURES)
+def test_the_cpus_layers_run_on_our_kernels(load, tmp_path, kind):
+    target, draft = (
+        tiny.random_model(tmp_path / f"{n}.gguf", architecture=kind, noise=n) for n in (0, 0.3)
     )
-    assert load(pair[0]).loaded.target.gpu_layers == 2
+    loaded = survives_rejection_a_stop_and_an_edit(
+        load, target, draft, {"gpu_layers": 2}, speculation="model", draft_tokens=3
+    )
+    ours, stock = (load(target, gpu_layers=2, kernels=choice) for choice in ("auto", "stock"))
+    assert cpu_work(target_sequence(ours), [1])[1] == 0 < cpu_work(target_sequence(stock), [1])[1]
+    assert (loaded.build.kernels_used != "stock", loaded.speeds_key) == (True, "stock")
+
+
+@pytest.mark.parametrize(("experts", "layout"), [(4, "plain"), (32, "packed"), (32, "mapped")])
+def test_a_small_gpu_keeps_attention_and_the_cpu_gets_experts(
+    load, tmp_path, monkeypatch, experts, layout
+):
+    path = mixture(tmp_path / "m.gguf", experts)
+    file, reference = open_model(path), load(path, gpu_layers=0)
+    pretend_devices_have(monkeypatch, just_enough_for(file, Offload(3, 1)))
+    if layout == "mapped":
+        monkeypatch.setattr("app.llama.layout.available_bytes", lambda: 2**19)
+    engine = load(path)
+    target, sequence = engine.pair.target, target_sequence(engine)
+    assert (target.info.gpu_layers, target.info.cpu_experts) == (3, 1)
+    assert target.weights.layout == layout
+    assert cpu_work(sequence, [1]) == (file.expert_bytes[0] * 2 // experts, 0)
+    read_by_the_cpu, _ = cpu_work(sequence, list(range(64)))
+    assert bool(read_by_the_cpu) == (layout == "packed")  # or else the GPU reads a prompt
+    sequence.close()
+    run = generate(engine, LONG_PROMPT[:80], max_tokens=30)
+    assert largest_shortfall(reference, run) < NEAR_TIE
+
+
+@pytest.mark.parametrize(
+    ("experts", "placement"),
+    [(4, {"gpu_layers": 1}), (4, {"cpu_experts": 2}), (32, {"cpu_experts": 2})],
+    ids=str,
+)
+def test_exact_mode_holds_with_a_share_on_the_cpu(load, tmp_path, experts, placement):
+    """Whatever ran before, although a prompt's passes and single tokens take different routes."""
+    path = mixture(tmp_path / "m.gguf", experts, quant="Q8_0")
+    options = {"prompt": LONG_PROMPT[:300], "exact": True, "max_tokens": 20}
+    engine = load(path, path, **placement)
+    plain = generate(engine, speculation="off", reuse_cache=False, **options)
+    generate(engine, LONG_PROMPT[:9], max_tokens=200, exact=False)
+    run = generate(engine, speculation="model", draft_tokens=3, **options)
+    assert [token.top for token in run.tokens] == [token.top for token in plain.tokens]
+    assert run.started.exact
+    assert not engine._calibrator.is_batch_invariant
 
 
 @pytest.mark.skipif("Vulkan" not in gpu_backends(), reason="only Vulkan can be told to run out")

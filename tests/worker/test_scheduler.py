@@ -1,5 +1,7 @@
 """Several replies on one engine: what shares a pass, and who waits for whom."""
 
+from contextlib import closing
+
 import pytest
 
 from app.decoding.control.costs import PassCosts, PassLoad
@@ -14,7 +16,8 @@ from tests.support.concurrent import (
     record_logits,
     step_until,
 )
-from tests.support.running import generate, record_passes, text_of_length
+from tests.support.offloading import mixture
+from tests.support.running import generate, record_passes, target_sequence, text_of_length
 
 PLAIN = {"speculation": "off"}
 
@@ -78,6 +81,38 @@ def test_a_reply_goes_on_while_two_long_prompts_wait(load, tmp_path, architectur
     assert len(reply.run.tokens) > 25  # a round for each quarter of a chunk
     reply.cancel()
     finish(engine, reply, longer)
+
+
+def test_a_mixtures_larger_chunk_is_not_read_beside_a_reply(load, tmp_path):
+    path = mixture(tmp_path / "m.gguf", 32, quant="Q8_0")
+    engine, prompt = load(path, path, parallel=3), text_of_length(1200, 0)
+    generate(engine, max_tokens=1)
+    passes = record_passes(engine.pair.target)
+    alone = generate(engine, prompt, max_tokens=3, reuse_cache=False, **PLAIN)
+    assert passes[:2] == [[512], [512]]
+    reply = writing(engine)
+    passes.clear()
+    [shared] = finish(engine, Job(engine, prompt=prompt, max_tokens=3, reuse_cache=False, **PLAIN))
+    assert max(map(sum, passes)) <= 128
+    assert [token.top for token in shared.tokens] == [token.top for token in alone.tokens]
+    reply.cancel()
+    finish(engine, reply)
+
+
+def test_a_reply_that_waits_for_its_draft_is_not_stalled_by_a_larger_chunk(load, tmp_path):
+    engine = load(mixture(tmp_path / "m.gguf", 32, quant="Q8_0"), parallel=2)
+    generate(engine, max_tokens=1)
+    scheduler, passes = engine.pair.scheduler, record_passes(engine.pair.target)
+
+    def reply_that_is_busy_elsewhere():
+        with scheduler.admitted(alone=False), closing(target_sequence(engine)) as sequence:
+            sequence.evaluate([1], 1)
+            scheduler.wait_until(lambda: long.is_done)
+
+    scheduler.spawn(reply_that_is_busy_elsewhere)
+    long = Job(engine, prompt=text_of_length(1200, 0), max_tokens=1, **PLAIN)
+    step_until(engine, lambda: not scheduler.is_busy)
+    assert max(map(sum, passes)) == 128
 
 
 def test_more_requests_than_places_wait_in_order(engine):

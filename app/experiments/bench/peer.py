@@ -16,7 +16,7 @@ from ...protocol.events import Loaded, Progress
 from ...protocol.requests import Setup
 from ...protocol.settings import Options
 from ...system.progress import Monitor
-from ..configuration import LOOKUP_FLAGS, cache_flags
+from ..configuration import LOOKUP_FLAGS, cache_flags, offload_flags
 from .measurement import Reading
 from .summary import PLAIN_PEER
 
@@ -27,7 +27,7 @@ def peer_flags(setup: Setup, loaded: Loaded, extra: list[str]) -> dict[str, list
     base = ["-m", setup.target, "-t", str(target.threads), "-c", str(target.context), "-np", "1"]
     if setup.placement.rpc:
         base += ["--rpc", ",".join(setup.placement.rpc)]
-    base += ["-fa", "on", "--cache-ram", "0", "-ngl", str(target.gpu_layers), *cache_flags(target)]
+    base += ["-fa", "on", "--cache-ram", "0", *offload_flags(target), *cache_flags(target)]
     flags = {PLAIN_PEER: base}
     kinds = [DRAFTERS["head"].spec_type] if loaded.has_head else []
     if setup.draft and loaded.draft:

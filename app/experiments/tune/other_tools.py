@@ -11,7 +11,7 @@ from ...gguf.memory import context_for
 from ...protocol.drafters import DRAFTERS
 from ...protocol.events import ModelInfo
 from ...protocol.requests import Setup
-from ..configuration import LOOKUP_FLAGS, cache_flags
+from ..configuration import LOOKUP_FLAGS, cache_flags, offload_flags
 
 ALL_LAYERS = 999
 
@@ -41,7 +41,7 @@ def commands(
     server = ["llama-server", "-m", setup.target, "-c", context, "-t", threads]
     if setup.placement.rpc:
         server += ["--rpc", ",".join(setup.placement.rpc)]
-    server += ["-ngl", layers, *cache_flags(target)]
+    server += [*offload_flags(target), *cache_flags(target)]
     best = max(fixed, key=lambda setting: setting.speed_up, default=FixedSetting())
     drafters = ([best.drafter] if best.length else []) + (["lookup"] if lookup else [])
     if drafters:
@@ -59,6 +59,9 @@ def commands(
     studio = {"Model": Path(setup.target).name, "Context length": context, "CPU threads": threads}
     draft_name = Path(model.draft).name if model.draft else "none"
     studio |= {"GPU offload": layers, "Draft model": draft_name}
+    if target.cpu_experts:
+        kobold += ["--moecpu", str(target.cpu_experts)]
+        studio["Layers with experts on the CPU"] = str(target.cpu_experts)
     if model.draft:
         kobold += ["--draftmodel", model.draft, "--draftamount", str(model.length)]
         kobold += ["--draftgpulayers", draft_layers]

@@ -65,7 +65,9 @@ class Status(QStatusBar):
         where = "On the CPU"
         if target.gpu_layers or (draft and draft.gpu_layers):
             where = f"Target: {_where(target)}" + (f" · Draft: {_where(draft)}" if draft else "")
-        parts = where, counted(target.threads, "thread"), kernels_name(loaded.build.kernels_used)
+        parts = [where, counted(target.threads, "thread")]
+        if target.uses_cpu or (draft and draft.uses_cpu):
+            parts.append(kernels_name(loaded.build.kernels_used))
         self.placement.setText(" · ".join(parts))
 
     def show_server(self, address: str, in_progress: int) -> None:
@@ -88,4 +90,5 @@ def _where(model: ModelInfo) -> str:
         return "CPU"
     names = [device.partition(" (")[0] for device in model.devices]
     devices = ", ".join(names) if len(names) <= MOST_NAMED else counted(len(names), "device")
-    return f"{model.gpu_layers} of {model.layers + 1} layers on {devices}"
+    where = f"{model.gpu_layers} of {model.layers + 1} layers on {devices}"
+    return f"{where}, experts of {model.cpu_experts} on the CPU" if model.cpu_experts else where

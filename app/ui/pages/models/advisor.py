@@ -190,9 +190,8 @@ class Advisor(QFrame):
         self.reason.setText(reason)
         show_text(self.warnings, "\n".join([*warnings, *self._shortlist.problems[:1]]))
         context = context_for(target.profile.context, self._context)
-        self.memory.setText(
-            f"{free.describe(needed)} Estimated for a context of {context:,} tokens."
-        )
+        needs = free.describe(needed, target.profile)
+        self.memory.setText(f"{needs} Estimated for a context of {context:,} tokens.")
         set_tone(self.memory, "" if free.fit(needed) == "fits" else "warning")
         download = f"Download and use ({format_bytes(missing_bytes)})"
         self.pair_button.setText(download if missing_bytes else "Use in the chat")
