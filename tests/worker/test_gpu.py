@@ -103,8 +103,12 @@ def test_the_cpus_layers_run_on_our_kernels(load, tmp_path, kind):
     loaded = survives_rejection_a_stop_and_an_edit(
         load, target, draft, {"gpu_layers": 2}, speculation="model", draft_tokens=3
     )
-    ours, stock = (load(target, gpu_layers=2, kernels=choice) for choice in ("auto", "stock"))
-    assert cpu_work(target_sequence(ours), [1])[1] == 0 < cpu_work(target_sequence(stock), [1])[1]
+    ours, stock = (
+        cpu_work(target_sequence(load(target, gpu_layers=2, kernels=choice)), [1])[1]
+        for choice in ("auto", "stock")
+    )
+    # Split here, Gemma 4 loses flash attention, and llama.cpp's fallback has products of its own.
+    assert ours < stock if kind == "gemma4" else ours == 0 < stock
     assert (loaded.build.kernels_used != "stock", loaded.speeds_key) == (True, "stock")
 
 
