@@ -152,7 +152,7 @@ class Placement(Struct, frozen=True, kw_only=True):
     cpu_experts: Annotated[
         int | None,
         Setting(
-            "CPU experts",
+            "CPU expert layers",
             "The number of the target's layers whose experts stay on the CPU, beside a GPU.",
             0,
             INT32,

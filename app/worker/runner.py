@@ -229,7 +229,7 @@ class Runner:
             cause = (
                 "No GPU is in use" if self.pair.file.expert_bytes else "The target has no experts"
             )
-            yield f"{cause}, so the number of CPU experts (--cpu-experts) changes nothing."
+            yield f"{cause}, so the number of CPU expert layers (--cpu-experts) changes nothing."
         if self._target.info.mapped:
             remedy = "Close other programs, or use a smaller quantisation or context."
             yield STAYS_MAPPED.format(memory_limit() or remedy)

@@ -41,7 +41,8 @@ def test_a_pool_is_shared_sleeps_when_idle_and_ends_with_its_last_context(load, 
 
 
 def test_counts_may_change_between_passes_and_differ_between_models(load, pair):
-    engine = load(*pair, gpu_layers=0, draft_gpu_layers=0, draft_threads=2)
+    engine = load(*pair, gpu_layers=0, draft_gpu_layers=0)
+    plain = generate(engine, speculation="off", max_tokens=6)
     sequence, rows = target_sequence(engine), []
     for threads in (1, 3, 2, 3, 1):
         sequence.model.set_threads(threads)
@@ -50,5 +51,5 @@ def test_counts_may_change_between_passes_and_differ_between_models(load, pair):
         sequence.roll_back(0)
     sequence.close()
     assert all(np.array_equal(row, rows[0]) for row in rows)
-    drafted = generate(engine, speculation="model", draft_tokens=2, max_tokens=12)
-    assert ids(drafted) == ids(generate(engine, speculation="off", max_tokens=12))
+    engine.pair.draft.set_threads(2)
+    assert ids(generate(engine, speculation="model", draft_tokens=2, max_tokens=6)) == ids(plain)

@@ -63,7 +63,8 @@ def test_threads_default_to_the_performance_cores_and_tune_tries_all(
     monkeypatch.setattr(psutil, "cpu_count", lambda logical: 24)
     monkeypatch.setattr(psutil.Process, "cpu_affinity", lambda _: list(range(32)))
     assert thread_counts() == [8, 24, 7, 6, 4]
-    loaded = load(*pair, threads=None).pair.loaded
-    assert (loaded.target.threads, loaded.draft.threads, loaded.hardware.usable_cores) == (8, 8, 24)
     write_files(tmp_path, {"cpu.max": "300000 100000"})
     assert thread_counts() == [3, 2, 1]
+    monkeypatch.setattr(psutil.Process, "cpu_affinity", lambda _: [0, 1, 16, 17])
+    loaded = load(*pair, threads=None).pair.loaded
+    assert (loaded.target.threads, loaded.draft.threads, loaded.hardware.usable_cores) == (1, 1, 3)

@@ -83,9 +83,16 @@ def test_a_reply_goes_on_while_two_long_prompts_wait(load, tmp_path, architectur
     finish(engine, reply, longer)
 
 
-def test_a_mixtures_larger_chunk_is_not_read_beside_a_reply(load, tmp_path):
-    path = mixture(tmp_path / "m.gguf", 32, quant="Q8_0")
-    engine, prompt = load(path, path, parallel=3), text_of_length(1200, 0)
+@pytest.mark.parametrize("architecture", ["qwen3moe", "qwen35", "gemma3"])
+def test_a_mixtures_larger_chunk_is_not_read_beside_a_reply(
+    load, tmp_path, monkeypatch, architecture
+):
+    if architecture == "qwen3moe":
+        path = mixture(tmp_path / "m.gguf", 32, quant="Q8_0")
+    else:  # as a mixture with a recurrent state, or with a window
+        path = tiny.random_model(tmp_path / "m.gguf", architecture=architecture, quant="Q8_0")
+        monkeypatch.setattr("app.llama.model.chunk_for", lambda *_, **__: 512)
+    engine, prompt = load(path, parallel=2, window_cache=True), text_of_length(1200, 0)
     generate(engine, max_tokens=1)
     passes = record_passes(engine.pair.target)
     alone = generate(engine, prompt, max_tokens=3, reuse_cache=False, **PLAIN)
