@@ -94,7 +94,7 @@ class Weights:
     def _place(
         self, parameters: Parameters, loading: LoadParameters, devices: Sequence[DeviceHandle]
     ) -> None:
-        """llama.cpp keeps the addresses of these arrays."""
+        """llama.cpp keeps the addresses of these arrays, and finds their ends by a null."""
         offload, self._devices = loading.offload, pointers(devices)
         parameters.devices = ctypes.cast(self._devices, ctypes.c_void_p)
         parameters.n_gpu_layers = offload.gpu_layers
@@ -103,9 +103,7 @@ class Weights:
         layers = "|".join(map(str, range(offload.cpu_experts)))
         pattern = rf"blk\.({layers}){EXPERT_TENSORS}".encode()
         on_cpu = libraries().call("ggml_backend_cpu_buffer_type", ctypes.c_void_p)
-        self._overrides = (BufferOverride * 2)(
-            BufferOverride(pattern, on_cpu)
-        )  # it ends with a null
+        self._overrides = (BufferOverride * 2)(BufferOverride(pattern, on_cpu), BufferOverride())
         parameters.tensor_buft_overrides = ctypes.cast(self._overrides, ctypes.c_void_p)
         # llama.cpp would share out layers by their number, although some now have no experts.
         sizes = offloaded_bytes(self.file, offload, loading.context, loading.cache, is_target=True)

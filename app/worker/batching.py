@@ -36,11 +36,8 @@ def choose_batch(model: Model, waiting: Sequence[Work], *, beside_reply: bool) -
         if not (work.rows or model.is_recurrent) and tokens < most:
             work.tokens = work.tokens[: most - tokens]
         has_room = not batch or tokens + len(work.tokens) <= most  # a span with rows is never cut
-        if (
-            has_room
-            and rows + work.rows <= model.ctx.most_rows
-            and model.can_share_pass(batch, work)
-        ):
+        fits = has_room and rows + work.rows <= model.ctx.most_rows
+        if fits and model.can_share_pass(batch, work):
             batch.append(work)
             tokens, rows = tokens + len(work.tokens), rows + work.rows
     return batch

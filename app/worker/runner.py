@@ -226,9 +226,8 @@ class Runner:
         if self._placement.gpu_layers and not self._target.info.gpu_layers:
             yield "No GPU can be used, so the CPU runs the target. See `draftscope doctor`."
         if self._placement.cpu_experts and not self._target.info.cpu_experts:
-            cause = (
-                "No GPU is in use" if self.pair.file.expert_bytes else "The target has no experts"
-            )
+            has_experts = bool(self.pair.file.expert_bytes)
+            cause = "No GPU is in use" if has_experts else "The target has no experts"
             yield f"{cause}, so the number of CPU expert layers (--cpu-experts) changes nothing."
         if self._target.info.mapped:
             remedy = "Close other programs, or use a smaller quantisation or context."
