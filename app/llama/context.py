@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..decoding.interfaces import LARGEST_PASS, Logits
-from ..gguf.memory import chunk_for
 from ..protocol.errors import CancelledError, DraftscopeError
 from .shortlist import VocabularyShortlist
 from .weights import Weights
@@ -47,7 +46,7 @@ class SavedState(NamedTuple):
 
 
 class Context:
-    def __init__(self, weights: Weights, **settings: object) -> None:
+    def __init__(self, weights: Weights, chunk: int, **settings: object) -> None:
         """`settings` are fields of llama_context_params."""
         self._weights, info = weights, weights.info
         self._kernels = weights.runtime.kernels
@@ -60,7 +59,9 @@ class Context:
         # It also keeps single tokens off the stock CPU kernel's split-cache attention, which rounds
         # differently from a batch once 256 tokens are cached (ggml-cpu/ops.cpp, kv_rows).
         parameters.kv_unified = True
-        parameters.n_batch = parameters.n_ubatch = chunk_for(info.gpu_layers)
+        parameters.n_batch = parameters.n_ubatch = chunk
+        # Beside packed weights, only small operations such as a bias would travel to the GPU.
+        parameters.op_offload = weights.layout != "packed"
         parameters.n_outputs_max = self.most_rows
         parameters.n_outputs_max_per_seq = LARGEST_PASS
         parameters.n_threads = parameters.n_threads_batch = info.threads
@@ -69,12 +70,15 @@ class Context:
         parameters.type_k = parameters.type_v = CACHE_TYPES[info.cache.type]
         for name, value in settings.items():
             setattr(parameters, name, value)
-        with self._kernels.own_buffers() if self._kernels else nullcontext():
+        # Our attention learns cells' positions only if it sees every pass, in one piece.
+        owner = None if weights.may_lend else self._kernels
+        with owner.own_buffers() if owner else nullcontext():
             handle = llama_cpp.llama_init_from_model(weights.handle, parameters)
         if not handle:
             action = f"make a context of {info.context} tokens for {info.file}"
             raise weights.runtime.failure(action, REMEDY, DraftscopeError)
-        self.handle = handle
+        self.handle, self._thread_pools = handle, weights.runtime.thread_pools
+        self.set_threads(info.threads)
         self._memory = llama_cpp.llama_get_memory(handle)
         self._batch = llama_cpp.llama_batch_ext_init(handle)
         self._set_state = llama_cpp.llama_batch_ext_set_embd_token  # as EAGLE-3 takes one
@@ -121,6 +125,7 @@ class Context:
 
     def _run(self, kind: int) -> None:
         self._weights.use_kernels()
+        self._thread_pools.before_pass(self._threads)
         if self.shortlist:
             self.shortlist.use()
         if status := llama_cpp.llama_process(self.handle, kind, self._batch):
@@ -189,13 +194,15 @@ class Context:
         return False
 
     def set_threads(self, threads: int) -> None:
-        llama_cpp.llama_set_n_threads(self.handle, threads, threads)
+        self._thread_pools.attach(self.handle, threads)
+        self._threads = threads
 
     def close(self) -> None:
         if self.shortlist:
             self.shortlist.close()
         llama_cpp.llama_batch_ext_free(self._batch)
         llama_cpp.llama_free(self.handle)
+        self._thread_pools.release(self.handle)
 
 
 def _embedding(row: States) -> llama_cpp.llama_embd:

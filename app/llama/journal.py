@@ -29,7 +29,8 @@ def can_journal(weights: Weights) -> bool:
     return (
         header.architecture in ARCHITECTURES
         and head_size % WIDEST_VECTOR == 0
-        and not (weights.info.gpu_layers or llama_cpp.llama_model_n_swa(weights.handle))
+        and not (weights.info.gpu_layers or weights.may_lend)
+        and not llama_cpp.llama_model_n_swa(weights.handle)
     )
 
 

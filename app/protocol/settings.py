@@ -146,9 +146,19 @@ class Placement(Struct, frozen=True, kw_only=True):
     """How the models are loaded. None picks a default for this machine."""
 
     context: Annotated[int | None, _context("Context", "Tokens of prompt and reply.")] = None
-    threads: Annotated[int | None, _threads("Target threads", unset="one for each core")] = None
+    threads: Annotated[int | None, _threads("Target threads", unset="performance cores")] = None
     draft_threads: Annotated[int | None, _threads("Draft threads", unset="as the target")] = None
     gpu_layers: Annotated[int | None, _layers("Target GPU layers")] = None
+    cpu_experts: Annotated[
+        int | None,
+        Setting(
+            "CPU expert layers",
+            "The number of the target's layers whose experts stay on the CPU, beside a GPU.",
+            0,
+            INT32,
+            "as few as needed",
+        ),
+    ] = None
     draft_gpu_layers: Annotated[int | None, _layers("Draft GPU layers")] = None
     rpc: Annotated[
         tuple[str, ...], Setting("RPC servers", "For the target, on trusted networks only.")
