@@ -25,7 +25,7 @@ struct Kernels {
     int lanes, panel_rows;
     // Packs up to `panel_rows` consecutive rows, and fills the panel by repeating the last.
     void (*pack)(const Format &format, const char *rows, int count, size_t stride, size_t bytes,
-                 char *panel);
+                 char *panel, uintptr_t ahead);
     Kernel matmul;     // MUL_MAT and MUL_MAT_ID
     Kernel attention;  // FLASH_ATTN_EXT
     Kernel delta_net;  // GATED_DELTA_NET

@@ -183,18 +183,18 @@ class Matmul {
         const int blocks = weights.ne[0] / format_.columns;
         memset(sums, 0, tokens * sizeof(Sums));
         if (weights.extra == PACKED) {
-            Prefetcher prefetcher(panel, panel_bytes_, next, Prefetcher::DISTANCE);
+            Prefetcher prefetcher(panel, panel_bytes_, next);
             return multiply_(panel, blocks, prefetcher, tile_activations_, tokens, sums);
         }
-        // Mapped from the file, shared with a GPU or a stock kernel, or on an RPC server. All its
-        // rows are read side by side, so the whole of the next panel is prefetched.
-        Prefetcher prefetcher(panel, panel_bytes_, next, panel_bytes_);
+        // Mapped from the file, shared with a GPU or a stock kernel, or on an RPC server.
+        Prefetcher prefetcher(next);
         alignas(64) char slice[SLICE_BYTES];
         const int most = SLICE_BYTES / (PANEL_ROWS * format_.bytes);
         for (int first = 0; first < blocks; first += most) {
             const int count = std::min(most, blocks - first);
             pack_panel(format_, panel + first * format_.bytes, rows, weights.nb[1],
-                       count * format_.bytes, slice);
+                       count * format_.bytes, slice,
+                       (uintptr_t)next + (panel_bytes_ + first * PANEL_ROWS * format_.bytes) / 2);
             multiply_(slice, count, prefetcher,
                       tile_activations_ + first * (format_.columns / part_columns_) * tokens, tokens,
                       sums);

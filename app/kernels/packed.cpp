@@ -67,7 +67,8 @@ void pack_tensor(const Kernels &kernels, Tensor &tensor, const char *source, int
     in_parallel(panel_count(kernels, tensor), chunk, threads, [&](int64_t index) {
         const Panel panel = panel_at(kernels, tensor, index);
         kernels.pack(*format_of(tensor.type), source + panel.unpacked_offset, panel.rows,
-                     tensor.nb[1], tensor.nb[1], panel.data);
+                     tensor.nb[1], tensor.nb[1], panel.data,
+                     uintptr_t(source + panel.unpacked_offset) + kernels.panel_rows * tensor.nb[1]);
     });
     tensor.extra = PACKED;
 }

@@ -10,11 +10,15 @@ class Prefetcher {
   public:
     static constexpr size_t DISTANCE = 8192;  // measured on Zen 4 and on a Xeon
 
-    // Begins `distance` into a panel, and goes on into the next, which may be another expert's.
-    Prefetcher(const char *panel, size_t bytes, const char *next, size_t distance)
-        : at_((uintptr_t)panel + distance),
+    // Begins DISTANCE into a panel, and goes on into the next, which may be another expert's.
+    Prefetcher(const char *panel, size_t bytes, const char *next)
+        : at_((uintptr_t)panel + DISTANCE),
           end_((uintptr_t)panel + bytes),
           jump_((uintptr_t)next - end_) {}
+
+    // For weights that are packed on the way, whose rows are all read side by side. This fetches
+    // the first half of the next panel's rows, while pack_panel fetches the rest.
+    explicit Prefetcher(const char *next_rows) : is_half_rate_(true), at_((uintptr_t)next_rows) {}
 
     // What a thread's first panel has before `DISTANCE`.
     static INLINE void start(const char *panel) {
@@ -26,6 +30,12 @@ class Prefetcher {
     template <int BYTES, int HALF> INLINE void fetch(const char *reading) {
         constexpr int LINES = (BYTES + 63) / 64, FIRST = HALF * (LINES / 2),
                       END = HALF ? LINES : LINES / 2;
+        if (is_half_rate_) {
+            UNROLL_FOR(int line = 0; line < HALF * (LINES + 1) / 2; line++)
+                __builtin_prefetch((const void *)(at_ + 64 * line), 0, INTO_L2);
+            at_ += HALF * BYTES / 2;
+            return;
+        }
         uintptr_t from = at_ + (HALF && is_intel_ ? PAGE : 0);
         if (from >= end_) from += jump_;
         UNROLL_FOR(int line = FIRST; line < END; line++)
@@ -47,7 +57,8 @@ class Prefetcher {
 #else
     bool is_intel_ = false;
 #endif
-    uintptr_t at_, end_, jump_;
+    bool is_half_rate_ = false;
+    uintptr_t at_, end_ = 0, jump_ = 0;
 };
 
 }  // namespace
