@@ -131,7 +131,8 @@ class Attention {
                               head = (first_head + h) * group_ + query % group_;
                 const float *x = (const float *)(q_.data + token * q_.nb[1] + head * q_.nb[2] +
                                                  slice * q_.nb[3]);
-                float *to = scaled_ + (has_many_queries_ ? grouped_index(i, 0, key_size_) : i * key_size_);
+                float *to =
+                    scaled_ + (has_many_queries_ ? grouped_index(i, 0, key_size_) : i * key_size_);
                 if (has_many_queries_)
                     for (int d = 0; d < key_size_; d++) to[d * GROUP_QUERIES] = x[d] * scale;
                 else
@@ -255,10 +256,12 @@ class Attention {
         for (int i = 0; i < count; i++) {
             if (!i || queries_[i].mask != queries_[i - 1].mask) {
                 memcpy(mask, queries_[i].mask + 2 * first, 2 * cells);
-                any_bias = std::accumulate(mask, mask + padded, uint16_t(0), std::bit_or<uint16_t>());
+                any_bias =
+                    std::accumulate(mask, mask + padded, uint16_t(0), std::bit_or<uint16_t>());
             }
             float *scores = scores_ + i * SCORE_STRIDE;
-            if (any_bias || soft_cap() != 0) apply_mask(scores, mask, padded, queries_[i].slope, soft_cap());
+            if (any_bias || soft_cap() != 0)
+                apply_mask(scores, mask, padded, queries_[i].slope, soft_cap());
             segment_.softmax[i] = weigh(scores, padded);
         }
 
@@ -272,7 +275,8 @@ class Attention {
             }
             for (int h = 0, i = 0; h < item.heads; h++, i += item.queries)
                 mix(Rows{rows + padded + c, h * v_.nb[2], value_size_}, block,
-                    scores_ + i * SCORE_STRIDE + c, item.queries, segment_.values + i * value_size_);
+                    scores_ + i * SCORE_STRIDE + c, item.queries,
+                    segment_.values + i * value_size_);
         }
         return true;
     }

@@ -134,12 +134,14 @@ INLINE Float unrounded_weight(Float x) {
     x = x < -24 ? splat(-24) : x;
     const Float shifted = x + ROUND, f = x - (shifted - ROUND);
     Float y = splat(0.00958285f * UNIT_WEIGHT);
-    UNROLL_FOR(float c : {0.05590643f, 0.24024099f, 0.69312419f, 1.f}) y = fma(y, f, splat(c * UNIT_WEIGHT));
+    UNROLL_FOR(float c : {0.05590643f, 0.24024099f, 0.69312419f, 1.f})
+        y = fma(y, f, splat(c * UNIT_WEIGHT));
     return y * (Float)(((Word)shifted + 127) << 23);
 }
 
 // Adds the mask to `count` scores, a whole number of vectors.
-inline void apply_mask(float *scores, const uint16_t *mask, int count, float slope, float soft_cap) {
+inline void apply_mask(float *scores, const uint16_t *mask, int count, float slope,
+                       float soft_cap) {
     for (int c = 0; c < count; c += LANES) {
         Float score = load<Float>(scores + c);
         const Float bias = load_halves(mask + c);

@@ -29,6 +29,8 @@ struct Block {
 
     const char *data;
 
+    INLINE Block(const char *block) : data(block) {}
+
     INLINE Word word(int index) const {
         return load<Word>(data + LANES * (FORMAT.odd_bytes() + 4 * index));
     }
@@ -51,8 +53,17 @@ struct Block {
     static constexpr uint32_t NONE = 0x80;
     template <uint32_t B0, uint32_t B1, uint32_t B2, uint32_t B3> static INLINE Word pick(Word x) {
         Word from = {};
-        UNROLL(lane, LANES) from[lane] = (B0 | B1 << 8 | B2 << 16 | B3 << 24) + lane % 4 * 0x04040404;
+        UNROLL(lane, LANES)
+            from[lane] = (B0 | B1 << 8 | B2 << 16 | B3 << 24) + lane % 4 * 0x04040404;
         return shuffle_bytes(x, from);
+    }
+
+    // For an index that is known when compiling.
+    static INLINE Word byte_of(Word x, int index) {
+        return index == 0   ? x & 0xff
+               : index == 1 ? pick<1, NONE, NONE, NONE>(x)
+               : index == 2 ? pick<2, NONE, NONE, NONE>(x)
+                            : x >> 24;
     }
 
     // The four lowest fields of WIDTH bits, one in each byte.

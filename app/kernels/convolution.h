@@ -43,8 +43,10 @@ inline void convolve(Tensor &op, const Thread &thread) {
                 load_columns(columns, rows, first, count + taps - 1);
                 for (int t = 0; t < count; t++) {
                     Float sum = {};
-                    for (int tap = 0; tap < taps; tap++) sum = fma(columns[t + tap], weights[tap], sum);
-                    store(op.data + 4 * channel + (first + t) * op.nb[1] + sequence * op.nb[2], sum);
+                    for (int tap = 0; tap < taps; tap++)
+                        sum = fma(columns[t + tap], weights[tap], sum);
+                    store(op.data + 4 * channel + (first + t) * op.nb[1] + sequence * op.nb[2],
+                          sum);
                 }
             }
         }

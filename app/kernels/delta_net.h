@@ -3,8 +3,8 @@
 //
 //     row ×= decay;   delta = (value − row · key) × beta;   row += delta × key;   out = row · query
 //
-// Rows never meet, so a vector's worth of them stays in L1 through a run of tokens. A token does the
-// same arithmetic wherever it lies in a batch, and again when a rollback replays it.
+// Rows never meet, so a vector's worth of them stays in L1 through a run of tokens. A token does
+// the same arithmetic wherever it lies in a batch, and again when a rollback replays it.
 #pragma once
 
 #include <cmath>
@@ -24,7 +24,9 @@ struct Update {
     float *decay, *key, *delta;
 
     Update(const float *updates, int size, int token)
-        : decay(const_cast<float *>(updates) + 3 * size * token), key(decay + size), delta(key + size) {}
+        : decay(const_cast<float *>(updates) + 3 * size * token),
+          key(decay + size),
+          delta(key + size) {}
 
     // Updates ROWS_AT_ONCE rows from `first_row` on. Calls use(r, column, the new vector).
     template <class Use>
@@ -34,13 +36,17 @@ struct Update {
         UNROLL_BY(8) for (int column = 0; column < size; column += LANES) {
             const Float decays = load<Float>(decay + column), keys = load<Float>(key + column);
             UNROLL(r, ROWS_AT_ONCE) {
-                const Float row = fma(deltas[r], keys, load<Float>(from + r * size + column) * decays);
+                const Float row =
+                    fma(deltas[r], keys, load<Float>(from + r * size + column) * decays);
                 store(to + r * size + column, row);
                 use(r, column, row);
             }
         }
     }
 };
+
+// e^gate. A tiny decay becomes zero, since subnormal products are many times slower.
+INLINE Float decay_for(Float gate) { return gate < -40 ? Float{} : exponential(gate); }
 
 // States come from memory. This asks for the `rows` rows that follow the next `rows`.
 INLINE void prefetch_rows_after(const float *state, int rows, int size) {
@@ -50,6 +56,7 @@ INLINE void prefetch_rows_after(const float *state, int rows, int size) {
 }
 
 inline void replay_head(const float *record, int size, int tokens, float *state) {
+    const auto ignore = [](int, int, Float) {};
     if (!tokens) memcpy(state, record, size * size * sizeof(float));
     for (int row = 0; tokens && row < size; row += ROWS_AT_ONCE) {
         const float *from = record + row * size;
@@ -57,7 +64,7 @@ inline void replay_head(const float *record, int size, int tokens, float *state)
         prefetch_rows_after(from + ROWS_AT_ONCE * size, ROWS_AT_ONCE, size);
         prefetch_rows_after(to + ROWS_AT_ONCE * size, ROWS_AT_ONCE, size);
         for (int t = 0; t < tokens; t++, from = to)
-            Update(record + size * size, size, t).apply(from, to, size, row, [](int, int, Float) {});
+            Update(record + size * size, size, t).apply(from, to, size, row, ignore);
     }
 }
 
@@ -107,11 +114,13 @@ class DeltaNet {
     }
 
     float *output(Head head, int64_t token) const {
-        return (float *)op_.data + ((head.sequence * tokens_ + token) * heads_ + head.index) * size_;
+        return (float *)op_.data +
+               ((head.sequence * tokens_ + token) * heads_ + head.index) * size_;
     }
 
     void run_head(Head head) const {
-        const Tensor *final_states = op_.src[FINAL_STATE_SOURCE], *journal = op_.src[JOURNAL_SOURCE];
+        const Tensor *final_states = op_.src[FINAL_STATE_SOURCE],
+                     *journal = op_.src[JOURNAL_SOURCE];
         const float *from = state_in(*op_.src[5], head);
         float *to = final_states ? state_in(*final_states, head) : snapshot(head, 0);
         const int64_t unrecorded = tokens_ - (journal ? op_.op_params[JOURNAL_TOKENS_PARAM] : 0);
@@ -120,11 +129,13 @@ class DeltaNet {
             end = std::min(first + RUN_TOKENS, first < unrecorded ? unrecorded : tokens_);
             float *record = nullptr, *updates = updates_;
             if (first >= unrecorded) {
-                record = (float *)(journal->data + (head.sequence * heads_ + head.index) * journal->nb[1]);
+                record = (float *)(journal->data +
+                                   (head.sequence * heads_ + head.index) * journal->nb[1]);
                 updates = record + record_floats(size_, first - unrecorded);
             }
             gather_inputs(head, first, end, updates);
-            (this->*run)(head, first, end, from, to, updates, first == unrecorded ? record : nullptr);
+            (this->*run)(head, first, end, from, to, updates,
+                         first == unrecorded ? record : nullptr);
         }
     }
 
@@ -136,10 +147,11 @@ class DeltaNet {
             const Update update(updates, size_, token - first);
             const float *query = input(0, head, token), *key = input(1, head, token),
                         *value = input(2, head, token), *gate = input(3, head, token);
-            const Float decay = exponential(splat(*gate));
+            const Float decay = decay_for(splat(*gate));
             float *own_query = queries_ + (token - first) * size_, *out = output(head, token);
             for (int at = 0; at < size_; at += LANES) {
-                store(update.decay + at, decays_by_column ? exponential(load<Float>(gate + at)) : decay);
+                store(update.decay + at,
+                      decays_by_column ? decay_for(load<Float>(gate + at)) : decay);
                 store(update.key + at, load<Float>(key + at));
                 store(update.delta + at, load<Float>(value + at));
                 store(own_query + at, load<Float>(query + at));
@@ -172,24 +184,26 @@ class DeltaNet {
 
     // One token, for LANES rows. Turns their values into deltas, and returns their outputs.
     static INLINE Float step(const Update &update, const float *from, float *to, int size, int row,
-                      const float *query, float beta) {
+                             const float *query, float beta) {
         Float pieces[LANES / 4];  // piece p of their sum gets rows 4p to 4p + 3
         UNROLL(p, LANES / 4) {
             Float recalled[ROWS_AT_ONCE] = {};
             UNROLL_BY(8) for (int column = 0; column < size; column += LANES) {
-                const Float key = load<Float>(update.key + column) * load<Float>(update.decay + column);
+                const Float key =
+                    load<Float>(update.key + column) * load<Float>(update.decay + column);
                 UNROLL(r, ROWS_AT_ONCE)
-                    recalled[r] = fma(load<Float>(from + (4 * p + r) * size + column), key, recalled[r]);
+                    recalled[r] =
+                        fma(load<Float>(from + (4 * p + r) * size + column), key, recalled[r]);
             }
             pieces[p] = sum_within_pieces(recalled);
         }
         store(update.delta + row, (load<Float>(update.delta + row) - sum_of_pieces(pieces)) * beta);
         UNROLL(p, LANES / 4) {
             Float outputs[ROWS_AT_ONCE] = {};
-            update.apply(from + 4 * p * size, to + 4 * p * size, size, row + 4 * p,
-                         [&](int r, int column, Float state) __attribute__((always_inline)) {
-                             outputs[r] = fma(state, load<Float>(query + column), outputs[r]);
-                         });
+            const auto add = [&](int r, int column, Float state) __attribute__((always_inline)) {
+                outputs[r] = fma(state, load<Float>(query + column), outputs[r]);
+            };
+            update.apply(from + 4 * p * size, to + 4 * p * size, size, row + 4 * p, add);
             pieces[p] = sum_within_pieces(outputs);
         }
         return sum_of_pieces(pieces);

@@ -17,7 +17,8 @@ const Kernel store_inputs = {
     [](const Tensor &, int) { return size_t(0); },
     [](Tensor &op, const Thread &thread) {
         const Tensor &x = *op.src[0], *journal = op.src[JOURNAL_SOURCE];
-        const int64_t inputs = x.ne[0], channels = x.ne[1], tokens = op.op_params[JOURNAL_TOKENS_PARAM];
+        const int64_t inputs = x.ne[0], channels = x.ne[1],
+                      tokens = op.op_params[JOURNAL_TOKENS_PARAM];
         const int64_t first = channels * thread.index / thread.count,
                       end = channels * (thread.index + 1) / thread.count;
         const auto copy_rows = [&](int64_t sequence, int64_t start, char *to) {
@@ -30,7 +31,8 @@ const Kernel store_inputs = {
         };
         for (int64_t sequence = 0; sequence < x.ne[2]; sequence++) {
             copy_rows(sequence, 0, op.data + sequence * op.view_src->nb[1]);
-            if (journal) copy_rows(sequence, -tokens, journal->data + sequence * channels * journal->nb[1]);
+            if (journal)
+                copy_rows(sequence, -tokens, journal->data + sequence * channels * journal->nb[1]);
         }
     },
 };
@@ -85,12 +87,14 @@ class Fusions {
     // architectures view a row as a matrix, and some all the rows as one.
     static bool stores_rows(const Tensor &op, int64_t sequences) {
         const Tensor *cache = op.view_src;
-        if (op.type != Type::F32 || op.src[0]->type != Type::F32 || !cache || !kv_buffers.holds(*cache))
+        if (op.type != Type::F32 || op.src[0]->type != Type::F32 || !cache ||
+            !kv_buffers.holds(*cache))
             return false;
         if (op.ne[1] * op.ne[2] * op.ne[3] == 1)
             return sequences == 1 || op.ne[0] == sequences * cache->ne[0];
         if (op.ne[2] * op.ne[3] == 1 && op.nb[1] == cache->nb[1]) return op.ne[1] == sequences;
-        return op.nb[1] == op.ne[0] * sizeof(float) && op.nb[2] == cache->nb[1] && op.ne[2] == sequences;
+        return op.nb[1] == op.ne[0] * sizeof(float) && op.nb[2] == cache->nb[1] &&
+               op.ne[2] == sequences;
     }
 
     // The three must be neighbours, or ggml may have reused the input's memory by the GLU's turn.
@@ -103,7 +107,8 @@ class Fusions {
             return;
         const Tensor &weights = *up->src[0], &gate_weights = *gate->src[0];
         if (gate->src[1] != up->src[1] || gate->src[2] != up->src[2] ||
-            weights.type != gate_weights.type || !std::equal(weights.ne, weights.ne + 4, gate_weights.ne))
+            weights.type != gate_weights.type ||
+            !std::equal(weights.ne, weights.ne + 4, gate_weights.ne))
             return;
         Tensor fused = *up;
         fused.data = glu.data;
@@ -135,7 +140,9 @@ class Fusions {
             step.op.op_params[JOURNAL_TOKENS_PARAM] = journal->tokens();
         }
         const Tensor &gather = root(*op.src[5]);
-        if (!is_among(gathers_, &gather) || gather.ne[1] != shape[3] || !gathers_same_rows(gather, store)) return;
+        if (!is_among(gathers_, &gather) || gather.ne[1] != shape[3] ||
+            !gathers_same_rows(gather, store))
+            return;
         step.states.nb[3] = store.view_src->nb[1];
         step.op.src[5] = step.op.src[FINAL_STATE_SOURCE] = &step.states;
         steps_[&gather] = steps_[&store] = {};
@@ -157,7 +164,8 @@ class Fusions {
         const Tensor &last = *store.src[0];
         const int64_t length = inputs.ne[0] - last.ne[0];
         if (inputs.op_params[0] != 0 || last.data != inputs.data + length * sizeof(float) ||
-            last.ne[1] != inputs.ne[1] || last.nb[1] != inputs.nb[1] || !stores_rows(store, last.ne[2]))
+            last.ne[1] != inputs.ne[1] || last.nb[1] != inputs.nb[1] ||
+            !stores_rows(store, last.ne[2]))
             return;
         Step &step = steps_[&store] = {&store_inputs, store, {}};
         if (journal && journal->expects(last.ne[2], length)) {

@@ -20,7 +20,8 @@ void scale_rows(Tensor &op, const Thread &thread) {
         const float *from = (const float *)op.src[0]->data + row * width,
                     factor = ((const float *)op.src[1]->data)[row];
         float *to = (float *)op.data + row * width;
-        for (int64_t at = 0; at < width; at += LANES) store(to + at, load<Float>(from + at) * factor);
+        for (int64_t at = 0; at < width; at += LANES)
+            store(to + at, load<Float>(from + at) * factor);
     }
 }
 

@@ -30,7 +30,8 @@ class Journal {
         return sequences == sequences_ && length == length_;
     }
 
-    // These two return where to record a layer. `store` is the CPY that puts its state in the cache.
+    // These two return where to record a layer. `store` is the CPY that puts its state in the
+    // cache.
     Tensor *add_delta_net(const Tensor &store, int64_t heads, int64_t head_size) {
         return add(store, Op::GATED_DELTA_NET, heads, head_size, record_floats(head_size, tokens_));
     }
@@ -63,7 +64,8 @@ class Journal {
             const float *record =
                 (const float *)layer->records.data + (sequence * layer->units + unit) * stride;
             if (!layer->is_convolution)
-                return kernels.replay_head(record, layer->size, kept, state + unit * layer->state_floats());
+                return kernels.replay_head(record, layer->size, kept,
+                                           state + unit * layer->state_floats());
             for (int64_t channel = 0; channel < layer->units; channel++)
                 for (int64_t input = 0; input < layer->size; input++)
                     state[channel * layer->size + input] = record[channel * stride + kept + input];

@@ -26,9 +26,9 @@ struct Kernels {
     // Packs up to `panel_rows` consecutive rows, and fills the panel by repeating the last.
     void (*pack)(const Format &format, const char *rows, int count, size_t stride, size_t bytes,
                  char *panel, uintptr_t ahead);
-    Kernel matmul;     // MUL_MAT and MUL_MAT_ID
-    Kernel attention;  // FLASH_ATTN_EXT
-    Kernel delta_net;  // GATED_DELTA_NET
+    Kernel matmul;       // MUL_MAT and MUL_MAT_ID
+    Kernel attention;    // FLASH_ATTN_EXT
+    Kernel delta_net;    // GATED_DELTA_NET
     Kernel convolution;  // SSM_CONV
     Kernel scale_rows;   // MUL by one number for each row
     // Writes a delta net head's state as it was after the first `tokens` of its record.

@@ -17,7 +17,7 @@
 namespace draftscope {
 namespace {
 
-struct CacheRow {  // one sequence's part of a tensor of recurrent states
+struct CacheRow {       // one sequence's part of a tensor of recurrent states
     const char *cache;  // the tensor's data
     char *data;
     size_t bytes;

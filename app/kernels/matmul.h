@@ -1,7 +1,8 @@
 // MUL_MAT and MUL_MAT_ID, plain or gated (kernels.h).
 //
 // The threads quantise each row of the input once, however many experts it meets. Each then goes
-// through its run of items. An item is a panel times a tile, which is the tokens that meet one matrix.
+// through its run of items. An item is a panel times a tile, which is the tokens that meet one
+// matrix.
 #pragma once
 
 #include <utility>
@@ -43,7 +44,8 @@ class Matmul {
         activations_ = arena.take<Activation>(inputs_ * parts_);
         gathered_ = arena.take_own<Activation>(std::min(outputs, tile_tokens_) * parts_, thread);
         slots_ = arena.take_own<Slot>(outputs, thread);
-        tiles_ = arena.take_own<Tile>(outputs / tile_tokens_ + std::min(outputs, matrices_), thread);
+        tiles_ =
+            arena.take_own<Tile>(outputs / tile_tokens_ + std::min(outputs, matrices_), thread);
         ends_ = arena.take_own<int64_t>(matrices_, thread);
     }
 
@@ -81,7 +83,7 @@ class Matmul {
                 for (int64_t i1 = 0; i1 < op_.ne[1]; i1++) {
                     const int64_t matrix =
                         experts          ? load<int32_t>(experts->data + i1 * experts->nb[0] +
-                                                         i2 * experts->nb[1])
+                                                i2 * experts->nb[1])
                         : matrices_ == 1 ? 0
                                          : i3 / (x_.ne[3] / weights_.ne[3]) * weights_.ne[2] +
                                                i2 / (x_.ne[2] / weights_.ne[2]);
@@ -149,7 +151,8 @@ class Matmul {
     // An item's panel, or its first row if the weights are not packed.
     const char *rows_of(const Tensor &weights, int64_t item) const {
         const int64_t matrix = tiles_[item / panels_].matrix;
-        const size_t matrix_bytes = weights.extra == PACKED ? panels_ * panel_bytes_ : weights.nb[2];
+        const size_t matrix_bytes =
+            weights.extra == PACKED ? panels_ * panel_bytes_ : weights.nb[2];
         return weights.data + matrix * matrix_bytes + item % panels_ * panel_bytes_;
     }
 
@@ -196,8 +199,8 @@ class Matmul {
                        count * format_.bytes, slice,
                        (uintptr_t)next + (panel_bytes_ + first * PANEL_ROWS * format_.bytes) / 2);
             multiply_(slice, count, prefetcher,
-                      tile_activations_ + first * (format_.columns / part_columns_) * tokens, tokens,
-                      sums);
+                      tile_activations_ + first * (format_.columns / part_columns_) * tokens,
+                      tokens, sums);
         }
     }
 

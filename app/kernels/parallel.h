@@ -11,7 +11,8 @@ namespace draftscope {
 
 // GOMP_parallel, where ggml uses OpenMP. Its threads spin for a while after a graph, so they start
 // at once, and threads of our own would have to share their cores.
-inline void (*run_on_openmp)(void (*work)(void *), void *argument, unsigned threads, unsigned flags);
+inline void (*run_on_openmp)(void (*work)(void *), void *argument, unsigned threads,
+                             unsigned flags);
 
 // Calls work(item) for each of `items`, on up to `threads` threads that take `chunk` at a time.
 template <class Work> void in_parallel(int64_t items, int64_t chunk, int threads, Work work) {

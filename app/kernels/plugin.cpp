@@ -37,7 +37,7 @@ Ggml ggml;
 const Kernels *kernels;
 BufferType panels_type;
 bool enabled;
-int own_threads = 1;  // for packing and replaying
+int own_threads = 1;   // for packing and replaying
 bool has_graph_ended;  // the next node to be planned begins another
 Shortlist *shortlist;  // only during a drafter's pass
 Journal *journal;      // only during a pass that may be rolled back

@@ -12,6 +12,7 @@ constexpr int QUERIES_AT_ONCE = 4;
 constexpr int SIGNED_ZERO_POINT = 0;
 constexpr int TOKENS_AT_ONCE = 2;
 constexpr uint32_t DOT_ORIGIN = 0;
+constexpr bool TAKES_WHOLE_BYTES = false;
 
 INLINE Float load_halves(const void *from) { return vcvt_f32_f16(load<float16x4_t>(from)); }
 INLINE Float low_halves(Word x) { return vcvt_f32_f16((float16x4_t)vmovn_u32((uint32x4_t)x)); }

@@ -55,7 +55,7 @@ INLINE Float sum_of_pieces(const Float (&x)[4]) {
 using Native = __m256i;
 // Of 16 registers, one vector of rows takes 8 for a part's weights.
 constexpr int VECTORS = 1;
-constexpr int TOKENS_AT_ONCE = 1;  // more only spill registers
+constexpr int TOKENS_AT_ONCE = 1;   // more only spill registers
 constexpr int QUERIES_AT_ONCE = 3;  // attention keeps 3 × 4 sums in registers
 
 INLINE Float load_halves(const void *from) { return _mm256_cvtph_ps(load<__m128i>(from)); }
@@ -106,9 +106,9 @@ template <int ENTRIES> INLINE Native permute_table(const uint8_t *table, Native 
         asm("vpermt2b %2, %1, %0" : "+v"(found) : "v"(low), "m"(*(const Native *)(table + 64)));
         return found;
     } else {
-        const __mmask64 is_upper = ENTRIES == 256
-                                       ? _mm512_movepi8_mask(low)
-                                       : _mm512_test_epi8_mask(high, _mm512_set1_epi8(ENTRIES / 512));
+        const __mmask64 is_upper =
+            ENTRIES == 256 ? _mm512_movepi8_mask(low)
+                           : _mm512_test_epi8_mask(high, _mm512_set1_epi8(ENTRIES / 512));
         return _mm512_mask_blend_epi8(is_upper, permute_table<ENTRIES / 2>(table, low, high),
                                       permute_table<ENTRIES / 2>(table + ENTRIES / 2, low, high));
     }
@@ -152,6 +152,7 @@ INLINE float quantise32(const float *x, int32_t (&q)[8], int (&sums)[2]) {
 
 constexpr int SIGNED_ZERO_POINT = 0;
 constexpr uint32_t DOT_ORIGIN = 0;
+constexpr bool TAKES_WHOLE_BYTES = false;
 
 // A part's weights, ready to multiply. They are at most MAX, or SIGNED.
 template <int MAX> struct Multiplier {
@@ -193,7 +194,8 @@ template <int MAX> struct Multiplier {
 
 #else
 
-constexpr int SIGNED_ZERO_POINT = 128;  // vpdpbusd takes unsigned weights
+constexpr int SIGNED_ZERO_POINT = 128;    // vpdpbusd takes unsigned weights
+constexpr bool TAKES_WHOLE_BYTES = true;  // whatever their MAX
 // Dot products start from the bits of the float 1.5 × 2²³, which then reads as that plus the dot.
 // That spares them a conversion (tile.h).
 constexpr uint32_t DOT_ORIGIN = 0x4b400000;

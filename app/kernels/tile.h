@@ -30,9 +30,9 @@ template <class B> void activate(const float *x, int parts, Activation *to) {
             to->scale = quantise32(x + 32 * part, to->q, sums) / 127;
             if (B::IS_TRANSPOSED) {
                 int8_t bytes[32];
-                memcpy(bytes, to->q, 32);
-                UNROLL_BY(32) for (int i = 0; i < 32; i++)
-                    ((int8_t *)to->q)[i] = bytes[i / 16 * 16 + i % 4 * 4 + i / 4 % 4];
+                UNROLL(j, 8)
+                    UNROLL(i, 4) bytes[4 * j + i] = ((int8_t *)to->q)[j / 4 * 16 + j % 4 + 4 * i];
+                memcpy(to->q, bytes, 32);
             }
             if (B::SCALES == 1) sums[0] += sums[1];
             for (int h = 0; h < B::SCALES; h++) {
@@ -100,7 +100,8 @@ template <class B> struct FloatPart {
         UNROLL(j, 8)
             UNROLL(t, T)
                 UNROLL(v, VECTORS)
-                    dots[t][v] = j ? fma(w[v][j], splat(a[t].x[j]), dots[t][v]) : w[v][0] * a[t].x[0];
+                    dots[t][v] =
+                        j ? fma(w[v][j], splat(a[t].x[j]), dots[t][v]) : w[v][0] * a[t].x[0];
         UNROLL(t, T)
             UNROLL(v, VECTORS) sums[t][v] += dots[t][v];
     }
@@ -144,7 +145,8 @@ void multiply_tile(const char *panel, int blocks, Prefetcher &shared_prefetcher,
             Sums *to = sums;
             for (; to < groups_end; to += TOKENS_AT_ONCE, a += TOKENS_AT_ONCE)
                 part.template add_tokens<TOKENS_AT_ONCE>(a, to);
-            if (TOKENS_AT_ONCE > 2 && tokens & 2) part.template add_tokens<2>(a, to), a += 2, to += 2;
+            if (TOKENS_AT_ONCE > 2 && tokens & 2)
+                part.template add_tokens<2>(a, to), a += 2, to += 2;
             if (TOKENS_AT_ONCE > 1 && tokens & 1) part.template add_tokens<1>(a++, to);
         }
     }

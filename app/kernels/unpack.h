@@ -82,23 +82,31 @@ struct Q3_K : Block<Type::Q3_K, 7, 4, false, 2> {
 
 // Q4_K and Q5_K: words 1 to 3 hold eight scales and eight minimums, of 6 bits each.
 template <Type TYPE, int MAX> struct BlockWithMins : Block<TYPE, MAX, 0, true> {
+    using Block<TYPE, MAX, 0, true>::Block;
+
     const Float d = this->half(0), negative_dmin = -this->half(1);
     const Word scales[2] = {this->word(1) & 0x3f3f3f3f,
                             (this->word(3) & 0x0f0f0f0f) | (this->word(1) >> 2 & 0x30303030)},
                mins[2] = {this->word(2) & 0x3f3f3f3f,
                           (this->word(3) >> 4 & 0x0f0f0f0f) | (this->word(2) >> 2 & 0x30303030)};
 
-    INLINE Scales k_scales(int part) const {
-        const int shift = part % 4 * 8;
-        return {{d * to_float(scales[part / 4] >> shift & 0xff)},
-                {negative_dmin * to_float(mins[part / 4] >> shift & 0xff)}};
+    // `unit` is what a step of the part's small scale is worth.
+    INLINE Scales k_scales(int part, Float unit) const {
+        return {{unit * to_float(this->byte_of(scales[part / 4], part % 4))},
+                {negative_dmin * to_float(this->byte_of(mins[part / 4], part % 4))}};
     }
 };
 
 struct Q4_K : BlockWithMins<Type::Q4_K, 15> {
+    const Float sixteenth_of_d = d / 16;
+
     INLINE Scales unpack(int part, Word (&q)[8]) const {
+        if (TAKES_WHOLE_BYTES && part % 2) {  // high nibbles can stay where they are
+            UNROLL(j, 8) q[j] = bits<4, 4>(word(4 + part / 2 * 8 + j), 4);
+            return k_scales(part, sixteenth_of_d);
+        }
         UNROLL(j, 8) q[j] = bits<4>(word(4 + part / 2 * 8 + j), part % 2 * 4);
-        return k_scales(part);
+        return k_scales(part, d);
     }
 };
 
@@ -107,7 +115,7 @@ struct Q5_K : BlockWithMins<Type::Q5_K, 31> {
         UNROLL(j, 8)
             q[j] =
                 bits<4>(word(12 + part / 2 * 8 + j), part % 2 * 4) | bits<1, 4>(word(4 + j), part);
-        return k_scales(part);
+        return k_scales(part, d);
     }
 };
 
@@ -218,11 +226,13 @@ INLINE Float e4m3_magnitude(Word byte) { return 256 * low_halves((byte & 0x7f) <
 struct NVFP4 : Block<Type::NVFP4, 24, 12, false, 2> {
     INLINE Scales unpack(int part, Word (&q)[8]) const {
         UNROLL(j, 8)
-            q[j] = look_up(FP4_VALUES, bits<4>(word(1 + 4 * part + j / 4 * 2 + j % 2), j / 2 % 2 * 4));
+            q[j] =
+                look_up(FP4_VALUES, bits<4>(word(1 + 4 * part + j / 4 * 2 + j % 2), j / 2 % 2 * 4));
         Scales s{};
         UNROLL(h, 2) {
             const Word scale = byte(2 * part + h);
-            s.scale[h] = scale == 0x7f ? Float{} : e4m3_magnitude(scale) / 2;  // ggml reads NaN as 0
+            s.scale[h] =
+                scale == 0x7f ? Float{} : e4m3_magnitude(scale) / 2;  // ggml reads NaN as 0
         }
         return s;
     }
@@ -254,10 +264,9 @@ template <class... Blocks> struct Unpackers {
         (void)((type == Blocks::FORMAT.type && (use((Blocks *)nullptr), true)) || ...);
     }
 };
-using AllUnpackers =
-    Unpackers<Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS, IQ1_S,
-              IQ1_M, IQ2_XXS, IQ2_XS, IQ2_S, IQ3_XXS, IQ3_S, TQ1_0, TQ2_0, Q1_0, Q2_0, MXFP4, NVFP4,
-              F8_E4M3, F16, BF16, F32>;
+using AllUnpackers = Unpackers<Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL,
+                               IQ4_XS, IQ1_S, IQ1_M, IQ2_XXS, IQ2_XS, IQ2_S, IQ3_XXS, IQ3_S, TQ1_0,
+                               TQ2_0, Q1_0, Q2_0, MXFP4, NVFP4, F8_E4M3, F16, BF16, F32>;
 
 }  // namespace
 }  // namespace draftscope

@@ -14,9 +14,7 @@ struct Planes {  // numbers of 16 bits, one for each byte of a vector
     Word low, high;
 };
 
-template <int COUNT> struct BlockEntries {
-    Planes of[COUNT];
-};
+template <int COUNT> struct BlockEntries { Planes of[COUNT]; };
 
 // A vector of 16-bit entries. Plain loads are about as quick as the gather instruction,
 // which is several times slower on Zen, and on Intel's cores that are patched against Downfall.
@@ -34,7 +32,8 @@ INLINE Word gather(const uint16_t *table, const uint16_t *indices) {
 }
 
 // Replaces each index with its entry.
-__attribute__((noinline)) inline void gather_entries(const Codebook &codebook, Planes *planes, int count) {
+__attribute__((noinline)) inline void gather_entries(const Codebook &codebook, Planes *planes,
+                                                     int count) {
     constexpr int MOST = 16;
     alignas(64) uint16_t numbers[MOST][2][2 * LANES];  // the even bytes', then the odd bytes'
     for (int i = 0; i < count; i++) {
@@ -51,15 +50,17 @@ __attribute__((noinline)) inline void gather_entries(const Codebook &codebook, P
 }
 
 // A whole block is looked up before any of it is multiplied, so that the loads overlap.
-template <int ENTRIES, int COUNT, class B> INLINE BlockEntries<COUNT> look_up_entries(const B &block) {
+template <int ENTRIES, int COUNT, class B>
+INLINE BlockEntries<COUNT> look_up_entries(const B &block) {
     const Codebook &codebook = codebook_of(B::FORMAT.type);
     BlockEntries<COUNT> found;
 #if defined(KERNELS_avx512vnni)
     if (__builtin_cpu_supports("avx512vbmi")) {
         UNROLL_BY(2) for (int i = 0; i < COUNT; i++) {
             const auto [low, high] = block.indices(i);
-            found.of[i] = {(Word)permute_table<ENTRIES>(codebook.planes[0], (Native)low, (Native)high),
-                           (Word)permute_table<ENTRIES>(codebook.planes[1], (Native)low, (Native)high)};
+            found.of[i] = {
+                (Word)permute_table<ENTRIES>(codebook.planes[0], (Native)low, (Native)high),
+                (Word)permute_table<ENTRIES>(codebook.planes[1], (Native)low, (Native)high)};
         }
         return found;
     }
@@ -73,6 +74,7 @@ template <int ENTRIES, int COUNT, class B> INLINE BlockEntries<COUNT> look_up_en
 template <Type TYPE, int ZERO_POINT, int SCALES = 1>
 struct CodebookBlock : Block<TYPE, 2 * ZERO_POINT, ZERO_POINT, false, SCALES> {
     using Base = Block<TYPE, 2 * ZERO_POINT, ZERO_POINT, false, SCALES>;
+    using Base::Base;
     using Base::NONE;
     using Weights = int8_t[16];  // by sign and rank
     static constexpr bool IS_TRANSPOSED = true, IS_COMPILED_BY_PART = false;
@@ -104,9 +106,10 @@ struct CodebookBlock : Block<TYPE, 2 * ZERO_POINT, ZERO_POINT, false, SCALES> {
     static INLINE void fill_part(const BlockEntries<8> &entries, int part, Word signs,
                                  const Weights &weights, Word (&q)[8]) {
         const auto [low, high] = entries.of[part];
-        const Word halves[2] = {
-            Base::template pick<0, NONE, 1, NONE>(low) | Base::template pick<NONE, 0, NONE, 1>(high),
-            Base::template pick<2, NONE, 3, NONE>(low) | Base::template pick<NONE, 2, NONE, 3>(high)};
+        const Word halves[2] = {Base::template pick<0, NONE, 1, NONE>(low) |
+                                    Base::template pick<NONE, 0, NONE, 1>(high),
+                                Base::template pick<2, NONE, 3, NONE>(low) |
+                                    Base::template pick<NONE, 2, NONE, 3>(high)};
         UNROLL(h, 2)
             fill_half(h, halves[h] & 0x33333333, halves[h] >> 2 & 0x33333333, signs, weights, q);
     }
@@ -145,10 +148,13 @@ struct IQ2_XS : CodebookBlock<Type::IQ2_XS, 43, 2> {
 
     // A part has four times 16 bits: an index of 9, and 7 signs. This gives byte B of each.
     template <int B> INLINE Word bytes_of(int part) const {
-        return pick<B, B + 2, NONE, NONE>(word(2 * part)) | pick<NONE, NONE, B, B + 2>(word(2 * part + 1));
+        return pick<B, B + 2, NONE, NONE>(word(2 * part)) |
+               pick<NONE, NONE, B, B + 2>(word(2 * part + 1));
     }
 
-    INLINE Planes indices(int part) const { return {bytes_of<0>(part), bits<1>(bytes_of<1>(part), 0)}; }
+    INLINE Planes indices(int part) const {
+        return {bytes_of<0>(part), bits<1>(bytes_of<1>(part), 0)};
+    }
 
     INLINE Scales unpack(int part, Word (&q)[8]) const {
         fill_part(entries, part, with_eighth_signs(bits<7>(bytes_of<1>(part), 1)), IQ2_WEIGHTS, q);
@@ -225,11 +231,14 @@ struct IQ1_S : CodebookBlock<Type::IQ1_S, 9> {
 struct IQ1_M : CodebookBlock<Type::IQ1_M, 9, 2> {
     // The block's scale is the top nibbles of the four 16-bit words of small scales.
     const Float d = low_halves((word(12) >> 12 & 0x000f) | (word(12) >> 24 & 0x00f0) |
-                               (word(13) >> 4 & 0x0f00) | (word(13) >> 16 & 0xf000)) / 8;
+                               (word(13) >> 4 & 0x0f00) | (word(13) >> 16 & 0xf000)) /
+                    8;
     const BlockEntries<8> entries = look_up_entries<2048, 8>(*this);
 
     // Each index has a further nibble: its top 3 bits, and a sign.
-    INLINE Word further(int part) const { return spread_nibbles(word(8 + part / 2) >> part % 2 * 16, 0); }
+    INLINE Word further(int part) const {
+        return spread_nibbles(word(8 + part / 2) >> part % 2 * 16, 0);
+    }
     INLINE Planes indices(int part) const { return {word(part), bits<3>(further(part), 0)}; }
 
     INLINE Scales unpack(int part, Word (&q)[8]) const {

@@ -232,6 +232,7 @@ def delta_net(random, tokens, recorded, size=32, sequences=1, by_column=False, h
     q, k = (normal(tokens, heads // 2, size) / np.float32(size**0.5) for _ in range(2))
     v, beta = normal(tokens, 2 * heads, size)[:, :, :heads], np.abs(normal(tokens, heads, 1)) / 3
     gate = -np.abs(normal(tokens, heads, size if by_column else 1)) / 4
+    gate[:, 2:3, 0] = -200  # a head that forgets everything
     states, outputs = [normal(heads, size, size)], []
     for t in range(tokens):
         query, key = (np.tile(x[:, t], (1, 2, 1))[:, :, None].astype(float) for x in (q, k))

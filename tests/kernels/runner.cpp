@@ -58,8 +58,9 @@ void compute(const Kernel &kernel, Tensor &op, int threads) {
         kernel.work_size(op, threads == 1 ? 4 : threads));  // ggml may plan for more than it gets
     std::vector<std::thread> pool;
     for (int index = 0; index < threads; index++)
-        pool.emplace_back(
-            [&, index] { kernel.compute(op, {index, threads, work, Barrier::wait, &barrier}); });
+        pool.emplace_back([&, index] {
+            kernel.compute(op, {index, threads, work, Barrier::wait, &barrier});
+        });
     for (std::thread &thread : pool) thread.join();
 }
 
