@@ -23,8 +23,9 @@ SNAPSHOTS = 4  # copies of a recurrent target's state; longer drafts fall back o
 CHECKPOINTS = 6  # further copies, of a draft's too, and always in RAM
 WINDOW_CHECKPOINTS = 2  # copies of a window-sized cache's window
 CPU_CHUNK, GPU_CHUNK = 128, 512  # n_ubatch: guessed for a CPU, and llama.cpp's default
-# Guessed. A mixture of experts gets a larger chunk, so that an expert is read for so many tokens.
-TOKENS_PER_EXPERT, LARGEST_CHUNK = 32, 1024
+# A mixture of experts gets a larger chunk, so that an expert is read for so many tokens. On two
+# cores, Granite 3.1 1B-A400M gained 8% from 32 to 64, and nothing much beyond.
+TOKENS_PER_EXPERT, LARGEST_CHUNK = 64, 1024
 LARGEST_CHUNK_SHARE = 0.1  # of a model's memory, that the larger chunk may add
 BYTES_PER_ROUTED_VALUE = 8  # measured: 6 on Granite 3.1 1B-A400M, 8 on a slice of Qwen3.5 35B-A3B
 MASK_BYTES = 4  # for a token and a cell: llama.cpp's 16-bit mask, and our attention's sorted copy

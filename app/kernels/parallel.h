@@ -21,13 +21,13 @@ template <class Work> void in_parallel(int64_t items, int64_t chunk, int threads
         for (int64_t first; (first = next.fetch_add(chunk)) < items;)
             for (int64_t item = first; item < std::min(items, first + chunk); item++) work(item);
     };
-    threads = std::clamp<int64_t>(items / chunk, 1, threads);
-    if (run_on_openmp && threads > 1)
+    const int64_t useful = std::min<int64_t>(threads, items / chunk);
+    if (run_on_openmp && useful > 1)  // with all its threads, since a smaller team ends the others
         return run_on_openmp([](void *take) { (*(decltype(take_chunks) *)take)(); }, &take_chunks,
                              threads, 0);
     std::vector<std::thread> helpers;
     try {
-        for (int i = 1; i < threads; i++) helpers.emplace_back(take_chunks);
+        for (int i = 1; i < useful; i++) helpers.emplace_back(take_chunks);
     } catch (const std::system_error &) {  // fewer threads do the same work
     }
     take_chunks();

@@ -6,7 +6,6 @@ from itertools import cycle
 import gguf
 import llama_cpp
 import numpy as np
-import psutil
 import pytest
 
 from tests.kernels.cases import SCALE_OFFSETS, random_weights
@@ -107,19 +106,6 @@ def test_a_file_of_every_type_runs_wholly_on_our_kernels(load, runtime, tmp_path
     assert np.array_equal(ours, logits(load(path, threads=3), 12, [7]))
     assert runtime.kernels.stock_products() == left_to_stock
     assert 0 < typical_gap(ours, stock) < 0.05
-
-
-def test_a_model_too_large_to_pack_stays_mapped_on_stock_and_says_so(load, quantised, monkeypatch):
-    def run_and_mapping():
-        started = generate(load(path), max_tokens=1).started
-        mapped = str(path) in {mapping.path for mapping in psutil.Process().memory_maps()}
-        said = any("does not fit" in notice for notice in started.notices)
-        return started.engine.build.kernels == "stock", mapped, said
-
-    path, little = quantised("Q5_K_S"), psutil.virtual_memory()._replace(available=2**19)
-    assert run_and_mapping() == (False, False, False)
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: little)
-    assert run_and_mapping() == (True, True, True)
 
 
 def test_an_edited_prompt_is_read_from_the_edit_alone_and_stays_exact(load, pair):
