@@ -54,6 +54,12 @@ class Profile(Struct, frozen=True, kw_only=True):
     expert_parameters: int = 0  # of them all
 
     @property
+    def routed_share(self) -> float:
+        """Of the parameters that a token reads, the share that is in its experts."""
+        used_parameters = self.expert_parameters * self.experts_used / self.experts
+        return used_parameters / max(1, self.active_parameters)
+
+    @property
     def active_bytes(self) -> float:
         """The bytes of weights that one token's pass reads, which set how long it takes."""
         return self.size_bytes * self.active_parameters / max(1, self.parameters)

@@ -24,8 +24,6 @@ TRANSLATED_AGREEMENT, TRANSLATED_STEPS, TRANSLATED_PARAMETERS = 0.58, 1.35, 135e
 # Guessed: smaller models than that are toys, whose agreement falls fast.
 TRANSLATED_LOSS_PER_HALVING, LEAST_TRANSLATED_AGREEMENT = 0.1, 0.35
 SMALL_ACTIVE_PARAMETERS = 8e9  # guessed
-# Routed experts' share of the active parameters: about a third in Qwen3.5-35B-A3B, 0.7 in Granite.
-ROUTED_SHARE = 0.5
 
 
 def expected_speed_up(
@@ -57,9 +55,7 @@ def _further_experts(target: Profile, size: int) -> float:
     """The time to read the experts beyond those of a pass's first token, in plain passes."""
     if not is_mixture(target):
         return 0.0
-    idle_parameters = target.parameters - target.active_parameters
-    ceiling = 1 + idle_parameters / (ROUTED_SHARE * max(1, target.active_parameters))
-    experts = ExpertUse(ceiling, ROUTED_SHARE)
+    experts = ExpertUse(target.experts / target.experts_used, target.routed_share)
     return experts.time_share * (experts.expected(size) - 1)
 
 

@@ -27,6 +27,8 @@ from .discovery import FoundModel, distinct, in_folder, in_other_apps
 from .dry_run import DryRunner
 
 OURS, ADDED = "Draftscope", "Added folder"
+# A profile that was cached before one of its fields existed would hold that field's default.
+CACHE_RELEASE = f"{__version__}, {len(Profile.__struct_fields__)} fields"
 
 
 class LibraryEntry(Struct, kw_only=True):
@@ -77,7 +79,7 @@ class HeaderCache(Stored):
 
     FILE = "library-cache.json"
     IS_CACHE = True
-    release: str = __version__
+    release: str = CACHE_RELEASE
     files: dict[str, Examined] = {}
     shares_tokenizer: dict[str, bool] = {}
 
@@ -98,7 +100,7 @@ class HeaderCache(Stored):
 def header_cache() -> Iterator[HeaderCache]:
     """Saves it afterwards, if it has changed."""
     cache = HeaderCache.load()
-    cache = cache if cache.release == __version__ else HeaderCache()
+    cache = cache if cache.release == CACHE_RELEASE else HeaderCache()
     before = msgspec.json.encode(cache)
     yield cache
     cache.files = {file: known for file, known in cache.files.items() if os.path.exists(file)}

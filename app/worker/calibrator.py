@@ -75,14 +75,11 @@ class Calibrator:
 
     def _experts(self) -> ExpertUse | None:
         """None for a dense model."""
-        file = self._target.weights.file
-        active, parameters = file.profile.active_parameters, file.profile.parameters
-        if active == parameters:
+        profile = self._target.weights.file.profile
+        if profile.active_parameters == profile.parameters:
             return None
-        ceiling = file.header.own("expert_count") / file.header.own("expert_used_count")
-        in_used_experts = (parameters - active) / (ceiling - 1)
         diversity = self._calibration.expert_diversity if self._calibration else None
-        return ExpertUse(ceiling, in_used_experts / active, diversity)
+        return ExpertUse(profile.experts / profile.experts_used, profile.routed_share, diversity)
 
     def _as_for_text(
         self, costs_ms: dict[int, float], expert_bytes: dict[int, int]
