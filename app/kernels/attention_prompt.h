@@ -10,7 +10,7 @@
 namespace draftscope {
 namespace {
 
-constexpr int MANY_QUERIES = 24;  // from here on, converting a block pays
+constexpr int MANY_QUERIES = 48;  // with half as many, converting a block cost more than it saved
 // A tile of scores, and one of outputs, must leave a few registers free.
 constexpr int CELL_VECTORS = std::min(4, BLOCK / LANES);
 constexpr int GROUP_QUERIES = 4 * QUERIES_AT_ONCE / CELL_VECTORS;

@@ -28,6 +28,7 @@ from app.protocol.settings import Placement
 from tests.support.running import loaded_runner, target_sequence
 
 SIZES = (1, 2, 4, 8, 12, 16, 32)
+PROMPT_PIECE = 256  # sides take turns within a prompt too, since the machine's speed drifts
 SPIN_SECONDS = 0.02  # another process's threads spin for less than this after a pass
 OTHER_CHECKOUT = """
 import json, sys
@@ -123,7 +124,11 @@ def main():
 
     print(f"{'':32}", *(f"{size:7}" for size in sizes), " prompt, tokens/s")
     for read, context in zip([0, *contexts], contexts, strict=False):
-        rates = {side: 1000 * (context - read) / ms for side, ms, _ in in_turns(context - read, 0)}
+        seconds = defaultdict(float)
+        for start in range(read, context, PROMPT_PIECE):
+            for side, ms, _ in in_turns(min(PROMPT_PIECE, context - start), 0):
+                seconds[side] += ms / 1000
+        rates = {side: (context - read) / seconds[side] for side in sides}
         times, speeds = defaultdict(list), defaultdict(list)
         for size in list(sizes) * arguments.sweeps:
             for side, ms, touched in in_turns(size, size):
