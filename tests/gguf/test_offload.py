@@ -30,7 +30,7 @@ def plan(file, free_bytes, **asked):
 
 
 def plans_as_the_room_shrinks(file, **asked):
-    rooms = range(RESERVE_BYTES + 9_000_000, RESERVE_BYTES, -20_000)
+    rooms = range(RESERVE_BYTES + 20_000_000, RESERVE_BYTES, -20_000)
     return [offload for offload, _ in groupby(plan(file, room, **asked) for room in rooms)]
 
 
@@ -88,7 +88,7 @@ def test_experts_that_are_kept_on_the_cpu_need_no_video_memory(file):
 
 @pytest.mark.parametrize(
     ("experts", "used", "chunk"),
-    [(1, 1, 128), (8, 2, 128), (32, 4, 256), (60, 4, 512), (256, 8, 1024), (512, 10, 1024)],
+    [(1, 1, 128), (4, 2, 128), (8, 2, 256), (32, 4, 512), (256, 8, 1024), (512, 10, 1024)],
 )
 def test_a_chunk_gives_each_expert_enough_tokens(file, experts, used, chunk):
     model = replace(file.profile, experts=experts, experts_used=used, size_bytes=20 * GB)

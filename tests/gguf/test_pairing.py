@@ -71,6 +71,10 @@ def test_check_exits_with_0_on_any_verdict(pair, tmp_path):
 def test_estimates_and_warnings_follow_size(pair):
     def model(billions, active=None):
         sizes = {"parameters": billions * GB, "active_parameters": (active or billions) * GB}
+        if active:  # a token uses two experts, which are half of its parameters
+            in_experts = billions - active / 2
+            sizes |= {"experts": round(4 * in_experts / active), "experts_used": 2}
+            sizes["expert_parameters"] = int(in_experts * GB)
         return replace(inspect_local(pair[0]).profile, size_bytes=billions * GB, **sizes)
 
     def estimate(target, draft, on_gpu=False):
