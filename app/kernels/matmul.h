@@ -54,7 +54,8 @@ class Matmul {
         Runs runs(runs_, thread_, tile_count_ * panels_);
         if (runs.item < runs.end) Prefetcher::start(rows_of(first_matrix(), runs.item));
         quantise_share();
-        thread_.barrier();
+        thread_.barrier();  // nothing is written before: a gated result may lie on its own input
+        if (leaves_experts_out_ && thread_.index == 0) zero_left_out_rows();
         for (int64_t gathered_tile = -1; runs.take();) {
             const Tile &tile = tiles_[runs.item / panels_];
             if (std::exchange(gathered_tile, &tile - tiles_) != &tile - tiles_) gather(tile);
@@ -114,7 +115,13 @@ class Matmul {
         }
         for_each_output([&](int64_t matrix, Slot slot) {
             if (matrix >= 0) slots_[ends_[matrix]++] = slot;
-            else if (thread_.index == 0) std::fill_n(slot.y, op_.ne[0], 0.f);
+            else leaves_experts_out_ = true;
+        });
+    }
+
+    void zero_left_out_rows() const {
+        for_each_output([&](int64_t matrix, Slot slot) {
+            if (matrix < 0) std::fill_n(slot.y, op_.ne[0], 0.f);
         });
     }
 
@@ -211,6 +218,7 @@ class Matmul {
     decltype(&activate<F32>) activate_ = nullptr;
     decltype(&multiply_tile<F32>) multiply_ = nullptr;
     int64_t part_columns_ = 1, parts_, tile_tokens_, tile_count_ = 0;
+    bool leaves_experts_out_ = false;
     Runs::Run *runs_;
     Activation *activations_, *gathered_;
     const Activation *tile_activations_ = nullptr;

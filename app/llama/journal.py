@@ -34,7 +34,7 @@ def can_journal(weights: Weights) -> bool:
     )
 
 
-class Journal:
+class StateJournal:
     def __init__(self, kernels: Kernels, ctx: Context) -> None:
         self._kernels, self._ctx = kernels, ctx
         self._handle = kernels.new_journal()

@@ -13,7 +13,7 @@ from ..decoding.interfaces import LARGEST_PASS, Logits
 from ..gguf.memory import SNAPSHOTS, chunk_for
 from ..protocol.errors import DraftscopeError
 from .context import PARTIAL, BatchSpan, CacheFullError, Context, SavedState, States
-from .journal import Journal, can_journal
+from .journal import StateJournal, can_journal
 from .shortlist import SMALLEST_VOCABULARY, VocabularyShortlist
 from .weights import Weights
 
@@ -64,7 +64,7 @@ class Model:
             "swa_full": not keeps_window_only,
         }
         self.ctx = Context(weights, self.chunk, **defaults | settings)
-        self.journal = Journal(kernels, self.ctx) if kernels and has_journal else None
+        self.journal = StateJournal(kernels, self.ctx) if kernels and has_journal else None
         if kernels and not is_target and self.tokenizer.size >= SMALLEST_VOCABULARY:
             self.ctx.shortlist = VocabularyShortlist(kernels, self.tokenizer.size)
         # How many of a pass's tokens a recurrent state can drop without reading any again.
