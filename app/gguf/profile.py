@@ -54,6 +54,10 @@ class Profile(Struct, frozen=True, kw_only=True):
     expert_parameters: int = 0  # of them all
 
     @property
+    def is_mixture(self) -> bool:
+        return self.active_parameters < self.parameters
+
+    @property
     def routed_share(self) -> float:
         """Of the parameters that a token reads, the share that is in its experts."""
         used_parameters = self.expert_parameters * self.experts_used / self.experts

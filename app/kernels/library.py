@@ -24,6 +24,15 @@ GGML_FUNCTIONS = (  # in the order of plugin.cpp's Ggml
     "ggml_get_type_traits",
     "ggml_backend_cpu_buffer_from_ptr",
 )
+RESULT_TYPES = {  # of the functions that return anything but an int
+    "draftscope_choose": ctypes.c_char_p,
+    "draftscope_stock_products": ctypes.c_int64,
+    "draftscope_expert_bytes": ctypes.c_int64,
+    "draftscope_new_shortlist": ctypes.c_void_p,
+    "draftscope_new_journal": ctypes.c_void_p,
+    "draftscope_end_dry_transfer": ctypes.c_bool,
+    "draftscope_saved_positions": ctypes.c_void_p,
+}
 POSITION_BYTES = 4
 COMPILERS = "MinGW-w64's GCC 11 or later" if build.ON_WINDOWS else "GCC 11, Clang 13 or later"
 REBUILD = f"With {COMPILERS}, run `python3 packaging/bootstrap.py` or reinstall."
@@ -37,12 +46,13 @@ class UnavailableError(Exception):
 class Kernels:
     def __init__(self) -> None:
         self._library = library = _open()
-        library.draftscope_source_digest.restype = library.draftscope_choose.restype = (
-            ctypes.c_char_p
-        )
+        library.draftscope_source_digest.restype = ctypes.c_char_p
         self.digest: str = library.draftscope_source_digest().decode()
         if build.source_digest() not in (None, self.digest):
             raise UnavailableError(f"They were built from another source. {REBUILD}")
+        # Only now, since a library from another source may lack some of them.
+        for function, result_type in RESULT_TYPES.items():
+            getattr(library, function).restype = result_type
         known = list(build.instruction_sets())
         cap = isa_cap()
         if cap and cap not in known:
@@ -82,18 +92,13 @@ class Kernels:
 
     def stock_products(self) -> int:
         """How many matrix products and attentions have been left to the stock kernels so far."""
-        count = self._library.draftscope_stock_products
-        count.restype = ctypes.c_int64
-        return int(count())
+        return int(self._library.draftscope_stock_products())
 
     def expert_bytes(self) -> int:
         """How many bytes of experts' weights the CPU has read so far, on any kernels."""
-        count = self._library.draftscope_expert_bytes
-        count.restype = ctypes.c_int64
-        return int(count())
+        return int(self._library.draftscope_expert_bytes())
 
     def new_shortlist(self) -> ctypes.c_void_p:
-        self._library.draftscope_new_shortlist.restype = ctypes.c_void_p
         return ctypes.c_void_p(self._library.draftscope_new_shortlist())
 
     def free_shortlist(self, handle: ctypes.c_void_p) -> None:
@@ -107,7 +112,6 @@ class Kernels:
         self._library.draftscope_use_shortlist(handle, vocabulary_size, leading, address, len(ids))
 
     def new_journal(self) -> ctypes.c_void_p:
-        self._library.draftscope_new_journal.restype = ctypes.c_void_p
         return ctypes.c_void_p(self._library.draftscope_new_journal())
 
     def free_journal(self, handle: ctypes.c_void_p) -> None:
@@ -128,9 +132,7 @@ class Kernels:
 
     def end_dry_transfer(self, journal: ctypes.c_void_p, span: int, kept: int) -> bool:
         """Fills what a restore left unwritten, with a span's state after `kept` recorded tokens."""
-        end = self._library.draftscope_end_dry_transfer
-        end.restype = ctypes.c_bool
-        return bool(end(journal, span, kept))
+        return bool(self._library.draftscope_end_dry_transfer(journal, span, kept))
 
     @contextmanager
     def own_buffers(self) -> Iterator[None]:
@@ -148,9 +150,8 @@ class Kernels:
 
     def saved_positions(self) -> bytes:
         """Those of the cells in the state that was just saved."""
-        saved, count = self._library.draftscope_saved_positions, ctypes.c_size_t()
-        saved.restype = ctypes.c_void_p
-        address = saved(ctypes.byref(count))
+        count = ctypes.c_size_t()
+        address = self._library.draftscope_saved_positions(ctypes.byref(count))
         return ctypes.string_at(address, POSITION_BYTES * count.value)
 
 

@@ -1,7 +1,7 @@
 """One llama.cpp context: passes in, logits and hidden states out, and each sequence's cells."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -173,10 +173,12 @@ class Context:
         """Makes these positions' cells belong to `seq_id` too. Nothing is copied."""
         llama_cpp.llama_memory_seq_cp(self._memory, source_id, seq_id, start, end)
 
-    def save(self, seq_id: int, flags: int = 0) -> SavedState:
+    def save(
+        self, seq_id: int, flags: int = 0, allocate: Callable[[int], Bytes] | None = None
+    ) -> SavedState:
         """With PARTIAL: only the recurrent state and the sliding window."""
         size = llama_cpp.llama_state_seq_get_size_ext(self.handle, seq_id, flags)
-        data = np.empty(size, np.uint8)
+        data = allocate(size) if allocate else np.empty(size, np.uint8)
         if self._kernels:
             self._kernels.begin_transfer()
         llama_cpp.llama_state_seq_get_data_ext(self.handle, _pointer(data), size, seq_id, flags)

@@ -40,7 +40,7 @@ class StateJournal:
         self._handle = kernels.new_journal()
         self._spans: Sequence[BatchSpan] = ()  # of the last pass
         self._recorded = 0  # how many of each span's last tokens
-        self._hollow_state: Bytes | None = None
+        self._hollow_state: SavedState | None = None
 
     @contextmanager
     def recording(self, spans: Sequence[BatchSpan]) -> Iterator[None]:
@@ -73,19 +73,14 @@ class StateJournal:
         self._kernels.begin_dry_transfer()
         try:
             if self._hollow_state is None:
-                self._hollow_state = self._save_headers(seq_id)
-            struct.pack_into("=i", self._hollow_state.data, POSITION_OFFSET, length - 1)
-            self._ctx.restore(
-                seq_id, SavedState(self._hollow_state, np.empty(0, np.uint8)), PARTIAL
-            )
+                self._hollow_state = self._ctx.save(seq_id, PARTIAL, _untouched_pages)
+            struct.pack_into("=i", self._hollow_state.data.data, POSITION_OFFSET, length - 1)
+            self._ctx.restore(seq_id, self._hollow_state, PARTIAL)
         finally:
             is_replayed = self._kernels.end_dry_transfer(self._handle, span_index, kept)
         return is_replayed
 
-    def _save_headers(self, seq_id: int) -> Bytes:
-        """As large as a real state, but its untouched pages take no memory."""
-        size = llama_cpp.llama_state_seq_get_size_ext(self._ctx.handle, seq_id, PARTIAL)
-        data = np.frombuffer(mmap.mmap(-1, size), np.uint8)
-        pointer = np.ctypeslib.as_ctypes(data)
-        llama_cpp.llama_state_seq_get_data_ext(self._ctx.handle, pointer, size, seq_id, PARTIAL)
-        return data
+
+def _untouched_pages(size: int) -> Bytes:
+    """A hollow state is as large as a real one, but only its headers take memory."""
+    return np.frombuffer(mmap.mmap(-1, size), np.uint8)

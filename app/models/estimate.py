@@ -53,7 +53,7 @@ def expected_speed_up(
 
 def _further_experts(target: Profile, size: int) -> float:
     """The time to read the experts beyond those of a pass's first token, in plain passes."""
-    if not is_mixture(target):
+    if not target.is_mixture:
         return 0.0
     experts = ExpertUse(target.experts / target.experts_used, target.routed_share)
     return experts.time_share * (experts.expected(size) - 1)
@@ -73,13 +73,9 @@ def _translated_agreement(draft: Profile) -> float:
     return max(LEAST_TRANSLATED_AGREEMENT, TRANSLATED_AGREEMENT + slope * doublings)
 
 
-def is_mixture(model: Profile) -> bool:
-    return model.active_parameters < model.parameters
-
-
 def is_small_mixture(model: Profile) -> bool:
     """It is quick alone, and checking a draft wakes more experts, so a draft gains it little."""
-    return is_mixture(model) and model.active_parameters < SMALL_ACTIVE_PARAMETERS
+    return model.is_mixture and model.active_parameters < SMALL_ACTIVE_PARAMETERS
 
 
 def nominal_profile(

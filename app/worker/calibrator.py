@@ -76,7 +76,7 @@ class Calibrator:
     def _experts(self) -> ExpertUse | None:
         """None for a dense model."""
         profile = self._target.weights.file.profile
-        if profile.active_parameters == profile.parameters:
+        if not profile.is_mixture:
             return None
         diversity = self._calibration.expert_diversity if self._calibration else None
         return ExpertUse(profile.experts / profile.experts_used, profile.routed_share, diversity)
