@@ -45,9 +45,8 @@ class DraftPromptBuilder:
             system = tuple(takewhile(lambda message: message.role == "system", messages))
             messages = (*system, *EXAMPLE_OF_REASONING, *messages[len(system) :])
         options = replace(request.options, reasoning="on" if will_reason else "off")
-        prompt = self._prompts.build(
-            replace(request, messages=messages, options=options, template_values=UNSET)
-        )
+        own = replace(request, messages=messages, options=options)
+        prompt = self._prompts.build(replace(own, template_values=UNSET, built_prompt=UNSET))
         respellings = self._respellings(target_markers, draft_markers or PLAIN_MARKERS)
         if not will_reason:
             return DraftPrompt(prompt.tokens, len(target_prompt.tokens), respellings)

@@ -1,8 +1,10 @@
 """From a conversation to the target's prompt tokens."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -11,14 +13,7 @@ from msgspec.structs import replace
 
 from ..protocol.errors import InputError, PromptError, PromptTooLongError
 from ..protocol.markers import Markers
-from ..protocol.requests import (
-    EXTRA_LEFT_OUT,
-    MAX_PROMPT_BYTES,
-    Message,
-    Request,
-    ToolCall,
-    well_formed,
-)
+from ..protocol.requests import MAX_PROMPT_BYTES, Message, Request, ToolCall, well_formed
 from ..protocol.settings import Reasoning
 from ..system.sequences import common_prefix
 from ..system.units import format_bytes
@@ -28,11 +23,24 @@ from .infill import infill_tokens
 from .parts import ReplyParser
 from .template import CHATML, TRANSCRIPT, ChatTemplate
 from .tokenizer import ChatTokenizer
-from .turns import arguments_of, one_call_per_turn, with_tools_as_text
+from .turns import (
+    arguments_of,
+    one_call_per_turn,
+    text_before_calls,
+    with_system_joined,
+    with_tools_as_text,
+)
 
-PRIVATE_USE = range(0xF0000, 0x10FFFE)  # Unicode's planes 15 and 16
+# Unicode's planes for private use, and then those with no characters.
+MARKS = (range(0xF0000, 0x10FFFE), range(0x40000, 0xE0000))
 SAMPLE_CHARACTERS = 200_000
 GREETING = (Message("user", "Hi"),)
+ASIDE = "7aside7"  # a placeholder, which no template contains by itself
+CALL_WITH_TEXT = (
+    *GREETING,
+    Message("assistant", ASIDE, tool_calls=(ToolCall("1", "f", "{}"),)),
+    Message("tool", "1", tool_call_id="1"),
+)
 NO_SWITCH = "This model's chat template has no switch for reasoning, so that setting does nothing."
 
 
@@ -48,7 +56,7 @@ class RenderedPrompt:
 class PromptBuilder:
     def __init__(self, tokenizer: ChatTokenizer, template_source: str, context: int) -> None:
         self._tokenizer = tokenizer
-        self._context = context
+        self.context = context
         self._notices: list[str] = []
         if not template_source:
             chatml = "<|im_start|>" in tokenizer.controls
@@ -67,14 +75,18 @@ class PromptBuilder:
         return self._dialect.markers
 
     def build(self, request: Request) -> RenderedPrompt:
-        if request.options.raw:
-            return self._raw(request)
+        if built := request.built_prompt:
+            dialect = self._raw_dialect if request.options.raw else self._dialect
+            tokens = self.fitting(built.tokens)
+            return RenderedPrompt(built.text, tokens, built.notices, dialect, built.turn_start)
+        return self._raw(request) if request.options.raw else self._chat(request)
+
+    def _chat(self, request: Request) -> RenderedPrompt:
         input_text = _input_text(request)
         self._refuse_huge(input_text)
         # A control token or marker inside a message must stay text. So it is broken up with `mark`,
         # a character that the input does not contain, which tokenising removes again.
-        used, reasoning = set(input_text), request.options.reasoning
-        mark = next(chr(code) for code in PRIVATE_USE if chr(code) not in used)
+        mark, reasoning = _unused_character(input_text), request.options.reasoning
         extra = self._marked_values(request.template_values or {}, mark)
         generation_prompt = self._generation_prompt(reasoning, extra)
         text = self._render(request, mark, extra)
@@ -84,7 +96,8 @@ class PromptBuilder:
         common_suffix = common_prefix(tokens[::-1], ending[::-1])
         turn_start = len(tokens) - max(1, common_suffix)
         notices = list(self._notices)
-        if reasoning != "auto" and not self._has_reasoning_switch:
+        is_unmet = reasoning == "on" or (reasoning == "off" and self.markers)
+        if is_unmet and not self._has_reasoning_switch:
             notices.append(NO_SWITCH)
         return RenderedPrompt(text.replace(mark, ""), tokens, notices, self._dialect, turn_start)
 
@@ -95,14 +108,18 @@ class PromptBuilder:
         return whole[common_prefix(without, whole) :]
 
     def _render(self, request: Request, mark: str, extra: dict[str, Any]) -> str:
-        turns = [self._marked(self._with_reasoning_apart(turn), mark) for turn in request.messages]
+        messages = with_system_joined(request.messages)
+        turns = [self._marked(self._with_reasoning_apart(turn), mark) for turn in messages]
         functions = self._marked_values(
             list(request.tools.functions if request.tools else ()), mark
         )
         if not self._dialect.template_has_tools:
             turns, functions = with_tools_as_text(turns, functions), []
-        elif not self._dialect.calls.next_call:
-            turns = list(one_call_per_turn(turns))
+        else:
+            if not self._shows_text_beside_calls:
+                turns = list(text_before_calls(turns))
+            if not self._dialect.calls.next_call:
+                turns = list(one_call_per_turn(turns))
         reasoning = request.options.reasoning
         render = partial(self._template.render, functions=functions, extra=extra)
         if not request.has_assistant_prefill:
@@ -113,26 +130,25 @@ class PromptBuilder:
         return render(turns, reasoning, add_generation_prompt=False).partition(cut)[0]
 
     def _raw(self, request: Request) -> RenderedPrompt:
-        tokenizer, notices = self._tokenizer, []
+        tokenizer, notices = self._tokenizer, list[str]()
         text = "".join(
             f"{message.content}\n\n" if message.role == "system" else message.content
             for message in request.messages
         )
-        self._refuse_huge(text)
         if request.prompt_tokens:
-            tokens = list(request.prompt_tokens)
-            if not 0 <= min(tokens) <= max(tokens) < tokenizer.size:
-                raise PromptError(f"A prompt's token ids must be from 0 to {tokenizer.size - 1}.")
+            self._refuse_huge("".join(part for part in request.prompt_tokens if type(part) is str))
+            tokens = encode_mixed(tokenizer, request.prompt_tokens, parse_special=True)
+            if isinstance(request.prompt_tokens[0], str):  # as llama-server, it then adds a BOS
+                tokens = self._checked(tokens)
         elif infill := request.infill:
-            for part in (infill.suffix, *(text for _, text in infill.extra)):
-                self._refuse_huge(part)
-            reply_room = min(request.options.max_tokens or self._context, self._context // 4)
-            prompt_room = self._context - reply_room - 1  # one token is for a BOS
-            tokens, left_out_files = infill_tokens(tokenizer, text, infill, prompt_room)
+            if not infill.trims:
+                self._refuse_huge(text + infill.suffix)
+            reply_room = min(request.options.max_tokens or self.context, self.context // 4)
+            prompt_room = self.context - reply_room - 1  # one token is for a BOS
+            tokens, notices = infill_tokens(tokenizer, text, infill, prompt_room)
             tokens = self._checked(tokens)
-            if left_out_files:
-                notices.append(EXTRA_LEFT_OUT)
         else:
+            self._refuse_huge(text)
             encode = tokenizer.encode_special if request.parse_special else tokenizer.encode
             tokens = self._checked(encode(text))
         if request.prompt_tokens or request.infill:
@@ -145,12 +161,12 @@ class PromptBuilder:
         if "assistant" not in roles[1:] or "user" not in roles[: roles.index("assistant")]:
             return prompt
         opening = request.messages[: roles.index("assistant")]
-        return self.build(replace(request, messages=opening))
+        return self.build(replace(request, messages=opening, built_prompt=UNSET))
 
     def fitting(self, tokens: list[int]) -> list[int]:
         """Refuses tokens that leave no room for a reply."""
-        if len(tokens) >= self._context:
-            raise self._too_long(str(len(tokens)))
+        if len(tokens) >= self.context:
+            raise self._too_long(len(tokens))
         return tokens
 
     @cached_property
@@ -164,6 +180,13 @@ class PromptBuilder:
     @cached_property
     def _has_reasoning_switch(self) -> bool:
         return self._template.render(GREETING, "on") != self._template.render(GREETING, "off")
+
+    @cached_property
+    def _shows_text_beside_calls(self) -> bool:
+        try:
+            return ASIDE in self._template.render(CALL_WITH_TEXT)
+        except PromptError:  # rendering the real prompt will report what is wrong
+            return True
 
     def _with_reasoning_apart(self, message: Message) -> Message:
         """Moves reasoning out of the content, where older sessions and other programs leave it."""
@@ -225,17 +248,43 @@ class PromptBuilder:
         if len(text) > 2 * SAMPLE_CHARACTERS:
             sampled = len(self._tokenizer.encode(text[:SAMPLE_CHARACTERS]))
             estimate = sampled * len(text) // SAMPLE_CHARACTERS
-            if sampled > self._context or estimate > 8 * self._context:
-                raise self._too_long(f"about {estimate}")
+            if sampled > self.context or estimate > 8 * self.context:
+                raise self._too_long(estimate, "about ")
         if len(text) > MAX_PROMPT_BYTES:
             raise PromptError(f"The prompt is over {format_bytes(MAX_PROMPT_BYTES)}. Shorten it.")
 
-    def _too_long(self, count: str) -> InputError:
+    def _too_long(self, tokens: int, about: str = "") -> InputError:
         return PromptTooLongError(
-            f"The prompt has {count} tokens, and the context holds {self._context}, reply "
+            f"The prompt has {about}{tokens} tokens, and the context holds {self.context}, reply "
             "included. Shorten the prompt, start a new chat or raise the context (--context).",
-            context=self._context,
+            tokens=tokens,
+            context=self.context,
         )
+
+
+def encode_mixed(
+    tokenizer: ChatTokenizer, parts: Sequence[int | str], *, parse_special: bool
+) -> list[int]:
+    """Token ids and texts in any order, as llama-server takes them."""
+    encode, tokens = tokenizer.encode_special if parse_special else tokenizer.encode, []
+    for part in parts:
+        if isinstance(part, str):
+            tokens += encode(part)
+        elif 0 <= part < tokenizer.size:
+            tokens.append(part)
+        else:
+            raise PromptError(f"A prompt's token ids must be from 0 to {tokenizer.size - 1}.")
+    return tokens
+
+
+def _unused_character(text: str) -> str:
+    used = set(text)
+    for code in chain(*MARKS):
+        if chr(code) not in used:
+            return chr(code)
+    raise PromptError(
+        "The prompt has every private and unassigned character of Unicode. Leave some out."
+    )
 
 
 def _input_text(request: Request) -> str:

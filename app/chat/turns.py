@@ -8,6 +8,7 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from ..protocol.requests import Message, ToolCall
+from ..system.json_input import MAX_JSON_DEPTH, check_shape
 
 TOOLS_PREFACE = """\
 You can call these functions:
@@ -19,16 +20,53 @@ To call one, write:
 {{"name": "its name", "arguments": {{"key": "value"}}}}
 </tool_call>
 The result will come back in <tool_response> tags. If you need no function, just answer."""
+NO_PREFACE = Message("assistant", "")
 FILLER = "…"  # a turn that only keeps the roles alternating; some templates refuse an empty one
 
 
 def arguments_of(call: ToolCall) -> dict[str, Any]:
-    """Templates want a mapping. A call that was cut short holds no valid JSON."""
+    """Templates want a mapping. What was cut short, or is nested too deep, goes in as text."""
     try:
+        if call.arguments.count("[") + call.arguments.count("{") > MAX_JSON_DEPTH:
+            check_shape(call.arguments.encode())
         arguments = json.loads(call.arguments or "{}")
-    except (ValueError, RecursionError):
+    except ValueError:
         arguments = call.arguments
     return arguments if isinstance(arguments, dict) else {"arguments": arguments}
+
+
+def with_system_joined(messages: Sequence[Message]) -> list[Message]:
+    """Leaves one system message at most, at the start. Each later one joins the turn before it.
+
+    Templates refuse a later one, or move it to the top, which would spoil the cached prefix. One
+    that follows the assistant goes before the next turn's text instead, or is a user's turn.
+    """
+    turns: list[Message] = []
+    waiting: list[str] = []
+    for message in messages:
+        if message.role == "system" and turns:
+            if turns[-1].role == "assistant":
+                waiting.append(message.content)
+            else:
+                turns[-1] = replace(turns[-1], content=_joined(turns[-1].content, message.content))
+            continue
+        if waiting and message.role == "assistant":
+            turns.append(Message("user", _joined(*waiting)))
+        elif waiting:
+            message = replace(message, content=_joined(*waiting, message.content))
+        turns.append(message)
+        waiting = []
+    return [*turns, Message("user", _joined(*waiting))] if waiting else turns
+
+
+def text_before_calls(messages: Sequence[Message]) -> Iterator[Message]:
+    """For a template that drops the text of a turn with calls: that gets a turn of its own."""
+    for message in messages:
+        if message.tool_calls and message.content.strip():
+            yield replace(message, tool_calls=UNSET)
+            yield Message("assistant", "", tool_calls=message.tool_calls)
+        else:
+            yield message
 
 
 def with_tools_as_text(
@@ -58,22 +96,31 @@ def with_tools_as_text(
 def one_call_per_turn(messages: Sequence[Message]) -> Iterator[Message]:
     """Splits parallel calls into turns of one call, each followed by its own result."""
     unanswered: list[ToolCall] = []
+    preface = NO_PREFACE  # the text and reasoning of a turn, which go with its first call
+
+    def calling_turn(call: ToolCall) -> Message:
+        nonlocal preface
+        turn, preface = replace(preface, tool_calls=(call,)), NO_PREFACE
+        return turn
+
     for message in messages:
         if message.role != "tool":
-            yield from (Message("assistant", "", tool_calls=(call,)) for call in unanswered)
+            yield from map(calling_turn, unanswered)
             unanswered = list(message.tool_calls or ())
             if unanswered:
+                preface = message
                 # gpt-oss takes the text before a call as its reasoning, and refuses to have both.
-                text = "" if message.reasoning_content else message.content
-                calling_turn = Message("assistant", text, message.reasoning_content)
+                if message.reasoning_content:
+                    reasoning = _joined(message.reasoning_content, message.content)
+                    preface = Message("assistant", "", reasoning)
                 continue
         elif unanswered:
             matching = (call for call in unanswered if call.id == message.tool_call_id)
             call = next(matching, unanswered[0])
             unanswered.remove(call)
-            yield replace(calling_turn, tool_calls=(call,))
-            calling_turn = Message("assistant", "")
+            yield calling_turn(call)
         yield message
+    yield from map(calling_turn, unanswered)
 
 
 def alternating(messages: Sequence[Message]) -> list[Message]:
@@ -90,6 +137,10 @@ def alternating(messages: Sequence[Message]) -> list[Message]:
             turns.append(Message("user" if last == "system" else "assistant", FILLER))
         turns.append(message)
     return turns
+
+
+def _joined(*texts: str) -> str:
+    return "\n\n".join(filter(None, texts))
 
 
 def _json(value: object) -> str:

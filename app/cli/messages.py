@@ -1,5 +1,6 @@
 """Reads a conversation from a file of OpenAI-style messages."""
 
+import json
 from pathlib import Path
 
 import msgspec
@@ -8,6 +9,7 @@ from msgspec import Struct
 from ..protocol.errors import InputError
 from ..protocol.requests import MAX_PROMPT_BYTES, Message
 from ..server.messages import WireMessage
+from ..system.json_input import as_clean_json, check_shape
 from ..system.reading import read_text
 
 FORM = 'Give a JSON list such as [{"role": "user", "content": "Hi"}].'
@@ -20,8 +22,10 @@ class RequestBody(Struct):
 def read_messages(path: Path, system: str) -> tuple[Message, ...]:
     try:
         text = read_text(path, MAX_PROMPT_BYTES)
-        found = msgspec.json.decode(text, type=list[WireMessage] | RequestBody)
-    except (ValueError, RecursionError) as error:
+        check_shape(text.encode())
+        clean = as_clean_json(json.loads(text))
+        found = msgspec.json.decode(clean, type=list[WireMessage] | RequestBody)
+    except ValueError as error:
         raise InputError(f"{path} is no list of text messages ({error}). {FORM}") from error
     try:
         wire_messages = found if isinstance(found, list) else found.messages

@@ -6,7 +6,8 @@ from typing import Annotated
 from typer import Option
 
 from ..client.service import EngineClient
-from ..experiments.tune.applied import required_tuning
+from ..experiments.configuration import Configuration
+from ..experiments.tune.applied import required_tuning, tuned_for
 from ..gguf.pairing import check_setup
 from ..models.measured import remember_in_background
 from ..protocol.errors import CancelledError
@@ -14,6 +15,7 @@ from ..protocol.requests import well_formed
 from ..protocol.settings import MAX_PARALLEL
 from ..runs.served import ServedStore
 from ..runs.wording import run_figures
+from ..server.models import Defaults, Offering, with_best_draft
 from ..server.settings import (
     DEFAULT_HOST,
     DEFAULT_PARALLEL,
@@ -54,11 +56,17 @@ def serve(
     parallel: Annotated[
         int, Option(min=1, max=MAX_PARALLEL, help="How many replies are written at once.")
     ] = DEFAULT_PARALLEL,
+    any_model: Annotated[
+        bool,
+        Option(
+            "--any-model",
+            help="A request that names a model of the library gets it, with its best draft.",
+        ),
+    ] = False,
     tuned: TunedFlag = False,
 ) -> None:
-    """Serve OpenAI's API, and llama.cpp's /infill. The reply's options are the defaults."""
+    """Serve OpenAI's, Anthropic's and llama.cpp's APIs. The reply's options are the defaults."""
     from ..server import serving  # these bring Starlette and Uvicorn
-    from ..server.bodies import Defaults
     from ..server.guards import Access
 
     options, placement = flags.settings()
@@ -74,32 +82,44 @@ def serve(
         closing(EngineClient()) as client,
     ):
         setup = setup_from(flags, options, placement, monitor, tuned=tuned)
-        if tuned:
-            setup, options = required_tuning(setup.target).applied_to(setup, options)
-        check_setup(setup)
-        system = well_formed(flags.system or "")
-        defaults = Defaults(setup.trimmed_for(options.speculation), options, system)
-        for news in serving.serve(
-            listener, access, client, lambda: defaults, sessions, parallel, monitor
-        ):
+        given = Defaults(setup, options, well_formed(flags.system or ""))
+        target = _tuned(given, required_tuning(setup.target) if tuned else None)
+        check_setup(target.setup if tuned else setup)
+
+        def defaults(path: str | None) -> Defaults:
+            if path is None:
+                return target
+            winner = tuned_for(path) if tuned else None
+            return _tuned(with_best_draft(path, given), winner)
+
+        offering = Offering(defaults, lambda: any_model)
+        for news in serving.serve(listener, access, client, offering, sessions, parallel, monitor):
             line.clear()
             if isinstance(news, Listening):
-                say(
-                    f"Ready at {news.address}/v1. Ctrl-C stops it." if news.is_ready else "Loading…"
-                )
+                ready = f"Ready at {news.address}/v1. Ctrl-C stops it."
+                say(ready if news.is_ready else news.problem or "Loading…")
                 continue
             exchanges.setdefault(news.number, Exchange(news.served)).apply(news.event)
             if exchanges[news.number].ended:
-                say(_line(exchange := exchanges.pop(news.number)))
+                say(_line(exchange := exchanges.pop(news.number), names_model=any_model))
                 if exchange.run:
                     remember_in_background(exchange.run)
     raise CancelledError("Stopped.")
 
 
-def _line(exchange: Exchange) -> str:
+def _tuned(defaults: Defaults, winner: Configuration | None) -> Defaults:
+    setup, options = defaults.setup, defaults.options
+    if winner:
+        setup, options = winner.applied_to(setup, options)
+    return defaults._replace(setup=setup.trimmed_for(options.speculation), options=options)
+
+
+def _line(exchange: Exchange, *, names_model: bool) -> str:
     """With none of its text."""
     route, run = " ".join(exchange.served.route.split()), exchange.run
     parts = [f"{exchange.arrived:%X} {route}: {exchange.status}."]
+    if run and names_model:
+        parts.append(f"{exchange.models}.")
     if run and exchange.reading:
         parts.append(f"{exchange.reading}. Reply: {run_figures(run)}.")
     return " ".join([*parts, *exchange.remarks])

@@ -33,6 +33,7 @@ class Engine:
         self._started_for: Load | None = None  # what the process loaded its target for
         self._failed_drafts: dict[object, DraftscopeError] = {}
         self._unrotated: set[tuple[str, str | None]] = set()  # pairs that need NO_ROTATION
+        self._contexts: dict[str, tuple[Setup, int]] = {}  # of each target's last load
 
     @property
     def is_alive(self) -> bool:
@@ -68,7 +69,16 @@ class Engine:
                 self._failed_drafts[_draft_key(setup)] = error
             raise
         self.setup = setup
+        if self.loaded:
+            self._contexts[setup.target] = setup, self.loaded.target.context
         self._failed_drafts.pop(_draft_key(setup), None)
+
+    def context_of(self, setup: Setup) -> int | None:
+        """The one that is set, or else the one that the engine chose when it last loaded this."""
+        earlier, context = self._contexts.get(setup.target, (None, None))
+        if earlier and not setup.needs_reload_from(earlier):
+            return context
+        return setup.placement.context
 
     def draft_failure(self, setup: Setup) -> DraftscopeError | None:
         """Why its draft did not load, while the file and the settings are as they were then."""
@@ -78,11 +88,12 @@ class Engine:
         return replace(setup, draft=None) if self.draft_failure(setup) else setup
 
     def unload(self) -> None:
-        if process := self.process:
-            if self.setup and process.is_alive:
-                self._save_cache(process)
-            process.close()
+        process = self.process
+        if process and self.setup and process.is_alive:
+            self._save_cache(process)
         self.process = self.setup = self.loaded = self._started_for = None
+        if process:
+            process.close()
 
     def _run(self, job: Load, cancel: threading.Event) -> Iterator[Report]:
         assert self.process

@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from itertools import count
 from pathlib import Path
@@ -86,7 +86,7 @@ class EngineProcess:
 
     def run(
         self, job: EngineJob, cancel: threading.Event, patience_seconds: float = STOP_SECONDS
-    ) -> Iterator[Report | None]:
+    ) -> Generator[Report | None, None, None]:
         """Yields the job's reports, and None now and then while it is silent.
 
         A job that is left unread ends the process. So does one that ignores `cancel` for

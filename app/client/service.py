@@ -32,7 +32,8 @@ class EngineClient:
     """Runs jobs on one engine, which stays loaded between them.
 
     They run one at a time and in order, except that the server's requests run beside each other,
-    and beside one request of any other origin.
+    and beside one request of any other origin. Once a model is loaded, the server's requests that
+    were waiting for it go first, so that two clients with two models do not reload at each request.
     """
 
     def __init__(self, *, has_chat: bool = False) -> None:
@@ -40,6 +41,7 @@ class EngineClient:
         self._engine, self._has_chat = Engine(), has_chat
         self._lock = threading.Condition()  # over the rest
         self._ids = count(NO_JOB + 1)
+        self._waited_for_load: set[int] = set()  # the jobs that were queued when it last ended
         self._queue: list[Handle] = []
         self._running: list[Handle] = []
         self._served_at_once = 0  # while no server runs
@@ -61,6 +63,15 @@ class EngineClient:
     @property
     def pid(self) -> int | None:
         return process.pid if (process := self._engine.process) else None
+
+    @property
+    def has_died(self) -> bool:
+        """Until its death has been told, which for an idle engine takes a moment."""
+        return bool((process := self._engine.process) and not process.is_alive and self.setup)
+
+    def context_of(self, setup: Setup) -> int | None:
+        """None until it has been loaded, unless the set-up names one."""
+        return self._engine.context_of(setup)
 
     def submit(
         self,
@@ -164,7 +175,7 @@ class EngineClient:
 
     def _next_in_turn(self) -> Handle | None:
         """A job that needs the engine to itself holds back all later ones, or it might starve."""
-        for handle in self._queue:
+        for handle in sorted(self._queue, key=self._goes_first, reverse=True):
             if self._holder not in (None, handle.thread):
                 continue
             if not self._running:
@@ -176,6 +187,10 @@ class EngineClient:
             if has_place and len(self._running) < self._parallel:
                 return handle
         return None
+
+    def _goes_first(self, handle: Handle) -> bool:
+        has_waited = handle.is_served and handle.id in self._waited_for_load
+        return has_waited and self._fits_loaded_engine(handle)
 
     def _fits_loaded_engine(self, handle: Handle) -> bool:
         if not (handle.setup and handle.can_share):
@@ -214,6 +229,7 @@ class EngineClient:
             )
 
         first = engine.without_failed_draft(setup) if is_request else setup
+        was_loaded = engine.is_ready_for(Load(first, self._parallel))
         try:
             load(first)
         except DraftscopeError:
@@ -221,6 +237,8 @@ class EngineClient:
                 raise
             load(replace(setup, draft=None))
         with self._lock:
+            if not was_loaded:
+                self._waited_for_load = {waiting.id for waiting in self._queue}
             self._start_jobs()
 
     def _prepared(self, handle: Handle, setup: Setup, question: Question) -> Question:

@@ -1,18 +1,18 @@
 """The reply as it grows: each token's origin, the limits, and the record of each round."""
 
-import codecs
 from collections.abc import Sequence
 
 from msgspec import UNSET
 
+from ..chat.parts import ReplyParser
 from ..protocol import events
 from ..protocol.requests import Infill
 from ..protocol.settings import Options
-from ..system.sequences import overlap
 from .control.acceptance import Offer
 from .control.draft import Draft
 from .interfaces import Detokenizer
 from .sampling import Pick
+from .stop_strings import TextAssembler
 
 TOP_RECORDED = 5
 
@@ -25,14 +25,18 @@ class Reply:
         context: int,
         vocabulary: Detokenizer,
         turn_end: str = "",
+        parser: ReplyParser | None = None,
     ) -> None:
-        """`turn_end` is a stop string of the chat template's, and counts as the reply's own end."""
+        """`turn_end` is a stop string of the chat template's, and counts as the reply's own end.
+
+        With a `parser`, the options' stop strings count only in the answer.
+        """
         self.history = list(prompt)
         self.finish_reason: events.FinishReason | None = None
         self.dropped: list[str] = []  # why, for the next round's record
         self._vocabulary = vocabulary
-        self._text = TextAssembler([*options.stop, *filter(None, [turn_end])])
-        self._stops = options.stop
+        self._text = TextAssembler(options.stop, turn_end, parser)
+        self._stops, self._stop_string = options.stop, ""
         self._prompt_length = len(prompt)
         self._token_limit = options.max_tokens
         self._end = min(context, len(prompt) + (options.max_tokens or context))
@@ -68,9 +72,11 @@ class Reply:
             spelling = self._vocabulary.spelling
             token.logprobs = tuple(events.Logprob(t, spelling(t), log) for t, log in pick.logprobs)
         ends = self._vocabulary.is_end(pick.token)
-        if stop := self._text.add(token, b"" if ends else self._vocabulary.piece(pick.token)):
-            self.finish_reason = "stop" if stop in self._stops else "end"
-        elif ends:
+        piece = b"" if ends else self._vocabulary.piece(pick.token)
+        stop = self._text.add(token, piece, is_last=ends or not self.remaining)
+        if stop in self._stops:
+            self.finish_reason, self._stop_string = "stop", stop
+        elif stop or ends:
             self.finish_reason = "end"
         else:
             self.finish_reason = self._limit_reached(token)
@@ -115,7 +121,8 @@ class Reply:
 
     def finish(self, error: str | None = None) -> events.RunFinished:
         reason = "error" if error else self.finish_reason or "cancelled"
-        return events.RunFinished(reason, self._text.finish(), error)
+        stop_string = self._stop_string or UNSET
+        return events.RunFinished(reason, self._text.finish(), error, UNSET, stop_string)
 
     def _guess(self, rated: Offer, pick: Pick | None) -> events.Guess:
         proposal = rated.proposal
@@ -166,55 +173,3 @@ class InfillReply(Reply):
 def _rounded(probability: float) -> float:
     """To five places, at a fraction of the cost of round()."""
     return int(probability * 1e5 + 0.5) / 1e5
-
-
-class TextAssembler:
-    """Holds a token back while its text may still change."""
-
-    def __init__(self, stops: Sequence[str]) -> None:
-        self._stops = stops
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._held: list[events.Token] = []
-
-    def add(self, token: events.Token, piece: bytes) -> str:
-        """Sets the token's text. Returns any stop string that it completes, which is cut off."""
-        token.text = self._decoder.decode(piece)
-        self._held.append(token)
-        if not self._stops:
-            return ""
-        text = self._held_text()
-        found = ((start, stop) for stop in self._stops if (start := text.find(stop)) >= 0)
-        start, stop = min(found, default=(0, ""))
-        if stop:
-            self._cut(start)
-        return stop
-
-    def release(self) -> list[events.Token]:
-        """The tokens whose text is certain."""
-        text = self._held_text()
-        safe_length = len(text) - max((overlap(text, stop) for stop in self._stops), default=0)
-        # If the run ends inside a character, the last token must take the replacement mark.
-        candidates = self._held[:-1] if self._decoder.getstate()[0] else self._held
-        count = 0
-        for token in candidates:
-            safe_length -= len(token.text)
-            if safe_length < 0:
-                break
-            count += 1
-        released, self._held = self._held[:count], self._held[count:]
-        return released
-
-    def finish(self) -> list[events.Token]:
-        if self._held:
-            self._held[-1].text += self._decoder.decode(b"", final=True)
-        released, self._held = self._held, []
-        return released
-
-    def _held_text(self) -> str:
-        return "".join(token.text for token in self._held)
-
-    def _cut(self, length: int) -> None:
-        self._decoder.reset()
-        for token in self._held:
-            token.text = token.text[:length]
-            length -= len(token.text)

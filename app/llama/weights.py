@@ -2,7 +2,8 @@
 
 import ctypes
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -84,9 +85,7 @@ class Weights:
             error = _refusal(runtime, file)
             error.args = (f"{file.path.name} cannot run. {error}",)
             raise error
-        self.handle = handle
-        pre_tokenizer = file.header.text("tokenizer.ggml.pre")
-        self.tokenizer = Tokenizer(llama_cpp.llama_model_get_vocab(handle), pre_tokenizer)
+        self.handle, self.tokenizer = handle, _tokenizer(handle, file)
         self.is_recurrent = bool(
             llama_cpp.llama_model_is_recurrent(handle) or llama_cpp.llama_model_is_hybrid(handle)
         )
@@ -145,6 +144,24 @@ def dry_run(runtime: Runtime, file: ModelFile) -> None:
         llama_cpp.llama_free(context)
     finally:
         llama_cpp.llama_model_free(model)
+
+
+@contextmanager
+def vocabulary_of(runtime: Runtime, file: ModelFile) -> Iterator[Tokenizer]:
+    """Loads the tokenizer alone, with none of the weights."""
+    parameters, devices = llama_cpp.llama_model_default_params(), pointers([])
+    parameters.devices, parameters.vocab_only = ctypes.cast(devices, ctypes.c_void_p), True
+    if not (model := llama_cpp.llama_model_load_from_file(os.fsencode(file.path), parameters)):
+        raise _refusal(runtime, file)
+    try:
+        yield _tokenizer(model, file)
+    finally:
+        llama_cpp.llama_model_free(model)
+
+
+def _tokenizer(model: Any, file: ModelFile) -> Tokenizer:
+    pre_tokenizer = file.header.text("tokenizer.ggml.pre")
+    return Tokenizer(llama_cpp.llama_model_get_vocab(model), pre_tokenizer)
 
 
 def _refusal(runtime: Runtime, file: ModelFile) -> DraftscopeError:

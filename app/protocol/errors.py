@@ -30,13 +30,13 @@ class PromptError(InputError):
 class PromptTooLongError(PromptError):
     """The window answers this with a choice of ways to make room."""
 
-    def __init__(self, message: str, *, context: int) -> None:
+    def __init__(self, message: str, *, tokens: int, context: int) -> None:
         super().__init__(message)
-        self.context = context  # in tokens
+        self.tokens, self.context = tokens, context  # the prompt's, and the most that fit
 
     @property
     def details(self) -> dict[str, int]:
-        return {"context": self.context}
+        return {"tokens": self.tokens, "context": self.context}
 
 
 class EngineDiedError(DraftscopeError):

@@ -215,6 +215,7 @@ class PromptRead(Struct, frozen=True, kw_only=True, tag="prompt_read"):
     draft_ms: Ms
     baseline_pass_ms: list[Ms] = []
     shared_with: Count | UnsetType = UNSET  # as a round's
+    cached_characters: Count | UnsetType = UNSET  # of the rendered prompt; unset for none
 
 
 class RoundFinished(Struct, frozen=True, tag="round"):
@@ -229,6 +230,7 @@ class RunFinished(Struct, frozen=True, tag="run_finished"):
     tokens: list[Token] = []
     error: str | None = None
     baseline_pass_ms: list[Ms] | UnsetType = UNSET  # as PromptRead's, but after the reply
+    stop_string: str | UnsetType = UNSET  # the one that ended the reply
 
 
 class Progress(Struct, frozen=True, tag="progress"):

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from .events import Build, Device, Loaded, Progress, RunEvent
-from .requests import Request, Setup
+from .requests import BuiltPrompt, Request, Setup
 from .settings import KernelChoice, Sampling
 
 ENGINE_FLAG = "--engine-process"
@@ -46,6 +46,29 @@ class DryRun(Struct, frozen=True, tag=True):
     """Asks whether llama.cpp would load a file, without reading its weights."""
 
     path: str
+
+
+class BuildPrompt(Struct, frozen=True, tag=True):
+    """Renders and tokenises a request's prompt. It needs only the target's vocabulary."""
+
+    target: str
+    request: Request
+    context: int
+
+
+class Tokenize(Struct, frozen=True, tag=True):
+    """As llama-server's /tokenize. It needs only the target's vocabulary."""
+
+    target: str
+    content: tuple[int | str, ...]  # ids pass through
+    add_special: bool = False
+    parse_special: bool = True
+    with_pieces: bool = False
+
+
+class Tokenized(Struct, frozen=True, tag=True):
+    tokens: list[int]
+    pieces: list[bytes]
 
 
 class Survey(Struct, frozen=True, tag=True):
@@ -95,10 +118,11 @@ class ThreadTimings(Struct, frozen=True, tag=True):
     draft_ms: dict[int, float]
 
 
-EngineJob = (
-    Load | Request | SaveCache | Quantise | DryRun | Survey | Serve | TeacherForce | TimeThreads
-)
-Report = Progress | Loaded | RunEvent | Surveyed | DrafterHits | ThreadTimings | Done
+VocabularyJob = BuildPrompt | Tokenize
+LoadedJob = Load | Request | SaveCache | TeacherForce | TimeThreads
+EngineJob = LoadedJob | VocabularyJob | Quantise | DryRun | Survey | Serve
+Result = Surveyed | DrafterHits | ThreadTimings | BuiltPrompt | Tokenized
+Report = Progress | Loaded | RunEvent | Result | Done
 
 
 class Start(Struct, frozen=True, tag=True):

@@ -15,6 +15,7 @@ Role = Literal["system", "user", "assistant", "tool"]
 MAX_PROMPT_BYTES = 16_000_000
 MAX_SCHEMA_BYTES = 1_000_000
 EXTRA_LEFT_OUT = "The oldest of the extra files were left out, since the context is full."
+FILE_TRIMMED = "Only the text nearest to the cursor was read, since the context is full."
 
 
 def well_formed(text: str) -> str:
@@ -66,6 +67,16 @@ class Infill(Struct, frozen=True, omit_defaults=True):
     extra: tuple[tuple[str, str], ...] = ()  # other files' names and text, oldest first
     indent: int = 0  # a line that is indented less ends the reply
     patience_ms: float = 0.0  # after this long, the next line break ends the reply
+    trims: bool = False  # a prefix and a suffix that do not fit lose their far ends
+
+
+class BuiltPrompt(Struct, frozen=True, tag=True):
+    """A request's prompt, as a process that holds only the vocabulary has built it."""
+
+    text: str
+    tokens: list[int]
+    notices: list[str]
+    turn_start: int
 
 
 class Request(Struct, frozen=True, kw_only=True, tag="generate"):
@@ -91,9 +102,13 @@ class Request(Struct, frozen=True, kw_only=True, tag="generate"):
     biases: Biases | UnsetType = UNSET
     logprobs: int | UnsetType = UNSET  # record each token's, with this many top_logprobs
     template_values: dict[str, Any] | UnsetType = UNSET
+    # Where the last message came in several parts: the last, which is what the user typed. Agents
+    # put their notes before it, and send those again in the next session.
+    typed_text: str = ""
+    built_prompt: BuiltPrompt | UnsetType = UNSET  # a large one, which would hold up other replies
     # These three are for raw completion.
     parse_special: bool | UnsetType = UNSET  # typed control tokens count as such
-    prompt_tokens: tuple[int, ...] | UnsetType = UNSET  # in place of the messages
+    prompt_tokens: tuple[int | str, ...] | UnsetType = UNSET  # ids or texts, in place of messages
     infill: Infill | UnsetType = UNSET
 
     @property

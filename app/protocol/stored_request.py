@@ -34,7 +34,7 @@ class StoredRequest(Struct, frozen=True, kw_only=True, tag="generate"):
     logprobs: int | UnsetType = UNSET
     template_values: dict[str, Any] | UnsetType = UNSET
     parse_special: bool | UnsetType = UNSET
-    prompt_tokens: tuple[int, ...] | UnsetType = UNSET
+    prompt_tokens: tuple[int | str, ...] | UnsetType = UNSET
     infill: Infill | UnsetType = UNSET
     served: Served | UnsetType = UNSET
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from ..protocol.errors import warn
 from ..protocol.events import RunFinished, RunStarted
 from ..protocol.stored_request import StoredRequest
 from ..system import cache_folder, paths
@@ -15,6 +16,7 @@ from .session import Session
 
 SUFFIX = "-served.jsonl"
 MAX_SESSIONS = 1000
+TOO_LARGE = "A request was not kept, since it alone is over the cap of {:,} MB (--store-mb)."
 
 
 def is_served(path: Path) -> bool:
@@ -41,9 +43,12 @@ def served_requests() -> Iterator[StoredRequest]:
 
 
 class ServedStore:
+    """Several servers may share one home, so the folder itself is counted against the caps."""
+
     def __init__(self, *, is_on: bool, megabytes: int) -> None:
         self.is_on, self.megabytes = is_on, megabytes
         self._sizes, self._lock = served_sizes(), threading.Lock()
+        self._unfinished: set[Path] = set()
 
     @property
     def held(self) -> tuple[int, int]:
@@ -52,24 +57,44 @@ class ServedStore:
             return len(self._sizes), sum(self._sizes.values())
 
     def journal(self) -> Journal | None:
-        return Journal(Session(), new_path(SUFFIX)) if self.is_on else None
+        if not self.is_on:
+            return None
+        self._unfinished.add(path := new_path(SUFFIX))
+        return Journal(Session(), path)
 
     def add(self, path: Path) -> None:
-        """Counts a finished session against the caps. A run that never started has no file."""
-        with self._lock, suppress(OSError):
-            self._sizes[path] = path.stat().st_size
+        """Applies the caps once a session has finished. A run that never started has no file."""
+        with self._lock:
+            self._unfinished.discard(path)
+            self._count()
+            # Deleting older ones would make no room for one that is over the cap by itself.
+            for too_large in [file for file, size in self._sizes.items() if size > self._cap_bytes]:
+                self._delete(too_large)
+                warn(TOO_LARGE.format(self.megabytes))
             self._evict(MAX_SESSIONS)
 
     def clear(self) -> None:
         """Deletes the server's cached prompts too, since they hold the requests' text."""
         with self._lock:
-            self._sizes = served_sizes()
+            self._count()
             self._evict(0)
         cache_folder.clear(cache_folder.SERVED)
 
+    @property
+    def _cap_bytes(self) -> int:
+        return 1_000_000 * self.megabytes
+
+    def _count(self) -> None:
+        sizes = served_sizes().items()
+        self._sizes = {path: size for path, size in sizes if path not in self._unfinished}
+
     def _evict(self, max_sessions: int) -> None:
-        excess_bytes = sum(self._sizes.values()) - 1_000_000 * self.megabytes
+        excess_bytes = sum(self._sizes.values()) - self._cap_bytes
         while self._sizes and (len(self._sizes) > max_sessions or excess_bytes > 0):
-            excess_bytes -= self._sizes.pop(oldest := next(iter(self._sizes)))
-            with suppress(OSError):
-                oldest.unlink()
+            excess_bytes -= self._delete(next(iter(self._sizes)))
+
+    def _delete(self, path: Path) -> int:
+        """Returns its size."""
+        with suppress(OSError):
+            path.unlink()
+        return self._sizes.pop(path)

@@ -6,6 +6,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 NO_KEY = "none"  # most clients insist on one
+# Codex's and OpenCode's first requests have 7,000 to 9,000 tokens, and Claude Code's is larger.
+AGENT_CONTEXT = 32_768
+LONGEST_REPLY = 8192
 
 
 class Endpoint(NamedTuple):
@@ -19,6 +22,11 @@ class Endpoint(NamedTuple):
         return f"{self.address}/v1"
 
     @property
+    def longest_reply(self) -> int:
+        """Agents keep so much of the context free, and by default that could be all of it."""
+        return min(LONGEST_REPLY, self.context // 4)
+
+    @property
     def key_or_placeholder(self) -> str:
         return self.key or NO_KEY
 
@@ -26,10 +34,11 @@ class Endpoint(NamedTuple):
 class ClientSetup(NamedTuple):
     place: str  # tells the user where to paste the text
     text: Callable[[Endpoint], str]
+    least_context: int = 0  # below this it has no room to work
 
 
 def _quoted(text: str) -> str:
-    """As a string in JSON, YAML and Python alike."""
+    """As a string in JSON, YAML, TOML and Python alike."""
     return json.dumps(text, ensure_ascii=False)
 
 
@@ -80,6 +89,45 @@ def _command(lines: list[list[str]]) -> str:
     return " \\\n  ".join(map(shlex.join, lines))
 
 
+def _claude_code(endpoint: Endpoint) -> str:
+    roles = ("MODEL", "DEFAULT_OPUS_MODEL", "DEFAULT_SONNET_MODEL", "DEFAULT_HAIKU_MODEL")
+    variables = {
+        "ANTHROPIC_BASE_URL": endpoint.address,
+        "ANTHROPIC_AUTH_TOKEN": endpoint.key_or_placeholder,
+        **{f"ANTHROPIC_{role}": endpoint.model for role in roles},
+        "CLAUDE_CODE_MAX_CONTEXT_TOKENS": endpoint.context,
+        "CLAUDE_CODE_MAX_OUTPUT_TOKENS": endpoint.longest_reply,
+        "API_TIMEOUT_MS": 3_600_000,  # a CPU can take minutes over a first prompt
+    }
+    return _command(
+        [["env"], *([f"{name}={value}"] for name, value in variables.items()), ["claude"]]
+    )
+
+
+def _codex(endpoint: Endpoint) -> str:
+    return f"""model = {_quoted(endpoint.model)}
+model_provider = "draftscope"
+model_context_window = {endpoint.context}
+
+[model_providers.draftscope]
+name = "Draftscope"
+base_url = {_quoted(endpoint.base)}
+wire_api = "responses"
+experimental_bearer_token = {_quoted(endpoint.key_or_placeholder)}"""
+
+
+def _opencode(endpoint: Endpoint) -> str:
+    limit = {"context": endpoint.context, "output": endpoint.longest_reply}
+    provider = {
+        "npm": "@ai-sdk/openai-compatible",
+        "name": "Draftscope",
+        "options": {"baseURL": endpoint.base, "apiKey": endpoint.key_or_placeholder},
+        "models": {endpoint.model: {"limit": limit}},
+    }
+    settings = {"model": f"draftscope/{endpoint.model}", "provider": {"draftscope": provider}}
+    return json.dumps(settings, indent=2, ensure_ascii=False)
+
+
 def _continue(endpoint: Endpoint) -> str:
     return f"""models:
   - name: Draftscope
@@ -88,6 +136,7 @@ def _continue(endpoint: Endpoint) -> str:
     apiBase: {_quoted(endpoint.base)}
     apiKey: {_quoted(endpoint.key_or_placeholder)}
     roles: [chat, edit, apply]
+    capabilities: [tool_use]
     defaultCompletionOptions:
       contextLength: {endpoint.context}"""
 
@@ -109,6 +158,7 @@ def _vim(endpoint: Endpoint) -> str:
     key = endpoint.key.replace("'", "''")
     return f"""let g:llama_config = {{
   \\ 'endpoint_fim': '{endpoint.address}/infill',
+  \\ 'endpoint_inst': '{endpoint.base}/chat/completions',
   \\ 'api_key': '{key}',
   \\ }}"""
 
@@ -116,10 +166,13 @@ def _vim(endpoint: Endpoint) -> str:
 CLIENTS = {
     "Any OpenAI client": ClientSetup("Choose its OpenAI-compatible provider.", _fields),
     "Aider": ClientSetup("In a POSIX shell, in your repository.", _aider),
+    "Claude Code": ClientSetup("In a POSIX shell, in your project.", _claude_code, AGENT_CONTEXT),
     "Cline": ClientSetup("In its settings, under OpenAI Compatible.", _fields),
+    "Codex": ClientSetup("At the top of ~/.codex/config.toml.", _codex, AGENT_CONTEXT),
     "Continue": ClientSetup("In its config.yaml.", _continue),
     "curl": ClientSetup("In a POSIX shell.", _curl),
     "llama.vim": ClientSetup("In your vimrc. It needs a model that fills in the middle.", _vim),
+    "OpenCode": ClientSetup("In opencode.json, in your project.", _opencode, AGENT_CONTEXT),
     "Python": ClientSetup("With the openai package.", _python),
     "Zed": ClientSetup("In settings.json. Zed asks for the key; without one, type any.", _zed),
 }

@@ -2,6 +2,7 @@
 
 import asyncio
 import queue
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
@@ -9,7 +10,6 @@ from itertools import count
 from ..client.handle import Ended, Event, Handle
 from ..client.service import EngineClient
 from ..protocol.errors import CancelledError, DraftscopeError, warn
-from ..protocol.events import Loaded
 from ..protocol.provenance import Provenance, Served
 from ..protocol.requests import Request, Setup
 from ..runs.served import ServedStore
@@ -36,11 +36,8 @@ class ServedJobs:
         self._jobs: dict[int, ServedJob] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
         self._told: str | None = None  # the last problem of the disk's
+        self._evicting = ThreadPoolExecutor(1)  # which reads the folder, and so stays off the loop
         self._unsubscribe = client.subscribe(self._carry)
-
-    @property
-    def loaded(self) -> Loaded | None:
-        return self._client.loaded
 
     def submit(
         self, setup: Setup, requests: list[Request], served: Served, *, is_stored: bool
@@ -70,6 +67,8 @@ class ServedJobs:
         self.cancel_all()
         for job in self._jobs.values():
             self.notes.put(Note(job.number, job.served, Ended(CancelledError())))
+            self._settle(job.handle)
+        self._evicting.shutdown()
 
     def _carry(self, job_id: int, event: Event) -> None:
         if self._loop:
@@ -85,7 +84,7 @@ class ServedJobs:
 
     def _settle(self, handle: Handle) -> None:
         if handle.journal:
-            self._store.add(handle.journal.path)
+            self._evicting.submit(self._store.add, handle.journal.path)
             if (problem := handle.journal_problem) and not self._told:
                 warn(problem)
             self._told = problem

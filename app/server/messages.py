@@ -1,7 +1,8 @@
-"""Messages and tools as OpenAI's clients write them."""
+"""Messages and tools as OpenAI's clients write them, and what the other APIs share of that."""
 
 import json
 import re
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from msgspec import UNSET, Struct
@@ -10,6 +11,7 @@ from ..protocol.errors import InputError
 from ..protocol.requests import Message, Role, ToolCall, Tools
 
 FUNCTION_NAME = re.compile(r"[\w.:/-]{1,128}")  # wider than OpenAI's, for MCP's tools
+MAX_TOOLS = 1000
 
 
 class ContentPart(Struct):
@@ -47,9 +49,6 @@ class WireTool(Struct):
         return ToolCall(self.id or "", self.function.name, text)
 
 
-ToolChoice = Literal["auto", "required", "any", "none"] | WireTool
-
-
 class WireMessage(Struct):
     role: Role | Literal["developer"]
     content: Content = None
@@ -68,13 +67,27 @@ class WireMessage(Struct):
         )
 
 
-def tools_of(offered: list[WireTool], choice: ToolChoice, *, parallel: bool) -> Tools | None:
-    functions = {tool.function.name: tool.function for tool in offered}
+def last_text(content: Content) -> str:
+    """Of content that came in several parts."""
+    return (content[-1].text or "") if isinstance(content, list) and len(content) > 1 else ""
+
+
+def note_in_place_of(kind: str) -> str:
+    """For a picture or a file. An agent sends it at each turn, so a 400 would end its work."""
+    return f"[A part of type {kind[:40]} was left out here, since this model reads only text.]"
+
+
+def tools_of(
+    offered: Iterable[WireFunction], choice: str, only: str = "", *, parallel: bool
+) -> Tools | None:
+    """`choice` is "auto" or "none"; any other demands a call, of `only` if that names one."""
+    functions = {function.name: function for function in offered}
+    if len(functions) > MAX_TOOLS:
+        raise InputError(f"There are {len(functions):,} tools. Offer at most {MAX_TOOLS:,}.")
     if invalid := [name for name in functions if not FUNCTION_NAME.fullmatch(name)]:
         raise InputError(
             f"A tool is named {invalid[0][:130]!r}. Use up to 128 letters, digits and _.:/-"
         )
-    only = choice.function.name if isinstance(choice, WireTool) else ""
     is_required = choice not in ("auto", "none")
     if (only and only not in functions) or (is_required and not functions):
         raise InputError("tool_choice asks for a tool that is not among the tools. Add it there.")

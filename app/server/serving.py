@@ -4,21 +4,25 @@ import errno
 import queue
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, suppress
 
 import uvicorn
 from msgspec.structs import replace
+from starlette.types import ASGIApp
 
 from ..client.service import EngineClient
 from ..protocol.errors import DraftscopeError, InputError, PromptError
 from ..protocol.requests import Request, messages_for
 from ..runs.served import ServedStore
 from ..system.progress import POLL_SECONDS, Monitor
-from .bodies import Defaults
+from .connections import TimedProtocol
 from .guards import Access
+from .handlers import Handlers
+from .health import Health
 from .jobs import ServedJobs
-from .routes import Api
+from .models import Defaults, Offering, ServedModels
+from .routes import application
 from .settings import address_of
 from .traffic import Listening, Note
 
@@ -49,26 +53,40 @@ def serve(
     listener: socket.socket,
     access: Access,
     client: EngineClient,
-    defaults: Callable[[], Defaults],
+    offering: Offering,
     store: ServedStore,
     parallel: int,
     monitor: Monitor,
 ) -> Iterator[Listening | Note]:
-    """Until `monitor` is cancelled. `defaults` is asked for each request, on another thread."""
-    address = address_of(*listener.getsockname()[:2])
-    with listener, client.serving(parallel), closing(jobs := ServedJobs(client, store)):
-        api = Api(jobs, access, defaults)
-        server = uvicorn.Server(_configuration(api))
+    """Until `monitor` is cancelled."""
+    address, models = address_of(*listener.getsockname()[:2]), ServedModels(offering, monitor)
+    with (
+        listener,
+        client.serving(parallel),
+        closing(jobs := ServedJobs(client, store)),
+        closing(health := Health(client)),
+        closing(handlers := Handlers(client, jobs, models, health, parallel)),
+    ):
+
+        def warm_up() -> None:
+            _warm_up(client, handlers.target_with_draft(), monitor)
+
+        server = uvicorn.Server(_configuration(application(handlers, jobs, access)))
         thread = threading.Thread(target=server.run, args=([listener],), name="server", daemon=True)
         thread.start()
         try:
             yield Listening(address, is_ready=False)
-            _warm_up(client, defaults(), monitor)
-            api.is_ready = True
+            target = models.target().setup.target
+            health.load(warm_up)
             yield Listening(address, is_ready=True)
             while not monitor.cancel.is_set():
                 with suppress(queue.Empty):
                     yield jobs.notes.get(timeout=POLL_SECONDS)
+                earlier, target = target, models.target().setup.target
+                if target != earlier or health.reload_wanted.is_set():
+                    yield Listening(address, is_ready=False)
+                    problem = health.load_again(warm_up)
+                    yield Listening(address, is_ready=not problem, problem=problem)
         finally:
             server.should_exit = True
             jobs.cancel_all()
@@ -77,11 +95,11 @@ def serve(
         yield jobs.notes.get()
 
 
-def _configuration(api: Api) -> uvicorn.Config:
+def _configuration(routes: ASGIApp) -> uvicorn.Config:
     return uvicorn.Config(
-        api.application,
+        routes,
         loop="asyncio",
-        http="h11",
+        http=TimedProtocol,
         ws="none",
         lifespan="off",
         log_config=None,

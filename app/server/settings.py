@@ -30,6 +30,8 @@ class ServerSettings(Stored, kw_only=True):
     store: bool = True
     store_megabytes: int = DEFAULT_MEGABYTES
     parallel: int = DEFAULT_PARALLEL
+    target: str | None = None  # None until it first starts, when it takes the chat's
+    any_model: bool = False
 
     @property
     def hosts(self) -> tuple[str, ...]:

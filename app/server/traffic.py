@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from pathlib import Path
 from typing import NamedTuple
 
 from ..client.handle import Ended, Event
+from ..gguf.model_file import model_name
 from ..protocol.errors import CancelledError
 from ..protocol.events import Progress, RunEvent, RunStarted
 from ..protocol.provenance import Served
@@ -17,6 +19,7 @@ ENDINGS = {"length": "Token limit", "context": "Context full", "error": "Failed"
 class Listening(NamedTuple):
     address: str
     is_ready: bool  # False while the models are loading
+    problem: str = ""  # why they could not be loaded again
 
 
 class Note(NamedTuple):
@@ -58,6 +61,24 @@ class Exchange:
     def remarks(self) -> list[str]:
         notices = [*self.run.started.notices, *self.run.dropped] if self.run else []
         return list(filter(None, [*notices, self.problem]))
+
+    @property
+    def model(self) -> str:
+        return model_name(Path(self.run.started.engine.target.file)) if self.run else ""
+
+    @property
+    def draft(self) -> str:
+        """The name of the draft that was loaded beside the target; empty if there was none."""
+        draft = self.run.started.engine.draft if self.run else None
+        return model_name(Path(draft.file)) if draft else ""
+
+    @property
+    def models(self) -> str:
+        if not self.run:
+            return ""
+        without = "its own head" if self.run.started.engine.has_head else "no draft"
+        draft = f"the draft {self.draft}" if self.draft else without
+        return f"{self.model}, with {draft}"
 
     @property
     def reading(self) -> str:

@@ -30,6 +30,7 @@ from ..system.failures import explained
 from .measuring import drafter_hits, thread_timings
 from .runner import Runner
 from .scheduler import EngineTask, Scheduler
+from .vocabulary import VocabularyWorker
 
 PROGRESS_INTERVAL_SECONDS = 0.1
 # Both guessed. The prompt cache is written once the engine has been idle so long, since an agent's
@@ -45,6 +46,7 @@ class Worker:
         self._inbox: queue.Queue[pipe.Command] = queue.Queue()
         self._scheduler, self._runtime = Scheduler(StopFlag()), Runtime()
         self._runner: Runner | None = None
+        self._vocabulary = VocabularyWorker(self._runtime)
         self._tasks: dict[int, EngineTask] = {}  # by job id
         self._idle_task: EngineTask | None = None  # it gives way to any command
         self._last_progress: dict[int, tuple[str, float]] = {}  # its stage and time, by job id
@@ -158,6 +160,8 @@ class Worker:
                 quantise(self._runtime, job)
             case pipe.DryRun():
                 dry_run(self._runtime, open_model(Path(job.path)))
+            case pipe.BuildPrompt() | pipe.Tokenize():
+                send(self._vocabulary.answer(job))
             case pipe.Survey():
                 devices = [*local_devices(), *remote_devices(job.rpc)]
                 described = [device.describe() for device in devices]

@@ -4,12 +4,14 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 
 from msgspec import UNSET
 from msgspec.structs import replace
 
 from ..cache.residents import Terms
-from ..cache.stops import foreseen_stops
+from ..cache.stops import foreseen_stops, text_starts
+from ..chat.parts import ReplyParser
 from ..chat.prompt import PromptBuilder, RenderedPrompt
 from ..decoding.calibration import calibration_path
 from ..decoding.constraint import Constraint
@@ -23,7 +25,7 @@ from ..decoding.sampling import Sampler
 from ..llama.runtime import Runtime
 from ..protocol.drafters import DRAFTERS, allowed_drafters
 from ..protocol.errors import CancelledError, InputError
-from ..protocol.events import LONGEST_FORECAST, Emit, RunStarted
+from ..protocol.events import LONGEST_FORECAST, Emit, Progress, PromptRead, RunEvent, RunStarted
 from ..protocol.requests import Request, Setup
 from ..protocol.settings import Options
 from ..protocol.stored_request import StoredRequest
@@ -81,7 +83,7 @@ class Runner:
     def generate(self, request: Request, emit: Emit, constraint: Constraint | None = None) -> None:
         request = replace(request, options=request.options.seeded())
         prompt, forgettings = self._prompts.build(request), self._forgettings
-        reply = self._reply(request, prompt)
+        tokens = self._prompts.fitting([*prompt.tokens, *(request.reply_so_far or ())])
         run = self.pair.new_run(recalls=request.recall is True)
         run.chat = None if request.options.raw else (request, prompt)
         drafters = self._allowed_drafters(request.options, run)
@@ -103,9 +105,11 @@ class Runner:
         run.terms = self._terms(request, prompt, exact=policy.exact)
         notices = [*self._notices(request), *prompt.notices, *sampling.notices]
         with self._scheduler.admitted(alone=run.terms.recipe.is_fixed):
-            emit(self._started(request, prompt, policy, costs, notices))
+            emit(started := self._started(request, prompt, policy, costs, notices))
+            reply = self._reply(request, prompt, tokens, started)
             generation = self._generation(request, run, policy, sampling.sampler, costs, reply)
-            _run_and_release(generation, run, emit, time_baseline=request.time_baseline)
+            report = partial(self._report, prompt, emit)
+            _run_and_release(generation, run, report, time_baseline=request.time_baseline)
         if not reply.is_empty and forgettings == self._forgettings:
             if request.recall is True:
                 self.pair.replies.add(reply.history, len(prompt.tokens), request.cache_owner)
@@ -122,6 +126,15 @@ class Runner:
         self.pair.cache.forget(owner)
         self.pair.replies.forget(owner)
 
+    def _report(self, prompt: RenderedPrompt, emit: Emit, event: Progress | RunEvent) -> None:
+        """Adds where in the prompt's text the cache ended, which takes the tokenizer to tell."""
+        if isinstance(event, PromptRead) and event.cached_tokens:
+            # Counted from the end, since the text may lack the first token's BOS.
+            read = map(self._target.tokenizer.spelling, prompt.tokens[event.cached_tokens :])
+            characters = len(prompt.text) - len(b"".join(read).decode(errors="replace"))
+            event = replace(event, cached_characters=max(0, characters))
+        emit(event)
+
     def _probe(self) -> None:
         self._calibrate(Options(), lambda _progress: None, in_full=True)
 
@@ -135,12 +148,17 @@ class Runner:
                     emit(progress)
         self._calibrator.check(options)
 
-    def _reply(self, request: Request, prompt: RenderedPrompt) -> Reply:
-        options, so_far = request.options, request.reply_so_far or ()
-        tokens = self._prompts.fitting([*prompt.tokens, *so_far])
+    def _reply(
+        self, request: Request, prompt: RenderedPrompt, tokens: list[int], started: RunStarted
+    ) -> Reply:
+        options, so_far, dialect = request.options, request.reply_so_far or (), prompt.dialect
+        parser = None
+        if options.stop and not options.raw:
+            parser = ReplyParser.for_run(started)
+            parser.feed(b"".join(map(dialect.piece, so_far)).decode(errors="replace"))
         if options.max_tokens:
             options = replace(options, max_tokens=max(1, options.max_tokens - len(so_far)))
-        parts = tokens, options, self._target.context, prompt.dialect, prompt.dialect.turn_end
+        parts = tokens, options, self._target.context, dialect, dialect.turn_end, parser
         if not request.infill:
             return Reply(*parts)
         reply = InfillReply(*parts)
@@ -164,7 +182,11 @@ class Runner:
         last_role = (
             request.messages[-1].role if request.messages and not request.options.raw else ""
         )
-        stops = foreseen_stops(prompt.tokens, prompt.turn_start, last_role)
+        starts = []
+        if last_role and self._target.needs_checkpoints:
+            spelling = self._target.tokenizer.spelling
+            starts = text_starts(request, list(map(spelling, prompt.tokens[: prompt.turn_start])))
+        stops = foreseen_stops(prompt.tokens, prompt.turn_start, last_role, starts)
         return Terms(request.cache_owner, request.reuse_cache, recipe, stops)
 
     def _started(

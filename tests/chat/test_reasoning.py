@@ -58,7 +58,7 @@ def test_the_switch_reaches_the_template_which_may_open_the_block(load, tmp_path
     ends = [run.started.rendered_prompt.rpartition("\n")[2] for run in runs]
     assert ends == ["", "<think>", "</think>"]
     assert (runs[1].reasoning, runs[1].answer, runs[1].started.notices) == ("So.", "Yes", [])
-    assert "no switch" in generate(load(pair[0]), reasoning="off", max_tokens=1).started.notices[0]
+    assert "no switch" in generate(load(pair[0]), reasoning="on", max_tokens=1).started.notices[0]
 
 
 @pytest.mark.parametrize("role", ["system", "user", "assistant"])

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.decoding.reply import TextAssembler
+from app.decoding.stop_strings import TextAssembler
 from app.protocol.events import Token
 
 TEXT = st.text("abé🦊\n", max_size=30)

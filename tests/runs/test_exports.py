@@ -82,8 +82,7 @@ def test_no_export_shows_a_tool_call_as_the_answer(tmp_path):
     )
     for event in events:
         served.read(event)
-    assert served.whole.parts == {"reasoning": "So.", "answer": "On it."}
-    assert "".join(delta.arguments for delta in served.whole.calls) == '{"up": 1}'
+    assert [block.text for block in served.blocks] == ["So.", "On it.", '{"up": 1}']
 
     (tmp_path / "export.json").write_bytes(to_json(Session.of([served.run])))
     [exported] = json.loads((tmp_path / "export.json").read_bytes())["runs"]

@@ -1,28 +1,27 @@
-"""The server as the window runs it: on whichever page is shown, with the chosen models."""
+"""The server as the window runs it: on whichever page is shown, with a target of its own."""
 
+import os
 from collections import deque
 from collections.abc import Iterator
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import replace
 from PySide6.QtCore import QObject, Signal
 
 from ...client.service import EngineClient
 from ...models.measured import remember_in_background
-from ...protocol.errors import reported_to
+from ...protocol.errors import DraftscopeError, reported_to
+from ...protocol.requests import Setup
 from ...protocol.settings import MAX_PARALLEL, Options
 from ...runs.served import ServedStore
-from ...server.refusals import RefusalError
+from ...server.models import Defaults, Offering, with_best_draft
 from ...server.settings import ServerSettings, address_of
 from ...server.traffic import Exchange, Listening, Note
 from ...system import cache_folder
 from ...system.progress import Monitor
 from .preferences import LivePreferences
 from .task import Task
-
-if TYPE_CHECKING:
-    from ...server.bodies import Defaults
 
 MOST_SHOWN = 100  # requests
 
@@ -62,7 +61,42 @@ class LiveServer(QObject):
     def status(self) -> str:
         if self.is_stopping or not self.is_on:
             return "Stopping…" if self.is_stopping else "Off"
+        if self.listening and self.listening.problem:
+            return "No model"
         return "On" if self.is_ready else "Loading…"
+
+    @property
+    def target(self) -> str | None:
+        """The chat's, until the server has been started or given one."""
+        return self.settings.target or self._preferences.now.target
+
+    def defaults(self, path: str | None = None) -> Defaults:
+        """For a model of the library, or for the target. Safe on any thread.
+
+        The chat's own model is served with the chat's draft, so that the two share one engine.
+        The chat's sampling and system prompt stay its own.
+        """
+        target, chat, now = (
+            path or self.target or "",
+            self._preferences.setup,
+            self._preferences.now,
+        )
+        chosen = now.options
+        options = Options(
+            speculation=chosen.speculation, draft_tokens=chosen.draft_tokens, exact=chosen.exact
+        )
+        if chat and chat.target == target:
+            return Defaults(chat, options)
+        blank = Setup(target=target, placement=now.placement)
+        defaults = with_best_draft(target, Defaults(blank, options))
+        if defaults.setup.draft and target in now.drafts_by_target:
+            draft = now.drafts_by_target[target]
+            if draft is None or os.path.exists(draft):
+                return defaults._replace(setup=replace(defaults.setup, draft=draft))
+        return defaults
+
+    def choose_target(self, target: str | None) -> None:
+        self.update(target=target or self.settings.target)
 
     @property
     def address(self) -> str:
@@ -83,11 +117,11 @@ class LiveServer(QObject):
 
     def resume(self) -> None:
         """If it was left on."""
-        if self.settings.is_on and self._preferences.setup:
+        if self.settings.is_on and self.target:
             self.switch(True)
 
     def switch(self, on: bool) -> None:
-        self.update(is_on=on)
+        self.update(is_on=on, target=self.target)
         if on and not self.is_on:
             self._task.start(partial(self._serve, self.settings, self.store))
         elif self.is_on and not on:
@@ -113,21 +147,10 @@ class LiveServer(QObject):
             settings.host, settings.port, settings.key, settings.hosts, settings.origins
         )
         listener = serving.listen(access)
+        offering = Offering(self.defaults, lambda: self.settings.any_model)
         return serving.serve(
-            listener, access, self._client, self._defaults, store, settings.parallel, monitor
+            listener, access, self._client, offering, store, settings.parallel, monitor
         )
-
-    def _defaults(self) -> "Defaults":
-        """On the server's thread. The open chat's sampling and system prompt are its own."""
-        from ...server.bodies import Defaults
-
-        setup, chosen = self._preferences.setup, self._preferences.now.options
-        if setup is None:
-            raise RefusalError("No model is chosen. Choose a target in Draftscope's window.", 503)
-        options = Options(
-            speculation=chosen.speculation, draft_tokens=chosen.draft_tokens, exact=chosen.exact
-        )
-        return Defaults(setup, options)
 
     def _take(self, news: list[Listening | Note]) -> None:
         new, changed = [], set()
@@ -135,6 +158,8 @@ class LiveServer(QObject):
             if isinstance(item, Listening):
                 self.listening = item
                 self.changed.emit()
+                if item.problem:
+                    self.failed.emit(DraftscopeError(item.problem))
                 continue
             if item.number not in self._open:
                 new.append(self._open.setdefault(item.number, Exchange(item.served)))

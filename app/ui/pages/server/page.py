@@ -2,7 +2,7 @@
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QImage
-from PySide6.QtWidgets import QApplication, QFormLayout
+from PySide6.QtWidgets import QApplication
 
 from ....runs.session import Session
 from ...state.shared import WindowState
@@ -10,11 +10,11 @@ from ...transcript.picture import picture_of
 from ...widgets.basics import button, column, framed, label, row, set_tone, tabbed
 from ...widgets.exports import exportable_session
 from ...widgets.page import FORM_WIDTH, NO_TARGET, Exportable, Page
-from ...widgets.pickers import TargetPicker
+from .models import ServedModelsForm
 from .requests import RequestsView
 from .setup import ClientSettings, ServerForm, StorageForm
 
-PURPOSE = "OpenAI's API for editors and agents, with the chat's models and speculation."
+PURPOSE = "For editors and coding agents."
 
 
 class ServerPage(Page):
@@ -32,11 +32,10 @@ class ServerPage(Page):
         self.storage, self.requests = StorageForm(state), RequestsView(state)
         tabs = {"Connect": self.clients, "Settings": self.form, "Storage": self.storage}
         self.tabs = tabbed("Server set-up", tabs)
-        facts = QFormLayout(verticalSpacing=6)
-        facts.addRow("Target", TargetPicker(state))
-        facts.addRow("Address", row((self.address, 1), self.copy_button))
+        self.models = ServedModelsForm(state)
+        self.models.rows.insertRow(0, "Address", row((self.address, 1), self.copy_button))
         heading = row(label("Server", "figure"), (self.status, 1), self.switch)
-        parts = heading, label(PURPOSE, "muted", wordWrap=True), facts, (self.tabs, 1)
+        parts = heading, label(PURPOSE, "muted", wordWrap=True), self.models, (self.tabs, 1)
         left = framed(column(*parts, margin=14))
         left.setFixedWidth(FORM_WIDTH)
         self.setLayout(column(self.notice, (row(left, (self.requests, 1)), 1), margin=10))
@@ -57,7 +56,7 @@ class ServerPage(Page):
         return picture_of([run], state.preferences.now.view, state.theme) if run else None
 
     def _toggle(self) -> None:
-        if self._server.is_on or self.state.preferences.setup:
+        if self._server.is_on or self._server.target:
             self.notice.hide()
             self.form.apply()  # a click on the button takes no focus from a field
             self.storage.apply()
@@ -73,6 +72,8 @@ class ServerPage(Page):
         self.switch.setText("Stop" if server.is_on else "Start")
         self.switch.setEnabled(not server.is_stopping)
         self.address.setText(f"{server.address}/v1")
+        if server.target:
+            self.notice.withdraw(NO_TARGET)
 
     def _copy_address(self) -> None:
         QApplication.clipboard().setText(self.address.text())

@@ -22,28 +22,44 @@ from ...widgets.basics import (
     label,
     row,
     show_text,
+    tabbed,
 )
 from ...widgets.pickers import ViewBar
 from ...widgets.table import ObjectTable
+from .prompt_view import PromptView
 
-COLUMNS = ("Request", "Time", "Client", "Status", "Tokens", "Tokens/s", "Beside", "Tokens a pass")
-SPARE = ("Client", "Time", "Tokens")
+COLUMNS = (
+    *("Request", "Time", "Client", "Model", "Draft", "Status"),
+    *("Prompt", "Cached", "Reply", "Tokens/s", "Beside", "Tokens a pass"),
+)
+SPARE = ("Draft", "Tokens a pass", "Model", "Time", "Beside", "Client", "Reply")
 NONE_YET = "No requests yet. Each appears here as it comes, with its reply in colour."
+SHADED = "The shaded text came from the cache"
 LONGEST_SUMMARY = 120
 
 
 def _cells(exchange: Exchange) -> list[str]:
-    run, served, figures = exchange.run, exchange.served, ["", "", "", ""]
-    prompt = run.request.prompt[-LONGEST_SUMMARY:].strip() if run else ""
+    run, served = exchange.run, exchange.served
+    cells = dict.fromkeys(COLUMNS, "") | {
+        "Request": served.route,
+        "Time": f"{exchange.arrived:%X}",
+        "Client": served.client.partition("/")[0],
+        "Status": exchange.status,
+    }
+    if run:
+        prompt_tokens = len(run.started.prompt_tokens)
+        cells["Request"] = run.request.prompt[-LONGEST_SUMMARY:].strip() or served.route
+        cells |= {"Model": exchange.model, "Draft": exchange.draft, "Prompt": f"{prompt_tokens:,}"}
+        if run.prompt_read:
+            cells["Cached"] = f"{100 * run.prompt_read.cached_tokens // prompt_tokens}%"
     if run and run.rounds:
         stats = run.stats
-        speed = f"{stats.tokens_per_second:.1f}" if stats.tokens_per_second else ""
-        others = counted(run.shared_with, "other") if run.shared_with else ""
-        per_pass = f"{stats.tokens_per_pass:.2f}" if speed else ""
-        figures = [f"{stats.tokens:,}", speed, others, per_pass]
-    where = f"{exchange.arrived:%X}", served.client.partition("/")[0]
-    tip = f"{served.route} from {served.client or 'an unnamed client'}"
-    return [prompt or served.route, *where, exchange.status, *figures, tip]
+        cells["Reply"] = f"{stats.tokens:,}"
+        cells["Beside"] = counted(run.shared_with, "other") if run.shared_with else ""
+        if stats.tokens_per_second:
+            cells["Tokens/s"] = f"{stats.tokens_per_second:.1f}"
+            cells["Tokens a pass"] = f"{stats.tokens_per_pass:.2f}"
+    return [*cells.values(), f"{served.route} from {served.client or 'an unnamed client'}"]
 
 
 class RequestsView(QWidget):
@@ -67,9 +83,13 @@ class RequestsView(QWidget):
         )
         tip = "Step through this reply on the chat page"
         self.inspect_button = button("Inspect", self._inspect, "chip", tip)
+        self.prompt = PromptView(state.theme)
+        self.tabs = tabbed("The request", {"Reply": self.transcript, "Whole prompt": self.prompt})
+        self._tab_note = label(role="small", minimumWidth=1, margin=6)
+        self.tabs.setCornerWidget(self._tab_note)
         self._views = QStackedWidget()
         self._views.addWidget(self.message)
-        self._views.addWidget(self.transcript)
+        self._views.addWidget(self.tabs)
         footer = column(
             self.progress,
             row((self.figures, 99), STRETCH, self.follow, self.inspect_button),
@@ -86,6 +106,7 @@ class RequestsView(QWidget):
         self.table.view.clicked.connect(self._stop_following)
         self.table.view.activated.connect(self._inspect)
         self.transcript.token_chosen.connect(self._choose_token)
+        self.tabs.currentChanged.connect(self._show_tab_note)
         self.follow.toggled.connect(self._follow)
         state.server.arrived.connect(self._add)
         state.server.advanced.connect(self._note_growth)
@@ -136,7 +157,9 @@ class RequestsView(QWidget):
             self.transcript.show_runs(runs)
             self.chosen.emit()
         self.transcript.refresh()
-        self._views.setCurrentWidget(self.transcript if run else self.message)
+        self.prompt.show_run(run)
+        self._show_tab_note()
+        self._views.setCurrentWidget(self.tabs if run else self.message)
         self.message.setText((exchange.problem or f"{exchange.status}.") if exchange else "")
         show_text(self.figures, _figures(exchange) if run else "")
         self.inspect_button.setVisible(bool(run and run.finished and run.tokens))
@@ -145,6 +168,11 @@ class RequestsView(QWidget):
         else:
             self.progress.hide()
         self._show_view()
+
+    def _show_tab_note(self) -> None:
+        is_shaded = self.run and self.run.prompt_read and self.run.prompt_read.cached_characters
+        shows_prompt = self.tabs.currentWidget() is self.prompt
+        show_text(self._tab_note, SHADED if shows_prompt and is_shaded else "")
 
     def _show_view(self) -> None:
         view = self._preferences.now.view
@@ -170,4 +198,5 @@ def _figures(exchange: Exchange) -> str:
     """While it is being written, the table has its speed."""
     run = exchange.run
     reply = run_figures(run) if run and exchange.ended else ""
-    return "\n".join(filter(None, [exchange.reading, reply, *exchange.remarks]))
+    start = ". ".join(filter(None, [exchange.models, exchange.reading]))
+    return "\n".join(filter(None, [start, reply, *exchange.remarks]))

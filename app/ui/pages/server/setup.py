@@ -1,7 +1,5 @@
 """The Server page's left side: what to give a client, and the server's settings."""
 
-from pathlib import Path
-
 from PySide6.QtGui import QFont
 from PySide6.QtWidgets import (
     QApplication,
@@ -13,7 +11,6 @@ from PySide6.QtWidgets import (
 )
 
 from ....gguf.memory import context_for
-from ....gguf.model_file import model_name
 from ....protocol.requests import well_formed
 from ....protocol.settings import MAX_PARALLEL, Setting
 from ....server.clients import CLIENTS, Endpoint
@@ -30,6 +27,8 @@ from ...widgets.basics import (
     label,
     row,
     scrolling,
+    set_tone,
+    show_text,
 )
 from ...widgets.fields import NumberField
 from ...widgets.prompt_cache import CAP_WIDTH, PromptCacheForm
@@ -49,7 +48,11 @@ STORE_TIP = (
     "on disk. Deleting the requests deletes those too."
 )
 ONE_CACHE = "The server and the chats share one prompt cache."
-LEAST_CONTEXT = "The context may be longer. Its real size shows here once the model is loaded."
+LEAST_CONTEXT = "Start the server before you copy this. The context may then be longer."
+SHORT_CONTEXT = (
+    "{client} needs a context of about {wanted:,} tokens, and this one is {context:,}. Raise it in "
+    "Settings, or serve another model."
+)
 TAB_MARGIN = (0, 10, 0, 0)
 
 
@@ -58,6 +61,7 @@ class ClientSettings(QWidget):
         super().__init__()
         self._server, self._preferences = state.server, state.preferences
         self._client, self._chat_settings = state.client, state.chat_settings
+        self._library = state.library
         self.clients = choice("Client", CLIENTS, least_characters=8)
         self.copy_button = button("Copy", self._copy, tip="With the key, if there is one")
         self.text = QPlainTextEdit(readOnly=True, tabChangesFocus=True)
@@ -65,7 +69,7 @@ class ClientSettings(QWidget):
         self.text.setFont(QFont(fixed_family(), self.font().pointSize() - 1))
         self.text.setLineWrapMode(QPlainTextEdit.LineWrapMode.NoWrap)
         self._place = label(role="muted", wordWrap=True)
-        self.context_note = label(LEAST_CONTEXT, "small", wordWrap=True)
+        self.context_note = label(role="small", wordWrap=True)
         top = row((self.clients, 1), self.copy_button)
         parts = top, self._place, (self.text, 1), self.context_note
         self.setLayout(column(*parts, margin=TAB_MARGIN))
@@ -77,28 +81,34 @@ class ClientSettings(QWidget):
     @property
     def _known_context(self) -> int | None:
         """The one that is set, or else the engine's choice once it has loaded this target."""
-        chosen, setup, loaded = self._preferences.setup, self._client.setup, self._client.loaded
-        if chosen and setup and loaded and not chosen.needs_reload_from(setup):
-            return loaded.target.context
-        return self._preferences.now.placement.context
+        return self._client.context_of(self._server.defaults().setup)
 
     @property
     def _least_context(self) -> int:
-        profile = self._chat_settings.profile
+        known = {entry.path: entry.profile for entry in self._library.entries}
+        profile = known.get(self._server.target or "")
+        if self._server.target == self._preferences.now.target:
+            profile = self._chat_settings.profile
         return context_for(profile.context if profile else 0, None)
 
     def _text_with(self, key: str) -> str:
-        now = self._preferences.now
-        model = well_formed(model_name(Path(now.target))) if now.target else "draftscope"
+        model = self._server.defaults().name if self._server.target else "draftscope"
         to = Endpoint(self._server.address, model, key, self._known_context or self._least_context)
         return CLIENTS[self.clients.currentText()].text(to)
 
     def _show(self) -> None:
-        self._place.setText(CLIENTS[self.clients.currentText()].place)
+        name, context = self.clients.currentText(), self._known_context
+        self._place.setText(CLIENTS[name].place)
         text = self._text_with(self._server.settings.key and HIDDEN_KEY)
         if text != self.text.toPlainText():  # or the selection would be lost
             self.text.setPlainText(text)
-        self.context_note.setVisible(self._known_context is None)
+        note, wanted = "", CLIENTS[name].least_context
+        if context is None:
+            note = LEAST_CONTEXT
+        elif context < wanted:
+            note = SHORT_CONTEXT.format(client=name, wanted=wanted, context=context)
+        show_text(self.context_note, note)
+        set_tone(self.context_note, "warning" if wanted else "")
 
     def _copy(self) -> None:
         QApplication.clipboard().setText(self._text_with(self._server.settings.key))

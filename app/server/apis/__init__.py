@@ -1,0 +1,1 @@
+"""The APIs that clients speak. Each file translates one, over the same requests and deltas."""
