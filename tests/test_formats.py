@@ -246,6 +246,8 @@ def test_the_desk_and_the_last_results_open(home):
         ("host.docker.internal",),
         50,
     )
-    assert server.parallel == ServerSettings().parallel
+    assert (server.parallel, server.target) == (ServerSettings().parallel, None)
+    with_target = ServerSettings.load_from(V1 / "server-target.json")
+    assert (with_target.target, with_target.any_model) == ("/models/target.gguf", True)
     assert LastTune.load().findings.ranking[0].trials > 0
     assert LastEvaluation.load().benchmark.prompts[0].text == "One"

@@ -32,6 +32,24 @@ def test_a_new_chat_reads_only_its_own_question(engine):
     assert max(read[1:]) <= 20 + len("<user\n>\n<assistant\n<think>\n")
 
 
+def test_an_agent_s_next_session_reads_only_what_was_typed(engine):
+    """Its notes are in the same message as the question, and stay the same."""
+    for session in range(2):
+        typed = text_of_length(20, session)
+        asked = ("user", f"{text_of_length(400, 'notes')}\n{typed}")
+        read = tokens_read(engine, SYSTEM, asked, typed_text=typed)
+    assert read <= 20 + len("\n>\n<assistant\n<think>\n")
+
+
+def test_tools_before_the_system_prompt_outlast_a_change_in_it(load, tmp_path):
+    tools = "{% if loop.first %}" + text_of_length(500, "tools") + "{% endif %}"
+    template = TEMPLATE.replace("{{ m.content }}", tools + "{{ m.content }}")
+    engine = load(tiny.random_model(tmp_path / "t.gguf", architecture="qwen35", template=template))
+    for day in range(2):
+        read = tokens_read(engine, ("system", text_of_length(100, day)), ("user", "Hi"))
+    assert read < 150
+
+
 def test_a_fork_inside_a_message_is_read_again_once_at_most(engine):
     """No boundary foretells it, as where a template joins the system prompt to the question."""
     asked = [("user", SYSTEM[1] + text_of_length(100, n)) for n in range(5)]

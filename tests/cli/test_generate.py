@@ -191,3 +191,15 @@ def test_sigterm_stops_in_good_order_and_is_seen_to_have_ended_it(endless, home)
     process.communicate()
     assert process.returncode == -signal.SIGTERM
     assert stored_run(home).finished.reason == "cancelled"
+
+
+def test_odd_json_in_a_file_is_read_or_refused_with_its_cause(pair, tmp_path):
+    (messages := tmp_path / "m.json").write_text('[{"role": "user", "content": "Hi \\ud83d"}]')
+    asked = "generate", "--target", pair[0], "--max-tokens", 1, "--messages", messages
+    draftscope(*asked, "--log", tmp_path / "log.json")
+    assert (
+        "Hi \ufffd"
+        in json.loads((tmp_path / "log.json").read_bytes())["runs"][0]["rendered_prompt"]
+    )
+    (schema := tmp_path / "s.json").write_text('{"items":' * 400 + "{}" + "}" * 400)
+    assert "nested 401 deep" in draftscope(*asked, "--json-schema", schema, status=2).stderr

@@ -220,11 +220,15 @@ def test_infill_as_llama_vim_asks(tmp_path):
             pieces
         )
         assert server.http.post("/infill", json=asked | {"n_predict": 0}).json()["content"] == ""
-        server.lines(4)
-    [run] = open_session(next(iter(served_sizes()))).runs
+        long = {"input_prefix": "p" * 90_000, "input_suffix": "s" * 90_000}
+        assert server.http.post("/infill", json=asked | long).json()["truncated"]
+        run, *_, trimmed = server.stored_runs(5)
+    before, after = trimmed.started.rendered_prompt.split(FIM["suf"])
+    assert before.endswith("p    ")
+    assert (len(trimmed.started.prompt_tokens), after.count("s")) == (1535, 383)
     around = "{pre}def f():\n    {suf}\nf(){mid}".format(**FIM)
     assert run.started.rendered_prompt.endswith(f"import a{around}")
-    assert len(served_sizes()) == 3
+    assert len(served_sizes()) == 4
 
 
 class City(BaseModel):

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import tomllib
 
 import pytest
 from msgspec.structs import replace
@@ -36,6 +37,15 @@ def test_the_oldest_are_evicted_and_the_user_s_chats_stay(load, pair, home):
     assert ServedStore(is_on=False, megabytes=1).journal() is None
 
 
+def test_a_session_over_the_cap_costs_no_other_and_two_servers_share_the_cap(load, pair):
+    engine, stores = load(pair[0]), [ServedStore(is_on=True, megabytes=1) for _ in "ab"]
+    small = stored(stores[0], engine)
+    stored(stores[0], engine, prediction="a " * 600_000)
+    assert list(served_sizes()) == [small]
+    later = [stored(store, engine, prediction="a " * 200_000) for store in stores * 2]
+    assert list(served_sizes()) == later[2:]
+
+
 def test_stored_requests_are_a_workload_with_their_schemas(load, pair, tmp_path):
     with pytest.raises(InputError, match="stored no requests"):
         served_prompts()
@@ -55,4 +65,10 @@ def test_a_model_s_name_stays_text_in_what_clients_are_given():
     assert f"Authorization: Bearer {to.key}" in shlex.split(CLIENTS["curl"].text(to))
     zed = json.loads(CLIENTS["Zed"].text(to))["language_models"]["openai_compatible"]["Draftscope"]
     assert zed["available_models"][0]["name"] == to.model
+    assert f"ANTHROPIC_MODEL={to.model}" in shlex.split(CLIENTS["Claude Code"].text(to))
+    codex = tomllib.loads(CLIENTS["Codex"].text(to))
+    token = codex["model_providers"][codex["model_provider"]]["experimental_bearer_token"]
+    assert (codex["model"], codex["model_context_window"], token) == (to.model, 9, to.key)
+    opencode = json.loads(CLIENTS["OpenCode"].text(to))["provider"]["draftscope"]
+    assert opencode["models"] == {to.model: {"limit": {"context": 9, "output": 2}}}
     assert to.model in compile(CLIENTS["Python"].text(to), "", "exec").co_consts

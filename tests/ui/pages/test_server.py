@@ -2,6 +2,7 @@ import json
 import socket
 from contextlib import ExitStack
 from http.client import HTTPConnection
+from itertools import count
 
 import openai
 import pytest
@@ -9,9 +10,12 @@ from PySide6.QtWidgets import QApplication, QMessageBox
 
 from app.protocol.settings import MAX_PARALLEL
 from app.runs.served import served_sizes
+from app.server.clients import CLIENTS
 from app.server.settings import ServerSettings
+from app.system import paths
 from app.ui.pages.chat.schema_dialog import SchemaDialog
 from app.ui.pages.server.requests import COLUMNS
+from app.ui.widgets.basics import select
 from app.ui.widgets.table import ObjectTable
 from tests.support import tiny
 from tests.support.driving import LEFT, TIMEOUT_MS, export, press, send, set_fields, start_server
@@ -132,7 +136,7 @@ def test_a_burst_of_events_redraws_the_list_once(qtbot, open_window, monkeypatch
     assert redraws.count(table) == 1
 
 
-def test_clients_are_given_the_context_that_was_loaded(qtbot, open_window, tmp_path, pair):
+def test_clients_are_given_the_context_that_was_loaded(qtbot, open_window, tmp_path):
     long = tiny.random_model(tmp_path / "long.gguf", context=16_384)
     window = open_window(long)
     window.show_page("Server")
@@ -143,10 +147,45 @@ def test_clients_are_given_the_context_that_was_loaded(qtbot, open_window, tmp_p
     assert window.state.client.loaded.target.context == 16_384
     assert clients.text.toPlainText().endswith("Context: 16384")
     assert not clients.context_note.isVisible()
-    window.preferences.choose_target(str(pair[0]))
-    assert clients.text.toPlainText().endswith("Context: 2048")
-    set_fields(window, context=500)
-    assert clients.text.toPlainText().endswith("Context: 500")
+    select(clients.clients, CLIENTS["Codex"])
+    assert "model_context_window = 16384" in clients.text.toPlainText()
+    assert "Codex needs a context of about 32,768" in clients.context_note.text()
+    set_fields(window, context=40_000)
+    assert "model_context_window = 40000" in clients.text.toPlainText()
+    assert not clients.context_note.isVisible()
+
+
+def test_the_served_model_changes_only_on_the_server_page(qtbot, open_window, pair):
+    other = tiny.random_model(paths.models_folder() / "other.gguf", seed=5)
+    window = open_window(*pair)
+    window.show_page("Server")
+    address, page = start_server(qtbot, window), window.server
+    models, table = page.models, page.requests.table
+
+    def answering_model(name="", prompt="Hi"):
+        with sdk_for(address) as sdk:
+            return sdk.responses.create(model=name, input=prompt, max_output_tokens=2).model
+
+    assert not models.other_model.isVisible()
+    window.preferences.choose_target(str(other))
+    assert (models.other_model.isVisible(), models.draft.text()) == (True, "draft")
+    assert answering_model("other", "é😀" * 30) == answering_model("", "é😀" * 30 + "!") == "target"
+    qtbot.waitUntil(lambda: table.current and "!" in page.requests.run.request.prompt)
+    qtbot.waitUntil(lambda: table.current.status == "Token limit")
+    cells = dict(zip(COLUMNS, (table.rows.index(1, at).data() for at in count()), strict=False))
+    assert [cells[name] for name in ("Draft", "Prompt", "Cached")] == ["draft", "200", "93%"]
+    page.requests.tabs.setCurrentWidget(prompt := page.requests.prompt)
+    assert prompt.toPlainText() == page.requests.run.started.rendered_prompt
+    first_read = prompt.textCursor()
+    first_read.movePosition(first_read.MoveOperation.End, first_read.MoveMode.KeepAnchor)
+    assert first_read.selectedText().startswith("!<|im_end|>")
+
+    models.any_model.click()
+    assert (answering_model("other"), answering_model()) == ("other", "target")
+    models.follow_button.click()
+    assert (answering_model(), models.other_model.isVisible()) == ("other", False)
+    stored = ServerSettings.load()
+    assert (stored.target, stored.any_model) == (str(other), True)
 
 
 def test_a_stored_number_of_replies_is_brought_into_range(open_window):
