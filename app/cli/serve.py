@@ -119,7 +119,7 @@ def _line(exchange: Exchange, *, names_model: bool) -> str:
     route, run = " ".join(exchange.served.route.split()), exchange.run
     parts = [f"{exchange.arrived:%X} {route}: {exchange.status}."]
     if run and names_model:
-        parts.append(f"{exchange.models}.")
+        parts.append(f"Model: {exchange.model}. Draft: {exchange.draft or 'none'}.")
     if run and exchange.reading:
         parts.append(f"{exchange.reading}. Reply: {run_figures(run)}.")
     return " ".join([*parts, *exchange.remarks])

@@ -68,17 +68,13 @@ class Exchange:
 
     @property
     def draft(self) -> str:
-        """The name of the draft that was loaded beside the target; empty if there was none."""
-        draft = self.run.started.engine.draft if self.run else None
-        return model_name(Path(draft.file)) if draft else ""
-
-    @property
-    def models(self) -> str:
+        """The one that was loaded beside the target; empty if there was none."""
         if not self.run:
             return ""
-        without = "its own head" if self.run.started.engine.has_head else "no draft"
-        draft = f"the draft {self.draft}" if self.draft else without
-        return f"{self.model}, with {draft}"
+        engine = self.run.started.engine
+        if engine.draft:
+            return model_name(Path(engine.draft.file))
+        return "the target's own head" if engine.has_head else ""
 
     @property
     def reading(self) -> str:

@@ -2,6 +2,7 @@
 
 python -m tests.benchmarks.served overhead
 python -m tests.benchmarks.served sampling
+python -m tests.benchmarks.served routes TARGET [SERVE'S OPTIONS]
 python -m tests.benchmarks.served prediction|schema LLAMA_SERVER [PEER'S SETTING]...
 """
 
@@ -46,6 +47,12 @@ PEER_SETTINGS = {
     "ngram": ["--spec-type", "ngram-simple"],
     "ngram-4-31": ["--spec-type", "ngram-simple", *LOOKUP_FLAGS[:-1], "31"],
     "ngram-mod": ["--spec-type", "ngram-mod"],
+}
+TEXT_OF = {  # a streamed event's text, by route
+    "/v1/chat/completions": lambda event: event["choices"][0]["delta"].get("content"),
+    "/v1/messages": lambda event: event.get("delta", {}).get("text"),
+    "/v1/responses": lambda event: event.get("delta"),
+    "/completion": lambda event: event["content"],
 }
 EDITS = {
     bisect: "Rename the variable mid to middle",
@@ -158,6 +165,37 @@ def overhead():
     print(f"Through HTTP, over generate: {mean_ratio(ratios)}, on {len(ratios)} prompts")
 
 
+def streamed(http, route, body):
+    """The reply's text, and its characters a second from its first text to the stream's end."""
+    first, text = None, ""
+    with http.stream("POST", route, json=body | {"stream": True}) as answer:
+        for line in answer.raise_for_status().iter_lines():
+            if line.startswith("data: {"):
+                event = json.loads(line.removeprefix("data: "))
+                text += TEXT_OF[route](event) or ""
+                first = first or (text and time.perf_counter())
+    return text, len(text) / (time.perf_counter() - first)
+
+
+def routes(target, *options):
+    """The texts are equal, so the ratio of characters a second is that of tokens."""
+    ratios, chat = {route: [] for route in TEXT_OF}, "/v1/chat/completions"
+    with serving("--target", target, "--temperature", 0, "--max-tokens", 96, *options) as server:
+        server.wait_until_idle()
+        for turn, prompt in enumerate(workload_prompts("mixed") * 2):
+            body = {"messages": [{"role": "user", "content": prompt.text}], "cache_prompt": False}
+            body |= server.http.post("/apply-template", json=body).json()
+            bodies = dict.fromkeys(TEXT_OF, body)
+            bodies["/v1/responses"] = {"input": prompt.text, "cache_prompt": False}
+            ways = {route: partial(streamed, server.http, route, bodies[route]) for route in bodies}
+            found = in_turns(ways, turn)
+            assert len({text for text, _ in found.values()}) == 1
+            for route, (_, speed) in found.items():
+                ratios[route].append(speed / found[chat][1])
+    for route in ratios.keys() - {chat}:
+        print(f"{route}, over the chat route: {mean_ratio(ratios[route])}")
+
+
 def widened(source, output):
     """Copies a model with its vocabulary padded to LOGITS tokens.
 
@@ -259,8 +297,8 @@ def against_the_peer(tasks, program, *settings):
 
 
 if __name__ == "__main__":
-    what, *peer = sys.argv[1:]
+    what, *arguments = sys.argv[1:]
     if tasks := {"prediction": edits, "schema": records}.get(what):
-        against_the_peer(tasks(), *peer)
+        against_the_peer(tasks(), *arguments)
     else:
-        {"overhead": overhead, "sampling": sampling}[what]()
+        {"overhead": overhead, "sampling": sampling, "routes": routes}[what](*arguments)

@@ -43,7 +43,7 @@ def test_a_request_gets_the_model_that_it_names_and_its_cache_survives(pair):
 
         tiny.random_model(folder / "new.gguf", seed=7)
         assert ask("new")[0] == "new"
-        assert "new, with no draft" in server.lines(7)[-1]
+        assert "Model: new. Draft: none." in server.lines(7)[-1]
 
 
 def test_a_named_model_gets_its_best_draft(pair):

@@ -170,8 +170,8 @@ def test_the_served_model_changes_only_on_the_server_page(qtbot, open_window, pa
     window.preferences.choose_target(str(other))
     assert (models.other_model.isVisible(), models.draft.text()) == (True, "draft")
     assert answering_model("other", "é😀" * 30) == answering_model("", "é😀" * 30 + "!") == "target"
-    qtbot.waitUntil(lambda: table.current and "!" in page.requests.run.request.prompt)
-    qtbot.waitUntil(lambda: table.current.status == "Token limit")
+    qtbot.waitUntil(lambda: [row.status for row in table.rows.objects] == ["Token limit"] * 2)
+    table.choose(1)
     cells = dict(zip(COLUMNS, (table.rows.index(1, at).data() for at in count()), strict=False))
     assert [cells[name] for name in ("Draft", "Prompt", "Cached")] == ["draft", "200", "93%"]
     page.requests.tabs.setCurrentWidget(prompt := page.requests.prompt)

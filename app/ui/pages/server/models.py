@@ -15,7 +15,7 @@ ANY_MODEL_TIP = (
     "at a time. Any other name gets the target."
 )
 DRAFT_TIP = "The one that you chose for this target in the chat, or else the library's best."
-TAKES_TURNS = "The chat has another model, so the two take turns to load."
+TAKES_TURNS = "The chat uses another model, so the two take turns to load."
 
 
 class ServedModelsForm(QWidget):
@@ -25,7 +25,7 @@ class ServedModelsForm(QWidget):
         self.picker, self.draft = ModelPicker("target"), label(minimumWidth=1)
         self.any_model = QCheckBox("Serve any model of the library", toolTip=ANY_MODEL_TIP)
         self.any_model.setChecked(state.server.settings.any_model)
-        self.follow_button = button("Serve that", self._serve_chat_model, "chip")
+        self.follow_button = button("Serve it", self._serve_chat_model, "chip")
         self.other_model = QWidget()
         sentence = label(TAKES_TURNS, "small", wordWrap=True)
         self.other_model.setLayout(row((sentence, 1), self.follow_button))

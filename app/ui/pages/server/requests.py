@@ -170,9 +170,11 @@ class RequestsView(QWidget):
         self._show_view()
 
     def _show_tab_note(self) -> None:
-        is_shaded = self.run and self.run.prompt_read and self.run.prompt_read.cached_characters
-        shows_prompt = self.tabs.currentWidget() is self.prompt
-        show_text(self._tab_note, SHADED if shows_prompt and is_shaded else "")
+        exchange, run = self.table.current, self.run
+        note = f"Draft: {exchange.draft or 'none'}" if run else ""
+        if self.tabs.currentWidget() is self.prompt:
+            note = SHADED if run and run.prompt_read and run.prompt_read.cached_characters else ""
+        show_text(self._tab_note, note)
 
     def _show_view(self) -> None:
         view = self._preferences.now.view
@@ -198,5 +200,4 @@ def _figures(exchange: Exchange) -> str:
     """While it is being written, the table has its speed."""
     run = exchange.run
     reply = run_figures(run) if run and exchange.ended else ""
-    start = ". ".join(filter(None, [exchange.models, exchange.reading]))
-    return "\n".join(filter(None, [start, reply, *exchange.remarks]))
+    return "\n".join(filter(None, [exchange.reading, reply, *exchange.remarks]))
