@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -30,6 +31,7 @@ from .models import Defaults, ServedModels
 from .refusals import RefusalError
 from .streaming import respond
 
+MANY_MESSAGES = 200  # measured: Gemma 4's template is quadratic, and takes 4.5 s for 960
 MOST_TOKENISING = 4  # at once, each in a process that holds a vocabulary
 
 Result = TypeVar("Result")
@@ -97,11 +99,11 @@ class Handlers:
         defaults = await self._named(body.model)
         if is_large:
             requests = await _on(self._parsing, body.requests, defaults)
-            requests = await _on(
-                self._tokenising, self._built, defaults.setup, requests, body, post
-            )
         else:
             requests = body.requests(defaults)
+        if is_large or len(requests[0].messages) > MANY_MESSAGES:
+            build = partial(self._with_built_prompts, defaults.setup, post)
+            requests = await _on(self._tokenising, build, requests, body.n)
         answer = kind(body, defaults.name)
         jobs = self._jobs.submit(defaults.setup, requests, post.served, is_stored=body.limit != 0)
         post.cancel_on_disconnect(jobs)
@@ -143,19 +145,19 @@ class Handlers:
         known = self._models.at_once(name)
         return known or await _on(self._reading_library, self._models.named, name)
 
-    def _built(
-        self, setup: Setup, requests: list[Request], body: Body, post: Post
+    def _with_built_prompts(
+        self, setup: Setup, post: Post, requests: list[Request], per_prompt: int
     ) -> list[Request]:
         """The engine would hold up every reply while it rendered and tokenised a large prompt."""
         context = self._client.context_of(setup)
         if context is None:  # the most that it can get; the engine checks the prompt again
             context = open_model(Path(setup.target)).profile.context or DEFAULT_CONTEXT
         completed = []
-        for first in range(0, len(requests), body.n):
+        for first in range(0, len(requests), per_prompt):
             job = BuildPrompt(setup.target, requests[first], context)
             built = self._vocabulary.ask(job, post.is_abandoned)
             assert isinstance(built, BuiltPrompt)
-            choices = requests[first : first + body.n]
+            choices = requests[first : first + per_prompt]
             completed += [replace(request, built_prompt=built) for request in choices]
         return completed
 

@@ -24,7 +24,7 @@ from .refusals import RefusalError, UnreadBodyError
 
 MAX_BODY_BYTES = MAX_PROMPT_BYTES
 # A body beyond either is large: it could hold up other requests for longer than a pass does.
-LARGE_BYTES, LARGE_VALUES = 250_000, 2000
+LARGE_BYTES, LARGE_VALUES = 100_000, 2000
 MOST_HELD_BYTES = 128_000_000  # of all the large bodies that are arriving or being answered
 TOO_MANY_LARGE = (
     f"The large requests in progress already take {format_bytes(MOST_HELD_BYTES)}. Try again when "

@@ -62,6 +62,7 @@ def test_odd_input_is_answered_or_refused_and_the_engine_lives(tmp_path):
             (CHAT, {"messages": [{"role": "tool"}] * 200_000}, 400, "1 to 10,000"),
             (CHAT, {"messages": [{"role": "user"}] * 10_000}, 400, "context length"),
             (CHAT, BRIEF | {"unknown": [[]] * 5_000_000}, 400, "500,000 values"),
+            ("/tokenize", {"content": "a" * 2_000_001}, 400, "Send it in parts"),
             (CHAT, BRIEF | {"tools": many_tools}, 400, "at most 1,000"),
             (CHAT, {"messages": [{"role": "user", "content": private}]}, 400, "context length"),
             (CHAT, BRIEF | {"messages": called_with('{"a":' * 400 + "1" + "}" * 400)}, 200, ""),

@@ -21,6 +21,7 @@ from ..refusals import RefusalError
 from . import openai
 
 STOP_TYPES = {"end": "eos", "stop": "word"}  # any other is "limit"
+MOST_TOKENISED = 2_000_000  # characters; the answer, with pieces, is ten times their size
 RANDOM_SEED = 2**32 - 1  # LLAMA_DEFAULT_SEED
 MixedPrompt = list[str | TokenId]
 
@@ -207,6 +208,10 @@ class TokenizeBody(ModelBody, kw_only=True):
 
     def job(self, target: str) -> Tokenize:
         content = (self.content,) if isinstance(self.content, str) else tuple(self.content)
+        if sum(len(part) for part in content if isinstance(part, str)) > MOST_TOKENISED:
+            raise InputError(
+                f"The content is over {MOST_TOKENISED:,} characters. Send it in parts."
+            )
         return Tokenize(target, content, self.add_special, self.parse_special, self.with_pieces)
 
     def answer(self, found: Tokenized) -> Json:
