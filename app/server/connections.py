@@ -24,9 +24,8 @@ class TimedProtocol(H11Protocol):
         self._time_head()
 
     def pause_writing(self) -> None:
-        """The abort reaches the request as a disconnect, which cancels its replies."""
         super().pause_writing()
-        self._unread_timer = self.loop.call_later(UNREAD_SECONDS, self.transport.abort)
+        self._time_reading()
 
     def resume_writing(self) -> None:
         super().resume_writing()
@@ -37,6 +36,14 @@ class TimedProtocol(H11Protocol):
         super().connection_lost(exc)
         for timer in filter(None, (self._head_timer, self._unread_timer)):
             timer.cancel()
+
+    def _time_reading(self, unsent_before: int | None = None) -> None:
+        """The abort reaches the request as a disconnect, which cancels its replies."""
+        unsent = self.transport.get_write_buffer_size()
+        if unsent_before is not None and unsent >= unsent_before:
+            self.transport.abort()
+        else:
+            self._unread_timer = self.loop.call_later(UNREAD_SECONDS, self._time_reading, unsent)
 
     def _time_head(self) -> None:
         """It runs while no request is being answered, as does the rest of a refused body."""

@@ -14,7 +14,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ..protocol.errors import DraftscopeError, InputError, PromptError
+from ..protocol.errors import CancelledError, DraftscopeError, InputError, PromptError
 from ..system.failures import explained
 from .answers import Answer
 from .apis import anthropic, llama_cpp, openai
@@ -103,7 +103,7 @@ async def _failed(jobs: ServedJobs, http: HttpRequest, error: Exception) -> Resp
     elif isinstance(error, InputError) and not isinstance(error, PromptError):
         error = RefusalError(str(error))
     refusal = refusal_for(explained(error))
-    jobs.note_refusal(served_from(http), refusal)
+    jobs.note_refusal(served_from(http), error if isinstance(error, CancelledError) else refusal)
     drains = isinstance(refusal, UnreadBodyError)
     return RefusalResponse(refusal, _error_body_for(http), drains=drains)
 

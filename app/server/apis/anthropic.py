@@ -141,7 +141,8 @@ class MessagesBody(ConversationBody, kw_only=True):
     def _conversation(self) -> Conversation:
         system = _texts(self.system)
         if system and system[0].startswith(BILLING_HEADER):
-            system[0] = system[0].partition("\n")[2]
+            # A proxy may have joined the blocks into one text, of which it is then the first line.
+            system[0] = system[0].partition("\n")[2] if len(system) == 1 else ""
         system_text = "\n".join(filter(None, system))
         messages = [Message("system", system_text)] if system_text else []
         messages += [turn for message in self.messages for turn in message.messages()]
