@@ -60,6 +60,8 @@ def main() -> int:
         signal.signal(signal.SIGINT, lambda *_: None)  # the console tells the app too
         return subprocess.run(command).returncode
     steps = [*CHECKS, ["-m", "pytest", *IN_PARALLEL, *arguments[1:]]]
+    # The tests start hundreds of processes, and each would compile NumPy and the rest again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     return max(abs(subprocess.run([str(PYTHON), *step], cwd=ROOT).returncode) for step in steps)
 
 
