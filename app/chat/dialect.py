@@ -7,6 +7,7 @@ result.
 import re
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import takewhile
 
 from msgspec import UNSET, UnsetType
 
@@ -20,9 +21,12 @@ from .families import (
     RARE_MARKERS,
     candidate_markers,
 )
-from .family import CALL_ID, CallSyntax
+from .family import CallSyntax
+from .phrase import Phrase, PhraseMatch
+from .streamed_text import StreamedText
 from .template import ChatTemplate
 from .tokenizer import ChatTokenizer
+from .tool_calls import CallReader
 
 TAG = re.compile(r"<[^<>\s]{1,60}>|\[[^\[\]\n]{1,60}\]")  # such as <|im_end|> or [INST]
 MAX_MARKER_LENGTH = 100
@@ -30,6 +34,7 @@ MAX_MARKER_LENGTH = 100
 # Placeholders, which no template contains by itself.
 THOUGHT, ANSWER, QUESTION = "7thought7", "7answer7", "7question7"
 FUNCTION_NAME, FUNCTION_DESCRIPTION = "f7function7", "7purpose7"
+CALL_ID, SAMPLE_ARGUMENTS = "a1b2c3d4e", '{"x": 1}'
 SAMPLE_EXCHANGE = (Message("user", "Hi"), Message("assistant", ANSWER, THOUGHT))
 SAMPLE_FUNCTION = {
     "name": FUNCTION_NAME,
@@ -38,7 +43,7 @@ SAMPLE_FUNCTION = {
 }
 SAMPLE_CALL = (
     Message("user", "Hi"),
-    Message("assistant", "", tool_calls=(ToolCall(CALL_ID, FUNCTION_NAME, '{"x": 1}'),)),
+    Message("assistant", "", tool_calls=(ToolCall(CALL_ID, FUNCTION_NAME, SAMPLE_ARGUMENTS),)),
     Message("tool", ANSWER, tool_call_id=CALL_ID),
 )
 
@@ -66,7 +71,9 @@ class Dialect:
         own_syntax = _find_call_syntax(template) if template else None
         self.template_has_tools = own_syntax is not None
         self.calls = own_syntax or FALLBACK_CALL_SYNTAX
-        call_tags = _tags(self.calls.texts) if template else set()
+        # Not all of a call's special tokens look like tags: MiniMax has ]<]minimax[>[.
+        call_texts = " ".join(self.calls.texts) if template else ""
+        call_tags = {text for text in special if len(text.strip()) > 2 and text in call_texts}
 
         spelt_out = (marker_tags | call_tags) & controls.keys()
         self._spelt_out = {controls[tag] for tag in spelt_out} - {tokenizer.eos}
@@ -84,6 +91,8 @@ class Dialect:
         for markers in candidate_markers(self.markers):
             self.escaped_in_replies |= {markers.open, markers.close}
         self.escaped_in_input = self.escaped_in_replies | (_tags([source]) & special)
+        if own_syntax:
+            self.escaped_in_input |= call_tags
 
     @property
     def recorded_markers(self) -> Markers | UnsetType:
@@ -168,11 +177,23 @@ def _find_call_syntax(template: ChatTemplate) -> CallSyntax | None:
         return None
     if FUNCTION_DESCRIPTION not in sample or ANSWER not in sample:
         return None
-    for syntax in CALL_SYNTAXES.values():
-        call = syntax.openings[0] + FUNCTION_NAME + syntax.after_name[0] + syntax.arguments.sample
-        if call in sample:
-            return syntax
-    return None
+    return next((syntax for syntax in CALL_SYNTAXES.values() if _has_call(sample, syntax)), None)
+
+
+def _has_call(sample: str, syntax: CallSyntax) -> bool:
+    """Whether the sample's call is there in the syntax's own spelling."""
+    own_header = Phrase(syntax.header.spellings[0])
+    for trigger in re.finditer(re.escape(syntax.triggers[0]), sample):
+        if isinstance(own_header.match(sample, trigger.start(), [FUNCTION_NAME]), PhraseMatch):
+            text = StreamedText()
+            text.unread = sample[trigger.start() :]
+            reader = CallReader(syntax, {FUNCTION_NAME: SAMPLE_FUNCTION}, text)
+            arguments = "".join(
+                delta.arguments for delta in takewhile(bool, reader.deltas()) if delta
+            )
+            if "".join(arguments.split()) == "".join(SAMPLE_ARGUMENTS.split()):
+                return True
+    return False
 
 
 def _find_turn_end(sample: str, controls: Iterable[str]) -> str:

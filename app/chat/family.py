@@ -1,73 +1,104 @@
-"""What a family of models declares: its reasoning markers, and how it writes a tool call."""
+"""What a family of models declares: its reasoning markers, its calls, and its templates' needs."""
 
-import re
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from ..protocol.markers import Markers
-from .json_schema import Schema
-from .lark import LarkRules
-from .streamed_text import Output, StreamedText
+from .arguments.json_format import ArgumentFormat, Function
+from .phrase import EMPTY_PHRASE, NAME, NO_PHRASE, Phrase
 
-# Stands wherever a template or a model writes a call's id. Clients get ids from the server.
-CALL_ID = "a1b2c3d4e"
-JSON_LEXEME = re.compile(r'\\.|[^\\"{}]+|["{}]', re.DOTALL)  # an escape, other text, or one of "{}
+Turn = dict[str, Any]  # a message as a template takes it
 
-
-class ArgumentFormat:
-    """How a call's arguments are written: here as JSON. A family with another way overrides it."""
-
-    sample = '{"x": 1}'  # how the arguments {"x": 1} begin; used to recognise a template's format
-    delimiters: tuple[str, ...] = ()  # those that may be control tokens
-
-    def grammar(self, rules: LarkRules, schema: Schema) -> str:
-        """Lark source for arguments that fit `schema`."""
-        return rules.json(schema, lenient=True)
-
-    def to_json(self, text: StreamedText, schema: Schema) -> Output:
-        """Consumes one call's arguments, and yields them as pieces of JSON."""
-        depth, in_string = 0, False
-        while True:
-            lexeme = (yield from text.take_match(JSON_LEXEME.match))[0]
-            yield lexeme
-            if lexeme == '"':
-                in_string = not in_string
-            elif lexeme in ("{", "}") and not in_string:
-                depth += 1 if lexeme == "{" else -1
-                if depth == 0:
-                    return
+JSON_FORMAT, CLOSING_BRACE = ArgumentFormat(), Phrase("~}")
 
 
-class CallSyntax(NamedTuple):
-    """The fixed text of tool calls. The grammar enforces it, and the parser relies on that.
+class NameLast(NamedTuple):
+    """A call that is one JSON object, with its keys the other way round.
 
-    trigger before_name NAME after_name ARGUMENTS close
-    [next_call NAME after_name ARGUMENTS close]…
+    opening ARGUMENTS name [next_call ARGUMENTS name]…
+    """
+
+    opening: Phrase
+    next_call: Phrase
+    name: Phrase
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallSyntax:
+    """The fixed text of tool calls.
+
+    opening before_name NAME after_name before_arguments ARGUMENTS close
+    [next_call before_name NAME after_name before_arguments ARGUMENTS close]…
     end
+
+    The *header* runs to the end of `after_name`, and has the name of a tool that was offered.
+    Anything less is ordinary text. From there on the grammar holds, and the parser relies on it.
     """
 
     name: str  # stored with each run, so it must not change
-    triggers: dict[str, tuple[str, ...]]  # each with what may stand between it and the name
-    after_name: tuple[str, ...]  # alternatives; the first is the template's own
-    close: str = ""
-    next_call: str = ""  # empty if a turn holds only one call
-    end: str = ""
-    arguments: ArgumentFormat = ArgumentFormat()
-    only_at_start: bool = False  # later in an answer, the trigger is ordinary text
-    before_forced: str = ""  # precedes the trigger when the reply must be a call
+    opening: Phrase  # its first spelling is the template's own
+    before_name: str = ""  # "~" or nothing; an opening cannot end with white space
+    after_name: Phrase = EMPTY_PHRASE
+    before_arguments: Phrase = EMPTY_PHRASE
+    arguments: ArgumentFormat = JSON_FORMAT
+    close: Phrase = EMPTY_PHRASE
+    next_call: Phrase = NO_PHRASE  # falsy if a turn holds only one call
+    end: Phrase = NO_PHRASE
+    name_last: NameLast | None = None
+    only_at_start: bool = False  # later in an answer, a header is ordinary text
+    before_forced: Phrase = EMPTY_PHRASE  # precedes the opening when the reply must be a call
+
+    @cached_property
+    def header_end(self) -> Phrase:
+        return self.after_name + Phrase(self.arguments.opening)
+
+    @cached_property
+    def header(self) -> Phrase:
+        return self.opening + Phrase(self.before_name + NAME) + self.header_end
+
+    @cached_property
+    def next_header(self) -> Phrase:
+        return self.next_call + Phrase(self.before_name + NAME) + self.header_end
 
     @property
-    def openings(self) -> list[str]:
-        """Each way to begin the first call, up to its name. The first is the template's own."""
-        return [
-            trigger + before_name
-            for trigger, alternatives in self.triggers.items()
-            for before_name in alternatives
-        ]
+    def triggers(self) -> list[str]:
+        """The texts at which a header may begin."""
+        return self.opening.beginnings
 
     @property
     def texts(self) -> list[str]:
-        fixed = [*self.openings, *self.after_name, self.close, self.next_call, self.end]
+        phrases = self.opening, self.after_name, self.before_arguments, self.close, self.next_call
+        fixed = [text for phrase in (*phrases, self.end) for text in phrase.spellings]
         return [*fixed, *self.arguments.delimiters]
+
+
+def json_object_calls(
+    name: str,
+    *,
+    before: Phrase,
+    between: Phrase = NO_PHRASE,
+    end: Phrase = NO_PHRASE,
+    close: Phrase = CLOSING_BRACE,
+) -> CallSyntax:
+    """A syntax in which each call is {"name": "f", "arguments": {"x": 1}}."""
+    name_first, arguments_key = Phrase('~{~"name"~:~"'), Phrase('"arguments"~:', '"parameters"~:')
+    arguments_first = Phrase("~{~") + arguments_key
+    return CallSyntax(
+        name=name,
+        opening=before + name_first,
+        after_name=Phrase('"'),
+        before_arguments=Phrase("~,~") + arguments_key,
+        close=close,
+        next_call=between + name_first,
+        end=end,
+        name_last=NameLast(
+            before + arguments_first,
+            between + arguments_first,
+            Phrase(f'~,~"name"~:~"{NAME}"') + close,
+        ),
+    )
 
 
 class Family(NamedTuple):
@@ -77,3 +108,7 @@ class Family(NamedTuple):
     markers_are_common: bool = False
     answer_channel: str = ""  # follows `markers.answer` in the header of the final answer
     call_syntaxes: tuple[CallSyntax, ...] = ()
+    # Each of these is given any template's source, and does nothing unless it is the family's.
+    # One changes the turns in place before they are rendered; the other mends the prompt.
+    adapt_turns: Callable[[str, list[Turn], list[Function]], None] | None = None
+    adapt_prompt: Callable[[str, str], str] | None = None

@@ -10,9 +10,12 @@ from typing import Literal
 
 from ..protocol.events import RunStarted
 from ..protocol.markers import Markers
+from ..protocol.requests import Tools
 from ..system.sequences import overlap
 from .families import CALL_SYNTAXES, candidate_markers
 from .family import CallSyntax
+from .streamed_text import StreamedText
+from .tool_calls import CallReader, callable_functions
 
 Part = Literal["reasoning", "answer", "tool_calls"]
 State = Literal[
@@ -24,17 +27,13 @@ State = Literal[
     "answer header",  # from `Markers.answer` to `Markers.body`
     "answer start",
     "answer",
-    "tool_calls",  # from the first trigger to the end of the reply
 ]
 Candidates = tuple[Markers, ...]  # the markers of each family that the reply may still be of
 Transitions = dict[str, tuple[State, Candidates]]  # by the marker that causes them
 
 # Text that is read in any other state belongs to no part.
-PART_OF: dict[State, Part] = {
-    "reasoning": "reasoning",
-    "answer": "answer",
-    "tool_calls": "tool_calls",
-}
+PART_OF: dict[State, Part] = {"reasoning": "reasoning", "answer": "answer"}
+REASONING_STATES = ("reasoning start", "reasoning")
 # In these states a marker counts only if nothing but white space precedes it. Any other text
 # leads to the state on the right.
 BOUNDARY_STATES: dict[State, State] = {
@@ -66,15 +65,51 @@ def opened_by(prompt: str, candidates: Candidates) -> Markers | None:
     return None
 
 
+class PossibleCalls:
+    """The reply from a trigger on, until it is known how much of that is calls."""
+
+    def __init__(self, syntax: CallSyntax, tools: Tools, trigger: str, start: int) -> None:
+        self.trigger, self.start = trigger, start
+        self._text = StreamedText()
+        self._text.position = start
+        self.reader = CallReader(syntax, callable_functions(tools), self._text)
+        self._deltas = self.reader.deltas()
+        self.is_over = False
+
+    @property
+    def fed_to(self) -> int:
+        return self._text.position + len(self._text.unread)
+
+    @property
+    def certain_to(self) -> int:
+        """The offset up to which the reply is surely calls."""
+        return self.fed_to if self.reader.is_in_call else self.reader.end
+
+    def feed(self, text: str) -> None:
+        self._text.unread += text
+        self.is_over = not any(delta is None for delta in self._deltas)
+
+
 class ReplyParser:
+    """A call is a whole header with the name of an offered tool, so a mere mention is text.
+
+    Calls within reasoning are held back. They count if the reply ends with them, since models do
+    forget the closing marker. If the reasoning goes on, they were only drafts.
+    """
+
     def __init__(
-        self, own_markers: Markers | None, prompt: str, call_syntax: CallSyntax | None = None
+        self,
+        own_markers: Markers | None,
+        prompt: str,
+        call_syntax: CallSyntax | None = None,
+        tools: Tools | None = None,
     ) -> None:
-        """Without `call_syntax`, what looks like a tool call is part of the answer."""
-        self.call_syntax = call_syntax
+        """Without `call_syntax` and `tools`, what looks like a tool call is ordinary text."""
+        self.call_syntax, self._tools = call_syntax, tools
         self.spans: list[PartSpan] = []
         self.length = 0  # of all the text that was fed
         self._pending = ""  # may yet turn out to be a marker, or the white space before one
+        self._calls: PossibleCalls | None = None
         self._state: State = "start"
         self._candidates = candidate_markers(own_markers)
         if opened := opened_by(prompt, self._candidates):
@@ -83,19 +118,25 @@ class ReplyParser:
     @classmethod
     def for_run(cls, started: RunStarted) -> "ReplyParser":
         call_syntax = CALL_SYNTAXES.get(started.call_syntax or "")
-        return cls(started.markers or None, started.rendered_prompt, call_syntax)
+        tools = started.request.tools or None
+        return cls(started.markers or None, started.rendered_prompt, call_syntax, tools)
 
     def feed(self, text: str, *, is_last: bool = False) -> None:
         self._pending += text
         self.length += len(text)
         while self._pending:
-            step = self._leave_boundary if self._state in BOUNDARY_STATES else self._read_to_marker
-            if not step(self._transitions(), is_last):
+            if self._calls:
+                has_moved_on = self._read_calls(self._calls, is_last)
+            elif self._state in BOUNDARY_STATES:
+                has_moved_on = self._leave_boundary(is_last)
+            else:
+                has_moved_on = self._read_to_marker(is_last)
+            if not has_moved_on:
                 return
 
     def finished(self) -> "ReplyParser":
         """A copy that holds nothing back, as if the reply ended here."""
-        whole = copy.copy(self)
+        whole = copy.copy(self)  # it shares `_calls`, but has no new text to feed to that
         whole.spans = list(map(copy.copy, self.spans))
         whole.feed("", is_last=True)
         return whole
@@ -104,53 +145,90 @@ class ReplyParser:
         """`reply` is the text that was fed."""
         return "\n\n".join(reply[span.start : span.end] for span in self.spans if span.part == part)
 
-    def _transitions(self) -> Transitions:
-        transitions, syntax = _marker_transitions(self._state, self._candidates), self.call_syntax
-        if not syntax or self._state in ("reasoning start", "reasoning", "tool_calls"):
-            return transitions
-        if syntax.only_at_start and self._state not in BOUNDARY_STATES:
-            return transitions
-        return transitions | dict.fromkeys(syntax.triggers, ("tool_calls", self._candidates))
+    @property
+    def _position(self) -> int:
+        """The offset of the pending text."""
+        return self.length - len(self._pending)
 
-    def _leave_boundary(self, transitions: Transitions, is_last: bool) -> bool:
+    def _markers(self) -> list[str]:
+        """The markers and the triggers that count in this state."""
+        markers, syntax = list(_marker_transitions(self._state, self._candidates)), self.call_syntax
+        is_at_start = self._state in BOUNDARY_STATES and self._state not in REASONING_STATES
+        if syntax and self._tools and (is_at_start or not syntax.only_at_start):
+            return markers + syntax.triggers
+        return markers
+
+    def _leave_boundary(self, is_last: bool) -> bool:
         """Returns False if more text is needed to tell whether a marker comes next."""
-        text = self._pending.lstrip()
+        text, markers = self._pending.lstrip(), self._markers()
         may_become_marker = not text or any(
-            marker != text and marker.startswith(text) for marker in transitions
+            marker != text and marker.startswith(text) for marker in markers
         )
         if may_become_marker and not is_last:
             return False
-        if marker := max(filter(text.startswith, transitions), key=len, default=""):
-            self._follow(marker, text, transitions)
-            return True
-        if self._state != "start":  # a reply without markers keeps its leading white space
-            self._pending = text
-        self._state = BOUNDARY_STATES[self._state]
+        if marker := max(filter(text.startswith, markers), key=len, default=""):
+            self._follow(marker, len(self._pending) - len(text))
+        else:
+            self._begin_text()
         return True
 
-    def _read_to_marker(self, transitions: Transitions, is_last: bool) -> bool:
+    def _begin_text(self) -> None:
+        if self._state in BOUNDARY_STATES:
+            if self._state != "start":  # a reply without markers keeps its leading white space
+                self._pending = self._pending.lstrip()
+            self._state = BOUNDARY_STATES[self._state]
+
+    def _read_to_marker(self, is_last: bool) -> bool:
         """Returns False if no whole marker is pending."""
-        text = self._pending
-        if found := [(text.find(marker), marker) for marker in transitions if marker in text]:
+        text, markers = self._pending, self._markers()
+        if found := [(text.find(marker), marker) for marker in markers if marker in text]:
             position, marker = min(found)
-            self._release(len(text[:position].rstrip()))
-            self._follow(marker, text[position:], transitions)
+            released = len(text[:position].rstrip())
+            self._release(released, PART_OF.get(self._state))
+            self._follow(marker, position - released)
             return True
-        if transitions:  # keep back a marker's possible start, and the white space before it
-            partial_marker = 0 if is_last else max(overlap(text, marker) for marker in transitions)
+        if markers:  # keep back a marker's possible start, and the white space before it
+            partial_marker = 0 if is_last else max(overlap(text, marker) for marker in markers)
             text = text[: len(text) - partial_marker].rstrip()
-        self._release(len(text))
+        self._release(len(text), PART_OF.get(self._state))
         return False
 
-    def _follow(self, marker: str, text: str, transitions: Transitions) -> None:
-        """`text` is all that is pending, from the marker on."""
-        self._state, self._candidates = transitions[marker]
-        # A trigger is the start of its call, whereas other markers belong to no part.
-        self._pending = text if self._state == "tool_calls" else text[len(marker) :]
+    def _follow(self, marker: str, position: int) -> None:
+        """`position` is the marker's in the pending text, of which the rest before it is blank."""
+        if transition := _marker_transitions(self._state, self._candidates).get(marker):
+            self._state, self._candidates = transition
+            self._pending = self._pending[position + len(marker) :]
+        elif self.call_syntax and self._tools:
+            start = self._position + position
+            self._calls = PossibleCalls(self.call_syntax, self._tools, marker, start)
 
-    def _release(self, count: int) -> None:
-        """Gives the first `count` pending characters to the current part, if there is one."""
-        start, part = self.length - len(self._pending), PART_OF.get(self._state)
+    def _read_calls(self, calls: PossibleCalls, is_last: bool) -> bool:
+        """Returns False if more text is needed to tell where the calls end, or if they are any."""
+        if calls.fed_to < self.length and not calls.is_over:
+            calls.feed(self._pending[calls.fed_to - self._position :])
+        end, has_call = calls.certain_to, calls.reader.count > 0
+        rest = self._pending[max(0, end - self._position) :]
+        in_reasoning = self._state in REASONING_STATES
+        if is_last and not calls.is_over:  # the reply was cut off, perhaps within a header
+            is_begun = calls.reader.is_in_first_header and rest.strip() != calls.trigger
+            if has_call or (is_begun and not in_reasoning):
+                end, has_call, rest = end + len(rest.rstrip()), True, ""
+        is_settled = is_last or (calls.is_over and not (in_reasoning and rest.isspace()))
+        are_calls = has_call and (not in_reasoning or (is_settled and not rest.strip()))
+        if are_calls:
+            self._release(max(0, calls.start - self._position), None)
+            self._release(end - self._position, "tool_calls")
+            self._state = "between parts"
+        elif is_settled:
+            self._begin_text()
+            self._release(max(end, calls.start + 1) - self._position, PART_OF.get(self._state))
+        if is_settled:
+            self._calls = None
+        return is_settled
+
+    def _release(self, count: int, part: Part | None) -> None:
+        """Gives the first `count` pending characters to the part, or drops them."""
+        start = self._position
         self._pending = self._pending[count:]
         if not part or not count:
             return
@@ -181,7 +259,6 @@ def _marker_transitions(state: State, candidates: Candidates) -> Transitions:
             "answer start": {markers.end: "between parts"},
             # An answer that began with no marker is plain text to its end.
             "answer": {markers.end: "between parts"} if len(candidates) == 1 else {},
-            "tool_calls": {},
         }
         for marker, next_state in by_state[state].items():
             if marker:

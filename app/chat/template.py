@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property, partial
+from itertools import groupby
 from typing import Any, NoReturn
 
 from jinja2 import Template
@@ -13,8 +14,11 @@ from jinja2 import Template
 from ..protocol.errors import PromptError
 from ..protocol.requests import MAX_PROMPT_BYTES, Message, well_formed
 from ..protocol.settings import Reasoning
-from .families import mistral
+from .arguments.json_format import Function
+from .families import FAMILIES, mistral
+from .family import Turn
 from .sandbox import TIME_LIMIT_SECONDS, Sandbox, TooSlow, bounded
+from .tool_descriptions import simpler_forms, with_root_shown
 from .turns import alternating, arguments_of
 
 MAX_TEMPLATE_CHARACTERS = 100_000  # of those that llama.cpp ships, only one for speech is longer
@@ -32,7 +36,19 @@ TRANSCRIPT = (
     "{% for m in messages %}{{ m.role | title }}: {{ m.content }}\n\n{% endfor %}Assistant:"
 )
 
+GREETING = (Message("user", "Hi"),)
+HIDDEN_KEY = "7key7"  # a placeholder, which no template contains by itself
+HIDDEN_ROOT = {"type": "object", "properties": {}, "anyOf": [{"required": [HIDDEN_KEY]}]}
+
 Values = dict[str, Any]
+
+
+class SandboxWithQueues(Sandbox):
+    """Kimi K2's templates keep the ids of calls in a list, until their results come."""
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        is_queue_method = type(obj) is list and attr in ("append", "pop")
+        return is_queue_method or super().is_safe_attribute(obj, attr, value)
 
 
 class ChatTemplate:
@@ -40,6 +56,7 @@ class ChatTemplate:
         self.source = source
         self._tokens = {"bos_token": bos_text, "eos_token": eos_text}
         self._wants_thinking_blocks = mistral.wants_thinking_blocks(source)
+        self._accepted_forms: dict[str, Function] = {}  # of the last tools that it failed on
 
     def render(
         self,
@@ -52,13 +69,12 @@ class ChatTemplate:
     ) -> str:
         """`extra` sets further variables of the template, as `chat_template_kwargs` does."""
         switch = {} if reasoning == "auto" else dict.fromkeys(REASONING_SWITCHES, reasoning == "on")
-        tools = [{"type": "function", "function": function} for function in functions]
         values: Values = {**switch, **(extra or {})}
-        values |= {"add_generation_prompt": add_generation_prompt, "tools": tools or None}
+        values |= {"add_generation_prompt": add_generation_prompt}
         try:
             template = self._template
             with bounded(TIME_LIMIT_SECONDS + SECONDS_PER_MESSAGE * len(messages)):
-                return self._render_in_any_order(template, messages, values)
+                prompt = self._render_with_any_tools(template, messages, functions, values)
         except TooSlow:
             raise PromptError(f"The model's chat template took too long. {USE_RAW}") from None
         except MemoryError:
@@ -66,6 +82,10 @@ class ChatTemplate:
         except Exception as error:  # a template can raise anything
             cause = str(error)[:200] or type(error).__name__
             raise PromptError(f"The model's chat template failed: {cause}. {USE_RAW}") from error
+        for family in FAMILIES:
+            if family.adapt_prompt and add_generation_prompt:
+                prompt = family.adapt_prompt(self.source, prompt)
+        return prompt
 
     @cached_property
     def _template(self) -> Template:
@@ -73,13 +93,57 @@ class ChatTemplate:
         if len(self.source) > MAX_TEMPLATE_CHARACTERS:
             raise ValueError(f"it is over the limit of {MAX_TEMPLATE_CHARACTERS:,} characters")
         loops = ["jinja2.ext.loopcontrols"]
-        sandbox = Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=loops)
-        sandbox.filters["tojson"] = partial(json.dumps, ensure_ascii=False)
+        sandbox = SandboxWithQueues(trim_blocks=True, lstrip_blocks=True, extensions=loops)
+        sandbox.filters["tojson"] = partial(json.dumps, ensure_ascii=False, default=_as_list)
         helpers = {"raise_exception": _refuse, "strftime_now": _now}
         with bounded(COMPILE_SECONDS):
             # A generation block only marks text for training.
             source = GENERATION_TAG.sub(r"\1with", self.source)
             return sandbox.from_string(source, self._tokens | helpers)
+
+    def _render_with_any_tools(
+        self,
+        template: Template,
+        messages: Sequence[Message],
+        functions: Sequence[Function],
+        values: Values,
+    ) -> str:
+        """Tries the tools as sent, and then each in the first form that the template accepts."""
+        shown = list(map(with_root_shown, functions))
+        functions = shown if shown != list(functions) and self._hides_roots else list(functions)
+        try:
+            return self._render_in_any_order(template, messages, values | _tools(functions))
+        except MemoryError:
+            raise
+        except Exception:
+            accepted = self._accepted(template, functions)
+            if accepted == functions:
+                raise
+        return self._render_in_any_order(template, messages, values | _tools(accepted))
+
+    @cached_property
+    def _hides_roots(self) -> bool:
+        """Some templates show only `properties`, and so nothing of an `anyOf` at the root."""
+        sample = {"name": "f", "description": "", "parameters": HIDDEN_ROOT}
+        with suppress(Exception):
+            return HIDDEN_KEY not in self._run(self._template, GREETING, _tools([sample]))
+        return True
+
+    def _accepted(self, template: Template, functions: Sequence[Function]) -> list[Function]:
+        keys = [repr(function) for function in functions]
+        known = self._accepted_forms
+        self._accepted_forms = {
+            key: known.get(key) or self._first_accepted(template, function)
+            for key, function in zip(keys, functions, strict=True)
+        }
+        return [self._accepted_forms[key] for key in keys]
+
+    def _first_accepted(self, template: Template, function: Function) -> Function:
+        for form in simpler_forms(function):
+            with suppress(Exception):
+                self._run(template, GREETING, _tools([form]))
+                return form
+        return function
 
     def _render_in_any_order(
         self, template: Template, messages: Sequence[Message], values: Values
@@ -110,25 +174,36 @@ class ChatTemplate:
         return [Message("user", f"{system.content}\n\n{first.content}"), *rest]
 
     def _run(self, template: Template, messages: Sequence[Message], values: Values) -> str:
-        names = {call.id: call.name for message in messages for call in message.tool_calls or ()}
-        turns = [self._turn(message) | self._tool_fields(message, names) for message in messages]
+        turns = self._turns(messages, [tool["function"] for tool in values.get("tools") or ()])
         # llama-server defines these two variables, and some templates rely on them.
         dates = {"date_string": _now("%d %b %Y"), "datetime": _now("%b %d %Y")}
-        try:
-            prompt = template.render({"tools": None} | dates | values, messages=turns)
-        except MemoryError:
-            raise
-        except Exception:
-            # A few templates loop over the tools, or insist on a field for reasoning.
-            turns = [dict.fromkeys(REASONING_FIELDS, "") | turn for turn in turns]
-            tools = values.get("tools") or []
-            prompt = template.render(dates | values, messages=turns, tools=tools, functions="")
-        if len(prompt) > 2 * MAX_PROMPT_BYTES:
-            raise MemoryError
-        return well_formed(prompt)
+        failures = []
+        for attempt in _attempts(turns, {"tools": None} | dates | values):
+            try:
+                prompt = template.render(attempt)
+            except MemoryError:
+                raise
+            except Exception as failure:
+                failures.append(failure)
+                continue
+            if len(prompt) > 2 * MAX_PROMPT_BYTES:
+                raise MemoryError
+            return well_formed(prompt)
+        raise failures[1]
 
-    def _turn(self, message: Message) -> dict[str, Any]:
-        turn: dict[str, Any] = {"role": message.role, "content": message.content}
+    def _turns(self, messages: Sequence[Message], functions: list[Function]) -> list[Turn]:
+        names: dict[str, str] = {}  # by the call's id, which some clients use again in each turn
+        turns = []
+        for message in _with_results_in_order(messages):
+            names |= {call.id: call.name for call in message.tool_calls or ()}
+            turns.append(self._turn(message) | _tool_fields(message, names))
+        for family in FAMILIES:
+            if family.adapt_turns:
+                family.adapt_turns(self.source, turns, functions)
+        return turns
+
+    def _turn(self, message: Message) -> Turn:
+        turn: Turn = {"role": message.role, "content": message.content}
         if not (reasoning := message.reasoning_content):
             return turn
         if self._wants_thinking_blocks:
@@ -136,22 +211,58 @@ class ChatTemplate:
             turn["content"] = [thought, {"type": "text", "text": message.content}]
         return turn | dict.fromkeys(REASONING_FIELDS, reasoning)
 
-    def _tool_fields(self, message: Message, names: dict[str, str]) -> Values:
-        if message.role == "tool":
-            call_id = message.tool_call_id or ""
-            return {"tool_call_id": self._call_id(call_id), "name": names.get(call_id, "")}
-        calls = [
-            {
-                "id": self._call_id(call.id),
-                "type": "function",
-                "function": {"name": call.name, "arguments": arguments_of(call)},
-            }
-            for call in message.tool_calls or ()
-        ]
-        return {"tool_calls": calls} if calls else {}
 
-    def _call_id(self, given: str) -> str:
-        return mistral.acceptable_call_id(self.source, given)
+def _attempts(turns: list[Turn], values: Values) -> Iterator[Values]:
+    """A template's variables, and then other forms of them, for one that fails on those."""
+    yield values | {"messages": turns}
+    # A few templates loop over the tools, or insist on a field for reasoning.
+    turns = [dict.fromkeys(REASONING_FIELDS, "") | turn for turn in turns]
+    values = values | {"messages": turns, "tools": values["tools"] or [], "functions": ""}
+    yield values
+    # Older ones take a call's arguments as OpenAI's API has them, in a string.
+    if calls := [call["function"] for turn in turns for call in turn.get("tool_calls", ())]:
+        for call in calls:
+            call["arguments"] = json.dumps(call["arguments"], ensure_ascii=False)
+        yield values
+
+
+def _tools(functions: Sequence[Function]) -> Values:
+    return {"tools": [{"type": "function", "function": function} for function in functions] or None}
+
+
+def _tool_fields(message: Message, names: dict[str, str]) -> Values:
+    if message.role == "tool":
+        call_id = message.tool_call_id or ""
+        return {"tool_call_id": call_id, "name": names.get(call_id, "")}
+    calls = [
+        {
+            "id": call.id,
+            "type": "function",
+            "function": {"name": call.name, "arguments": arguments_of(call)},
+        }
+        for call in message.tool_calls or ()
+    ]
+    return {"tool_calls": calls} if calls else {}
+
+
+def _with_results_in_order(messages: Sequence[Message]) -> list[Message]:
+    """Most templates write no ids, so only its place says which call a result answers."""
+    ordered: list[Message] = []
+    for is_result, group in groupby(messages, key=lambda message: message.role == "tool"):
+        run = list(group)
+        if is_result and ordered:
+            places = {call.id: place for place, call in enumerate(ordered[-1].tool_calls or ())}
+            if all(result.tool_call_id in places for result in run):
+                run.sort(key=lambda result: places[result.tool_call_id or ""])
+        ordered += run
+    return ordered
+
+
+def _as_list(value: object) -> list[Any]:
+    """For `tojson`, since Jinja's `map` and `select` give generators."""
+    if not isinstance(value, Iterator):
+        raise TypeError(f"{type(value).__name__} cannot be written as JSON")
+    return list(value)
 
 
 def _now(layout: str) -> str:

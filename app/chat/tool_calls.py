@@ -1,12 +1,17 @@
 """Parses tool calls as they stream, and gives their arguments as JSON, whatever the family."""
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterator
 from typing import NamedTuple
 
 from ..protocol.requests import Tools
-from .family import CallSyntax
-from .streamed_text import StreamedText
+from .arguments.json_format import Function, decoded
+from .family import CallSyntax, NameLast
+from .phrase import Phrase
+from .schema.policies import read_tool_schema
+from .schema.types import fits
+from .streamed_text import StreamedText, collected
+
+GAP = Phrase("~")
 
 
 class ToolCallDelta(NamedTuple):
@@ -15,14 +20,89 @@ class ToolCallDelta(NamedTuple):
     arguments: str  # the next piece of their JSON
 
 
+Deltas = Generator[ToolCallDelta | None, None, None]  # None asks for more of the reply
+
+
+def callable_functions(tools: Tools) -> dict[str, Function]:
+    named = {function["name"]: function for function in tools.functions}
+    return {name: function for name, function in named.items() if tools.only in ("", name)}
+
+
+def allows_several(syntax: CallSyntax, tools: Tools) -> bool:
+    return bool(syntax.next_call) and tools.parallel and not tools.only
+
+
+class CallReader:
+    """Reads calls that follow each other with no text between them, from a trigger on."""
+
+    def __init__(self, syntax: CallSyntax, functions: dict[str, Function], text: StreamedText):
+        self._syntax, self._functions, self._text = syntax, functions, text
+        self.count = 0  # of the calls that have begun
+        self.is_in_call = False
+        self.is_in_first_header = True
+        self.end = text.position  # of the last whole call, or of the text that closes the calls
+
+    def deltas(self) -> Deltas:
+        """Ends where other text begins, which may be at once."""
+        syntax, text, name_last = self._syntax, self._text, self._syntax.name_last
+        headers = [GAP + syntax.header]
+        reversed_openings = [GAP + name_last.opening] if name_last else []
+        expected = headers + reversed_openings
+        while True:
+            phrase, name = yield from text.take_phrase(expected, self._functions)
+            self.is_in_first_header = False
+            if phrase is None:
+                return
+            if name:
+                yield from self._call(name)
+            elif name_last and phrase is not syntax.end:
+                is_valid = yield from self._call_with_name_last(name_last)
+                if not is_valid:
+                    return
+            self.end, expected = text.position, headers + reversed_openings
+            if phrase is not syntax.end:
+                expected += [syntax.next_header, syntax.end]
+                expected += [name_last.next_call] if name_last else []
+
+    def _call(self, name: str) -> Deltas:
+        syntax, text, number = self._syntax, self._text, self.count
+        self.count, self.is_in_call = number + 1, True
+        yield ToolCallDelta(number, name, "")
+        yield from text.take_phrase([syntax.before_arguments])
+        for piece in syntax.arguments.to_json(text, self._functions[name]):
+            yield None if piece is None else ToolCallDelta(number, "", piece)
+        yield from text.take_phrase([syntax.close])
+        self.is_in_call = False
+
+    def _call_with_name_last(self, form: NameLast) -> Generator[ToolCallDelta | None, None, bool]:
+        """The grammar leaves this form alone, since a schema could only steer the name.
+
+        So it is checked here once it is whole. Returns whether it was a valid call.
+        """
+        if (yield from self._text.skip_space()) != "{":
+            return False
+        arguments = yield from collected(self._syntax.arguments.to_json(self._text, {}))
+        _, name = yield from self._text.take_phrase([form.name], self._functions)
+        try:
+            if not name or not fits(
+                decoded(arguments), read_tool_schema(self._functions[name]).shapes
+            ):
+                return False
+        except (ValueError, RecursionError):
+            return False
+        self.count += 1
+        yield ToolCallDelta(self.count - 1, name, "")
+        yield ToolCallDelta(self.count - 1, "", arguments)
+        return True
+
+
 class CallParser:
     """Is fed a reply's "tool_calls" part, which the grammar has kept well formed."""
 
     def __init__(self, syntax: CallSyntax, tools: Tools) -> None:
-        self._syntax, self._text = syntax, StreamedText()
-        self._schemas = {
-            function["name"]: function.get("parameters") or {} for function in tools.functions
-        }
+        self._text = StreamedText()
+        self._reader = CallReader(syntax, callable_functions(tools), self._text)
+        self._allows_several = allows_several(syntax, tools)
         self._deltas = self._parse()
 
     def feed(self, text: str) -> list[ToolCallDelta]:
@@ -30,25 +110,16 @@ class CallParser:
         self._text.unread += text
         deltas: list[ToolCallDelta] = []
         while delta := next(self._deltas):
+            # The grammar cannot count the calls in reasoning, since they may be mere drafts.
+            if delta.number and not self._allows_several:
+                continue
             if deltas and not delta.name and not deltas[-1].name:
                 delta = delta._replace(arguments=deltas.pop().arguments + delta.arguments)
             deltas.append(delta)
         return [delta for delta in deltas if delta.name or delta.arguments]
 
     def _parse(self) -> Iterator[ToolCallDelta | None]:
-        """Never ends. Yields None when it needs more of the reply."""
-        syntax, number = self._syntax, 0
-        openings = [*syntax.openings, syntax.next_call] if syntax.next_call else syntax.openings
-        header = re.compile(
-            f"({_any_of(openings)})(?P<name>{_any_of(self._schemas)})({_any_of(syntax.after_name)})"
-        )
+        """Never ends."""
         while True:
-            name = (yield from self._text.take_match(header.search))["name"]
-            yield ToolCallDelta(number, name, "")
-            for text in syntax.arguments.to_json(self._text, self._schemas[name]):
-                yield None if text is None else ToolCallDelta(number, "", text)
-            number += 1
-
-
-def _any_of(texts: Iterable[str]) -> str:
-    return "|".join(map(re.escape, texts))
+            yield from self._reader.deltas()
+            self._text.take(1)

@@ -5,7 +5,24 @@ offered tools in Hermes's syntax.
 """
 
 from ...protocol.markers import Markers
-from . import apriel, command, gemma4, gpt_oss, hermes, kimi_k3, llama3, mistral, muse, qwen3_coder
+from . import (
+    apriel,
+    command,
+    deepseek,
+    gemma4,
+    glm,
+    gpt_oss,
+    hermes,
+    kimi_k2,
+    kimi_k3,
+    lfm2,
+    llama3,
+    minimax,
+    minimax_m3,
+    mistral,
+    muse,
+    qwen3_coder,
+)
 
 # If a template fits several families, the first wins.
 FAMILIES = (
@@ -15,6 +32,12 @@ FAMILIES = (
     hermes.FAMILY,
     qwen3_coder.FAMILY,
     llama3.FAMILY,
+    glm.FAMILY,
+    deepseek.FAMILY,
+    minimax.FAMILY,
+    minimax_m3.FAMILY,
+    lfm2.FAMILY,
+    kimi_k2.FAMILY,
     muse.FAMILY,
     kimi_k3.FAMILY,
     command.FAMILY,

@@ -4,130 +4,110 @@
 <|tool_call>call:f{text:<|"|>Hi<|"|>,x:1}<tool_call|>
 """
 
-from functools import partial
+import re
+from collections.abc import Sequence
 
 from ...protocol.markers import Markers
-from ..family import ArgumentFormat, CallSyntax, Family
-from ..json_schema import Schema, listed_values, resolved, takes_string, with_definitions
-from ..lark import LarkRules, either, literal, object_members
-from ..streamed_text import Output, StreamedText
+from ..arguments.literal_format import CONSTANTS_WITH_PYTHONS, LiteralFormat
+from ..family import CallSyntax, Family
+from ..phrase import Phrase
+from ..schema.lark import LarkRules, either, literal, regex
+from ..schema.quoting import UNQUOTED
+from ..schema.types import ObjectType, SchemaNode, StringType
+from ..schema.value_grammar import UnnamedKeys, ValueGrammar
+from ..streamed_text import Output, StreamedText, Waiting, as_json_string
 
-QUOTE = '<|"|>'
-SCALAR_TYPES = ("number", "integer", "boolean", "null")
-MAX_DEPTH = 5  # a value nested deeper is checked for its syntax, but not against the schema
+QUOTE, TRIGGER = '<|"|>', "<|tool_call>"
+KEY_QUOTES = (QUOTE, '"', "'")  # models use any of these for an unusual key
+TURN_END, MODEL_TURN = "<turn|>\n", "<|turn>model\n"
+# A bare key may have colons, so it ends at the first one that a value follows.
+SCALAR = r"-?[0-9][0-9.eE+-]*|true|false|null|True|False|None"
+BARE_KEY = re.compile(
+    rf"(?![\s<\"',)\]}}])(?P<key>.+?):\s*(?={re.escape(QUOTE)}|[\[{{]|(?:{SCALAR})\s*[,}}])",
+    re.DOTALL,
+)
+FIRST_SEGMENT = regex(r"""[^\s<"',)\]{}:][^\n<{}:]*""")
+FURTHER_SEGMENT = regex(r"[^\s<,\[\]{}:]*:")
 
 
-class GemmaArguments(ArgumentFormat):
-    """The opening brace is not part of them: it ends the function's name."""
-
-    sample = "x:1"
+class GemmaFormat(LiteralFormat):
+    opening = "{"
     delimiters = (QUOTE,)
+    quotes = QUOTE[0]
 
-    def grammar(self, rules: LarkRules, schema: Schema) -> str:
-        return _ValueGrammar(rules, schema).object_body(resolved(schema, schema), MAX_DEPTH)
+    def grammar(self, rules: LarkRules, *, checks_strings: bool) -> ValueGrammar:
+        return GemmaGrammar(rules, checks_strings=checks_strings)
 
-    def to_json(self, text: StreamedText, schema: Schema) -> Output:
-        open_brackets, expects_key = ["{"], True
-        yield "{"
-        while open_brackets:
-            while not text.unread:
-                yield None
-            character = text.unread[0]
-            if expects_key and character != "}":
-                yield from text.read_as_json_string(":")
-                yield ": "
-                expects_key = False
-            elif character == QUOTE[0]:
-                yield from text.read_until(QUOTE)  # skips the opening quote
-                yield from text.read_as_json_string(QUOTE)
-            else:
-                text.take(1)
-                if character in "[{":
-                    open_brackets.append(character)
-                elif character in "]}":
-                    open_brackets.pop()
-                expects_key = character in "{," and open_brackets[-1] == "{"
-                yield ", " if character == "," else character
+    def read_key(self, text: StreamedText, *, is_outermost: bool) -> Waiting[str]:
+        quote, _ = yield from text.take_phrase([Phrase(quote) for quote in KEY_QUOTES])
+        if not quote:
+            return (yield from text.take_match(BARE_KEY.match))["key"]
+        key = yield from text.take_until(quote)
+        yield from text.take_until(Phrase(":"))
+        return key
+
+    def read_string(self, text: StreamedText) -> Output:
+        quote = Phrase(QUOTE)
+        yield from text.take_until(quote)
+        yield from as_json_string(text.read_until(quote))
 
 
-class _ValueGrammar:
-    """Translates a JSON schema to Lark, since llguidance's own translation only knows JSON."""
+class GemmaGrammar(ValueGrammar):
+    constants = CONSTANTS_WITH_PYTHONS  # the template writes None
 
-    def __init__(self, rules: LarkRules, root: Schema) -> None:
-        self._rules, self._root = rules, root
+    def arguments(self, shapes: Sequence[ObjectType]) -> str:
+        bodies = (self.members(s, self.member, self.separator(), self.closing("}")) for s in shapes)
+        return f"GAP? {either(bodies)}"
 
-    def object_body(self, schema: Schema, depth_left: int) -> str:
-        """An object's members and its closing brace."""
+    def string(self, kind: StringType) -> str:
+        quote = literal(QUOTE)
+        return f"{quote} {self.rules.lazy(f'{self.unquoted_body(kind)} {quote}')}"
 
-        def member(key: str, value: object) -> str:
-            return self._rules.rule(f"{literal(key + ':')} {self._value(value, depth_left - 1)}")
+    def member(self, key: str | UnnamedKeys, node: SchemaNode) -> str:
+        spellings = self._named(key) if isinstance(key, str) else self._unnamed(key)
+        return f"{self.rules.rule(either(spellings))} GAP? {self.value(node.types)}"
 
-        if "properties" not in schema:
-            self._define_any_value()
-            return 'members? "}"'
-        in_template_order = partial(sorted, key=str.lower)
-        return object_members(schema, member, '","', in_template_order) + ' "}"'
+    def _named(self, key: str) -> list[str]:
+        """A bare key is a lexeme for each segment, so that none runs on into a value."""
+        quoted = [literal(quote + key + quote + ":") for quote in KEY_QUOTES if quote not in key]
+        spellings = [self.rules.terminal(either(quoted))] if quoted else []
+        found = BARE_KEY.match(f"{key}:0}}")
+        if not quoted or (found and found["key"] == key):
+            spellings.append(" ".join(literal(f"{segment}:") for segment in key.split(":")))
+        return spellings
 
-    def _value(self, schema: object, depth_left: int) -> str:
-        found = resolved(schema, self._root) if depth_left > 0 else {}
-        kind, choices = found.get("type"), found.get("anyOf") or found.get("oneOf")
-        values = listed_values(found)
-        if values and not any(isinstance(value, list | dict) for value in values):
-            quoted = [literal(QUOTE + value + QUOTE) for value in values if isinstance(value, str)]
-            if takes_string(found, self._root):
-                return either(quoted)
-            unquoted = [value for value in values if not isinstance(value, str)]
-            return either([*quoted, self._rules.json({"enum": unquoted})])
-        if isinstance(kind, list):
-            choices = [found | {"type": type_name} for type_name in kind]
-        if isinstance(choices, list) and choices:
-            return either(self._value(choice, depth_left - 1) for choice in choices)
-        if kind in SCALAR_TYPES:
-            return self._rules.json(with_definitions(found, self._root), lenient=True)
-        if kind == "string":
-            return self._string()
-        if kind == "array":
-            item = self._rules.rule(self._value(found.get("items"), depth_left - 1))
-            return f'"[" {_items(item, found.get("minItems"), found.get("maxItems"))} "]"'
-        if kind == "object":
-            return f'"{{" {self.object_body(found, depth_left)}'
-        self._define_any_value()
-        return "value"
-
-    def _string(self) -> str:
-        return f"{literal(QUOTE)} {self._rules.text_until(QUOTE)}"
-
-    def _define_any_value(self) -> None:
-        """The rules `value`, `items` and `members`, which check only the syntax."""
-        scalar, define = self._rules.json({"type": list(SCALAR_TYPES)}), self._rules.define
-        define("value", f'{self._string()} | {scalar} | "[" items? "]" | "{{" members? "}}"')
-        define("items", 'value ("," value)*')
-        define("members", 'KEY value ("," KEY value)*')
-        define("KEY", r"/[^:{}\[\],<\s][^:{}\[\],<\n]*:/")
+    def _unnamed(self, keys: UnnamedKeys) -> list[str]:
+        body = self.key_body(keys, UNQUOTED)
+        quoted = either(
+            f"{literal(quote)} ({body} & /[^{quote[0]}]*/) {literal(quote + ':')}"
+            for quote in KEY_QUOTES
+        )
+        if any(":" in key for key in keys.named):
+            first_segments = [key.partition(":")[0] for key in keys.named]
+            body = self.key_body(keys._replace(named=first_segments), UNQUOTED)
+        bare = self.rules.terminal(f'({body} & {FIRST_SEGMENT}) ":"')
+        is_limited = keys.text.patterns or keys.text.choices
+        return [self.rules.terminal(quoted), bare if is_limited else f"{bare} {FURTHER_SEGMENT}*"]
 
 
-def _items(item: str, min_items: object, max_items: object) -> str:
-    """A comma-separated list. A bound that is not an integer is ignored."""
-    if max_items == 0:
-        return ""
-    least = min_items if type(min_items) is int and min_items > 0 else 0
-    most_further = max_items - 1 if type(max_items) is int else ""
-    items = item
-    if most_further != 0:
-        items += f' ("," {item}){{{max(0, least - 1)},{most_further}}}'
-    return items if least else f"({items})?"
+def _open_model_turn(template_source: str, prompt: str) -> str:
+    """After a turn with text and a call, the template closes the turn and opens no other."""
+    if TRIGGER in template_source and prompt.endswith(TURN_END):
+        return prompt + MODEL_TURN
+    return prompt
 
 
 CALLS = CallSyntax(
     name="Gemma 4",
-    triggers={"<|tool_call>": ("call:",)},
-    after_name=("{",),
-    close="<tool_call|>",
-    next_call="<|tool_call>call:",
-    arguments=GemmaArguments(),
+    opening=Phrase(f"{TRIGGER}~call:"),
+    before_name="~",
+    arguments=GemmaFormat(),
+    close=Phrase("~<tool_call|>"),
+    next_call=Phrase(f"~{TRIGGER}~call:"),
 )
 FAMILY = Family(
     markers=Markers(open="<|channel>thought", close="<channel|>"),
     markers_are_common=True,
     call_syntaxes=(CALLS,),
+    adapt_prompt=_open_model_turn,
 )

@@ -7,17 +7,16 @@
 
 from ...protocol.markers import Markers
 from ..family import CallSyntax, Family
+from ..phrase import Phrase
 
 CALLS = CallSyntax(
     name="gpt-oss",
-    triggers={"to=functions.": ("",)},
+    opening=Phrase("to=functions."),
     # The channel may come before the recipient or after it, and the content type is optional.
-    after_name=tuple(
-        f"{channel}{content_type}<|message|>"
-        for channel in ("<|channel|>commentary", "")
-        for content_type in (" json", " <|constrain|>json", "<|constrain|>json", "")
-    ),
-    before_forced="<|channel|>commentary ",
+    after_name=Phrase("~<|channel|>~commentary", "~<|channel|>~analysis", "")
+    + Phrase(" json", "~<|constrain|>~json", " code", "")
+    + Phrase("~<|message|>"),
+    before_forced=Phrase("<|channel|>commentary ", "<|channel|>analysis ", ""),
 )
 FAMILY = Family(
     markers=Markers(

@@ -7,17 +7,15 @@
 """
 
 from ...protocol.markers import Markers
-from ..family import CallSyntax, Family
+from ..family import Family, json_object_calls
+from ..phrase import Phrase
 
-CALLS = CallSyntax(
-    name="Hermes",
-    triggers={"<tool_call>": ('\n{"name": "',)},
-    after_name=('", "arguments": ',),
-    close="}\n</tool_call>",
-    next_call='\n<tool_call>\n{"name": "',
+MARKERS = Markers(open="<think>", close="</think>")
+# Models of no known family are offered this syntax, and some of them put a list between the tags.
+CALLS = json_object_calls(
+    "Hermes",
+    before=Phrase("<tool_call>", "<tool_call>~["),
+    between=Phrase("~,", ""),
+    end=Phrase("~</tool_call>", "~]~</tool_call>"),
 )
-FAMILY = Family(
-    markers=Markers(open="<think>", close="</think>"),
-    markers_are_common=True,
-    call_syntaxes=(CALLS,),
-)
+FAMILY = Family(markers=MARKERS, markers_are_common=True, call_syntaxes=(CALLS,))

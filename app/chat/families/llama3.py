@@ -3,15 +3,18 @@
 {"name": "f", "parameters": {"x": 1}}
 """
 
-from ..family import CallSyntax, Family
+from ..family import CallSyntax, Family, NameLast
+from ..phrase import Phrase
 
-PLAIN, TYPED = '{"name": "', '{"type": "function", "name": "'
+BRACE = Phrase("{~", "<|python_tag|>~{~") + Phrase("", '"type"~:~"function"~,~')
+ARGUMENTS_KEY = Phrase('"parameters"~:', '"arguments"~:')
 
 CALLS = CallSyntax(
     name="Llama 3",
-    triggers={PLAIN: ("",), TYPED: ("",), "<|python_tag|>": (PLAIN, TYPED)},
-    after_name=('", "parameters": ',),
-    close="}",
+    opening=BRACE + Phrase('"name"~:~"'),
+    after_name=Phrase('"~,~') + ARGUMENTS_KEY,  # an answer in JSON may have a name too
+    close=Phrase("~}"),
+    name_last=NameLast(BRACE + ARGUMENTS_KEY, Phrase(), Phrase('~,~"name"~:~"$name"~}')),
     only_at_start=True,
 )
 FAMILY = Family(call_syntaxes=(CALLS,))

@@ -8,27 +8,32 @@
 
 import hashlib
 import re
+from dataclasses import replace
 
 from ...protocol.markers import Markers
-from ..family import CALL_ID, CallSyntax, Family
+from ..arguments.json_format import Function
+from ..family import CallSyntax, Family, Turn, json_object_calls
+from ..phrase import Phrase
 
 TRIGGER = "[TOOL_CALLS]"
 MARKERS = Markers(open="[THINK]", close="[/THINK]")
 
 CALLS = CallSyntax(
-    name="Mistral", triggers={TRIGGER: ("",)}, after_name=("[ARGS]",), next_call=TRIGGER
+    name="Mistral",
+    opening=Phrase(TRIGGER),
+    before_name="~",
+    after_name=Phrase("[ARGS]"),
+    next_call=Phrase(f"~{TRIGGER}"),
 )
-CALLS_WITH_IDS = CALLS._replace(name="Mistral with ids", after_name=(f"[CALL_ID]{CALL_ID}[ARGS]",))
-NEMO_CALLS = CallSyntax(
-    name="Mistral Nemo",
-    triggers={TRIGGER: ('[{"name": "',)},
-    after_name=('", "arguments": ',),
-    close=f', "id": "{CALL_ID}"}}',
-    next_call=', {"name": "',
-    end="]",
+CALLS_WITH_IDS = replace(
+    CALLS, name="Mistral with ids", after_name=Phrase("[CALL_ID]$id[ARGS]", "[ARGS]")
 )
-FAMILY = Family(
-    markers=MARKERS, markers_are_common=True, call_syntaxes=(CALLS, CALLS_WITH_IDS, NEMO_CALLS)
+NEMO_CALLS = json_object_calls(
+    "Mistral Nemo",
+    before=Phrase(f"{TRIGGER}~["),
+    between=Phrase("~,"),
+    close=Phrase('~,~"id"~:~"$id"~}', "~}"),
+    end=Phrase("~]"),
 )
 
 
@@ -39,8 +44,26 @@ def wants_thinking_blocks(template_source: str) -> bool:
     )
 
 
-def acceptable_call_id(template_source: str, call_id: str) -> str:
-    """Mistral's templates refuse any id but nine letters and digits. Others take any."""
-    if TRIGGER not in template_source or re.fullmatch("[A-Za-z0-9]{9}", call_id):
+def _shorten_ids(template_source: str, turns: list[Turn], functions: list[Function]) -> None:
+    """Mistral's templates refuse any id but nine letters and digits."""
+    if TRIGGER not in template_source:
+        return
+    for turn in turns:
+        if "tool_call_id" in turn:
+            turn["tool_call_id"] = _short_id(turn["tool_call_id"])
+        for call in turn.get("tool_calls", ()):
+            call["id"] = _short_id(call["id"])
+
+
+def _short_id(call_id: str) -> str:
+    if re.fullmatch("[A-Za-z0-9]{9}", call_id):
         return call_id
     return hashlib.sha256(call_id.encode()).hexdigest()[:9]
+
+
+FAMILY = Family(
+    markers=MARKERS,
+    markers_are_common=True,
+    call_syntaxes=(CALLS, CALLS_WITH_IDS, NEMO_CALLS),
+    adapt_turns=_shorten_ids,
+)

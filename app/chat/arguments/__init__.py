@@ -1,0 +1,1 @@
+"""The ways that a call's arguments are written, each with its grammar and its parser."""

@@ -1,0 +1,1 @@
+"""From a JSON schema to a grammar in llguidance's Lark syntax, for any notation of values."""
