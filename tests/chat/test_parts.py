@@ -6,9 +6,11 @@ from hypothesis import strategies as st
 
 from app.chat.families import CALL_SYNTAXES, COMMON_MARKERS, apriel, command, muse
 from app.chat.parts import ReplyParser
+from app.protocol.requests import Tools
 from tests.support.made_up import made_up_run
 
 ANALYSIS, NEXT = "<|channel|>analysis<|message|>", "<|end|><|start|>assistant"
+HERMES_CALL = '<tool_call>\n{"name": "f", "arguments": {}}\n</tool_call>'
 REPLIES = [  # family, the prompt's end, reply, reasoning, answer
     (None, "", "  Just <b>text</b> ", "", "  Just <b>text</b> "),
     (None, "", "\n<think>\nSo.\n</think>\n\nYes\n", "So.", "Yes\n"),
@@ -80,13 +82,24 @@ def test_any_mix_of_markers_streams_as_it_parses_whole(pieces):
 @pytest.mark.parametrize(
     ("syntax", "before", "calls", "reasoning", "answer"),
     [
+        ("Hermes", "<think><tool_call></think>On it.\n", HERMES_CALL, "<tool_call>", "On it."),
         (
             "Hermes",
-            "<think><tool_call></think>On it.\n",
-            "<tool_call>\n{}",
-            "<tool_call>",
-            "On it.",
+            f"<think>{HERMES_CALL}</think>",
+            f"{HERMES_CALL}\n{HERMES_CALL}",
+            HERMES_CALL,
+            "",
         ),
+        ("Hermes", "On it.\n", "<tool_call>\n{", "", "On it."),  # cut off at the token limit
+        ("Hermes", "", HERMES_CALL[:-16], "", ""),
+        (
+            "Mistral Nemo",
+            "",
+            '[TOOL_CALLS][{"name": "f", "arguments": {}, "id": "a1b2c3d4e"}]',
+            "",
+            "",
+        ),
+        ("Qwen3-Coder", "Hi\n\n", "<function=f>\n</function>\n</tool_call>", "", "Hi"),
         ("gpt-oss", f"{ANALYSIS}So.{NEXT}<|channel|>commentary ", "to=functions.f", "So.", ""),
         ("Llama 3", "\n", '{"name": "f"', "", ""),
         ("Llama 3", 'Write {"name": "f"}', "", "", 'Write {"name": "f"}'),
@@ -95,10 +108,12 @@ def test_any_mix_of_markers_streams_as_it_parses_whole(pieces):
 def test_tool_calls_are_a_part_of_their_own(syntax, before, calls, reasoning, answer):
     reply = before + calls
     for chunks in ([reply], list(reply)):
-        parser = ReplyParser(None, "", CALL_SYNTAXES[syntax])
+        parser = ReplyParser(None, "", CALL_SYNTAXES[syntax], Tools(({"name": "f"},)))
         for chunk in chunks:
             parser.feed(chunk)
-        texts = [parser.text_of(part, reply) for part in ("reasoning", "answer", "tool_calls")]
+        texts = [
+            parser.finished().text_of(part, reply) for part in ("reasoning", "answer", "tool_calls")
+        ]
         assert texts == [reasoning, answer, calls]
 
 
