@@ -68,7 +68,7 @@ class Dialect:
             if _tags(markers.texts) <= special:
                 marker_tags |= _tags(markers.texts)
 
-        own_syntax = _find_call_syntax(template) if template else None
+        own_syntax, after_call = _find_call_syntax(template) if template else (None, "")
         self.template_has_tools = own_syntax is not None
         self.calls = own_syntax or FALLBACK_CALL_SYNTAX
         # Not all of a call's special tokens look like tags: MiniMax has ]<]minimax[>[.
@@ -83,8 +83,10 @@ class Dialect:
         turn_end = _find_turn_end(two_turns, controls)
         if turn_end in marker_tags:  # it ends the reasoning too, so it cannot end the reply
             turn_end = ""
-        self._end_token = controls.get(turn_end)
-        self.turn_end = turn_end if self._end_token is None else ""  # acts as a stop string
+        self.turn_end = "" if turn_end in controls else turn_end  # acts as a stop string
+        # A turn with calls may have its own end, such as GLM's <|observation|>.
+        calls_end = _leading_control(after_call, controls)
+        self._end_tokens = {controls[end] for end in (turn_end, calls_end) if end in controls}
 
         # Within a message these must stay text, or the message could forge turns and reasoning.
         self.escaped_in_replies = (marker_tags & special) | controls.keys()
@@ -114,7 +116,7 @@ class Dialect:
     def is_end(self, token: int) -> bool:
         if token in self._spelt_out:
             return False
-        return token == self._end_token or self._tokenizer.is_end(token)
+        return token in self._end_tokens or self._tokenizer.is_end(token)
 
     @cached_property
     def ends(self) -> list[int]:
@@ -169,31 +171,39 @@ def _markers_around_reasoning(sample: str) -> Markers | None:
     return Markers(opening, closing, answer, lead.strip(), end=end if end == closing else "")
 
 
-def _find_call_syntax(template: ChatTemplate) -> CallSyntax | None:
-    """The syntax that the template writes a call in, if it also renders tools and their results."""
+def _find_call_syntax(template: ChatTemplate) -> tuple[CallSyntax | None, str]:
+    """The syntax that the template writes a call in, if it also renders tools and their results.
+
+    Also returns what it writes after the call.
+    """
     try:
         sample = template.render(SAMPLE_CALL, functions=[SAMPLE_FUNCTION])
     except PromptError:
-        return None
-    if FUNCTION_DESCRIPTION not in sample or ANSWER not in sample:
-        return None
-    return next((syntax for syntax in CALL_SYNTAXES.values() if _has_call(sample, syntax)), None)
+        return None, ""
+    if FUNCTION_DESCRIPTION in sample and ANSWER in sample:
+        for syntax in CALL_SYNTAXES.values():
+            if (rest := _after_sample_call(sample, syntax)) is not None:
+                return syntax, rest
+    return None, ""
 
 
-def _has_call(sample: str, syntax: CallSyntax) -> bool:
-    """Whether the sample's call is there in the syntax's own spelling."""
+def _after_sample_call(sample: str, syntax: CallSyntax) -> str | None:
+    """None unless the call is there in the syntax's first spelling, and parses back."""
     own_header = Phrase(syntax.header.spellings[0])
     for trigger in re.finditer(re.escape(syntax.triggers[0]), sample):
         if isinstance(own_header.match(sample, trigger.start(), [FUNCTION_NAME]), PhraseMatch):
             text = StreamedText()
             text.unread = sample[trigger.start() :]
             reader = CallReader(syntax, {FUNCTION_NAME: SAMPLE_FUNCTION}, text)
-            arguments = "".join(
-                delta.arguments for delta in takewhile(bool, reader.deltas()) if delta
-            )
+            deltas = filter(None, takewhile(bool, reader.deltas()))
+            arguments = "".join(delta.arguments for delta in deltas)
             if "".join(arguments.split()) == "".join(SAMPLE_ARGUMENTS.split()):
-                return True
-    return False
+                return text.unread
+    return None
+
+
+def _leading_control(text: str, controls: Iterable[str]) -> str:
+    return max(filter(text.lstrip().startswith, controls), key=len, default="")
 
 
 def _find_turn_end(sample: str, controls: Iterable[str]) -> str:
@@ -201,7 +211,7 @@ def _find_turn_end(sample: str, controls: Iterable[str]) -> str:
     if not (found := re.search(f"{ANSWER}(.*){QUESTION}", sample, re.DOTALL)):
         return ""
     text = found[1].strip()
-    if control := max(filter(text.startswith, controls), key=len, default=""):
+    if control := _leading_control(text, controls):
         return control
     if tag := TAG.match(text):
         return tag[0]

@@ -46,6 +46,8 @@ class CallSyntax:
     close: Phrase = EMPTY_PHRASE
     next_call: Phrase = NO_PHRASE  # falsy if a turn holds only one call
     end: Phrase = NO_PHRASE
+    # Some models go on to invent a call's result. This opens one, and so ends the reply.
+    result: Phrase = NO_PHRASE
     name_last: NameLast | None = None
     only_at_start: bool = False  # later in an answer, a header is ordinary text
     before_forced: Phrase = EMPTY_PHRASE  # precedes the opening when the reply must be a call
@@ -80,6 +82,7 @@ def json_object_calls(
     before: Phrase,
     between: Phrase = NO_PHRASE,
     end: Phrase = NO_PHRASE,
+    result: Phrase = NO_PHRASE,
     close: Phrase = CLOSING_BRACE,
 ) -> CallSyntax:
     """A syntax in which each call is {"name": "f", "arguments": {"x": 1}}."""
@@ -93,6 +96,7 @@ def json_object_calls(
         close=close,
         next_call=between + name_first,
         end=end,
+        result=result,
         name_last=NameLast(
             before + arguments_first,
             between + arguments_first,

@@ -164,7 +164,7 @@ class CallGrammar:
             opening = self._rules.lazy(rf"/\s*/ {self._syntax.opening.terminal}")
             return f"({opening} {self._call} {self._end} | {opening}? TEXT)"
         if self._allows_several:
-            return f"{self.drafts()} TEXT"
+            return f"{self.drafts()} {self._or_result('TEXT', self._text_and_opening)}"
         return (
             f"({self._text_and_opening}+ {self._call} {self._end} | {self._text_and_opening}* TEXT)"
         )
@@ -185,7 +185,7 @@ class CallGrammar:
     def required(self) -> str:
         opening = self._lexeme(self._syntax.before_forced + self._syntax.opening)
         if self._allows_several:
-            return f"{opening} {self._run} {self.among_text()}"
+            return self._or_result(f"{opening} {self._run} {self.among_text()}", opening)
         return f"{opening} {self._call} {self._end}"
 
     def or_answer(self, json_answer: str) -> str:
@@ -202,6 +202,12 @@ class CallGrammar:
             further = f"(({self._next} | {self._end} {reopening}) {self._call})*"
         opening = self._lexeme(syntax.before_forced + syntax.opening)
         return f"{opening} {self._call} {further} {self._end} | {json_answer}"
+
+    def _or_result(self, otherwise: str, opening: str) -> str:
+        """Adds the way to end with calls and the opening of a result, which cuts off all text."""
+        if not self._syntax.result:
+            return otherwise
+        return f"({otherwise} | {opening} {self._run} {self._lexeme(self._syntax.result)})"
 
     def _header_in_pieces(self, name: str) -> str:
         """A header that is JSON, in a JSON answer's lexemes, so that neither hides the other."""

@@ -27,7 +27,7 @@ CACHED_GRAMMARS = 8  # an agent, its sub-agents and its side requests each have 
 MAX_NOTICES, MAX_KEYWORDS_PER_NOTICE = 5, 3
 # An object has an Earley item or two for each key that may come next.
 LIMITS = LLParserLimits(max_items_in_row=50_000, step_max_items=200_000, verbose_errors=False)
-COMPILER_STACK_BYTES = 128 * 2**20
+COMPILER_STACK_BYTES = 64 * 2**20  # a quarter of this holds the deepest that the budget allows
 LOOSENED: dict[Checks, str] = {
     "all but strings": "The tools' patterns and string lengths go unchecked ({}).",
     "syntax": "The tools' arguments go unchecked ({}).",

@@ -53,13 +53,16 @@ class CallReader:
             self.is_in_first_header = False
             if phrase is None:
                 return
+            if phrase is syntax.result:
+                self.end = text.position
+                return
             if name:
                 yield from self._call(name)
             elif name_last and phrase is not syntax.end:
                 is_valid = yield from self._call_with_name_last(name_last)
                 if not is_valid:
                     return
-            self.end, expected = text.position, headers + reversed_openings
+            self.end, expected = text.position, [*headers, *reversed_openings, syntax.result]
             if phrase is not syntax.end:
                 expected += [syntax.next_header, syntax.end]
                 expected += [name_last.next_call] if name_last else []

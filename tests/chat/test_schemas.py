@@ -1,14 +1,18 @@
 """What the grammar of a JSON schema allows, and how it fares with huge and malformed ones."""
 
 import json
+import os
 import re
+from contextlib import suppress
 from itertools import product
+from random import Random
 from string import ascii_letters
 
 import numpy as np
 import pytest
 from llguidance import LLParserLimits
 
+from app.chat.schema.reader import KEYWORDS
 from app.protocol.errors import PromptError
 from tests.support.call_writers import WRITERS
 from tests.support.random_schemas import DECIMAL, ZOD_EMAIL
@@ -158,6 +162,45 @@ def test_a_schema_that_cannot_be_enforced_is_refused_and_such_a_tool_is_not(plai
     tools = tools_of(odd=schema, f=A)
     assert plain.received(plain.write(("f", {"a": 1})), tools).calls == (("f", {"a": 1}),)
     assert plain.blocked_at(plain.write(("f", {})), tools=tools)
+
+
+def random_junk(random, depth):
+    scalars = [
+        None,
+        True,
+        False,
+        0,
+        -1,
+        2,
+        1.5,
+        1e308,
+        10**40,
+        "",
+        "#",
+        "a",
+        "\ud83d",
+        "string",
+        "object",
+    ]
+    roll = random.random() if depth else 0
+    if roll < 0.4:
+        return random.choice(scalars)
+    if roll < 0.6:
+        return [random_junk(random, depth - 1) for _ in range(random.randrange(3))]
+    keywords = random.sample(
+        [*KEYWORDS, "$ref", "anyOf", "allOf", "oneOf", "not", "a", "\ud83d"], 3
+    )
+    return {keyword: random_junk(random, depth - 1) for keyword in keywords}
+
+
+def test_a_malformed_schema_raises_nothing_else_and_fails_no_tool(chat):
+    for seed in range(int(os.environ.get("DRAFTSCOPE_TEST_CALLS", 6))):
+        random = Random(f"{chat.dialect.call_syntax} {seed}")
+        schema = {"properties": {"a": random_junk(random, 4), "b": random_junk(random, 4)}}
+        with suppress(PromptError):
+            chat.constraint(json_schema=json.dumps(schema)).mask()
+        assert chat.constraint(tools=tools_of("required", f=schema)).mask().any()
+        assert not any(notice.encode().startswith(b"The tools'") for notice in chat.notices), schema
 
 
 def test_a_schema_too_deep_for_python_is_refused(plain):

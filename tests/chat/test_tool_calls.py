@@ -103,6 +103,20 @@ def test_a_call_within_reasoning_counts_only_if_the_reply_ends_with_it(chat_on, 
     assert ends_in_reasoning == (choice == "auto")
 
 
+@pytest.mark.parametrize("choice", ["auto", "required"])
+@pytest.mark.parametrize("syntax", ["Hermes", "Qwen3-Coder", "GLM"])
+def test_a_model_cannot_go_on_to_invent_a_result(chat_on, syntax, choice):
+    chat, tools = chat_on(WRITERS[syntax].template), tools_of(choice, read=READ)
+    reply = f"{chat.after_reasoning()}{chat.write(CALL)}\n<tool_response>"
+    assert chat.received(reply, tools) == Reply("So.", "", (CALL,))
+    assert chat.blocked_at(f"{reply} Done", tools=tools).startswith(" Done")
+
+
+def test_the_token_that_a_template_puts_after_calls_ends_the_reply(chat_on):
+    chat = chat_on(WRITERS["GLM"].template)
+    assert chat.tokenizer.controls["<|observation|>"] in chat.dialect.ends
+
+
 def test_a_required_or_named_call_cannot_be_avoided(chat):
     start, named = (
         chat.after_reasoning(),

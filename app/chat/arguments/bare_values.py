@@ -4,12 +4,13 @@ import re
 from collections.abc import Generator, Sequence
 
 from ..phrase import Phrase
-from ..schema.types import ObjectType, StringType, ValueType, fits, member_types
+from ..schema.types import ArrayType, ObjectType, StringType, ValueType, fits, member_types
 from ..streamed_text import StreamedText, as_json_string, json_text
 from .json_format import decoded
 from .literal_format import JSON_CONSTANTS
 
-MAY_BECOME_JSON = re.compile(r"\s*(?:[\[{]|[-+.\deE]*\s*\Z|[A-Za-z]{0,5}\s*\Z)")
+MAY_BECOME_SCALAR = re.compile(r"\s*+(?:[-+.\deE]*+|[A-Za-z]{1,5})\s*+\Z")
+BEGINS_CONTAINER = re.compile(r"\s*[\[{]")
 JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"', re.DOTALL)
 
 
@@ -57,7 +58,7 @@ def read_bare_value(
     is_free_text = any(not kind.choices for kind in strings)
     raw, pieces = "", text.read_until(end)
     while True:
-        if is_free_text and (len(strings) == len(types) or not MAY_BECOME_JSON.match(raw)):
+        if is_free_text and (len(strings) == len(types) or not _may_become_json(raw, types)):
             yield from as_json_string(_joined(raw, pieces))
             return ""
         try:
@@ -74,6 +75,12 @@ def read_bare_value(
     value = typed_json(raw, types, has_python_constants=has_python_constants)
     yield value
     return value
+
+
+def _may_become_json(raw: str, types: Sequence[ValueType]) -> bool:
+    if BEGINS_CONTAINER.match(raw):
+        return any(isinstance(kind, ArrayType | ObjectType) for kind in types)
+    return bool(MAY_BECOME_SCALAR.match(raw))
 
 
 def _joined(

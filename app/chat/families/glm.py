@@ -28,6 +28,7 @@ def _calls(name: str, tag: str) -> CallSyntax:
             close=f"</{call}>",
         ),
         next_call=Phrase(f"~<{call}>"),
+        result=Phrase(f"~<{tag.format('tool_response')}>"),
     )
 
 

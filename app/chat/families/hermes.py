@@ -11,11 +11,13 @@ from ..family import Family, json_object_calls
 from ..phrase import Phrase
 
 MARKERS = Markers(open="<think>", close="</think>")
+RESULT = Phrase("~<tool_response>")
 # Models of no known family are offered this syntax, and some of them put a list between the tags.
 CALLS = json_object_calls(
     "Hermes",
     before=Phrase("<tool_call>", "<tool_call>~["),
     between=Phrase("~,", ""),
     end=Phrase("~</tool_call>", "~]~</tool_call>"),
+    result=RESULT,
 )
 FAMILY = Family(markers=MARKERS, markers_are_common=True, call_syntaxes=(CALLS,))

@@ -12,6 +12,7 @@
 from ..arguments.tagged_format import TaggedFormat
 from ..family import CallSyntax, Family
 from ..phrase import Phrase
+from . import hermes
 
 CALLS = CallSyntax(
     name="Qwen3-Coder",
@@ -26,5 +27,6 @@ CALLS = CallSyntax(
     ),
     next_call=Phrase("~<function="),
     end=Phrase("~</tool_call>"),
+    result=hermes.RESULT,
 )
 FAMILY = Family(call_syntaxes=(CALLS,))

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+from ...protocol.requests import well_formed
 from .budget import StepBudget
 
 Schema = dict[str, Any]
@@ -34,7 +35,7 @@ class Unenforced(NamedTuple):
 
     def __str__(self) -> str:
         reason = f", which {self.reason}" if self.reason else ""
-        return f'"{self.keyword}" at {self.place}{reason}'
+        return well_formed(f'"{self.keyword}" at {self.place}{reason}')
 
 
 class _Pending(NamedTuple):

@@ -19,6 +19,7 @@ Element = tuple[Any, Any]  # of a parsed regex: an operation and its argument
 MAX_PATTERN_CHARACTERS = 2000
 MAX_REPEATS = 10_000
 MAX_SHORTEST_MATCH = 1000  # such text may be forced, and is then tokenised anew for each mask
+SURROGATES = range(0xD800, 0xE000)
 DIGITS: Ranges = ((ord("0"), ord("9")),)
 WORD = normalised([*DIGITS, (ord("A"), ord("Z")), (ord("a"), ord("z")), *ranges_of("_")])
 BLANKS = normalised(
@@ -55,6 +56,7 @@ class PatternTerminal:
 
     def _search(self, elements: list[Element]) -> str:
         """A pattern may match anywhere in the string, unless it begins with ^."""
+        self._rules.budget.spend(1 + len(elements) // 4)
         if elements and (branches := _branches(elements[0])):
             return either(self._search([*branch, *elements[1:]]) for branch in branches)
         if elements and _is_anchor(elements[0], "AT_BEGINNING"):
@@ -117,6 +119,9 @@ class PatternTerminal:
 
     def _ranges(self, element: Element, *, is_negated: bool = False) -> Ranges:
         operation, argument = element
+        ends = {"LITERAL": [argument], "RANGE": argument}.get(operation.name, ())
+        if any(code in SURROGATES for code in ends):  # JavaScript's way to write an emoji
+            raise UnsupportedPattern
         match operation.name:
             case "LITERAL":
                 return [(argument, argument)]

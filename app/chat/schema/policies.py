@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple, NoReturn
 
 from ...protocol.errors import PromptError
+from ...protocol.requests import well_formed
 from .budget import SchemaTooLarge, StepBudget
 from .flattening import Schema, Unenforced
 from .reader import SchemaReader
@@ -21,7 +22,8 @@ class ToolSchema(NamedTuple):
 
 def refuse(cause: object) -> NoReturn:
     raise PromptError(
-        f"The JSON schema cannot be enforced ({cause}). Correct or remove that part of it."
+        f"The JSON schema cannot be enforced ({well_formed(str(cause))}). Correct or remove that "
+        "part of it."
     )
 
 
@@ -57,10 +59,10 @@ def read_tool_schema(function: dict[str, Any]) -> ToolSchema:
     for node in reader.contradictions:
         if node in reader.nodes:
             node.types = list(ANY_VALUE.types)
-            unenforced.append(Unenforced("type", reader.nodes[node], "no value fits"))
+            unenforced.append(Unenforced("type", reader.nodes[node], "no value can have"))
     satisfiable = satisfiable_types(reader.nodes)
     if satisfiable.isdisjoint(_objects(reader.root)):
-        unenforced.append(Unenforced("required", "#", "no finite value fits"))
+        unenforced.append(Unenforced("required", "#", "no finite value can meet"))
         for kind in {kind for node in reader.nodes for kind in node.types} - satisfiable:
             if isinstance(kind, ArrayType):
                 kind.min_items = 0
