@@ -14,6 +14,7 @@ from ..protocol.requests import Tools
 from ..system.sequences import overlap
 from .families import CALL_SYNTAXES, candidate_markers
 from .family import CallSyntax
+from .phrase import PhraseMatch
 from .streamed_text import StreamedText
 from .tool_calls import CallReader, callable_functions
 
@@ -69,7 +70,7 @@ class PossibleCalls:
     """The reply from a trigger on, until it is known how much of that is calls."""
 
     def __init__(self, syntax: CallSyntax, tools: Tools, trigger: str, start: int) -> None:
-        self.trigger, self.start = trigger, start
+        self._syntax, self._trigger, self.start = syntax, trigger, start
         self._text = StreamedText()
         self._text.position = start
         self.reader = CallReader(syntax, callable_functions(tools), self._text)
@@ -84,6 +85,14 @@ class PossibleCalls:
     def certain_to(self) -> int:
         """The offset up to which the reply is surely calls."""
         return self.fed_to if self.reader.is_in_call else self.reader.end
+
+    def looks_like_a_header(self, unfinished: str) -> bool:
+        """A bare trigger may be a mention, and Llama 3's brace may begin any answer in JSON."""
+        if not self.reader.is_in_first_header:
+            return False
+        if self._syntax.only_at_start:
+            return isinstance(self._syntax.opening.match(unfinished), PhraseMatch)
+        return unfinished.strip() != self._trigger
 
     def feed(self, text: str) -> None:
         self._text.unread += text
@@ -210,9 +219,8 @@ class ReplyParser:
         rest = self._pending[max(0, end - self._position) :]
         in_reasoning = self._state in REASONING_STATES
         if is_last and not calls.is_over:  # the reply was cut off, perhaps within a header
-            is_begun = calls.reader.is_in_first_header and rest.strip() != calls.trigger
-            if has_call or (is_begun and not in_reasoning):
-                end, has_call, rest = end + len(rest.rstrip()), True, ""
+            if has_call or (calls.looks_like_a_header(rest) and not in_reasoning):
+                end, has_call, rest = end + len(rest), True, ""
         is_settled = is_last or (calls.is_over and not (in_reasoning and rest.isspace()))
         are_calls = has_call and (not in_reasoning or (is_settled and not rest.strip()))
         if are_calls:

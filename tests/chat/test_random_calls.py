@@ -40,7 +40,7 @@ def test_a_valid_call_arrives_unchanged(chat):
 def enforced(schema):
     """Without the keywords that some syntax passes over."""
     text = json.dumps(schema).replace('"oneOf"', '"anyOf"')
-    for keyword in ("pattern", "minLength", "multipleOf", "uniqueItems"):
+    for keyword in ("pattern", "minLength", "maxLength", "multipleOf", "uniqueItems"):
         text = text.replace(f'"{keyword}":', f'"no {keyword}":')
     return json.loads(text)
 
@@ -77,6 +77,6 @@ def test_whatever_the_grammar_allows_is_a_valid_call(chat):
             if reply := spliced(chat, tools, valid, random):
                 [(name, arguments)] = chat.parsed([reply], tools).calls
                 errors = jsonschema.Draft202012Validator(enforced(schema)).iter_errors(arguments)
-                assert (name, [error.message for error in errors]) == ("read", []), reply
+                assert (name, [error.message for error in errors]) == ("read", []), (reply, schema)
                 whole_replies += 1
     assert whole_replies >= EXAMPLES

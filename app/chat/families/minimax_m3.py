@@ -106,7 +106,7 @@ def _json_of(content: Content, types: Sequence[ValueType]) -> str:
     objects = [kind for kind in types if isinstance(kind, ObjectType)]
     shapes: Sequence[ObjectType] = [s for s in objects if _without_nulls(s).allows_keys(keys)]
     if not children and not shapes:
-        return "null"
+        return "null" if NULL in types else json_text(content)
     for key, child in children:
         if isinstance(child, str):
             shapes = narrowed(shapes, key, _json_of(child, types_of_key(shapes, key)))

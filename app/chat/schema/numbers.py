@@ -11,7 +11,7 @@ from .types import NumberBound, NumberType
 WHOLE = "(?:0|[1-9][0-9]*)"
 FRACTION = r"(?:\.[0-9]+)?"
 ZEROS = r"(?:\.0{1,20})?"
-EXPONENT = "[eE][+-]?[0-9]{1,3}"
+EXPONENT = "[eE][+-]?(?:[0-2]?[0-9]{1,2}|30[0-8])"  # beyond that, a double is zero or infinite
 SMALLEST_EXPONENT = -30  # a bound that is nearer to zero counts as zero
 ZERO = Decimal(0)
 
