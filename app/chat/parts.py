@@ -218,9 +218,9 @@ class ReplyParser:
         end, has_call = calls.certain_to, calls.reader.count > 0
         rest = self._pending[max(0, end - self._position) :]
         in_reasoning = self._state in REASONING_STATES
-        if is_last and not calls.is_over:  # the reply was cut off, perhaps within a header
-            if has_call or (calls.looks_like_a_header(rest) and not in_reasoning):
-                end, has_call, rest = end + len(rest), True, ""
+        is_cut_off = is_last and not calls.is_over
+        if is_cut_off and (has_call or (calls.looks_like_a_header(rest) and not in_reasoning)):
+            end, has_call, rest = end + len(rest), True, ""
         is_settled = is_last or (calls.is_over and not (in_reasoning and rest.isspace()))
         are_calls = has_call and (not in_reasoning or (is_settled and not rest.strip()))
         if are_calls:

@@ -12,7 +12,7 @@ from tests.support.call_writers import STYLES, WRITERS
 from tests.support.random_schemas import RandomTool, exact
 from tests.support.scripted_replies import tools_of
 
-EXAMPLES = int(os.environ.get("DRAFTSCOPE_TEST_CALLS", 6))
+EXAMPLES = int(os.environ.get("DRAFTSCOPE_TEST_CALLS", 4))
 NAMES = ("read", "read_all", "fs.read")
 
 

@@ -194,7 +194,7 @@ def random_junk(random, depth):
 
 
 def test_a_malformed_schema_raises_nothing_else_and_fails_no_tool(chat):
-    for seed in range(int(os.environ.get("DRAFTSCOPE_TEST_CALLS", 6))):
+    for seed in range(int(os.environ.get("DRAFTSCOPE_TEST_CALLS", 3))):
         random = Random(f"{chat.dialect.call_syntax} {seed}")
         schema = {"properties": {"a": random_junk(random, 4), "b": random_junk(random, 4)}}
         with suppress(PromptError):

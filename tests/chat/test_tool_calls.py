@@ -78,9 +78,9 @@ def test_a_mention_of_the_syntax_and_a_name_that_was_not_offered_are_text(chat):
         assert (received.calls, bool(received.answer)) == ((), True)
 
 
-def test_text_may_stand_before_between_and_after_calls(chat):
-    if not chat.dialect.calls.next_call:
-        pytest.skip("a turn holds one call")
+@pytest.mark.parametrize("syntax", [name for name in WRITERS if name not in ("Llama 3", "gpt-oss")])
+def test_text_may_stand_before_between_and_after_calls(chat_on, syntax):
+    chat = chat_on(WRITERS[syntax].template)
     reply = f"{chat.after_reasoning()}First.\n{chat.write(CALL)}\nThen.{chat.write(RESET)} Done."
     received = chat.received(reply, TOOLS)
     assert (received.answer, received.calls) == ("First.\n\nThen.\n\nDone.", (CALL, RESET))
