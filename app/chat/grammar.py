@@ -3,7 +3,7 @@
 Markers and headers are plain text here, since `Dialect` gives their control tokens a spelling.
 """
 
-from itertools import groupby
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from ..protocol.errors import PromptError
@@ -12,7 +12,7 @@ from ..protocol.requests import Tools
 from .families import answer_channel, candidate_markers, hermes
 from .family import CallSyntax
 from .parts import opened_by, prompt_ending
-from .phrase import GAP, NAME, Phrase, terminal_of
+from .phrase import GAP, Phrase
 from .schema.answer_grammar import AnswerGrammar
 from .schema.budget import SchemaTooLarge, StepBudget
 from .schema.flattening import Schema, Unenforced
@@ -192,10 +192,7 @@ class CallGrammar:
         """Calls with no text around them, or the answer."""
         syntax = self._syntax
         if syntax.only_at_start:
-            calls = (
-                f"{self._header_in_pieces(name)} {body}" for name, body in self._bodies.items()
-            )
-            return f"{either(calls)} {self._end} | {json_answer}"
+            return f"{self._call_in_json_lexemes()} {self._end} | {json_answer}"
         further = ""
         if self._allows_several:
             reopening = self._lexeme(Phrase(GAP) + syntax.opening)
@@ -209,20 +206,20 @@ class CallGrammar:
             return otherwise
         return f"({otherwise} | {opening} {self._run} {self._lexeme(self._syntax.result)})"
 
-    def _header_in_pieces(self, name: str) -> str:
-        """A header that is JSON, in a JSON answer's lexemes, so that neither hides the other."""
-        spellings = []
-        for steps in self._syntax.header.steps:
-            pieces = (
-                "GAP?"
-                if is_gap
-                else self._rules.terminal(
-                    terminal_of(name if step == NAME else step for step in group)
-                )
-                for is_gap, group in groupby(steps, key=GAP.__eq__)
-            )
-            spellings.append(" ".join(pieces))
-        return either(spellings)
+    def _call_in_json_lexemes(self) -> str:
+        """A call whose header is JSON, in a JSON answer's lexemes, so neither hides the other."""
+
+        def pieces(spellings: Iterable[str]) -> str:
+            split = (spelling.split(GAP) for spelling in spellings)
+            return self._rules.rule(either(" GAP? ".join(map(literal, texts)) for texts in split))
+
+        syntax, quote = self._syntax, '"'  # a name's quotes belong to its lexeme
+        before = pieces(text.removesuffix(quote) for text in syntax.opening.spellings)
+        after = pieces(text.removeprefix(quote) for text in syntax.header_end.spellings)
+        calls = (
+            f"{literal(quote + name + quote)} {after} {body}" for name, body in self._bodies.items()
+        )
+        return f"{before} {either(calls)}"
 
     def _lexeme(self, phrase: Phrase) -> str:
         return self._rules.lazy(phrase.terminal) if phrase else ""

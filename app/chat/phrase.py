@@ -54,7 +54,7 @@ class Phrase:
     @cached_property
     def terminal(self) -> str:
         """Lark source for one lexeme. The phrase must have no `$name`."""
-        return either(map(terminal_of, self.steps))
+        return either(map(_terminal_of, self.steps))
 
     def match(
         self, text: str, start: int = 0, names: Collection[str] = ()
@@ -67,7 +67,7 @@ class Phrase:
 EMPTY_PHRASE, NO_PHRASE = Phrase(""), Phrase()  # one matches at once, and the other never
 
 
-def terminal_of(steps: Iterable[str]) -> str:
+def _terminal_of(steps: Iterable[str]) -> str:
     return " ".join(regex(FIELDS[step]) if step in FIELDS else literal(step) for step in steps)
 
 
