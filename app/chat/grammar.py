@@ -21,7 +21,6 @@ from .schema.policies import MAX_STEPS_PER_TOOL, read_answer_schema, read_tool_s
 from .schema.types import ANY_OBJECT
 from .tool_calls import allows_several, callable_functions
 
-MAX_TOOLS = 2000
 MAX_STEPS_FOR_ANSWER, MAX_STEPS_FOR_ALL_TOOLS = 20_000, 25_000
 UNLIMITED = 10**9
 
@@ -230,8 +229,6 @@ class CallGrammar:
         A tool that is too large, or that comes after the budget is spent, takes any arguments.
         """
         rules, syntax, functions = self._rules, self._syntax, callable_functions(tools)
-        if len(functions) > MAX_TOOLS:
-            raise PromptError(f"There are over {MAX_TOOLS:,} tools. Offer fewer.")
         rules.budget = StepBudget(UNLIMITED)
         values = syntax.arguments.grammar(rules, checks_strings=checks == "all")
         before, close = self._lexeme(syntax.before_arguments), self._lexeme(syntax.close)

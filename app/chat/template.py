@@ -43,14 +43,6 @@ HIDDEN_ROOT = {"type": "object", "properties": {}, "anyOf": [{"required": [HIDDE
 Values = dict[str, Any]
 
 
-class SandboxWithQueues(Sandbox):
-    """Kimi K2's templates keep the ids of calls in a list, until their results come."""
-
-    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
-        is_queue_method = type(obj) is list and attr in ("append", "pop")
-        return is_queue_method or super().is_safe_attribute(obj, attr, value)
-
-
 class ChatTemplate:
     def __init__(self, source: str, bos_text: str, eos_text: str) -> None:
         self.source = source
@@ -93,7 +85,7 @@ class ChatTemplate:
         if len(self.source) > MAX_TEMPLATE_CHARACTERS:
             raise ValueError(f"it is over the limit of {MAX_TEMPLATE_CHARACTERS:,} characters")
         loops = ["jinja2.ext.loopcontrols"]
-        sandbox = SandboxWithQueues(trim_blocks=True, lstrip_blocks=True, extensions=loops)
+        sandbox = Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=loops)
         sandbox.filters["tojson"] = partial(json.dumps, ensure_ascii=False, default=_as_list)
         helpers = {"raise_exception": _refuse, "strftime_now": _now}
         with bounded(COMPILE_SECONDS):

@@ -10,7 +10,7 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from ..protocol.drafters import dropped_sentence
-from ..protocol.errors import CancelledError, DraftscopeError
+from ..protocol.errors import CancelledError, DraftscopeError, PromptError
 from ..protocol.events import Emit, Progress, PromptRead, RoundFinished, RunFinished
 from .control.costs import PassCosts, PassLoad
 from .control.draft import Controller, Draft
@@ -65,6 +65,9 @@ class Generation:
                 closing_ms = self._time_plain_passes()
         except NotANumberError as failure:
             error = f"The target {self.files.get('target', 'model')} failed. {failure}"
+        except PromptError as failure:  # the request is at fault, so its sender must not retry
+            emit(self.reply.finish(str(failure)))
+            raise
         except DraftscopeError as failure:
             error = None if isinstance(failure, CancelledError) else str(failure)
         emit(finished := replace(self.reply.finish(error), baseline_pass_ms=closing_ms or UNSET))

@@ -3,14 +3,26 @@ the grammar lets through is valid. DRAFTSCOPE_TEST_CALLS sets the number of exam
 
 import json
 import os
+from itertools import islice
 from random import Random
 
 import jsonschema
+import msgspec
 import numpy as np
+from anthropic.lib.streaming._messages import accumulate_event
+from openai.lib.streaming.chat import ChatCompletionStreamState
+from openai.types.chat import ChatCompletionChunk
 
+from app.server.apis.anthropic import MessagesAnswer
+from app.server.apis.openai import ChatAnswer
+from app.server.apis.responses import ResponsesAnswer
+from app.server.choices import ChoiceReader
+from app.server.intake import parse_body
 from tests.support.call_writers import STYLES, WRITERS
 from tests.support.random_schemas import RandomTool, exact
+from tests.support.running import generate, request
 from tests.support.scripted_replies import tools_of
+from tests.support.serving import HI
 
 EXAMPLES = int(os.environ.get("DRAFTSCOPE_TEST_CALLS", 4))
 NAMES = ("read", "read_all", "fs.read")
@@ -35,6 +47,61 @@ def test_a_valid_call_arrives_unchanged(chat):
         reply = chat.after_reasoning() + chat.write(*calls, style=random.choice(STYLES))
         received = chat.received(reply, tools_of(choice, parallel=parallel, **schemas))
         assert (exact(received.calls), received.answer) == (exact(calls), ""), reply
+
+
+def through_every_api(events, functions):
+    """Each API's calls in a run: from its whole answer, and as its SDK adds up the stream."""
+    chat_body = {"messages": HI, "tools": [{"function": function} for function in functions]}
+    flat = [{"type": "function", **function} for function in functions]
+    bodies = {
+        ChatAnswer: chat_body,
+        MessagesAnswer: {"messages": HI},
+        ResponsesAnswer: {"tools": flat},
+    }
+    whole, streamed = {}, {}
+    for kind, body in bodies.items():
+        answer = kind(parse_body(json.dumps(body).encode(), kind.BODY).body, "m")
+        answer.choices.append(choice := ChoiceReader(0, events[0], is_silent=False))
+        chunks = list(answer.opening(choice))
+        for event in events[1:]:
+            chunks += answer.chunks(choice, choice.read(event))
+        sent = msgspec.json.encode([answer.whole(), *chunks, *answer.finish(choice)])
+        whole[kind], *streamed[kind] = json.loads(sent)
+
+    state = ChatCompletionStreamState()
+    for chunk in streamed[ChatAnswer]:
+        state.handle_chunk(ChatCompletionChunk.model_validate(chunk))
+    for reply in (whole[ChatAnswer], state.current_completion_snapshot.model_dump()):
+        made = [call["function"] for call in reply["choices"][0]["message"]["tool_calls"]]
+        yield [(call["name"], json.loads(call["arguments"])) for call in made]
+
+    message, buffers = None, {}
+    for event in streamed[MessagesAnswer]:
+        message = accumulate_event(event=event, current_snapshot=message, json_bufs=buffers)
+    for blocks in (whole[MessagesAnswer]["content"], map(vars, message.content)):
+        yield [(block["name"], block["input"]) for block in blocks if block["type"] == "tool_use"]
+
+    items = {}
+    for event in streamed[ResponsesAnswer]:
+        if event["type"] == "response.output_item.added":
+            items[event["output_index"]] = event["item"]
+        elif event["type"] == "response.function_call_arguments.delta":
+            items[event["output_index"]]["arguments"] += event["delta"]
+    for output in (whole[ResponsesAnswer]["output"], items.values()):
+        yield [(item["name"], json.loads(item["arguments"])) for item in output if "name" in item]
+
+
+def test_a_scripted_model_s_calls_arrive_unchanged_through_every_api(chat):
+    for random, offered in islice(examples(chat), max(1, EXAMPLES // 4)):
+        names = random.choices(NAMES, k=2 if chat.dialect.calls.next_call else 1)
+        calls = [(name, offered[name].draw()) for name in names]
+        tools = tools_of(**{name: offered[name].schema for name in names})
+        reply = chat.after_reasoning() + chat.write(*calls, style=random.choice(STYLES))
+        engine = chat.engine_that_says(reply, request(tools=tools, reasoning="on"))
+        run = generate(engine, tools=tools, reasoning="on", speculation="off")
+        engine.pair.target.close()
+        received = through_every_api(list(run.events()), tools.functions)
+        assert list(map(exact, received)) == [exact(calls)] * 6, reply
 
 
 def enforced(schema):

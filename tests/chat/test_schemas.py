@@ -250,14 +250,12 @@ def test_a_large_schema_is_enforced(plain, chat_on, name):
         assert chat.blocked_at(start + chat.write(("f", invalid)), tools=tools)
 
 
-def test_too_many_tools_lose_their_checks_and_then_are_refused(plain):
+def test_too_many_tools_lose_their_checks(plain):
     wide = {"properties": {f"k{number}": {"enum": [number]} for number in range(600)}}
     tools = tools_of(first=A, **{f"wide{number}": wide for number in range(12)}, last=A)
     assert plain.blocked_at(plain.write(("first", {})), tools=tools)
     assert plain.received(plain.write(("last", {})), tools).calls == (("last", {}),)
     assert "unchecked" in plain.notices[-1]
-    with pytest.raises(PromptError, match="Offer fewer"):
-        plain.constraint(tools=tools_of(**{f"f{number}": A for number in range(2001)}))
 
 
 @pytest.mark.parametrize(

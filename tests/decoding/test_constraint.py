@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from app.protocol.errors import PromptError
 from tests.support.running import generate, ids
 
 DIGITS, LETTERS = b"0123456789", b"abcdef"
@@ -38,3 +39,17 @@ def test_a_constraint_binds_the_target_and_every_drafter(load, pair, speculation
     for number, finished in enumerate(run.rounds):
         for position, guess in enumerate(finished.drafted, run.first_token_of(number)):
             assert guess in (LETTERS if position % 2 else DIGITS)
+
+
+class GivingUp:
+    """As a grammar that llguidance cannot follow to its end."""
+
+    def mask(self):
+        raise PromptError("Simplify it.")
+
+
+def test_a_constraint_that_gives_up_is_the_request_s_fault(load, pair):
+    events = []
+    with pytest.raises(PromptError, match="Simplify"):
+        generate(load(pair[0]), constraint=GivingUp(), watch=events.append)
+    assert (events[-1].reason, events[-1].error) == ("error", "Simplify it.")
