@@ -17,7 +17,7 @@ from ..protocol.requests import MAX_PROMPT_BYTES, Message, Request, ToolCall, we
 from ..protocol.settings import Reasoning
 from ..system.sequences import common_prefix
 from ..system.units import format_bytes
-from .dialect import Dialect
+from .dialect import FUNCTION_DESCRIPTION, SAMPLE_FUNCTION, Dialect
 from .families import candidate_markers
 from .infill import infill_tokens
 from .parts import ReplyParser
@@ -114,7 +114,10 @@ class PromptBuilder:
             list(request.tools.functions if request.tools else ()), mark
         )
         if not self._dialect.template_has_tools:
-            turns, functions = with_tools_as_text(turns, functions), []
+            if self._describes_tools:
+                turns = with_tools_as_text(turns, [])
+            else:
+                turns, functions = with_tools_as_text(turns, functions), []
         else:
             if not self._shows_text_beside_calls:
                 turns = list(text_before_calls(turns))
@@ -180,6 +183,16 @@ class PromptBuilder:
     @cached_property
     def _has_reasoning_switch(self) -> bool:
         return self._template.render(GREETING, "on") != self._template.render(GREETING, "off")
+
+    @cached_property
+    def _describes_tools(self) -> bool:
+        """SmolLM3's template asks for Hermes's syntax in the words that the model was trained on,
+        although it cannot write an earlier call."""
+        try:
+            text = self._template.render(GREETING, functions=[SAMPLE_FUNCTION])
+        except PromptError:
+            return False
+        return FUNCTION_DESCRIPTION in text and self._dialect.calls.triggers[0] in text
 
     @cached_property
     def _shows_text_beside_calls(self) -> bool:

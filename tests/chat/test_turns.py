@@ -56,3 +56,12 @@ def test_the_text_before_a_call_is_kept_whether_or_not_it_was_answered(
 def test_a_later_system_message_joins_a_turn_that_is_not_the_assistant_s(roles, joined):
     turns = with_system_joined([Message(role, str(at)) for at, role in enumerate(roles.split())])
     assert [f"{turn.role}:{turn.content}".replace("\n\n", " ") for turn in turns] == joined
+
+
+def test_a_template_that_describes_tools_but_writes_no_call_keeps_its_own_words(load, tmp_path):
+    own_words = "{% if tools %}Write <tool_call> for {{ tools[0].function.description }}{% endif %}"
+    engine = load(tiny.random_model(tmp_path / "m.gguf", template=own_words + tiny.CHATML))
+    turns = ASKED, Message("assistant", "", tool_calls=CALL), RESULT
+    prompt = engine._prompts.build(Request(messages=turns, tools=TOOLS)).text
+    assert prompt.startswith("Write <tool_call> for Does<|im_start|>user\nHi")
+    assert prompt.index("7argument7") < prompt.index("<tool_response>\n7result7")
