@@ -53,7 +53,7 @@ def session(agent: str, program: str, server: RunningServer, home: Path, file: s
         text=True,
     )
     print(f"{file}: exit {result.returncode} after {time.monotonic() - began:.0f} s")
-    print(f"  has the word: {FILES[file] in result.stdout}; said {result.stdout[-200:]!r}")
+    print(f"  has the word: {FILES[file] in result.stdout.lower()}; said {result.stdout[-200:]!r}")
     if result.returncode:
         print(f"  {result.stderr[-600:]}")
     for path in sorted(set(served_sizes()) - earlier):

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from ...protocol.errors import InputError
 from ...protocol.requests import BuiltPrompt, Message, Request, ToolCall, Tools
+from ...protocol.settings import Reasoning
 from ..answers import Answer
 from ..bodies import Body, Conversation, ConversationBody, ResponseFormat, StopStrings
 from ..choices import Block, ChoiceReader, Delta, Json
@@ -146,15 +147,13 @@ class MessagesBody(ConversationBody, kw_only=True):
         system_text = "\n".join(filter(None, system))
         messages = [Message("system", system_text)] if system_text else []
         messages += [turn for message in self.messages for turn in message.messages()]
-        typed = _texts(self.messages[-1].content)[1:]
-        conversation = Conversation(messages, self._tools(), typed_text="".join(typed[-1:]))
-        if not self.thinking:
-            return conversation
-        if self.thinking.type == "disabled":
-            return conversation._replace(reasoning="off")
+        *notes, typed = _texts(self.messages[-1].content) or [""]
+        reasoning: Reasoning = "auto"
+        if self.thinking:
+            reasoning = "off" if self.thinking.type == "disabled" else "on"
         effort = self.output_config and self.output_config.effort
         values = {"reasoning_effort": EFFORTS.get(effort, effort)} if effort else {}
-        return conversation._replace(reasoning="on", template_values=values)
+        return Conversation(messages, self._tools(), reasoning, values, typed if notes else "")
 
     def _tools(self) -> Tools | None:
         choice = self.tool_choice or AnthropicToolChoice()
@@ -203,7 +202,7 @@ class MessagesAnswer(Answer):
         [choice] = self.choices
         blocks = [block for block in choice.blocks if not block.name or block.arguments is not None]
         content = [_content_block(block, is_whole=True) for block in blocks]
-        return self._message() | {"content": content, **_stop(choice), "timings": choice.timings}
+        return self._message() | {"content": content, **_stop(choice)}
 
     def chunks(self, choice: ChoiceReader, delta: Delta) -> Iterator[Json]:
         yield from self._start()
@@ -218,8 +217,7 @@ class MessagesAnswer(Answer):
 
     def finish(self, choice: ChoiceReader) -> Iterator[Json]:
         yield from self._end_block()
-        figures = {"usage": _usage(choice), "timings": choice.timings}
-        yield {"type": "message_delta", "delta": _stop(choice), **figures}
+        yield {"type": "message_delta", "delta": _stop(choice), "usage": _usage(choice)}
         yield {"type": "message_stop"}
 
     def keep_alive(self) -> Iterator[Json]:
