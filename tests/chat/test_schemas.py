@@ -359,3 +359,25 @@ def test_a_string_is_allowed_just_if_the_pattern_is_found_in_it(plain, pattern):
         valid = [source for source, text in written.items() if re.search(pattern, text)]
         assert arguments(plain, TEXT | {"pattern": pattern}, written) == valid
         assert (plain.notices, bool(valid)) == ([], True)
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {
+            "$id": "https://a.test/root/",
+            "properties": {"x": {"$ref": "inner/b.json"}},
+            "$defs": {
+                "b": {"$id": "inner/b.json", "$ref": "#/$defs/c", "$defs": {"c": {"const": 1}}},
+                "c": {"const": 2},
+            },
+        },
+        {"properties": {"x": {"$id": "X", "$ref": "#/$defs/c"}}, "$defs": {"c": {"const": 1}}},
+        {"properties": {"x": {"$ref": "#c"}}, "definitions": {"c": {"$id": "#c", "const": 1}}},
+        {"patternProperties": {r"^\p{Letter}+$": {"const": 1}}, "additionalProperties": False},
+    ],
+)
+def test_an_answer_follows_base_addresses_and_unicode_classes(plain, schema):
+    asked, start = {"json_schema": json.dumps(schema)}, plain.after_reasoning()
+    assert plain.blocked_at(start + '{"x": 1}', **asked) is None
+    assert plain.blocked_at(start + '{"x": 2}', **asked) == "2}"

@@ -36,7 +36,12 @@ class AnswerGrammar(ValueGrammar):
         return '"," " "'  # two lexemes, as in a call that may stand in the answer's place
 
     def member(self, key: str | UnnamedKeys, node: SchemaNode) -> str:
-        name = literal(_json(key)) if isinstance(key, str) else self.key(key)
+        if isinstance(key, str):
+            name = literal(_json(key))
+        elif key.named or all(map(self._can_translate, key.text.patterns)):
+            name = self.key(key)
+        else:  # llguidance knows more patterns, but could not keep the named keys out
+            name = self.string(key.text)
         return f'{name} ":" " " {self.value(node.types)}'
 
     def number(self, kind: NumberType) -> str:

@@ -1,10 +1,12 @@
 """Expands `$ref`, `allOf`, `anyOf` and `oneOf`. Clients send malformed schemas, so no value's
 type is assumed."""
 
+import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
-from urllib.parse import unquote
+from urllib.parse import unquote, urljoin
 
 from ...protocol.requests import well_formed
 from .budget import StepBudget
@@ -74,7 +76,7 @@ class Flattener:
     def _choices_in(self, pending: _Pending) -> Iterator[list[_Pending]]:
         part = pending.part
         if "$ref" in part.schema:
-            if target := self._target(part.schema["$ref"]):
+            if target := self._target(part.schema):
                 yield [_Pending(target, pending)]
             else:
                 self._unenforced.append(Unenforced("$ref", part.place, "is not in this schema"))
@@ -97,38 +99,66 @@ class Flattener:
         if ancestor:
             self._unenforced.append(Unenforced("$ref", ancestor.part.place, "leads only to itself"))
 
-    def _target(self, reference: object) -> Subschema | None:
-        if not isinstance(reference, str):
+    def _target(self, referring: Schema) -> Subschema | None:
+        if not isinstance(reference := referring["$ref"], str):
             return None
         self._budget.spend(0, reference)
         document, _, fragment = reference.partition("#")
-        target = self._named.get(document) if document else self._root
-        if fragment and not fragment.startswith("/"):
-            return self._named.get(f"#{fragment}")
-        for escaped in unquote(fragment).split("/")[1:]:
-            step = escaped.replace("~1", "/").replace("~0", "~")
-            if not target:
-                break
-            if isinstance(target.schema, list) and step.isdecimal() and len(step) < 10:
-                target = target.child(int(step)) if int(step) < len(target.schema) else None
-            elif isinstance(target.schema, dict) and step in target.schema:
-                target = target.child(step)
-            else:
-                target = None
-        return target
+        is_pointer = not fragment or fragment.startswith("/")
+        if is_pointer and not document and not self._has_ids:  # as nearly all are
+            return _pointed_at(self._root, fragment)
+        named, bases = self._index
+        address = _resolved(bases.get(id(referring), ""), document)
+        if not is_pointer:
+            return named.get(f"{address}#{fragment}")
+        # Some generators give a subschema an `$id`, and still mean the root by "#".
+        found = _pointed_at(named.get(address), fragment)
+        return found or (None if document else _pointed_at(self._root, fragment))
 
     @cached_property
-    def _named(self) -> dict[str, Subschema]:
-        """The subschemas that have an `$id` or an `$anchor`, by the reference to them."""
-        named, unvisited = {}, [self._root.schema]
+    def _has_ids(self) -> bool:
+        return '"$id"' in json.dumps(self._root.schema)
+
+    @cached_property
+    def _index(self) -> tuple[dict[str, Subschema], dict[int, str]]:
+        """The subschemas with an `$id` or an `$anchor` by their address, and each one's base."""
+        named, bases, unvisited = {"": self._root}, {}, [(self._root.schema, "")]
         while unvisited:
-            value = unvisited.pop()
+            value, base = unvisited.pop()
             if isinstance(value, dict):
-                for keyword, prefix in (("$id", ""), ("$anchor", "#")):
-                    if isinstance(name := value.get(keyword), str):
-                        name = prefix + name.removesuffix("#")
-                        named[name] = Subschema(value, name[:MAX_PLACE_CHARACTERS])
+                anchor = value.get("$anchor")
+                if isinstance(name := value.get("$id"), str):
+                    document, _, old_anchor = name.partition("#")  # up to draft 7, "#name"
+                    anchor = anchor or old_anchor
+                    if document:
+                        base = _resolved(base, document)
+                        named[base] = Subschema(value, document[:MAX_PLACE_CHARACTERS])
+                if anchor and isinstance(anchor, str):
+                    named[f"{base}#{anchor}"] = Subschema(
+                        value, f"#{anchor[:MAX_PLACE_CHARACTERS]}"
+                    )
+                bases[id(value)] = base
             children = value.values() if isinstance(value, dict) else value
-            self._budget.spend(1 + len(children) // COPIES_PER_STEP)
-            unvisited += [child for child in children if isinstance(child, dict | list)]
-        return named
+            self._budget.spend(1 + len(children) // COPIES_PER_STEP, base)
+            unvisited += [(child, base) for child in children if isinstance(child, dict | list)]
+        return named, bases
+
+
+def _resolved(base: str, reference: str) -> str:
+    with suppress(ValueError):  # a malformed host
+        return urljoin(base, reference)
+    return reference
+
+
+def _pointed_at(target: Subschema | None, pointer: str) -> Subschema | None:
+    for escaped in unquote(pointer).split("/")[1:]:
+        step = escaped.replace("~1", "/").replace("~0", "~")
+        if not target:
+            break
+        if isinstance(target.schema, list) and step.isdecimal() and len(step) < 10:
+            target = target.child(int(step)) if int(step) < len(target.schema) else None
+        elif isinstance(target.schema, dict) and step in target.schema:
+            target = target.child(step)
+        else:
+            target = None
+    return target
