@@ -13,6 +13,7 @@ def main() -> None:
     from .system.limits import process_limit
 
     limit = process_limit()  # now, since there may be no memory left for it later
+    no_memory = f"Error: Memory ran out. {limit or 'Close other programs.'}\n".encode()
     try:
         from .protocol.pipe import ENGINE_FLAG
 
@@ -24,7 +25,11 @@ def main() -> None:
     except Exception as error:
         cause = (str(error).strip() or type(error).__name__).splitlines()[-1]
         sys.exit(f"Draftscope could not start: {cause}. {limit or 'Install it again.'}")
-    run()
+    try:
+        run()
+    except MemoryError:  # there was not even enough left to explain an earlier one
+        os.write(2, no_memory)
+        os._exit(1)
 
 
 if __name__ == "__main__":

@@ -148,7 +148,7 @@ class Body(ModelBody, kw_only=True):
         return UNSET if biases == Biases() else biases
 
 
-class Conversation(NamedTuple):
+class ChatInput(NamedTuple):
     """What every API for chat is translated to, so that all give the same prompt."""
 
     messages: list[Message]
@@ -186,7 +186,7 @@ class Conversation(NamedTuple):
 class ConversationBody(Body, kw_only=True):
     chat_template_kwargs: dict[str, Any] = {}
 
-    def _conversation(self) -> Conversation:
+    def _conversation(self) -> ChatInput:
         raise NotImplementedError
 
     def _with_prompts(self, common: Request, system: str) -> Iterator[Request]:
@@ -198,7 +198,7 @@ class ConversationBody(Body, kw_only=True):
         yield conversation.request(common, system)
 
 
-def with_effort(conversation: Conversation, effort: str | None) -> Conversation:
+def with_effort(conversation: ChatInput, effort: str | None) -> ChatInput:
     """OpenAI's reasoning effort goes to the template, except that "none" switches reasoning off."""
     if effort == "none":
         return conversation._replace(reasoning="off")

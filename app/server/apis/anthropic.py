@@ -12,7 +12,7 @@ from ...protocol.errors import InputError
 from ...protocol.requests import BuiltPrompt, Message, Request, ToolCall, Tools
 from ...protocol.settings import Reasoning
 from ..answers import Answer
-from ..bodies import Body, Conversation, ConversationBody, ResponseFormat, StopStrings
+from ..bodies import Body, ChatInput, ConversationBody, ResponseFormat, StopStrings
 from ..choices import Block, ChoiceReader, Delta, Json
 from ..messages import WireFunction, note_in_place_of, tools_of
 from ..refusals import RefusalError
@@ -139,7 +139,7 @@ class MessagesBody(ConversationBody, kw_only=True):
             common = replace(common, options=replace(common.options, reasoning="off"))
         return super()._with_prompts(common, system)
 
-    def _conversation(self) -> Conversation:
+    def _conversation(self) -> ChatInput:
         system = _texts(self.system)
         if system and system[0].startswith(BILLING_HEADER):
             # A proxy may have joined the blocks into one text, of which it is then the first line.
@@ -153,7 +153,7 @@ class MessagesBody(ConversationBody, kw_only=True):
             reasoning = "off" if self.thinking.type == "disabled" else "on"
         effort = self.output_config and self.output_config.effort
         values = {"reasoning_effort": EFFORTS.get(effort, effort)} if effort else {}
-        return Conversation(messages, self._tools(), reasoning, values, typed if notes else "")
+        return ChatInput(messages, self._tools(), reasoning, values, typed if notes else "")
 
     def _tools(self) -> Tools | None:
         choice = self.tool_choice or AnthropicToolChoice()

@@ -13,7 +13,7 @@ from ...protocol.errors import InputError
 from ...protocol.events import Logprob, Token
 from ...protocol.requests import BuiltPrompt, Infill, Message, Request
 from ..answers import Answer
-from ..bodies import Body, Conversation, ConversationBody, TokenId, TopLogprobs, with_effort
+from ..bodies import Body, ChatInput, ConversationBody, TokenId, TopLogprobs, with_effort
 from ..choices import Block, BlockDelta, ChoiceReader, Delta, Json, joined_text
 from ..messages import WireMessage, WireTool, last_text, tools_of
 from ..refusals import RefusalError
@@ -57,12 +57,12 @@ class ChatBody(ConversationBody, kw_only=True):
     top_logprobs: TopLogprobs = 0
     reasoning_effort: str = ""
 
-    def _conversation(self) -> Conversation:
+    def _conversation(self) -> ChatInput:
         choice, only = self.tool_choice, ""
         if isinstance(choice, WireTool):
             only, choice = choice.function.name, "required"
         functions = (tool.function for tool in self.tools)
-        conversation = Conversation(
+        conversation = ChatInput(
             [message.message() for message in self.messages],
             tools_of(functions, choice, only, parallel=self.parallel_tool_calls),
             typed_text=last_text(self.messages[-1].content),

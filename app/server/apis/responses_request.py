@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ...protocol.errors import InputError
 from ...protocol.requests import Message, ToolCall, Tools
-from ..bodies import Conversation, ConversationBody, ResponseFormat, with_effort
+from ..bodies import ChatInput, ConversationBody, ResponseFormat, with_effort
 from ..choices import Json
 from ..messages import WireFunction, note_in_place_of, tools_of
 from ..refusals import RefusalError
@@ -169,7 +169,7 @@ class ResponsesBody(ConversationBody, kw_only=True):
     def _response_format(self) -> ResponseFormat | None:
         return (self.text and self.text.format) or self.response_format
 
-    def _conversation(self) -> Conversation:
+    def _conversation(self) -> ChatInput:
         for field in ("previous_response_id", "conversation", "prompt", "background"):
             if getattr(self, field):
                 raise RefusalError(f"{field} is not supported. {NOT_STORED}", param=field)
@@ -180,7 +180,7 @@ class ResponsesBody(ConversationBody, kw_only=True):
         messages += _turns(items)
         parts = items[-1].content if items else None
         typed = parts[-1].as_text if isinstance(parts, list) and len(parts) > 1 else ""
-        conversation = Conversation(messages, self._tools(), typed_text=typed)
+        conversation = ChatInput(messages, self._tools(), typed_text=typed)
         return with_effort(conversation, self.reasoning.effort if self.reasoning else None)
 
     def _tools(self) -> Tools | None:
