@@ -96,11 +96,7 @@ class Handlers:
 
     async def generate(self, kind: type[Answer], post: Post) -> Response:
         body, is_large = await self._parsed(post, kind.BODY)
-        defaults = await self._named(body.model)
-        if is_large:
-            requests = await _on(self._parsing, body.requests, defaults)
-        else:
-            requests = body.requests(defaults)
+        defaults, requests = await self._translated(body, is_large)
         if is_large or len(requests[0].messages) > MANY_MESSAGES:
             build = partial(self._with_built_prompts, defaults.setup, post)
             requests = await _on(self._tokenising, build, requests, body.n)
@@ -113,9 +109,7 @@ class Handlers:
         self, kind: type[Body], describe: Callable[[BuiltPrompt], Json], post: Post
     ) -> Response:
         """Outside the queue, without loading the model, and however long the prompt is."""
-        body, _ = await self._parsed(post, kind)
-        defaults = await self._named(body.model)
-        request, *_ = await _on(self._parsing, body.requests, defaults)
+        defaults, (request, *_) = await self._translated(*await self._parsed(post, kind))
         job = BuildPrompt(defaults.setup.target, request, MAX_CONTEXT)
         built = await _on(self._tokenising, self._vocabulary.ask, job, post.is_abandoned)
         assert isinstance(built, BuiltPrompt)
@@ -140,6 +134,12 @@ class Handlers:
         if len(post.content) > LARGE_BYTES:
             return await _on(self._parsing, parse_body, post.content, kind)
         return parse_body(post.content, kind)
+
+    async def _translated(self, body: Body, is_large: bool) -> tuple[Defaults, list[Request]]:
+        defaults = await self._named(body.model)
+        if is_large:
+            return defaults, await _on(self._parsing, body.requests, defaults)
+        return defaults, body.requests(defaults)
 
     async def _named(self, name: object) -> Defaults:
         known = self._models.at_once(name)
