@@ -1,12 +1,10 @@
 """A request's schema and tools as a mask on each next token, through llguidance."""
 
 import json
-import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple, TypeVar, get_args
+from typing import NamedTuple, get_args
 
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
@@ -14,13 +12,12 @@ from numpy.typing import NDArray
 
 from ..protocol.errors import PromptError
 from ..protocol.requests import Request, Tools
+from ..system.stacks import on_stack_of
 from .dialect import Dialect
 from .grammar import Checks, ReasoningStart, ReplyGrammar, reply_grammar
 from .schema.flattening import Schema
 from .schema.policies import refuse
 from .tokenizer import ChatTokenizer
-
-Result = TypeVar("Result")
 
 SPECIAL = b"\xff"  # llguidance's prefix for a token that no text matches
 CACHED_GRAMMARS = 8  # an agent, its sub-agents and its side requests each have their own tools
@@ -131,7 +128,8 @@ class Guide:
 
     def _matcher(self, source: str) -> LLMatcher:
         grammar = LLMatcher.grammar_from_lark(source)
-        return _on_large_stack(partial(LLMatcher, self.trie, grammar, log_level=0, limits=LIMITS))
+        compile_it = partial(LLMatcher, self.trie, grammar, log_level=0, limits=LIMITS)
+        return on_stack_of(COMPILER_STACK_BYTES, compile_it)  # it recurses along the rules
 
 
 class GrammarConstraint:
@@ -187,16 +185,6 @@ class GrammarConstraint:
             place -= 1
         matcher.compute_bitmask()
         matcher.consume_tokens(self._tokens[place:])
-
-
-def _on_large_stack(work: Callable[[], Result]) -> Result:
-    """llguidance's compiler recurses along the rules, and an overflow would end the process."""
-    usual = threading.stack_size(COMPILER_STACK_BYTES)
-    try:
-        with ThreadPoolExecutor(1, "grammar compiler") as pool:
-            return pool.submit(work).result()
-    finally:
-        threading.stack_size(usual)
 
 
 def _fingerprint(tools: Tools | None) -> object:

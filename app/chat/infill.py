@@ -2,11 +2,10 @@
 
 from ..protocol.errors import PromptError
 from ..protocol.requests import EXTRA_LEFT_OUT, FILE_TRIMMED, Infill
-from .tokenizer import ChatTokenizer
+from .tokenizer import MOST_CHARACTERS_PER_TOKEN, ChatTokenizer
 
 REPOSITORY, FILE_NAME, SNIPPET = "myproject\n", "filename\n", "\n\n--- snippet ---\n\n"
 SUFFIX_SHARE = 1 / 4  # of the room, where both sides are too long; llama-server's ratio
-CHARACTERS_PER_TOKEN = 16  # more than any text has, on average
 
 
 def infill_tokens(
@@ -32,7 +31,7 @@ def infill_tokens(
     notices = [FILE_TRIMMED] if is_trimmed else []
     files = [*title, fim["pre"], *before, fim["suf"], *after, fim["mid"]]
     for name, text in reversed(infill.extra):
-        if len(name) + len(text) > CHARACTERS_PER_TOKEN * room:  # too long to be worth tokenising
+        if len(name) + len(text) > MOST_CHARACTERS_PER_TOKEN * room:  # not worth tokenising
             return opening + files, [*notices, EXTRA_LEFT_OUT]
         heading = [fim["sep"], *encode(f"{name}\n")] if "sep" in fim else encode(SNIPPET)
         with_file = [*heading, *encode(text), *files]
@@ -46,7 +45,7 @@ def _near_cursor(
     tokenizer: ChatTokenizer, prefix: str, suffix: str, room: int
 ) -> tuple[list[int], list[int], bool]:
     """The prefix's last tokens and the suffix's first, and whether any were left out."""
-    most_characters = CHARACTERS_PER_TOKEN * room
+    most_characters = MOST_CHARACTERS_PER_TOKEN * room
     before = tokenizer.encode(prefix[max(0, len(prefix) - most_characters) :])
     after = tokenizer.encode(suffix[:most_characters])
     is_trimmed = len(before) + len(after) > room or max(len(prefix), len(suffix)) > most_characters

@@ -21,7 +21,7 @@ from .dialect import FUNCTION_DESCRIPTION, SAMPLE_FUNCTION, Dialect
 from .families import candidate_markers
 from .infill import infill_tokens
 from .parts import ReplyParser
-from .template import CHATML, TRANSCRIPT, ChatTemplate
+from .template import CHATML, GREETING, TRANSCRIPT, ChatTemplate
 from .tokenizer import ChatTokenizer
 from .turns import (
     arguments_of,
@@ -34,7 +34,6 @@ from .turns import (
 # Unicode's planes for private use, and then those with no characters.
 MARKS = (range(0xF0000, 0x10FFFE), range(0x40000, 0xE0000))
 SAMPLE_CHARACTERS = 200_000
-GREETING = (Message("user", "Hi"),)
 ASIDE = "7aside7"  # a placeholder, which no template contains by itself
 CALL_WITH_TEXT = (
     *GREETING,

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Protocol
 
+MOST_CHARACTERS_PER_TOKEN = 16  # more than any text has, on average
+
 
 class ChatTokenizer(Protocol):
     size: int

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from ..protocol.requests import Message, ToolCall
 from ..system.json_input import MAX_JSON_DEPTH, check_shape
+from .streamed_text import json_text
 
 TOOLS_PREFACE = """\
 You can call these functions:
@@ -83,11 +84,11 @@ def with_tools_as_text(
             continue
         texts = [message.content]
         for call in message.tool_calls or ():
-            written = _json({"name": call.name, "arguments": arguments_of(call)})
+            written = json_text({"name": call.name, "arguments": arguments_of(call)})
             texts.append(f"<tool_call>\n{written}\n</tool_call>")
         turns.append(replace(message, content="\n".join(filter(None, texts)), tool_calls=UNSET))
     if functions:
-        preface = TOOLS_PREFACE.format("\n".join(map(_json, functions)))
+        preface = TOOLS_PREFACE.format("\n".join(map(json_text, functions)))
         system = f"{turns.pop(0).content}\n\n" if turns[0].role == "system" else ""
         turns.insert(0, Message("system", system + preface))
     return turns
@@ -141,7 +142,3 @@ def alternating(messages: Sequence[Message]) -> list[Message]:
 
 def _joined(*texts: str) -> str:
     return "\n\n".join(filter(None, texts))
-
-
-def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)

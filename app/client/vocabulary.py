@@ -2,7 +2,7 @@
 
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import closing
 
 from ..protocol.errors import CancelledError, PromptError
 from ..protocol.pipe import Report, VocabularyJob
@@ -30,18 +30,19 @@ class VocabularyClient:
             self._keep(process)
             process = EngineProcess()
         deadline = time.monotonic() + MOST_SECONDS
-        with ExitStack() as cleanup:
-            cleanup.callback(self._keep, process)
-            reports = process.run(job, threading.Event())
-            cleanup.callback(reports.close)  # which ends the process, if the job has not ended
-            answers = []
-            for report in reports:
-                if report:
-                    answers.append(report)
-                elif cancel.is_set() or self._is_closed:
-                    raise CancelledError
-                elif time.monotonic() > deadline:
-                    raise PromptError(TOO_SLOW)
+        answers = []
+        try:
+            # Closing the reports ends the process, if the job has not ended.
+            with closing(process.run(job, threading.Event())) as reports:
+                for report in reports:
+                    if report:
+                        answers.append(report)
+                    elif cancel.is_set() or self._is_closed:
+                        raise CancelledError
+                    elif time.monotonic() > deadline:
+                        raise PromptError(TOO_SLOW)
+        finally:
+            self._keep(process)
         return answers[0]
 
     def close(self) -> None:

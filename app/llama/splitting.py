@@ -5,12 +5,11 @@ would change its ids, so it gets a stack to fit instead.
 """
 
 import re
-import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from ..protocol.errors import PromptError
+from ..system.stacks import on_stack_of
 
 STACK_BYTES_PER_CHARACTER = 1024  # measured: at most 326 with libstdc++ 12 on x86-64
 SHORT_TEXT = 500  # fits the stack of any thread
@@ -43,20 +42,10 @@ def refuse_long_runs(text: str, pre_tokenizer: str) -> None:
 
 
 def with_stack_for(text: str, call: Callable[[], Result]) -> Result:
-    """The stack is only reserved: ordinary text touches a few pages of it."""
     if len(text) <= SHORT_TEXT:
         return call()
     mebibytes = 2 + (min(len(text), LONGEST_RUN) * STACK_BYTES_PER_CHARACTER >> 20)
-    usual = threading.stack_size(mebibytes << 20)
-    try:
-        with ThreadPoolExecutor(1) as pool:
-            try:
-                outcome = pool.submit(call)
-            except RuntimeError as error:  # the thread could not start
-                raise MemoryError from error
-            return outcome.result()
-    finally:
-        threading.stack_size(usual)
+    return on_stack_of(mebibytes << 20, call)
 
 
 def _run_lengths(text: str, kind: str, shortest: int) -> list[int]:

@@ -54,9 +54,7 @@ class ServedModels:
         self._offering, self._monitor = offering, Monitor(cancel=monitor.cancel)
         self._library: dict[str, str] = {}  # the paths of the models that can run, by name
         self._drafts: dict[str, str | None] = {}  # by target
-        self._outdated: set[str] = (
-            set()
-        )  # the targets whose drafts were chosen from another library
+        self._outdated: set[str] = set()  # the targets whose drafts predate the library
 
     def target(self) -> Defaults:
         """Reads nothing, and so may leave the draft AUTO."""

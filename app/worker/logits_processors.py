@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from ..chat.dialect import Dialect
 from ..chat.prompt import RenderedPrompt
+from ..chat.tokenizer import MOST_CHARACTERS_PER_TOKEN
 from ..decoding.constraint import Constraint, ConstraintCursor
 from ..decoding.drafters.base import Drafter
 from ..decoding.drafters.forced import ForcedDrafter
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from ..chat.guidance import Guide
 
 BAN = -1e4  # finite, for where a grammar allows nothing else
-CHARACTERS_PER_TOKEN = 16  # more than any text has, on average
 
 
 class RequestSampling(NamedTuple):
@@ -50,7 +50,7 @@ class LogitsProcessors:
             drafters.append(ForcedDrafter(cursor))
         if request.prediction:
             # No reply is longer than the context, and each guess costs time for every token here.
-            text = request.prediction[: CHARACTERS_PER_TOKEN * self._context]
+            text = request.prediction[: MOST_CHARACTERS_PER_TOKEN * self._context]
             try:
                 drafters.append(PredictionDrafter(dialect.encode(text)[: 2 * self._context], start))
             except PromptError as error:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Generator, Sequence
+from itertools import chain
 
 from ..phrase import Phrase
 from ..schema.types import ArrayType, ObjectType, StringType, ValueType, fits, member_types
@@ -59,7 +60,7 @@ def read_bare_value(
     raw, pieces = "", text.read_until(end)
     while True:
         if is_free_text and (len(strings) == len(types) or not _may_become_json(raw, types)):
-            yield from as_json_string(_joined(raw, pieces))
+            yield from as_json_string(chain([raw], pieces))
             return ""
         try:
             piece = next(pieces)
@@ -81,10 +82,3 @@ def _may_become_json(raw: str, types: Sequence[ValueType]) -> bool:
     if BEGINS_CONTAINER.match(raw):
         return any(isinstance(kind, ArrayType | ObjectType) for kind in types)
     return bool(MAY_BECOME_SCALAR.match(raw))
-
-
-def _joined(
-    first: str, rest: Generator[str | None, None, str]
-) -> Generator[str | None, None, None]:
-    yield first
-    yield from rest

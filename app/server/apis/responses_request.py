@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from msgspec import UNSET, Struct
-from msgspec.structs import replace
 
 from ...protocol.errors import InputError
 from ...protocol.requests import Message, ToolCall, Tools
@@ -187,10 +186,8 @@ class ResponsesBody(ConversationBody, kw_only=True):
         offered, choice, only = self.offered_tools(), self.tool_choice, ""
         if isinstance(choice, NamedChoice) and choice.type == "allowed_tools":
             allowed = {named.flat_name for named in choice.tools or ()}
-            offered, choice = (
-                {name: offered[name] for name in offered if name in allowed},
-                choice.mode,
-            )
+            offered = {name: offered[name] for name in offered if name in allowed}
+            choice = choice.mode
         elif isinstance(choice, NamedChoice):
             only, choice = choice.flat_name, "required"
         functions = (tool.function(name) for name, (_, tool) in offered.items())
@@ -230,5 +227,5 @@ def _continues(last: Message, message: Message) -> bool:
 def _merged(reply: list[Message]) -> Message:
     calls = tuple(call for piece in reply for call in piece.tool_calls or ())
     reasoning = "".join(piece.reasoning_content or "" for piece in reply)
-    merged = Message("assistant", "".join(piece.content for piece in reply))
-    return replace(merged, reasoning_content=reasoning or UNSET, tool_calls=calls or UNSET)
+    content = "".join(piece.content for piece in reply)
+    return Message("assistant", content, reasoning or UNSET, calls or UNSET)

@@ -76,11 +76,8 @@ class LiveServer(QObject):
         The chat's own model is served with the chat's draft, so that the two share one engine.
         The chat's sampling and system prompt stay its own.
         """
-        target, chat, now = (
-            path or self.target or "",
-            self._preferences.setup,
-            self._preferences.now,
-        )
+        target = path or self.target or ""
+        chat, now = self._preferences.setup, self._preferences.now
         chosen = now.options
         options = Options(
             speculation=chosen.speculation, draft_tokens=chosen.draft_tokens, exact=chosen.exact
