@@ -3,7 +3,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from PyInstaller.utils.hooks import copy_metadata
+from PyInstaller.utils.hooks import collect_data_files, copy_metadata
 
 root, icon = Path(SPECPATH).parent, str(Path(workpath).parent / "draftscope.png")
 engine = Path(find_spec("llama_cpp").origin).parent / "lib"  # PyInstaller misses what ctypes loads
@@ -15,7 +15,8 @@ found = Analysis(
     binaries=[(str(path), "llama_cpp/lib") for path in libraries]
     + [(str(path), "app/kernels") for path in kernels.glob("libdraftscope-kernels.*")],
     # Some packages, such as llguidance, read their own metadata as they are imported.
-    datas=[(str(root / "resources"), "app/resources"), *copy_metadata("draftscope", recursive=True)],
+    datas=[(str(root / "resources"), "app/resources"), *copy_metadata("draftscope", recursive=True)]
+    + collect_data_files("lucide"),
     hiddenimports=["matplotlib.backends.backend_agg", "matplotlib.backends.backend_svg"]
     + [f"app.worker.drafters.{path.stem}" for path in root.glob("app/worker/drafters/[!_]*.py")],
     excludes=["tkinter", "readline", "hf_xet", "pyqtgraph.examples", "pyqtgraph.opengl"],

@@ -96,6 +96,7 @@ class Request(Struct, frozen=True, kw_only=True, tag="generate"):
     recall: bool | UnsetType = UNSET
     # The reply goes on after these tokens, which count towards its limit. Never stored.
     reply_so_far: tuple[int, ...] | UnsetType = UNSET
+    edited_reply: str | UnsetType = UNSET  # the reply begins with this, which the user wrote
     json_schema: str | UnsetType = UNSET  # as JSON, which keeps the order of its properties
     prediction: str | UnsetType = UNSET  # a text that the reply will probably resemble
     tools: Tools | UnsetType = UNSET
@@ -122,6 +123,13 @@ class Request(Struct, frozen=True, kw_only=True, tag="generate"):
             return False
         last = self.messages[-1]
         return last.role == "assistant" and not last.tool_calls
+
+    def with_edit_as_prefill(self) -> "Request":
+        """As the model reads it: an edited reply is its own last message, which it goes on with."""
+        if not self.edited_reply:
+            return self
+        messages = (*self.messages, Message("assistant", self.edited_reply, ""))
+        return replace(self, messages=messages, edited_reply=UNSET)
 
     @property
     def callable_tools(self) -> Tools | None:

@@ -37,6 +37,7 @@ class StoredRequest(Struct, frozen=True, kw_only=True, tag="generate"):
     prompt_tokens: tuple[int | str, ...] | UnsetType = UNSET
     infill: Infill | UnsetType = UNSET
     served: Served | UnsetType = UNSET
+    edited_reply: str | UnsetType = UNSET
 
     @classmethod
     def of(cls, request: Request) -> "StoredRequest":

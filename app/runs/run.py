@@ -66,6 +66,7 @@ class Run:
         self.started = started
         self.request = started.request.to_request()
         self.provenance = started.request.to_provenance()
+        self.prefill = self.request.edited_reply or ""  # the user's text, which no token wrote
         self.prompt_read: PromptRead | None = None
         self.tokens: list[Token] = []
         self.rounds: list[Round] = []
@@ -78,7 +79,7 @@ class Run:
         self.origins: defaultdict[Origin, int] = defaultdict(int)
         self.guesses_by_drafter: defaultdict[str, int] = defaultdict(int)
         # Running sums keep a live update cheap however long the run gets.
-        self.offsets = [0]  # where each token starts in the text, then where the text ends
+        self.offsets = [len(self.prefill)]  # where each token starts in the text, then its end
         # Keyed by (accepted, drafted), from which by_position follows.
         self._rounds_by_outcome: defaultdict[tuple[int, int], int] = defaultdict(int)
         self._drafted = self._accepted = self._offered = self._agreed = self._guessed_rounds = 0
@@ -176,6 +177,10 @@ class Run:
 
     @property
     def text(self) -> str:
+        return self.prefill + self.generated_text
+
+    @property
+    def generated_text(self) -> str:
         return "".join(token.text for token in self.tokens)
 
     @property
@@ -201,7 +206,7 @@ class Run:
     def tokens_by_part(self) -> list[tuple[Part, range]]:
         """The tokens, cut where the part changes. Markers go with the part before them."""
         spans = self.parts.spans
-        cuts = [0, *(self.token_at(span.start) for span in spans[1:]), len(self.tokens)]
+        cuts = [0, *(max(0, self.token_at(span.start)) for span in spans[1:]), len(self.tokens)]
         parts: list[Part] = [span.part for span in spans] or ["answer"]
         return list(zip(parts, starmap(range, pairwise(cuts)), strict=True))
 
@@ -235,9 +240,12 @@ class Run:
         return PartStats(tokens, speed, total(self.drafted_before), accepted)
 
     def token_at(self, offset: int) -> int:
+        """-1 within the prefill."""
         return bisect_right(self.offsets, offset) - 1
 
     def text_between(self, start: int, end: int) -> str:
+        if start < (edited := len(self.prefill)):
+            return self.prefill[start:end] + self.text_between(edited, max(edited, end))
         first = self.token_at(start)
         text = "".join(token.text for token in self.tokens[first : self.token_at(end) + 1])
         return text[start - self.offsets[first] : end - self.offsets[first]]

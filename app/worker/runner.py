@@ -81,7 +81,8 @@ class Runner:
         self._calibrator = Calibrator(self._target, path, loaded.speeds_key)
 
     def generate(self, request: Request, emit: Emit, constraint: Constraint | None = None) -> None:
-        request = replace(request, options=request.options.seeded())
+        asked = replace(request, options=request.options.seeded())
+        request = asked.with_edit_as_prefill()
         prompt, forgettings = self._prompts.build(request), self._forgettings
         tokens = self._prompts.fitting([*prompt.tokens, *(request.reply_so_far or ())])
         run = self.pair.new_run(recalls=request.recall is True)
@@ -105,7 +106,7 @@ class Runner:
         run.terms = self._terms(request, prompt, exact=policy.exact)
         notices = [*self._notices(request), *prompt.notices, *sampling.notices]
         with self._scheduler.admitted(alone=run.terms.recipe.is_fixed):
-            emit(started := self._started(request, prompt, policy, costs, notices))
+            emit(started := self._started(asked, prompt, policy, costs, notices))
             reply = self._reply(request, prompt, tokens, started)
             generation = self._generation(request, run, policy, sampling.sampler, costs, reply)
             report = partial(self._report, prompt, emit)

@@ -38,7 +38,7 @@ from PySide6.QtWidgets import QApplication
 from app.ui.shell.window import Launch, Window
 from app.ui.transcript.looks import LOOKS
 application, window = QApplication([]), Window(Launch())
-offered = window.chat.drawer.editors["speculation"].widget.findData("next") > 0
+offered = window.settings.editors["speculation"].widget.findData("next") > 0
 print(offered, LOOKS["drafter"]["next"].name)
 window.close()
 """

@@ -13,11 +13,11 @@ TIMEOUT_MS = 120_000
 
 def set_fields(window, **values):
     for name, value in values.items():
-        window.chat.drawer.editors[name].widget.setText(str(value))
+        window.settings.editors[name].widget.setText(str(value))
 
 
 def field(window, name):
-    return window.chat.drawer.editors[name].widget
+    return window.settings.editors[name].widget
 
 
 def press(qtbot, window, keys):

@@ -34,7 +34,7 @@ def test_the_size_follows_the_engine_and_the_button_clears_it(qtbot, open_window
     window = open_window(pair[0])
     set_fields(window, max_tokens=3)
     window.named_actions["settings"].trigger()
-    form = window.chat.drawer.prompt_cache
+    form = window.settings.prompt_cache
     qtbot.waitUntil(lambda: form.held.text() == "None cached")
     assert not form.clear_button.isEnabled()
     chat_until_cached(qtbot, window, APPLES)
@@ -63,7 +63,7 @@ def test_the_folder_is_not_measured_while_its_size_is_hidden(qtbot, open_window,
 
 def test_the_cap_applies_once_it_is_typed_and_shows_on_both_pages(qtbot, open_window):
     window = open_window()
-    typed, other = window.server.storage.prompt_cache.cap, window.chat.drawer.prompt_cache.cap
+    typed, other = window.server.storage.prompt_cache.cap, window.settings.prompt_cache.cap
     typed.selectAll()
     qtbot.keyClicks(typed, "500")
     assert window.preferences.now.placement.prompt_cache_mb == 8000

@@ -98,7 +98,7 @@ def _exported(run: Run) -> ExportedRun:
     return ExportedRun(
         **msgspec.structs.asdict(run.started),
         prompt_read=run.prompt_read,
-        text=run.text,
+        text=run.generated_text,
         reasoning=run.reasoning,
         answer=run.answer,
         finish_reason=run.finish_reason,

@@ -1,6 +1,6 @@
 """A run's speed against the target alone, its charts, and why it gained or lost."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QTimer, Signal
@@ -13,7 +13,7 @@ from ...runs.baseline import compare
 from ...runs.run import Run, Stats
 from ...runs.wording import beside, part_lines
 from ..state.selection import Selection
-from ..state.theme import Theme
+from ..state.shared import WindowState
 from ..widgets.actions import action_button
 from ..widgets.basics import (
     STRETCH,
@@ -114,9 +114,12 @@ class SpeedSummary(QWidget):
 class SpeedPanel(QFrame):
     dismissed = Signal()
 
-    def __init__(self, selection: Selection, theme: Theme, baseline: QAction) -> None:
+    def __init__(
+        self, selection: Selection, state: WindowState, reply_actions: Mapping[str, QAction]
+    ) -> None:
+        """`reply_actions` act on the selected reply, and are named as in ACTIONS."""
         super().__init__(objectName="card", minimumWidth=340)
-        self._selection, self._theme = selection, theme
+        self._selection, self._theme = selection, state.theme
         self._was_shown = False
         close = button("✕", self.dismissed.emit, "small", "Close the speed panel")
         self.verdict = SpeedSummary("Send a prompt to see it against the target alone.", close)
@@ -126,7 +129,7 @@ class SpeedPanel(QFrame):
             "Charts", {name: framed(layout, "bare") for name, layout in self._layouts.items()}
         )
         self.explanation, self.sameness = label(wordWrap=True), label(role="muted", wordWrap=True)
-        self.compare_button = action_button(baseline)
+        self.compare_button = action_button(reply_actions["baseline"])
         parts = (self.verdict, (self.tabs, 1), self.explanation, self.sameness, self.compare_button)
         self.setLayout(
             column(scrolling(column(*parts, spacing=6, margin=(10, 6, 8, 10))), margin=2)

@@ -20,18 +20,20 @@ from ...runs.session import Session
 from ...system import paths
 from ...system.reading import first_bytes
 from ..pages.chat.composer import local_paths
-from ..pages.chat.drawer import SettingsDrawer
 from ..pages.chat.page import ChatPage
 from ..pages.welcome.page import WelcomePage
+from ..settings.panel import SettingsPanel
 from ..state.preferences import Layout
 from ..state.shared import WindowState
 from ..state.task import Task
 from ..widgets.actions import PAGES, add_actions
-from ..widgets.basics import Actions, column, framed
+from ..widgets.basics import Actions, framed, row
 from ..widgets.page import JobPage, Page
-from .bars import Status, TopBar
+from .body import WindowBody
 from .exporting import ask_and_export, exportable_picture
 from .menus import ShortcutList, add_menus, show_about
+from .rail import PageRail
+from .status import Status
 
 if TYPE_CHECKING:
     from ..pages.compare.page import ComparePage
@@ -66,7 +68,7 @@ class Window(QMainWindow):
         self.state = state = WindowState(self)
         self.preferences, self.conversation = state.preferences, state.conversation
         self._choose_models(launch)
-        self.pages, self.status = QStackedWidget(), Status()
+        self.pages, self.status, self.settings = QStackedWidget(), Status(), SettingsPanel(state)
         self.welcome, self.chat = self._added(WelcomePage(state)), self._added(ChatPage(state))
         self.opening = Task(self, succeeded=self._show_opened, failed=self._show_error)
         self.exporting = Task(self, succeeded=self._note_export, failed=self._show_error)
@@ -129,11 +131,6 @@ class Window(QMainWindow):
         page.requests.inspect_wanted.connect(self._inspect)
         return page
 
-    @cached_property
-    def welcome_settings(self) -> SettingsDrawer:
-        self.welcome.body.addWidget(drawer := SettingsDrawer(self.state))
-        return drawer
-
     def _added(self, page: SomePage) -> SomePage:
         self.pages.addWidget(page)
         page.content_changed.connect(self._update_actions)
@@ -158,7 +155,7 @@ class Window(QMainWindow):
             "replay": self._replay,
             "export": self.ask_to_export,
             "picture": self._export_picture,
-            "settings": self._toggle_settings,
+            "settings": lambda: self.show_settings(self.settings.isHidden()),
             "reading": self._toggle_reading,
             "layout": self._next_layout,
             "shortcuts": lambda: ShortcutList(self).open(),
@@ -170,13 +167,13 @@ class Window(QMainWindow):
             "quit": self.close,
         }
         actions = add_actions(self, slots)
-        for name in (*PANELS, "settings", "reading"):
+        for name in (*PAGES, *PANELS, "settings", "reading"):
             actions[name].setCheckable(True)
         return actions
 
     def _lay_out(self) -> None:
-        self.header = TopBar(self.windowIcon(), self.named_actions)
-        self.setCentralWidget(framed(column(self.header, (self.pages, 1), spacing=0), "bare"))
+        self.rail, self._body = PageRail(self.named_actions), WindowBody(self.pages, self.settings)
+        self.setCentralWidget(framed(row(self.rail, (self._body, 1), spacing=0), "bare"))
         self.setStatusBar(self.status)
         self.resize(1280, 720)
         self.restoreGeometry(QByteArray(self.preferences.now.geometry))
@@ -189,7 +186,9 @@ class Window(QMainWindow):
             failed.connect(self._show_error)
         for signal in (server.changed, server.advanced):
             signal.connect(self._show_server)
-        self.header.tabs.currentChanged.connect(self._show_tab)
+        self.state.navigation.page_wanted.connect(self.show_page)
+        self.state.navigation.settings_wanted.connect(self._show_setting)
+        self.settings.dismissed.connect(lambda: self.show_settings(False))
         self.welcome.pair_ready.connect(self.state.library.refresh)
         self.welcome.pair_ready.connect(self.show_chat)
         self.welcome.own_models_wanted.connect(lambda: self.show_page("Models"))
@@ -205,12 +204,31 @@ class Window(QMainWindow):
             signal.connect(self._note_open_chat)
 
     def show_page(self, name: str) -> None:
-        self.header.tabs.setCurrentIndex(PAGES.index(name))
+        """Until there is a target or a session, the welcome stands in for the chat."""
+        if name != "Chat":
+            self.pages.setCurrentWidget(getattr(self, name.lower()))
+            self.state.library.refresh()
+        elif self.preferences.setup or self.conversation.session.runs:
+            self.show_chat()
+        else:
+            self.pages.setCurrentWidget(self.welcome)
+        self._update_actions()
 
     def show_chat(self) -> None:
-        self.show_page("Chat")
-        self.pages.setCurrentWidget(self.chat)
+        if self._page is not self.chat:
+            self.pages.setCurrentWidget(self.chat)
+            self.chat.history.refresh()
         self.chat.composer.setFocus()
+
+    def show_settings(self, shown: bool) -> None:
+        self.named_actions["settings"].setChecked(shown)
+        self._body.show_settings(shown)
+
+    @property
+    def page_name(self) -> str:
+        """The one of PAGES that is in view."""
+        built = (name for name in PAGES if vars(self).get(name.lower()) is self._page)
+        return next(built, "Chat")
 
     def stop(self) -> None:
         """Stops the page in view or, if that is idle, every page that is busy."""
@@ -279,17 +297,6 @@ class Window(QMainWindow):
             if image := self._page.picture():
                 ask_and_export(self, exportable_picture(image), self._inputs, self.exporting)
 
-    def _show_tab(self, index: int) -> None:
-        if index:
-            self.pages.setCurrentWidget(getattr(self, PAGES[index].lower()))
-            self.state.library.refresh()
-        elif self.preferences.setup or self.conversation.session.runs:
-            self.show_chat()
-            self.chat.history.refresh()
-        else:
-            self.pages.setCurrentWidget(self.welcome)
-        self._update_actions()
-
     def _replay(self) -> None:
         self.show_chat()
         self.chat.replay()
@@ -342,15 +349,10 @@ class Window(QMainWindow):
         self.show_chat()
         self._update_actions()
 
-    def _toggle_settings(self) -> None:
-        shown = self.named_actions["settings"].isChecked()
-        if self._page not in (self.welcome, self.chat):
-            shown = True
-            self.show_page("Chat")
-        self.named_actions["settings"].setChecked(shown)
-        self.chat.show_settings(shown)
-        if self._page is self.welcome or "welcome_settings" in vars(self):
-            self.welcome_settings.setVisible(shown)
+    def _show_setting(self, name: str) -> None:
+        self.show_settings(True)
+        if name:
+            self.settings.reveal(name)
 
     def _toggle_reading(self) -> None:
         is_coloured = self.preferences.now.view.is_coloured
@@ -374,6 +376,8 @@ class Window(QMainWindow):
         self.named_actions["reading"].setChecked(not view.is_coloured)
         for name in PANELS:
             self.named_actions[name].setChecked(page is self.chat and getattr(view, name))
+        for name in PAGES:
+            self.named_actions[name].setChecked(name == self.page_name)
         self._menus["Chat"].menuAction().setEnabled(page is self.chat)  # and so its shortcuts
         self.status.show_run(turns[-1] if turns else None)
 

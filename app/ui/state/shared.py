@@ -11,6 +11,7 @@ from .desk import LiveDesk
 from .downloads import DownloadQueue
 from .engine import EngineStatus
 from .library import LiveLibrary
+from .navigation import Navigation
 from .preferences import LivePreferences
 from .server import LiveServer
 from .theme import Theme
@@ -37,7 +38,7 @@ class Warnings(QObject):
 class WindowState(QObject):
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
-        self.warnings = Warnings(self)
+        self.warnings, self.navigation = Warnings(self), Navigation(self)
         self.preferences = LivePreferences(self)
         self.theme, self.library = Theme(self.preferences.now.theme, self), LiveLibrary(self)
         self.desk, self.client = LiveDesk(self), EngineClient(has_chat=True)

@@ -34,10 +34,18 @@ class Theme(QObject):
         application = QApplication.instance()
         assert isinstance(application, QApplication)
         application.setPalette(_palette(self.colours))
-        sheet = Template(paths.resource("window.qss").read_text("utf-8"))
+        application.setProperty("is_dark", dark)
+        files = sorted(paths.resource("styles").glob("*.qss"))  # base.qss comes first
+        sheet = Template("\n".join(file.read_text("utf-8") for file in files))
         icons = paths.resource("icons").as_posix()
         application.setStyleSheet(sheet.substitute(asdict(self.colours), icons=icons))
         self.changed.emit()
+
+
+def current_colours() -> Colours:
+    """For what paints itself without holding the `Theme`, as an icon does."""
+    application = QApplication.instance()
+    return DARK if application and application.property("is_dark") else LIGHT
 
 
 def _palette(colours: Colours) -> QPalette:

@@ -17,6 +17,7 @@ from .document import Span, Spans, Styles, Writer
 from .formatted import FormattedSource
 from .lines import LineSource
 from .looks import Look, look_of, mark
+from .message_actions import ActionsFor
 from .token_view import TokenSource
 
 FOLLOW_MARGIN, COPIED_MS = 24, 1500
@@ -61,6 +62,7 @@ class TextGeometry:
 class Transcript(QTextEdit):
     token_chosen = Signal(object, int)  # a run, and an index into its tokens
     reasoning_toggled = Signal()
+    action_chosen = Signal(object, str)  # a run, and the name of one of its MessageActions
     written = Signal()  # all that the runs hold is in the document
 
     def __init__(self, theme: Theme, *, prompts: bool = True, footers: bool = True) -> None:
@@ -73,6 +75,7 @@ class Transcript(QTextEdit):
         self.document().setDocumentMargin(14 if prompts else 2)
         self._theme, self._view = theme, View()
         self._extras = {"prompts": prompts, "footers": footers}
+        self.actions_for: ActionsFor = lambda _run, _side: []
         self._runs: list[Run] = []
         self._selected: tuple[Run, int] | None = None
         self._hovered: tuple[Run, int] | None = None

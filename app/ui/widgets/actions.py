@@ -8,6 +8,7 @@ from PySide6.QtGui import QAction, QKeySequence
 from PySide6.QtWidgets import QPushButton, QWidget
 
 from .basics import button
+from .icons import icon
 
 
 class DeclaredAction(NamedTuple):
@@ -78,6 +79,16 @@ ACTIONS = {
     "rejection": DeclaredAction("Next rejection", "N", local=True),
 }
 
+ICONS = {  # Lucide's names
+    "Chat": "message-square",
+    "Compare": "columns-2",
+    "Tune": "gauge",
+    "Evaluate": "flask-conical",
+    "Models": "boxes",
+    "Server": "server",
+    "settings": "settings",
+}
+
 
 def add_actions(owner: QWidget, slots: Mapping[str, Callable[[], object]]) -> dict[str, QAction]:
     """Makes the named actions. Their shortcuts work while `owner` is shown."""
@@ -87,6 +98,8 @@ def add_actions(owner: QWidget, slots: Mapping[str, Callable[[], object]]) -> di
         hint = f" ({keys.split()[0]})" if keys else ""
         actions[name] = action = QAction(text, owner, toolTip=f"{tip or text}{hint}")
         action.setShortcuts([QKeySequence(key) for key in keys.split()])
+        if name in ICONS:
+            action.setIcon(icon(ICONS[name]))
         if local:
             action.setShortcutContext(Qt.ShortcutContext.WidgetWithChildrenShortcut)
         action.triggered.connect(lambda _checked=False, slot=slot: slot())

@@ -107,7 +107,7 @@ def test_history_searches_renames_continues_and_deletes(
 
 def test_a_preset_sets_the_sampling_and_keeps_the_seed(open_window):
     window = open_window()
-    drawer = window.chat.drawer
+    drawer = window.settings
     set_fields(window, seed=7, top_k=3)
     assert drawer.presets.currentText() == "Custom"
     drawer.presets.setCurrentText("Greedy")
@@ -291,14 +291,14 @@ def test_a_new_chat_takes_the_publishers_sampling_but_a_command_does_not(
         return replace(send(qtbot, window, "Hi").started.request.options.sampling, seed=None)
 
     assert sampling() == Sampling(temperature=0.6, top_k=20)
-    assert window.chat.drawer.presets.currentText() == "The publisher's"
+    assert window.settings.presets.currentText() == "The publisher's"
     set_fields(window, temperature=0.1)
     assert sampling().temperature == pytest.approx(0.1)
     first = window.conversation.journal.path
     press(qtbot, window, "Ctrl+N")
     assert sampling() == Sampling(temperature=0.6, top_k=20)
     set_fields(window, top_k=5)
-    window.chat.drawer.keep_buttons[0].click()
+    window.settings.keep_buttons[0].click()
     window.open_path(first)
     wait_until_idle(qtbot, window)
     assert sampling() == Sampling(temperature=0.1, top_k=20)

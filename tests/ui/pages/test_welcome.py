@@ -36,7 +36,7 @@ def test_a_first_launch_races_a_recording_offline(qtbot, open_window, hub):
 def test_settings_open_beside_the_cards_and_a_request_for_a_target_goes(qtbot, open_window, pair):
     window = open_window()
     press(qtbot, window, "Ctrl+,")
-    assert (window.welcome.starter_button.isVisible(), window.welcome_settings.isVisible()) == (
+    assert (window.welcome.starter_button.isVisible(), window.settings.isVisible()) == (
         True,
         True,
     )

@@ -37,7 +37,6 @@ from ...widgets.page import Exportable, Page
 from ...widgets.pickers import ViewBar
 from .composer import AttachmentChips, Composer, ReasoningSwitch
 from .draft_hint import DraftHint
-from .drawer import SettingsDrawer
 from .history_panel import HistoryPanel
 from .messenger import Messenger
 from .pair_bar import PairBar
@@ -91,13 +90,12 @@ class ChatPage(Page):
         self.reply_bar = ReplyBar(state, self.selection, self.messenger)
         self.send_button = button("Send", self._send_or_stop, "primary")
         self.send_button.setMinimumWidth(72)
-        self.panel = SpeedPanel(self.selection, theme, self.reply_bar.named_actions["baseline"])
-        self.drawer, self.draft_hint = SettingsDrawer(state), DraftHint(state)
+        self.panel = SpeedPanel(self.selection, state, self.reply_bar.named_actions)
+        self.draft_hint = DraftHint(state)
         self.reasoning_switch = ReasoningSwitch(state)
-        self._views, self._side = QStackedWidget(), QStackedWidget()
+        self._views = QStackedWidget()
         self._replayed: list[Run] = []
         self._pair_problem: str | None = None
-        self._shows_settings = False
         self.named_actions = add_actions(self, self._slots()) | self.reply_bar.named_actions
         cancel = button("Cancel the edit", self.messenger.end_edit, "chip")
         self.edit_banner = framed(
@@ -123,9 +121,7 @@ class ChatPage(Page):
         splitter = QSplitter(childrenCollapsible=False, handleWidth=8)
         left = column((reading, 1), self.inspector, self.progress, writing)
         splitter.addWidget(framed(left, "bare"))
-        self._side.addWidget(self.panel)
-        self._side.addWidget(self.drawer)
-        splitter.addWidget(self._side)
+        splitter.addWidget(self.panel)
         splitter.setStretchFactor(0, 1)
         splitter.setSizes([700, 350])
         top = row((self.pair_bar, 1), self.view_bar, spacing=14)
@@ -246,11 +242,6 @@ class ChatPage(Page):
         self.player.play([[run] for run in self._conversation.session.turns])
         self.send_button.setText("Stop" if self.player.is_playing else "Send")
 
-    def show_settings(self, shown: bool) -> None:
-        self._shows_settings = shown
-        self._side.setCurrentWidget(self.drawer if shown else self.panel)
-        self._show_view()
-
     def _select_turn(self, step: int) -> None:
         turns, run = self._conversation.session.turns, self.selection.run
         if run and run in turns:
@@ -289,7 +280,7 @@ class ChatPage(Page):
         self.transcript.set_view(view)
         self.inspector.setVisible(view.inspector and view.is_coloured and has_text)
         self.reply_bar.setVisible(has_text)
-        self._side.setVisible(view.speed or self._shows_settings)
+        self.panel.setVisible(view.speed)
         self.history.setVisible(view.history)
 
     def _begin_run(self, run: Run) -> None:

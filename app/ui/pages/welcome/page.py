@@ -64,8 +64,7 @@ class WelcomePage(Page):
         content = framed(column(*parts, spacing=18), "bare")
         content.setMaximumWidth(CONTENT_WIDTH)
         middle = column(STRETCH, row(STRETCH, (content, 100), STRETCH), STRETCH, margin=14)
-        self.body = row((middle, 1), margin=10)  # the settings open in it, beside the cards
-        self.setLayout(self.body)
+        self.setLayout(middle)
         self.task.progressed.connect(self.progress.show_progress)
         self.task.busy_changed.connect(self._show_busy)
         self.task.succeeded.connect(self._use_pair)

@@ -1,36 +1,16 @@
-"""The window's top bar and status bar."""
+"""The window's status bar."""
 
-from collections.abc import Mapping
-
-from PySide6.QtGui import QAction, QIcon
-from PySide6.QtWidgets import QFrame, QProgressBar, QStatusBar, QTabBar
+from PySide6.QtWidgets import QProgressBar, QStatusBar
 
 from ...client.doctor import Diagnosis
 from ...protocol.events import Loaded, ModelInfo
 from ...runs.run import Run
 from ...runs.wording import kernels_name
 from ...system.units import counted
-from ..widgets.actions import PAGES, action_button
-from ..widgets.basics import STRETCH, label, plain_tip, row, set_tone, show_text
+from ..widgets.basics import label, plain_tip, set_tone, show_text
 
-BUTTONS = ("history", "new", "replay", "export", "settings")
 NEARLY_FULL = 0.9
 MOST_NAMED = 3
-
-
-class TopBar(QFrame):
-    def __init__(self, icon: QIcon, actions: Mapping[str, QAction]) -> None:
-        super().__init__(objectName="header")
-        logo = label()
-        logo.setPixmap(icon.pixmap(24))
-        name = label("Draftscope", "title")
-        name.setContentsMargins(0, 0, 18, 0)
-        self.tabs = QTabBar(drawBase=False, expanding=False, accessibleName="Pages")
-        for page in PAGES:
-            self.tabs.setTabToolTip(self.tabs.addTab(page), actions[page].toolTip())
-        buttons = [action_button(actions[name], "flat") for name in BUTTONS]
-        parts = logo, name, self.tabs, STRETCH, *buttons
-        self.setLayout(row(*parts, spacing=4, margin=(14, 2, 10, 2)))
 
 
 class Status(QStatusBar):

@@ -1,14 +1,14 @@
-"""The settings drawer. Changes apply to the next reply."""
+"""The settings panel. Changes apply to the next reply."""
 
 from msgspec.structs import asdict, replace
-from PySide6.QtCore import QSignalBlocker
+from PySide6.QtCore import QSignalBlocker, Signal
 from PySide6.QtWidgets import QCheckBox, QFormLayout, QFrame, QPlainTextEdit
 
-from ....protocol.settings import SETTINGS, DeclaredField, Sampling, Setting, flatten
-from ...state.shared import WindowState
-from ...widgets.basics import button, choice, column, label, row, scrolling, select
-from ...widgets.fields import Editor, editor_for, servers_editor
-from ...widgets.prompt_cache import CAP_NAME, PromptCacheForm
+from ...protocol.settings import SETTINGS, DeclaredField, Sampling, Setting, flatten
+from ..state.shared import WindowState
+from ..widgets.basics import button, choice, column, label, row, scrolling, select
+from ..widgets.fields import Editor, editor_for, servers_editor
+from ..widgets.prompt_cache import CAP_NAME, PromptCacheForm
 
 PRESETS = {
     "Greedy": Sampling(temperature=0),
@@ -28,7 +28,9 @@ PREFERENCES = {
 }
 
 
-class SettingsDrawer(QFrame):
+class SettingsPanel(QFrame):
+    dismissed = Signal()
+
     def __init__(self, state: WindowState) -> None:
         super().__init__(objectName="card", minimumWidth=340)
         self._preferences, self._chat = preferences, chat = state.preferences, state.chat_settings
@@ -55,11 +57,17 @@ class SettingsDrawer(QFrame):
                 form.addRow("Default for", row(*self.keep_buttons, spacing=4))
             elif group == "On disk":
                 form.addRow(self.prompt_cache)
-        self.setLayout(column(scrolling(form), margin=2))
+        self._area = scrolling(form)
+        self.setLayout(column(self._area, margin=2))
         self.presets.activated.connect(self._use_preset)
         preferences.changed.connect(self._show)
         chat.target_changed.connect(self._offer_presets)
         self._offer_presets()
+
+    def reveal(self, name: str) -> None:
+        """Scrolls to the setting with this name, and gives it the focus."""
+        self._area.ensureWidgetVisible(self.editors[name].widget)
+        self.editors[name].widget.setFocus()
 
     def _offer_presets(self) -> None:
         own = {"The publisher's": self._chat.publishers} if self._chat.publishers else {}

@@ -1,0 +1,1 @@
+"""The settings panel, which opens beside or over any page."""
