@@ -55,6 +55,7 @@ def frames_until(done):
 
 
 def settle(window):
+    window.preferences.update_view(speed=True, inspector=True)  # the most work in a frame
     frames_until(lambda: window.status.build.text() and window.chat.panel.views)
     settled = time.perf_counter() + 1
     frames_until(lambda: time.perf_counter() > settled)

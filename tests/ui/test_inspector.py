@@ -10,6 +10,7 @@ from tests.support.made_up import WRONG, made_up_run
 
 def test_token_round_and_chart_select_each_other(qtbot, open_window):
     window = open_window(session=Session.of([made_up_run()]))
+    window.preferences.update_view(speed=True)
     chat, [run] = window.chat, window.conversation.session.runs
     chart, selection = chat.panel.views[charts.speed_chart], chat.selection
 
@@ -50,6 +51,7 @@ def test_token_round_and_chart_select_each_other(qtbot, open_window):
 
 def test_the_panel_says_why_a_shared_reply_has_no_verdict(qtbot, open_window):
     window = open_window(session=Session.of([made_up_run(shared_with={4: 2})]))
+    window.preferences.update_view(speed=True)
     panel = window.chat.panel
     assert panel.verdict.headline.text().endswith("tokens/s")
     assert "beside 2 other replies" in panel.verdict.against.text()

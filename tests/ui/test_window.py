@@ -27,6 +27,7 @@ def test_from_prompt_to_exported_log_on_real_weights(
     qtbot, open_window, real_pair, tmp_path, monkeypatch
 ):
     window = open_window(*real_pair)
+    window.preferences.update_view(speed=True)
     set_fields(window, temperature=0, max_tokens=48, draft_tokens=3)
     first = send(qtbot, window, "What is the capital of France?")
     assert "Paris" in first.text

@@ -9,7 +9,7 @@ from PySide6.QtCore import QObject, Signal
 from ...gguf.model_file import open_model
 from ...gguf.profile import Profile
 from ...protocol.errors import DraftscopeError
-from ...protocol.settings import Sampling
+from ...protocol.settings import Options, Sampling
 from .conversation import Conversation
 from .preferences import ChatDefaults, LivePreferences
 
@@ -34,6 +34,16 @@ class ChatSettings(QObject):
     def publishers(self) -> Sampling | None:
         values = self.profile.sampling if self.profile else {}
         return replace(Sampling(), **values) if values else None
+
+    @property
+    def has_reasoning_switch(self) -> bool:
+        return bool(self.profile and self.profile.has_reasoning_switch)
+
+    @property
+    def options(self) -> Options:
+        """What to send: a choice whose control is hidden for this target waits for another."""
+        options = self._preferences.now.options
+        return options if self.has_reasoning_switch else replace(options, reasoning="auto")
 
     def keep_for_model(self) -> None:
         if self._target:

@@ -24,10 +24,10 @@ SAVE_DELAY_MS = 500
 class View(msgspec.Struct, frozen=True, kw_only=True):
     layout: Layout = "formatted"
     colouring: Colouring = "origin"
-    reasoning: bool = True
-    inspector: bool = True
+    reasoning: bool = True  # show it while it is being written
+    inspector: bool = False
     history: bool = True
-    speed: bool = True
+    speed: bool = False
     zoom: int = 0  # points
 
     @property

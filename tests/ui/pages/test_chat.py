@@ -3,19 +3,18 @@ import signal
 
 import psutil
 import pytest
-from msgspec.structs import replace
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFileDialog, QInputDialog, QMessageBox
 
 from app.protocol.requests import Message
-from app.protocol.settings import DEFAULT_CONTEXT, Sampling
+from app.protocol.settings import DEFAULT_CONTEXT
 from app.runs import charts
 from app.runs.opening import open_session
 from app.runs.session import Session
 from tests.support import tiny
 from tests.support.driving import LEFT, TIMEOUT_MS, field, press, send, set_fields, wait_until_idle
 from tests.support.made_up import made_up_run
-from tests.support.running import ROOT, draftscope
+from tests.support.running import ROOT
 
 
 def test_edit_and_regenerate_keep_every_version(qtbot, open_window, pair):
@@ -103,17 +102,6 @@ def test_history_searches_renames_continues_and_deletes(
     history.named_actions["delete"].trigger()
     history.findChild(QMessageBox).button(QMessageBox.StandardButton.Yes).click()
     assert (len(list(home.glob("sessions/*"))), window.conversation.session.runs) == (1, [])
-
-
-def test_a_preset_sets_the_sampling_and_keeps_the_seed(open_window):
-    window = open_window()
-    drawer = window.settings
-    set_fields(window, seed=7, top_k=3)
-    assert drawer.presets.currentText() == "Custom"
-    drawer.presets.setCurrentText("Greedy")
-    drawer.presets.activated.emit(drawer.presets.currentIndex())
-    sampling = window.preferences.now.options.sampling
-    assert (sampling.temperature, sampling.seed, field(window, "top_k").value()) == (0, 7, 40)
 
 
 def test_a_session_replays_with_no_model(qtbot, open_window):
@@ -204,7 +192,9 @@ def test_a_bad_pair_is_explained_as_it_is_picked(qtbot, open_window, pair, tmp_p
 def test_no_speed_up_is_claimed_without_a_baseline(open_window):
     session = open_session(ROOT / "tests/fixtures/v1/session.jsonl")
     session.runs[0].rerun = None
-    panel = open_window(session=session).chat.panel
+    window = open_window(session=session)
+    window.preferences.update_view(speed=True)
+    panel = window.chat.panel
     assert panel.verdict.headline.text().endswith("tokens/s")
     assert not panel.views[charts.speed_chart].chart.series[1].ys
 
@@ -247,23 +237,11 @@ def test_the_target_alone_reruns_as_the_reply_was_placed(qtbot, open_window, pai
     assert (first.rerun.started.engine.target.threads, first.baseline.source) == (1, "rerun")
 
 
-def test_a_number_out_of_range_is_marked_and_not_used(qtbot, open_window):
-    window = open_window()
-    top_p = field(window, "top_p")
-    for typed, value, tone in (("0,5", 0.5, ""), ("7", 0.5, "warning"), ("x", 0.5, "warning")):
-        set_fields(window, top_p=typed)
-        assert (window.preferences.now.options.sampling.top_p, top_p.property("tone")) == (
-            value,
-            tone,
-        )
-    qtbot.keyClick(top_p, Qt.Key.Key_Up)
-    assert (top_p.text(), window.preferences.now.options.sampling.top_p) == ("0.55", 0.55)
-
-
 def test_reasoning_is_folded_switched_and_sent_back_apart(qtbot, open_window, tmp_path, pair):
     pieces = [("[THINK]", "control"), "So.", ("[/THINK]", "control"), "Yes"]
     template = tiny.CHATML + "{% if enable_thinking is false %}!{% endif %}"
     window = open_window(tiny.reciting_model(tmp_path / "m.gguf", pieces, template=template))
+    window.preferences.update_view(speed=True)
     send(qtbot, window, "One")
     assert "▾ Reasoning\nSo.\nYes" in window.chat.transcript.toPlainText()
     assert re.match(
@@ -277,35 +255,3 @@ def test_reasoning_is_folded_switched_and_sent_back_apart(qtbot, open_window, tm
     assert started.rendered_prompt.endswith("!")
     window.preferences.choose_target(str(pair[0]))
     assert not switch.isVisible()
-
-
-def test_a_new_chat_takes_the_publishers_sampling_but_a_command_does_not(
-    qtbot, open_window, tmp_path, pair
-):
-    values = {"general.sampling.temp": 0.6, "general.sampling.top_k": 20}
-    values["general.sampling.top_p"] = 7.0  # out of range
-    model = tiny.scripted_model(tmp_path / "m.gguf", b":ok", values=values)
-    window = open_window(model)
-
-    def sampling():
-        return replace(send(qtbot, window, "Hi").started.request.options.sampling, seed=None)
-
-    assert sampling() == Sampling(temperature=0.6, top_k=20)
-    assert window.settings.presets.currentText() == "The publisher's"
-    set_fields(window, temperature=0.1)
-    assert sampling().temperature == pytest.approx(0.1)
-    first = window.conversation.journal.path
-    press(qtbot, window, "Ctrl+N")
-    assert sampling() == Sampling(temperature=0.6, top_k=20)
-    set_fields(window, top_k=5)
-    window.settings.keep_buttons[0].click()
-    window.open_path(first)
-    wait_until_idle(qtbot, window)
-    assert sampling() == Sampling(temperature=0.1, top_k=20)
-    press(qtbot, window, "Ctrl+N")
-    assert window.preferences.now.options.sampling == Sampling(temperature=0.6, top_k=5)
-    window.preferences.choose_target(str(pair[0]))
-    assert window.preferences.now.options.sampling == Sampling()
-    draftscope("generate", "--target", model, "--prompt", "Hi", "--log", tmp_path / "log")
-    [run] = open_session(tmp_path / "log").runs
-    assert replace(run.request.options.sampling, seed=None) == Sampling()

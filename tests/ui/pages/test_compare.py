@@ -92,6 +92,7 @@ def test_a_comparison_has_one_baseline_and_reopens_as_one(qtbot, open_window, pa
             (lane.verdict.headline.text(), lane.verdict.against.text()) for lane in lanes
         ] == shown
         assert lanes[1].configuration == Configuration(draft=str(pair[1]), draft_tokens=2)
+    window.preferences.update_view(speed=True)
     lanes[1].inspect_button.click()
     verdict = window.chat.panel.verdict
     assert (verdict.headline.text(), verdict.against.text()) == shown[1]

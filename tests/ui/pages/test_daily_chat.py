@@ -125,6 +125,7 @@ def test_a_code_block_names_its_language_and_copies_itself(qtbot, open_window):
 def test_a_draft_that_was_left_out_can_be_forced(qtbot, open_window, pair, tmp_path):
     useless = tiny.random_model(tmp_path / "d.gguf", width=512, noise=9)
     window = open_window(pair[0], useless)
+    window.preferences.update_view(speed=True)
     set_fields(window, max_tokens=150)
     first, bar = send(qtbot, window, "Hi"), window.chat.reply_bar
     assert bar.left_out.isVisible()
@@ -153,6 +154,7 @@ def test_escape_ends_an_edit_and_no_notice_hides_one(qtbot, open_window, pair):
 
 def test_reading_mode_and_closed_panels_outlast_a_restart(qtbot, open_window):
     window = open_window(session=Session.of([made_up_run()]))
+    window.preferences.update_view(speed=True, inspector=True)
     assert is_coloured(window.chat.transcript)
     for keys in ("Ctrl+D", "Ctrl+Shift+H", "Ctrl+Shift+S"):
         press(qtbot, window, keys)
