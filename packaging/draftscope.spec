@@ -9,6 +9,7 @@ root, icon = Path(SPECPATH).parent, str(Path(workpath).parent / "draftscope.png"
 engine = Path(find_spec("llama_cpp").origin).parent / "lib"  # PyInstaller misses what ctypes loads
 libraries = [path for path in engine.iterdir() if {".so", ".dll", ".dylib"} & set(path.suffixes)]
 kernels = engine.parents[1] / "app/kernels"  # the wheel's, not the checkout's
+with_data = ["latex2mathml", "lucide", "ziafont", "ziamath"]  # symbols, icons and fonts
 
 found = Analysis(
     [str(root / "main.py")],
@@ -16,8 +17,9 @@ found = Analysis(
     + [(str(path), "app/kernels") for path in kernels.glob("libdraftscope-kernels.*")],
     # Some packages, such as llguidance, read their own metadata as they are imported.
     datas=[(str(root / "resources"), "app/resources"), *copy_metadata("draftscope", recursive=True)]
-    + collect_data_files("lucide"),
+    + [file for package in with_data for file in collect_data_files(package)],
     hiddenimports=["matplotlib.backends.backend_agg", "matplotlib.backends.backend_svg"]
+    + ["ziafont.fonts", "ziamath.fonts"]  # found by name, through importlib.resources
     + [f"app.worker.drafters.{path.stem}" for path in root.glob("app/worker/drafters/[!_]*.py")],
     excludes=["tkinter", "readline", "hf_xet", "pyqtgraph.examples", "pyqtgraph.opengl"],
     hooksconfig={"matplotlib": {"backends": ["Agg", "SVG"]}},

@@ -1,0 +1,111 @@
+"""Typesets LaTeX as an SVG of outlines, which needs no font and refers to nothing else."""
+
+import html
+import re
+import threading
+from typing import NamedTuple
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+EM = 20  # the SVG's units in one em
+LONGEST_LATEX, LARGEST_EMS = 1500, 150
+MOST_WORK = 6000  # layouts of an element, of about 0.15 ms each
+ROWS = ("math", "mrow", "mtd", "msqrt", "menclose", "mpadded", "mphantom", "mfenced")
+# A macro may expand without bound.
+DEFINES_A_MACRO = re.compile(r"\\(?:[egx]?def|let|(?:re)?new[a-z]+|Declare[A-Za-z]+)(?![A-Za-z])")
+# What latex2mathml lacks, in terms of what it has.
+REWRITES = (
+    (r"\\(begin|end)\{(?:aligned|align|gather|gathered)\*?\}", r"\\\1{align*}"),
+    (r"\\(?:begin|end)\{equation\*?\}|\\label\{[^{}]*\}|\\no(?:number|tag)\b", ""),
+    (r"\\bmod\b", r"\\;\\text{mod}\\;"),
+    (r"\\mathrm\{([A-Za-z])\}", r"\\text{\1}"),
+    (r"\\tag\{([^{}]*)\}", r"\\qquad\\text{(\1)}"),
+)
+# latex2mathml's characters, and those that ziamath's font draws properly.
+SYMBOLS = {"-": "−"}
+ACCENTS = {"^": "\u0302", "~": "\u0303"}
+FIXED_SIZE = "↑↓⟨⟩"
+SHAPES = ("path", "rect", "ellipse")
+GEOMETRY = ("d", "x", "y", "width", "height", "rx", "ry", "cx", "cy", "stroke-width")
+
+_one_at_a_time = threading.Lock()  # ziamath's font reads its file through one cursor
+
+
+class Typeset(NamedTuple):
+    """Sizes are in ems. In HTML, `vertical-align: -{depth}em` puts it on the text's baseline."""
+
+    svg: str  # its ink is `currentColor`, and it holds nothing but shapes and numbers
+    width: float
+    height: float
+    depth: float  # the part of the height that is below the baseline
+
+
+def typeset(latex: str, *, is_displayed: bool) -> Typeset | None:
+    """None if it is malformed, too large, or has a command or a character that cannot be drawn.
+
+    The first call takes about 0.3 s, to load the font. Any thread may call it.
+    """
+    if len(latex) > LONGEST_LATEX or DEFINES_A_MACRO.search(latex):
+        return None
+    with _one_at_a_time:
+        import ziamath
+        from latex2mathml.converter import convert_to_element
+
+        ziamath.config.svg2, ziamath.config.precision = False, 2  # Qt cannot draw SVG 2's symbols
+        for pattern, replacement in REWRITES:
+            latex = re.sub(pattern, replacement, latex)
+        try:
+            # As a tree, since the converter's own text would let a \text{} become markup.
+            mathml = convert_to_element(latex, display="block" if is_displayed else "inline")
+            mathml.attrib.pop("xmlns")
+            _prepare(mathml)
+            if _work(mathml) > MOST_WORK:
+                return None
+            formula = ziamath.Math(mathml, size=EM)
+            characters = set("".join(mathml.itertext()))
+            if not all(c.isspace() or formula.font.glyphindex(c) for c in characters):
+                return None
+            return _shapes_of(formula.svgxml())
+        except Exception:  # both libraries raise all kinds of errors for malformed LaTeX
+            return None
+
+
+def _prepare(element: Element) -> None:
+    text = html.unescape(element.text or "")
+    if element.tag != "mtext" and re.match(r"\\.", text):
+        raise ValueError(f"{text} is an unknown command")
+    if element.tag == "mtext":
+        text = re.sub(r"\\([&%$#_{}])", r"\1", text)
+    elif element.tag == "mo" and text in ACCENTS:
+        is_narrow_hat = text == "^" and element.get("stretchy") == "false"
+        text = "ˆ" if is_narrow_hat else ACCENTS[text]
+    elif text and text in FIXED_SIZE and not element.get("fence"):
+        element.set("stretchy", "false")
+    element.text = SYMBOLS.get(text, text) or None
+    if element.tag == "mtable" and element.get("columnspacing", "").startswith("0em 2em"):
+        element.set("columnspacing", "0em 0.3em")
+    for index, child in enumerate(element):
+        _prepare(child)
+        if child.tag == "mrow" and len(child) == 1 and child[0].tag != "mo" and not child.attrib:
+            element[index] = child[0]  # a row of one only adds to the work
+
+
+def _work(element: Element) -> int:
+    """ziamath lays out a row's content twice, so its time doubles with each level of rows."""
+    return 1 + (2 if element.tag in ROWS else 1) * sum(map(_work, element))
+
+
+def _shapes_of(drawn: Element) -> Typeset | None:
+    """Copies the geometry alone. A colour is the model's own text, and might name an address."""
+    left, top, width, height = map(float, drawn.attrib["viewBox"].split())
+    if not (0 < width <= EM * LARGEST_EMS and 0 < height <= EM * LARGEST_EMS):
+        return None
+    svg = Element("svg", xmlns="http://www.w3.org/2000/svg", fill="currentColor")
+    svg.set("viewBox", f"{left} {top} {width} {height}")
+    for shape in drawn.iter():
+        if shape.tag in SHAPES:
+            copy = SubElement(svg, shape.tag, {k: v for k, v in shape.items() if k in GEOMETRY})
+            if shape.get("stroke"):
+                copy.attrib |= {"stroke": "currentColor", "fill": "none"}
+    if not len(svg):
+        return None
+    return Typeset(tostring(svg, "unicode"), width / EM, height / EM, (top + height) / EM)
