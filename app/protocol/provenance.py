@@ -1,6 +1,20 @@
 """Where a request came from. Sessions record this beside the request; the engine never sees it."""
 
+from typing import Literal
+
 from msgspec import UNSET, Struct, UnsetType
+
+Encoding = Literal["utf-8", "windows-1252", "utf-16le", "utf-16be", "utf-32le", "utf-32be"]
+LineEnd = Literal["\n", "\r\n", "\r"]
+
+
+class TextForm(Struct, frozen=True, omit_defaults=True):
+    """How a file's text was written as bytes. A patch must match those."""
+
+    encoding: Encoding = "utf-8"
+    has_bom: bool = False
+    line_end: LineEnd = "\n"  # the commonest
+    other_line_ends: tuple[tuple[int, LineEnd], ...] = ()  # with their lines, counted from 0
 
 
 class Attachment(Struct, frozen=True):
@@ -9,6 +23,7 @@ class Attachment(Struct, frozen=True):
     name: str
     start: int
     end: int
+    form: TextForm | UnsetType = UNSET  # unset for UTF-8 with LF, and in older sessions
 
 
 class Served(Struct, frozen=True):

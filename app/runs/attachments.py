@@ -1,18 +1,18 @@
 """Text files in a message, and a reply's code as an edit of one of them."""
 
-import difflib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import UNSET, Struct, UnsetType
 
 from ..protocol.errors import InputError
-from ..protocol.provenance import Attachment
+from ..protocol.provenance import Attachment, TextForm
 from ..protocol.requests import well_formed
 from ..protocol.stored_request import StoredRequest
-from ..system.reading import read_text
+from ..system.reading import decode_text, read_bytes
+from .text_form import form_of
 
 MAX_FILE_BYTES, MAX_FILES = 2_000_000, 20
 # Guessed: a code block is an edit of a file if over this share of its words are in the file.
@@ -21,15 +21,17 @@ MIN_SHARED_WORDS = 0.5
 
 class TextFile(Struct, frozen=True):
     name: str  # without its folder, since sessions get shared
-    text: str
+    text: str  # its lines end in \n
+    form: TextForm = TextForm()
 
     @classmethod
     def read(cls, path: Path) -> "TextFile":
         if not path.is_file():  # a pipe would never end
             raise InputError(f"{path} is not a file. Choose a text file.")
-        if not (text := read_text(path, MAX_FILE_BYTES)).strip():
+        content = read_bytes(path, MAX_FILE_BYTES)
+        if not (text := decode_text(content, path)).strip():
             raise InputError(f"{path} is empty. Choose a file with text in it.")
-        return cls(" ".join(well_formed(path.name).split()), text)
+        return cls(" ".join(well_formed(path.name).split()), text, form_of(content))
 
     @property
     def line_count(self) -> int:
@@ -47,7 +49,10 @@ class ComposedMessage(Struct, frozen=True):
     @classmethod
     def of(cls, request: StoredRequest) -> "ComposedMessage":
         prompt, attached = request.to_request().prompt, request.attachments or ()
-        files = tuple(TextFile(file.name, prompt[file.start : file.end]) for file in attached)
+        files = tuple(
+            TextFile(file.name, prompt[file.start : file.end], file.form or TextForm())
+            for file in attached
+        )
         text = prompt[attached[-1].end :].partition("\n\n")[2] if attached else prompt
         return cls(text, files, request.json_schema, request.prediction)
 
@@ -64,7 +69,9 @@ class ComposedMessage(Struct, frozen=True):
         for file in self.files:
             fence, extension = fence_for(file.text), re.search(r"\.(\w+)$", file.name)
             prompt += f"{file.name}:\n{fence}{extension[1] if extension else ''}\n"
-            attachments.append(Attachment(file.name, len(prompt), len(prompt) + len(file.text)))
+            form = UNSET if file.form == TextForm() else file.form
+            start = len(prompt)
+            attachments.append(Attachment(file.name, start, start + len(file.text), form))
             prompt += file.text.removesuffix("\n") + f"\n{fence}\n\n"
         return prompt + self.text, tuple(attachments)
 
@@ -106,17 +113,3 @@ def _words(text: str) -> set[str]:
 
 def _jaccard(first: set[str], second: set[str]) -> float:
     return len(first & second) / max(1, len(first | second))
-
-
-def patch_lines(edits: Iterable[tuple[TextFile, str]]) -> list[str]:
-    """A unified diff, as `git apply` and `patch -p1` take it."""
-    lines: list[str] = []
-    for file, code in edits:
-        # A fenced block always ends in a line break, so the file decides whether the edit does.
-        code = code.removesuffix("\n") + ("\n" if file.text.endswith("\n") else "")
-        old, new = (re.findall(r".*\n|.+", text) for text in (file.text, code))
-        # Without a tab after it, `patch` would cut a name at its first space.
-        name = f"{file.name}\t" if " " in file.name else file.name
-        for line in difflib.unified_diff(old, new, f"a/{name}", f"b/{name}"):
-            lines += [line[:-1]] if line.endswith("\n") else [line, "\\ No newline at end of file"]
-    return lines

@@ -1,5 +1,6 @@
 import subprocess
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,7 +8,10 @@ from hypothesis import strategies as st
 from app.protocol.errors import InputError
 from app.protocol.requests import Message
 from app.protocol.stored_request import StoredRequest
-from app.runs.attachments import ComposedMessage, TextFile, code_blocks, edits_of, patch_lines
+from app.runs.attachments import ComposedMessage, TextFile, code_blocks, edits_of
+from app.runs.opening import open_session
+from app.runs.patches import FilePatch, as_text
+from tests.support.running import ROOT
 
 TEXT = st.text("a`\n é🦊", max_size=20)
 
@@ -35,16 +39,70 @@ def test_what_cannot_be_attached_says_why(tmp_path, content, cause):
         TextFile.read(tmp_path / "file")
 
 
-@pytest.mark.parametrize("end", ["", "\n"])
-@pytest.mark.posix
-def test_the_block_that_edits_a_file_becomes_a_patch_that_applies(tmp_path, end):
-    file = TextFile("my file.py", f"def area(r):\n    pi = 3\n    return pi * r * r{end}")
+def test_the_block_that_edits_a_file_is_found():
+    file = TextFile("my file.py", "def area(r):\n    pi = 3\n    return pi * r * r\n")
     other, edited = TextFile("b.txt", "Shopping list"), file.text.replace("pi", "PI")
-    answer = f"Run\n```sh\npip list\n```\nthen:\n```python\n{edited.strip()}\n```"
-    edits = edits_of([file, other], answer)
-    assert list(edits) == [file]
-    (tmp_path / file.name).write_text(file.text)
-    patch = "\n".join([*patch_lines(edits.items()), ""])
-    subprocess.run(["git", "apply", "-"], input=patch.encode(), cwd=tmp_path, check=True)
-    assert (tmp_path / file.name).read_text() == edited
+    answer = f"Run\n```sh\npip list\n```\nthen:\n```python\n{edited}```"
+    assert edits_of([file, other], answer) == {file: edited}
     assert edits_of([file], "It works out the size of a circle.") == {}
+
+
+def reopened(file):
+    """As a stored chat gives it back."""
+    prompt, attachments = ComposedMessage("Edit", (file,)).rendered()
+    request = StoredRequest(messages=(Message("user", prompt),), attachments=attachments)
+    stored = msgspec.json.decode(msgspec.json.encode(request), type=StoredRequest)
+    return ComposedMessage.of(stored).files[0]
+
+
+def patched(folder, tool, content, edit):
+    """The patch for `edit` of a file's text, and the file's bytes once the tool has applied it."""
+    (path := folder / "my café.py").write_bytes(content)
+    file = reopened(TextFile.read(path))
+    patch = FilePatch.of(file, edit(file.text).removesuffix("\n") + "\n")
+    subprocess.run(tool.split(), input=patch.content, cwd=folder, check=True, capture_output=True)
+    return patch, path.read_bytes()
+
+
+TOOLS = pytest.mark.parametrize("tool", ["git apply", "patch -p1"])
+LINES = ["first = 'é'", *(f"kept = {number}" for number in range(9)), "last = '€'"]
+ENCODINGS = [("utf-8", ""), ("cp1252", "")]
+ENCODINGS += [(name, "\ufeff") for name in ("utf-8", "utf-16le", "utf-16be", "utf-32le")]
+
+
+@TOOLS
+@pytest.mark.parametrize(("encoding", "mark"), ENCODINGS)
+@pytest.mark.posix
+def test_a_patch_applies_to_the_files_own_bytes(tmp_path, tool, encoding, mark):
+    def edit(text):
+        return text.replace("first", "top").replace("last", "end")
+
+    for line_end in ("\n", "\r\n", "\r"):
+        for ending in (line_end, ""):
+            text = mark + line_end.join(LINES) + ending
+            patch, result = patched(tmp_path, tool, text.encode(encoding), edit)
+            assert result == edit(text).encode(encoding)
+            assert (patch.lines_with("+"), patch.lines_with("-")) == (2, 2)
+            assert (as_text(patch.content) is not None) == (encoding == "utf-8")
+
+
+@TOOLS
+@pytest.mark.posix
+def test_kept_lines_keep_their_own_ends_and_new_ones_get_the_commonest(tmp_path, tool):
+    content = b"a\r\nb\nc\r\nd\r\ne\n"
+    _, result = patched(tmp_path, tool, content, lambda text: "new\n" + text.replace("d", "D"))
+    assert result == b"new\r\na\r\nb\nc\r\nD\r\ne\n"
+
+
+@TOOLS
+@pytest.mark.posix
+def test_a_character_that_the_encoding_lacks_makes_the_file_utf8(tmp_path, tool):
+    patch, result = patched(tmp_path, tool, "é\n".encode("cp1252"), lambda text: text + "→\n")
+    assert (patch.becomes_utf8, result) == (True, "é\n→\n".encode())
+
+
+def test_a_stored_chat_keeps_its_files_form():
+    [run] = open_session(ROOT / "tests/fixtures/v1/attached.jsonl").runs
+    [file] = ComposedMessage.of(run.started.request).files
+    patch = FilePatch.of(file, "a = 1\nb = 3\n").content
+    assert patch.endswith(b" \xef\xbb\xbfa = 1\r\n-b = 2\r\n+b = 3\r\n")

@@ -96,7 +96,7 @@ def test_a_dropped_file_is_sent_kept_in_an_edit_and_shown_as_a_diff(qtbot, open_
     qtbot.mouseClick(chat.reply_bar.buttons["diff"], LEFT)
     diff = window.findChild(DiffView)
     assert diff.summary.text() == "1 line added, 1 removed."
-    assert diff.text.toPlainText().endswith(" one = 1\n-two = 2\n+three = 2")
+    assert diff.text.toPlainText().endswith("1   one = 1\n2 - two = 2\n2 + three = 2")
     diff.close()
     chat.messenger.edit(run)
     assert (chat.composer.text(), len(chat.composer.files)) == ("Rename it", 1)
