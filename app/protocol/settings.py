@@ -39,7 +39,7 @@ class Setting(NamedTuple):
     unset: str = ""  # what None means
     above_least: bool = False
     choices: tuple[tuple[str, object], ...] = ()  # with the window's words for them
-    group: str = ""  # where it is not its struct's name
+    group: str = ""  # where it is not its struct's
 
     def problem(self, value: float | None) -> str | None:
         least, most = self.least, self.most
@@ -70,15 +70,33 @@ _positive = partial(Setting, least=0, above_least=True)
 
 
 class Sampling(Struct, frozen=True, kw_only=True):
-    temperature: Annotated[float, Setting("Temperature", "0 is greedy.", 0)] = 0.8
-    top_k: Annotated[int, Setting("Top-k", "0 is off.", 0, INT32)] = 40
-    top_p: Annotated[float, Setting("Top-p", "1 is off.", 0, 1)] = 0.95
-    min_p: Annotated[float, Setting("Min-p", "0 is off.", 0, 1)] = 0.05
-    repeat_penalty: Annotated[float, _positive("Repeat penalty", "1 is off.")] = 1.0
-    seed: Annotated[int | None, Setting("Seed", "It is logged.", 0, INT64, "random")] = None
+    temperature: Annotated[
+        float,
+        Setting("Temperature", "Higher is more varied. 0 always takes the likeliest token.", 0),
+    ] = 0.8
+    top_k: Annotated[
+        int, Setting("Top-k", "Picks among this many likeliest tokens. 0 is off.", 0, INT32)
+    ] = 40
+    top_p: Annotated[
+        float,
+        Setting("Top-p", "Picks among the likeliest, up to this total. 1 is off.", 0, 1),
+    ] = 0.95
+    min_p: Annotated[
+        float,
+        Setting("Min-p", "Drops tokens under this share of the likeliest. 0 is off.", 0, 1),
+    ] = 0.05
+    repeat_penalty: Annotated[
+        float, _positive("Repeat penalty", "Higher makes recent tokens less likely. 1 is off.")
+    ] = 1.0
+    seed: Annotated[
+        int | None,
+        Setting(
+            "Seed", "Fixes the random picks, so that a reply can be repeated.", 0, INT64, "random"
+        ),
+    ] = None
 
 
-_reply, _speculation = partial(Setting, group="Reply"), partial(Setting, group="Speculation")
+_speculation = partial(Setting, group="Speculation")
 _DRAFTERS = (("All", "auto"), *((k.label, k.name) for k in CHOOSABLE.values()), ("Off", "off"))
 
 
@@ -86,31 +104,46 @@ class Options(Struct, frozen=True, kw_only=True):
     """How to generate. These can change from run to run without loading anything."""
 
     sampling: Sampling = Sampling()
-    max_tokens: Annotated[int | None, _reply("Token limit", "", 1, INT64, "none")] = None
-    stop: Annotated[tuple[str, ...], _reply("Stop strings", "End before this text.")] = ()
-    raw: Annotated[bool, _reply("Raw completion", "Skip the chat template.")] = False
+    max_tokens: Annotated[
+        int | None, Setting("Token limit", "The most tokens in a reply.", 1, INT64, "none")
+    ] = None
+    stop: Annotated[
+        tuple[str, ...], Setting("Stop strings", "A reply ends before any of these.")
+    ] = ()
+    raw: Annotated[
+        bool,
+        Setting("Raw completion", "Continues your text with no chat template, for base models."),
+    ] = False
     reasoning: Annotated[
         Reasoning,
-        _reply(
+        Setting(
             "Reasoning",
-            "Whether the model reasons before it answers. Auto leaves that to its chat template.",
+            "Whether the model reasons before it answers.",
             choices=(("Model's default", "auto"), ("On", "on"), ("Off", "off")),
         ),
     ] = "auto"
     speculation: Annotated[
-        Speculation, _speculation("Drafters", "Which drafters may run.", choices=_DRAFTERS)
+        Speculation,
+        _speculation("Drafters", "Which sources of guesses may run.", choices=_DRAFTERS),
     ] = "auto"
     draft_tokens: Annotated[
         int | None,
-        _speculation("Draft length", "Guesses in each round.", 0, MAX_DRAFT_TOKENS, "auto"),
+        _speculation(
+            "Draft length",
+            "How many guesses the target checks in a round.",
+            0,
+            MAX_DRAFT_TOKENS,
+            "auto",
+        ),
     ] = None
     exact: Annotated[
         bool | None,
         _speculation(
-            "Exact mode",
-            "Guarantee the very tokens that the target writes alone.",
-            unset="where that costs nothing",
-            choices=(("If it costs no speed", None), ("Always", True), ("Never", False)),
+            "Same text as the target alone",
+            "Guarantees the same text as the target alone. Without that, rounding can decide "
+            "between two nearly tied tokens.",
+            unset="if it costs no speed",
+            choices=(("If it costs no speed", None), ("Always", True), ("Not needed", False)),
         ),
     ] = None
 
@@ -129,7 +162,7 @@ class Options(Struct, frozen=True, kw_only=True):
 
 _context = partial(Setting, least=2, most=MAX_CONTEXT, unset="as much as fits")
 _threads = partial(Setting, least=1, most=MAX_THREADS)
-_layers = partial(Setting, help="-1 is all.", least=-1, most=INT32, unset="as many as fit")
+_layers = partial(Setting, least=-1, most=INT32, unset="as many as fit")
 
 
 class Cache(NamedTuple):
@@ -145,29 +178,49 @@ PLAIN_CACHE = Cache()
 class Placement(Struct, frozen=True, kw_only=True):
     """How the models are loaded. None picks a default for this machine."""
 
-    context: Annotated[int | None, _context("Context", "Tokens of prompt and reply.")] = None
-    threads: Annotated[int | None, _threads("Target threads", unset="performance cores")] = None
-    draft_threads: Annotated[int | None, _threads("Draft threads", unset="as the target")] = None
-    gpu_layers: Annotated[int | None, _layers("Target GPU layers")] = None
+    context: Annotated[
+        int | None, _context("Context", "The most tokens of prompt and reply together.")
+    ] = None
+    threads: Annotated[
+        int | None,
+        _threads("Target threads", "CPU threads that run the target.", unset="performance cores"),
+    ] = None
+    draft_threads: Annotated[
+        int | None,
+        _threads("Draft threads", "CPU threads that run the draft model.", unset="as the target"),
+    ] = None
+    gpu_layers: Annotated[
+        int | None,
+        _layers("Target GPU layers", "How many of the target's layers run on the GPU. -1 is all."),
+    ] = None
     cpu_experts: Annotated[
         int | None,
         Setting(
             "CPU expert layers",
-            "The number of the target's layers whose experts stay on the CPU, beside a GPU.",
+            "How many of the target's layers leave their experts on the CPU, to save GPU memory.",
             0,
             INT32,
             "as few as needed",
         ),
     ] = None
-    draft_gpu_layers: Annotated[int | None, _layers("Draft GPU layers")] = None
+    draft_gpu_layers: Annotated[
+        int | None,
+        _layers(
+            "Draft GPU layers", "How many of the draft model's layers run on the GPU. -1 is all."
+        ),
+    ] = None
     rpc: Annotated[
-        tuple[str, ...], Setting("RPC servers", "For the target, on trusted networks only.")
+        tuple[str, ...],
+        Setting(
+            "RPC servers",
+            "Other machines that run some of the target's layers. For trusted networks only.",
+        ),
     ] = ()
     kernels: Annotated[
         KernelChoice,
         Setting(
             "CPU kernels",
-            "Draftscope's (auto) check a draft faster than llama.cpp's (stock).",
+            "Guesses are checked faster on Draftscope's than on llama.cpp's stock ones.",
             choices=(("Draftscope's", "auto"), ("llama.cpp's", STOCK)),
         ),
     ] = "auto"
@@ -175,24 +228,25 @@ class Placement(Struct, frozen=True, kw_only=True):
         CacheType,
         Setting(
             "KV cache",
-            "q8_0 takes about half the memory of f16, and changes the logits slightly.",
-            choices=(("16-bit", "f16"), ("8-bit, half the size", "q8_0")),
+            "The context's memory. At 8 bits it takes about half the room, and may change the "
+            "text slightly.",
+            choices=(("16-bit", "f16"), ("8-bit", "q8_0")),
         ),
     ] = "f16"
     window_cache: Annotated[
         bool,
         Setting(
             "Window-sized cache",
-            "Keep only the window of sliding-window layers. It saves memory, but on llama.cpp's "
-            "kernels it rules out exact mode.",
+            "Saves memory in models with sliding-window layers. On llama.cpp's kernels, the same "
+            "text as the target alone can then not be guaranteed.",
         ),
     ] = False
     prompt_cache_mb: Annotated[
         int,
         Setting(
-            "Prompt cache, MB",
-            "The most that cached prompts take on disk, so that a restart need not read them "
-            "again. 0 keeps none there.",
+            "Prompt cache limit, MB",
+            "The most disk space for prompts that were read, so that a chat goes on at once after "
+            "a restart. 0 keeps none.",
             0,
             INT32,
         ),
@@ -220,8 +274,8 @@ class DeclaredField(NamedTuple):
 
 
 SETTINGS = {
-    field.name: DeclaredField(setting, setting.group or struct.__name__, kind, field.default)
-    for struct in (Options, Sampling, Placement)
+    field.name: DeclaredField(setting, setting.group or group, kind, field.default)
+    for struct, group in ((Options, "Reply"), (Sampling, "Sampling"), (Placement, "Hardware"))
     for field in fields(struct)
     if get_origin(field.type) is Annotated
     for kind, setting in [get_args(field.type)]

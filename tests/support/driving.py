@@ -13,7 +13,8 @@ TIMEOUT_MS = 120_000
 
 def set_fields(window, **values):
     for name, value in values.items():
-        window.settings.editors[name].widget.setText(str(value))
+        field(window, name).setText(str(value))
+        field(window, name).editingFinished.emit()
 
 
 def field(window, name):

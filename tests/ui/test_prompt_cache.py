@@ -33,7 +33,7 @@ def chat_until_cached(qtbot, window, text):
 def test_the_size_follows_the_engine_and_the_button_clears_it(qtbot, open_window, pair):
     window = open_window(pair[0])
     set_fields(window, max_tokens=3)
-    window.named_actions["settings"].trigger()
+    window.state.navigation.settings_wanted.emit("prompt_cache_mb")
     form = window.settings.prompt_cache
     qtbot.waitUntil(lambda: form.held.text() == "None cached")
     assert not form.clear_button.isEnabled()

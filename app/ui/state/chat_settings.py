@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 from PySide6.QtCore import QObject, Signal
 
 from ...gguf.model_file import open_model
@@ -12,6 +12,7 @@ from ...protocol.errors import DraftscopeError
 from ...protocol.settings import Options, Sampling
 from .conversation import Conversation
 from .preferences import ChatDefaults, LivePreferences
+from .presets import Presets, SystemPrompts
 
 
 class ChatSettings(QObject):
@@ -25,10 +26,13 @@ class ChatSettings(QObject):
         self._session = conversation.session
         self._target: str | None = None
         self.profile: Profile | None = None  # the target's
-        preferences.update(usual=preferences.now.usual or self._current)
+        self.presets = Presets(preferences, lambda: self.publishers)
+        self.system_prompts = SystemPrompts(preferences)
+        preferences.update(usual=preferences.now.usual or self.current)
         preferences.changed.connect(self._follow_target)
         conversation.replaced.connect(self._follow_session)
         self._follow_target()
+        self._recognise_names()
 
     @property
     def publishers(self) -> Sampling | None:
@@ -45,20 +49,34 @@ class ChatSettings(QObject):
         options = self._preferences.now.options
         return options if self.has_reasoning_switch else replace(options, reasoning="auto")
 
+    @property
+    def current(self) -> ChatDefaults:
+        """The open chat's. The seed belongs to no chat."""
+        now = self._preferences.now
+        return ChatDefaults(now.system_prompt, replace(now.options.sampling, seed=None))
+
+    @property
+    def for_new_chats(self) -> ChatDefaults:
+        """With this target."""
+        now = self._preferences.now
+        usual = now.usual or ChatDefaults()
+        sampling = replace(usual.sampling, **(self.profile.sampling if self.profile else {}))
+        chosen = now.by_model.get(self._target or "") or replace(usual, sampling=sampling)
+        return replace(chosen, sampling=replace(chosen.sampling, seed=None))
+
     def keep_for_model(self) -> None:
         if self._target:
-            kept = self._preferences.now.by_model | {self._target: self._current}
+            kept = self._preferences.now.by_model | {self._target: self.current}
             self._preferences.update(by_model=kept)
 
     def keep_for_all(self) -> None:
+        self.forget_for_model()
+        self._preferences.update(usual=self.current)
+
+    def forget_for_model(self) -> None:
         others = dict(self._preferences.now.by_model)
         others.pop(self._target or "", None)
-        self._preferences.update(usual=self._current, by_model=others)
-
-    @property
-    def _current(self) -> ChatDefaults:
-        now = self._preferences.now
-        return ChatDefaults(now.system_prompt, now.options.sampling)
+        self._preferences.update(by_model=others)
 
     def _follow_target(self) -> None:
         now = self._preferences.now
@@ -84,14 +102,14 @@ class ChatSettings(QObject):
         self._use(ChatDefaults(system, request.options.sampling))
 
     def _start_afresh(self) -> None:
-        now = self._preferences.now
-        usual = now.usual or ChatDefaults()
-        sampling = replace(usual.sampling, **(self.profile.sampling if self.profile else {}))
-        self._use(now.by_model.get(self._target or "") or replace(usual, sampling=sampling))
+        self._use(self.for_new_chats)
         self._preferences.update(defaults_from=self._target)
 
     def _use(self, chosen: ChatDefaults) -> None:
-        """The seed stays: a run's own may have been drawn at random."""
-        seed = self._preferences.now.options.sampling.seed
         self._preferences.update(system_prompt=chosen.system_prompt)
-        self._preferences.update_settings(**asdict(replace(chosen.sampling, seed=seed)))
+        self._preferences.use_sampling(chosen.sampling)
+        self._recognise_names()
+
+    def _recognise_names(self) -> None:
+        self.presets.recognise()
+        self.system_prompts.recognise()

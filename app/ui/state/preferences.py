@@ -4,7 +4,7 @@ import os
 from typing import Any, Literal
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 from PySide6.QtCore import QObject, QTimer, Signal
 
 from ...experiments.configuration import Configuration
@@ -12,13 +12,15 @@ from ...experiments.tune.applied import tuned_for
 from ...protocol.drafters import uses_draft_file
 from ...protocol.errors import DraftscopeError
 from ...protocol.requests import Setup
-from ...protocol.settings import Options, Placement, Sampling, assemble, flatten
+from ...protocol.settings import SETTINGS, Options, Placement, Sampling, assemble, flatten
 from ...system.store import Stored
 
 ThemeName = Literal["system", "light", "dark"]
 Colouring = Literal["origin", "drafter", "confidence"]
 Layout = Literal["formatted", "tokens", "rejected", "reading"]
+SettingValues = dict[str, bool | int | str | None]
 SAVE_DELAY_MS = 500
+SMALLEST_ZOOM, LARGEST_ZOOM = -2, 16  # points
 
 
 class View(msgspec.Struct, frozen=True, kw_only=True):
@@ -44,6 +46,11 @@ class ChatDefaults(msgspec.Struct, frozen=True):
     sampling: Sampling = Sampling()
 
 
+class Preset(msgspec.Struct, frozen=True):
+    sampling: Sampling = Sampling()  # without a seed
+    system_prompt: str | None = None  # None leaves the chat's as it is
+
+
 class Preferences(Stored, kw_only=True):
     FILE = "settings.json"
     target: str | None = None
@@ -63,6 +70,33 @@ class Preferences(Stored, kw_only=True):
     usual: ChatDefaults | None = None  # None in older settings, where every chat shared one set
     by_model: dict[str, ChatDefaults] = {}
     defaults_from: str | None = None  # the target whose defaults the open chat started from
+    presets: dict[str, Preset] = {}  # the user's own, by name
+    system_prompts: dict[str, str] = {}
+    # The user's own values of the settings that the target's Tune replaced. None in older settings.
+    before_tune: SettingValues | None = None
+    open_groups: tuple[str, ...] = ("System prompt",)  # of the settings panel
+
+    def settings_with(self, winner: Configuration | None) -> tuple[Options, Placement]:
+        """The user's own settings, with those of a Tune's winner over them if there is one."""
+        values = flatten(self.options, self.placement) | (self.before_tune or {})
+        options, placement = assemble(values)
+        if winner is None:
+            return options, placement
+        setup, options = winner.applied_to(Setup(target="", placement=placement), options)
+        return options, setup.placement
+
+
+def _defaults_under_tune(older: Preferences) -> SettingValues:
+    """Older settings did not keep what a Tune replaced, so the defaults stand in for it."""
+    if not (older.target and (winner := tuned_for(older.target))):
+        return {}
+    tuned = flatten(*Preferences().settings_with(winner))
+    values = flatten(older.options, older.placement)
+    return {
+        name: field.default
+        for name, field in SETTINGS.items()
+        if values[name] == tuned[name] != field.default
+    }
 
 
 class LivePreferences(QObject):
@@ -72,6 +106,8 @@ class LivePreferences(QObject):
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
         self.now = Preferences.load()
+        if self.now.before_tune is None:
+            self.now = replace(self.now, before_tune=_defaults_under_tune(self.now))
         self._save_timer = QTimer(self, singleShot=True, interval=SAVE_DELAY_MS, timeout=self.save)
 
     @property
@@ -112,12 +148,8 @@ class LivePreferences(QObject):
             chosen[target] = winner.draft
         draft = chosen.get(target or "")
         is_chosen = target in chosen and (draft is None or os.path.exists(draft))
-        placement, options = now.placement, now.options
-        if winner or (now.target and tuned_for(now.target)):
-            untuned = replace(placement, threads=None, draft_threads=None)
-            blank = Setup(target="", placement=untuned)
-            setup, options = (winner or Configuration()).applied_to(blank, options)
-            placement = setup.placement
+        options, placement = now.settings_with(winner)
+        own, tuned = flatten(*now.settings_with(None)), flatten(options, placement)
         self.update(
             target=target,
             draft=draft if is_chosen and (automatic or winner) else None,
@@ -125,6 +157,7 @@ class LivePreferences(QObject):
             drafts_by_target=chosen,
             placement=placement,
             options=options,
+            before_tune={name: value for name, value in own.items() if value != tuned[name]},
         )
 
     def choose_pair(self, target: str, draft: str | None) -> None:
@@ -154,8 +187,18 @@ class LivePreferences(QObject):
             self.update_settings(speculation="auto")
 
     def update_settings(self, **changes: Any) -> None:
-        options, placement = assemble(flatten(self.now.options, self.now.placement) | changes)
-        self.update(options=options, placement=placement)
+        """A value that is changed here is the user's own, and outlasts the target's Tune."""
+        values = flatten(self.now.options, self.now.placement)
+        changed = {name for name, value in changes.items() if value != values[name]}
+        before_tune = {
+            name: own for name, own in (self.now.before_tune or {}).items() if name not in changed
+        }
+        options, placement = assemble(values | changes)
+        self.update(options=options, placement=placement, before_tune=before_tune)
+
+    def use_sampling(self, sampling: Sampling) -> None:
+        """The seed stays: a run's own may have been drawn at random."""
+        self.update_settings(**asdict(replace(sampling, seed=self.now.options.sampling.seed)))
 
     def update_view(self, **changes: Any) -> None:
         self.update(view=replace(self.now.view, **changes))

@@ -1,27 +1,28 @@
-"""An editor for each setting, made from its declaration."""
+"""A field for a number, which keeps to its setting's range."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple
+import re
+from typing import Any
 
-from PySide6.QtCore import Qt, SignalInstance
+from PySide6.QtCore import Qt
 from PySide6.QtGui import QKeyEvent
-from PySide6.QtWidgets import QCheckBox, QLineEdit, QPlainTextEdit
+from PySide6.QtWidgets import QLineEdit
 
-from ...protocol.requests import well_formed
-from ...protocol.settings import Setting, rpc_servers
-from .basics import choice, select, set_tone
+from ...protocol.settings import Setting
+from .basics import set_tone
 
 STEPS = {Qt.Key.Key_Up: 1, Qt.Key.Key_Down: -1}
 FRACTION_STEP = 0.05
+IN_THOUSANDS = re.compile(r"[1-9]\d{0,2}([,.\s]\d{3})+")  # 32,768 or 32.768 or 32 768
 
 
 class NumberField(QLineEdit):
-    """Marks text that is not a number in range. Its value is then the last valid number."""
+    """Marks text that is not a number in range. Its value is then the one from before the edit."""
 
     def __init__(self, setting: Setting, value: float | None = None, kind: type = int) -> None:
         super().__init__(placeholderText=setting.unset.capitalize(), accessibleName=setting.label)
-        self._setting, self._kind, self._value = setting, kind, value
+        self._setting, self._kind = setting, kind
+        self._value = self._before_edit = value
+        self.problem = ""
         self.set_value(value)
         self.textChanged.connect(self._parse)
         self.editingFinished.connect(lambda: self.set_value(self._value))
@@ -30,7 +31,7 @@ class NumberField(QLineEdit):
         return self._value
 
     def set_value(self, value: float | None) -> None:
-        self._value = value
+        self._value = self._before_edit = value
         self.setText("" if value is None else str(value))
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
@@ -42,57 +43,17 @@ class NumberField(QLineEdit):
 
     def _parse(self, text: str) -> None:
         try:
-            value = self._kind(text.replace(",", ".")) if text or not self._setting.unset else None
-            problem = self._setting.problem(value)
+            value = self._number(text.strip())
+            self.problem = self._setting._replace(help="").problem(value) or ""
         except ValueError:
-            problem = "Give a whole number." if self._kind is int else "Give a number."
-        if not problem:
-            self._value = value
-        set_tone(self, "warning" if problem else "")
-        self.setToolTip(problem or self._setting.help)
+            self.problem = "Give a whole number." if self._kind is int else "Give a number."
+        self._value = self._before_edit if self.problem else value
+        set_tone(self, "warning" if self.problem else "")
+        self.setToolTip(self.problem or self._setting.help)
 
-
-class Editor(NamedTuple):
-    widget: Any
-    changed: SignalInstance
-    read: Callable[[], object]
-    show: Callable[[Any], object]
-
-
-def editor_for(setting: Setting, kind: Any) -> Editor:
-    if setting.choices:
-        box = choice(setting.label, dict(setting.choices), least_characters=8)
-        return Editor(box, box.currentIndexChanged, box.currentData, partial(select, box))
-    if kind is bool:
-        tick = QCheckBox(setting.label)
-        return Editor(tick, tick.toggled, tick.isChecked, tick.setChecked)
-    if setting.least is not None:
-        number = NumberField(setting, kind=float if kind is float else int)
-        return Editor(number, number.textChanged, number.value, number.set_value)
-    text = QPlainTextEdit(accessibleName=setting.label, tabChangesFocus=True)
-    text.setFixedHeight(58)
-
-    def typed() -> str:
-        return well_formed(text.toPlainText())
-
-    editor = Editor(text, text.textChanged, typed, text.setPlainText)
-    text.setPlaceholderText(setting.label)
-    if kind is str:
-        return editor
-    text.setPlaceholderText(f"{setting.label}, one to a line; \\n is a break")
-    return editor._replace(
-        read=lambda: tuple(line.replace("\\n", "\n") for line in typed().split("\n") if line),
-        show=lambda lines: text.setPlainText(
-            "\n".join(line.replace("\n", "\\n") for line in lines)
-        ),
-    )
-
-
-def servers_editor() -> Editor:
-    line = QLineEdit(placeholderText="HOST:PORT …", accessibleName="RPC servers")
-    return Editor(
-        line,
-        line.textChanged,
-        lambda: rpc_servers([well_formed(line.text())]),
-        lambda servers: line.setText(" ".join(servers)),
-    )
+    def _number(self, text: str) -> float | None:
+        if self._setting.unset and text.lower() in ("", "auto", "automatic"):
+            return None
+        if self._kind is int and IN_THOUSANDS.fullmatch(text):
+            return int(re.sub(r"\D", "", text))
+        return self._kind(text.replace(",", "."))

@@ -13,7 +13,7 @@ from .basics import button, column, confirm, label, row
 from .fields import NumberField
 
 CAP_NAME = "prompt_cache_mb"
-CAP_WIDTH = 90
+CAP_WIDTH = 96
 MEASURE_INTERVAL_MS = 2000
 QUESTION = (
     "Clear the prompt cache? Your chats and stored requests stay, but the next reply to each "
@@ -30,13 +30,13 @@ class PromptCacheForm(QWidget):
         setting = SETTINGS[CAP_NAME].setting
         self._shown_cap = state.preferences.now.placement.prompt_cache_mb
         self.cap = NumberField(setting, self._shown_cap)
-        self.cap.setToolTip(setting.help)
         self.cap.setFixedWidth(CAP_WIDTH)
         self.held = label(role="muted")
         self.clear_button = button("Clear…", self._ask_to_clear, "chip", "Clear the prompt cache")
         self.clear_button.setEnabled(False)
         cap = row((label(setting.label), 1), self.cap)
-        self.setLayout(column(cap, row((self.held, 1), self.clear_button), spacing=6))
+        held = row((self.held, 1), self.clear_button)
+        self.setLayout(column(cap, label(setting.help, "small", wordWrap=True), held, spacing=6))
         self._measuring = Task(self, succeeded=self._show_size)
         self._clearing = Task(self, succeeded=self._measure)
         self._timer = QTimer(self, interval=MEASURE_INTERVAL_MS, timeout=self._measure)
