@@ -16,14 +16,20 @@ from .running import ROOT, request
 WRONG = "WRONG"
 
 
-def made_up_events(text, *, prompt="Hi", kept=(3, 1, 0), length=3, draft_ms=30, verify_ms=160):
-    """Rounds draft `length` guesses, and accept `kept` of them in turn. A plain pass is 100 ms."""
+def made_up_events(
+    text, *, prompt="Hi", prefill="", kept=(3, 1, 0), length=3, draft_ms=30, verify_ms=160
+):
+    """Rounds draft `length` guesses, and accept `kept` of them in turn. A plain pass is 100 ms.
+
+    `prefill` is the start of the reply, which the user wrote.
+    """
     started = open_session(ROOT / "tests/fixtures/v1/session.jsonl").runs[0].started
     costs = {
         "pass_ms": {n: 100 + max(0, verify_ms - 100) * (n - 1) / length for n in range(1, 14)},
         "guess_ms": {"model": draft_ms / length},
     }
-    yield replace(started, request=StoredRequest.of(request(prompt)), **costs)
+    asked = replace(request(prompt), edited_reply=prefill) if prefill else request(prompt)
+    yield replace(started, request=StoredRequest.of(asked), **costs)
     yield events.PromptRead(cached_tokens=0, target_ms=50, draft_ms=5, baseline_pass_ms=[100])
     pieces = re.findall(r" ?\w{1,5}|\s+|.", text, re.DOTALL)
     top = tuple(Candidate(n, f"top{n}", 0.5 / 2**n) for n in range(5))

@@ -36,7 +36,9 @@ TABLE_ROW = re.compile(r"^[ >]*\|.*[$`\\].*", re.MULTILINE)
 FORMULA_OR_CODE = re.compile(r"`[^`]*`|\\\(|(?<!\\)\$")
 HIDDEN_PIPE = "\0"  # a pipe inside a formula or code, which must not end its cell
 # A last line that does not yet show what it will be: marks alone, or a fence with its language.
-UNDECIDED_LINE = re.compile(r"[-+*_=#>|:`~\s\d.)]*(?:\[[ xX]?\]? ?)?|[\s>]*(?:```|~~~)[^`]*")
+UNDECIDED_LINE = re.compile(
+    r"[-|:>\s]*|[-+*_=#>|`~\s\d.)]{0,16}(?:\[[ xX]?\]? ?)?|[\s>]*(?:```|~~~)[^`]{0,80}"
+)
 UNDECIDED_HEADER = re.compile(r"[ >]*\|.*\n?")
 
 
@@ -141,7 +143,7 @@ class BlockReader:
     def _paragraph(self, inline: Token) -> list[Inline]:
         first, end = _line_range(inline)
         lines, is_growing = inline.content.split("\n"), end - 1 == self._growing_line
-        if is_growing and inline.level and UNDECIDED_HEADER.fullmatch(lines[-1]):
+        if is_growing and UNDECIDED_HEADER.fullmatch(lines[-1]):
             lines.pop()  # a table's header, until the next line confirms it
         offsets: list[int] = []
         for number, line in enumerate(lines, first):

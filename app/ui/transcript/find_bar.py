@@ -5,7 +5,8 @@ from PySide6.QtGui import QColor, QTextCursor
 from PySide6.QtWidgets import QApplication, QLineEdit, QTextEdit, QWidget
 
 from ..state.theme import Theme
-from ..widgets.basics import button, label, row
+from ..widgets.basics import label, row
+from ..widgets.icons import icon_button
 from .view import Transcript
 
 MOST_MATCHES = 999
@@ -19,9 +20,9 @@ class FindBar(QWidget):
         self._current, self._has_jumped = 0, False
         self.words = QLineEdit(placeholderText="Find in this chat", accessibleName="Find")
         self.count = label(role="muted")
-        earlier = button("▴", lambda: self.step(-1), "small", "The match before")
-        later = button("▾", lambda: self.step(1), "small", "Next match")
-        close = button("✕", self.dismiss, "small", "Close the search")
+        earlier = icon_button("chevron-up", lambda: self.step(-1), "The match before")
+        later = icon_button("chevron-down", lambda: self.step(1), "Next match")
+        close = icon_button("x", self.dismiss, "Close the search")
         parts = (self.words, 1), self.count, earlier, later, close
         self.setLayout(row(*parts, spacing=4, margin=(10, 8, 6, 2)))
         self.words.textChanged.connect(self._start)

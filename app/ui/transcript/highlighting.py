@@ -1,5 +1,6 @@
 """Splits code into pieces with Pygments' styles."""
 
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 
@@ -7,7 +8,8 @@ from pygments.lexer import Lexer
 from pygments.lexers import get_all_lexers, get_lexer_by_name
 from pygments.token import Token
 
-from .lines import Line, Piece, verbatim
+from ...runs.markdown.tree import TextPiece
+from .lines import Line, Piece
 
 STYLES = {
     Token.Keyword: "keyword",
@@ -24,23 +26,29 @@ class LexerNotReadyError(Exception):
     """Compiling a lexer takes longer than a frame, so it happens in the background."""
 
 
-def highlighted(code: str, start: int, language: str) -> list[Line]:
-    if language not in _languages():
-        return verbatim(code, start, "code")
+def highlighted(code: Sequence[TextPiece], language: str) -> list[Line]:
+    """`code` has a piece for each line."""
+    plain = [Line("code", [Piece(line.text, line.start)]) for line in code]
+    if not code or language not in _languages():
+        return plain
     loading = _lexer(language)
     if not loading.done():
         raise LexerNotReadyError
-    lines, done = [Line("code")], 0
-    for offset, kind, text in loading.result().get_tokens_unprocessed(code + "\n"):
-        if offset != done or not (code + "\n").startswith(text, offset):
-            return verbatim(code, start, "code")  # a few lexers report wrong offsets
-        style, done = _style(kind), offset + len(text)
+    whole = "".join(f"{line.text}\n" for line in code)
+    lines, done, row, column = [Line("code") for _ in code], 0, 0, 0
+    for offset, kind, text in loading.result().get_tokens_unprocessed(whole):
+        if offset != done or not whole.startswith(text, offset):
+            return plain  # a few lexers report wrong offsets
+        done = offset + len(text)
         for index, part in enumerate(text.split("\n")):
             if index:
-                lines.append(Line("code"))
-            _append(lines[-1].pieces, Piece(part, start + offset, style))
-            offset += len(part) + 1
-    return lines[:-1] if done > len(code) else verbatim(code, start, "code")
+                row, column = row + 1, 0
+            if part:
+                _append(lines[row].pieces, Piece(part, code[row].start + column, _style(kind)))
+                column += len(part)
+    if done < len(whole):
+        return plain
+    return [line if line.pieces else blank for line, blank in zip(lines, plain, strict=True)]
 
 
 def _append(pieces: list[Piece], piece: Piece) -> None:

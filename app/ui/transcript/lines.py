@@ -1,7 +1,10 @@
 """A reply laid out as lines, whose pieces remember where in the model's text they came from."""
 
-from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
+
+from msgspec import Struct
+
+from ...runs.markdown.tree import Alignment, Formula
 
 CHUNK_CHARACTERS = 2400  # characters laid out at a time, which bounds the cost of an update
 NOWHERE = -1
@@ -10,24 +13,51 @@ PLACEHOLDERS = str.maketrans(
     {code: 0x2400 + code for code in range(32) if code not in (9, 10)}
     | dict.fromkeys((0x2028, 0x2029, 0xFDD0, 0xFDD1, 0xFFFC), 0xFFFD)
 )
+# The space above a line, in ems.
+ITEM_GAP, BLOCK_GAP, HEADING_GAP = 0.25, 0.65, 1.1
 
-LineKind = Literal["text", "code", "tokens", "heading", "quote", "toggle", "fence"]
+LineKind = Literal[
+    "prompt",  # in the user's bubble
+    "name",  # the model's, above its reply
+    "toggle",  # folds the reasoning
+    "text",
+    "heading",
+    "display",  # a displayed formula
+    "rule",
+    "fence",  # a code block's first line, which names its language
+    "code",
+    "row",  # of a table
+    "tokens",
+    "footer",  # room for a reply's actions and figures, which are painted
+]
 
 
 class Piece(NamedTuple):
     text: str
     source: int = NOWHERE  # its offset in the reply; decoration has none, and is never copied
-    style: str = ""  # names from document.Styles, such as "bold code"
-    token: int | None = None  # the token that a decoration belongs to; for a fence, its offset
+    style: str = ""  # words that `Styles` knows, such as "bold code"
+    token: int | None = None  # for a rejected guess, the token that replaced it
+    source_end: int = NOWHERE  # only where the text is not the source's own, as for an entity
+    link: str = ""
+    formula: Formula | None = None
 
 
-@dataclass(slots=True)
-class Line:
+class Columns(NamedTuple):
+    alignments: tuple[Alignment, ...]
+    has_header: bool  # the later chunks of a long table have none
+    shares: tuple[float, ...] = ()  # of the width; given where several chunks must line up
+
+
+class Line(Struct):
     kind: LineKind
-    pieces: list[Piece] = field(default_factory=list)
+    pieces: list[Piece] = []
     indent: int = 0
-    gap: bool = False  # above it
-    framed: bool = False  # part of a code block, whose first line is a "fence" with its language
+    gap: float = 0
+    bars: tuple[int, ...] = ()  # the indents at which a quote's bar passes it
+    marker: str = ""  # painted before it: a bullet or a number
+    icon: str = ""  # painted before it, by Lucide's name
+    cells: list[list[Piece]] = []  # a row's, in place of pieces
+    columns: Columns | None = None  # on the row that starts a table
 
 
 class Batch(NamedTuple):
@@ -37,7 +67,10 @@ class Batch(NamedTuple):
 
 
 class LineSource(Protocol):
-    def take(self) -> Batch: ...
+    def take(self, *, has_ended: bool) -> Batch: ...
+
+    def is_outdated(self, *, has_ended: bool) -> bool:
+        """Whether lines that it gave as final must be written again, by a new source."""
 
 
 def verbatim(text: str, start: int, kind: LineKind, style: str = "") -> list[Line]:

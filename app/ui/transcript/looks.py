@@ -1,16 +1,16 @@
 """How a token looks under each colouring, and the legend. Each colour has a cue for greyscale."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from PySide6.QtCore import QLine, QRect, QRectF, QSize, Qt
+from PySide6.QtCore import QLine, QPointF, QRect, QSize, Qt
 from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QWidget
 
 from ...protocol.drafters import DRAFTERS, Cue
 from ...runs.colours import Colours
 from ...runs.run import Run
-from ...runs.wording import MEANINGS, origin_name
+from ...runs.wording import MEANINGS
 from ..state.preferences import Colouring
 from ..state.theme import Theme
 
@@ -21,7 +21,27 @@ LINES = {
     "dashed": Qt.PenStyle.DashLine,
     "dash-dot": Qt.PenStyle.DashDotLine,
 }
-PADDING, SPACING = 4, 8
+PIP_STRENGTH, PIP_RADIUS = 0.5, 1.3
+PADDING, SPACING = 5, 8  # of the legend's entries
+
+
+class Wash(NamedTuple):
+    strength: float
+    top: float = 0  # as shares of the line's height
+    bottom: float = 1
+    pips: int = 0  # dots under its middle
+
+
+# The commonest look, "solid", is the faintest. In greyscale the others differ from it by shape.
+WASHES: dict[Cue, Wash] = {
+    "solid": Wash(0.075),
+    "boxed": Wash(0.17, top=0.55),
+    "dotted": Wash(0.08, pips=1),
+    "dashed": Wash(0.08, pips=2),
+    "double": Wash(0.08, pips=3),
+    "dash-dot": Wash(0.17, top=0.55, pips=1),
+    "overlined": Wash(0.2, bottom=0.45),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,14 +54,14 @@ class Look:
 
 LOOKS: dict[Colouring, dict[str, Look]] = {
     "origin": {
-        "accepted": Look(origin_name("accepted"), MEANINGS["accepted"], "accepted", "solid"),
-        "corrected": Look(origin_name("corrected"), MEANINGS["corrected"], "corrected", "boxed"),
-        "bonus": Look(origin_name("bonus"), MEANINGS["bonus"], "bonus", "dotted"),
-        "plain": Look(origin_name("plain"), MEANINGS["plain"]),
+        "accepted": Look("Accepted", MEANINGS["accepted"], "accepted", "solid"),
+        "corrected": Look("Corrected", MEANINGS["corrected"], "corrected", "boxed"),
+        "bonus": Look("Bonus", MEANINGS["bonus"], "bonus", "dotted"),
+        "plain": Look("Plain", MEANINGS["plain"]),
     },
     "drafter": {
         **{
-            kind.name: Look(kind.label, f"{kind.meaning}, and kept.", kind.colour, kind.cue)
+            kind.name: Look(kind.label, f"{kind.meaning}, and accepted.", kind.colour, kind.cue)
             for kind in DRAFTERS.values()
         },
         "target": Look("Target", "Written by the target."),
@@ -69,7 +89,7 @@ def look_of(run: Run, index: int, colouring: Colouring) -> Look:
 def mark(
     painter: QPainter, colours: Colours, boxes: list[QRect], look: Look, shade: int = 1
 ) -> None:
-    """Paints a look over text that is already drawn. The blend mode keeps the text's colour."""
+    """A look as the token views have it, over text. The blend mode keeps the text's colour."""
     if not look.colour:
         return
     colour, modes = getattr(colours, look.colour, look.colour), QPainter.CompositionMode
@@ -96,42 +116,78 @@ def mark(
     painter.restore()
 
 
+def wash(painter: QPainter, colours: Colours, boxes: list[QRect], look: Look) -> None:
+    """The calm form of a look, for text that is there to be read. It goes under the text.
+
+    It has no outline and no underline, which would look like a spelling error.
+    """
+    if not look.colour:
+        return
+    shape, colour = WASHES[look.cue], QColor(getattr(colours, look.colour, look.colour))
+    painter.setPen(Qt.PenStyle.NoPen)
+    colour.setAlphaF(shape.strength)
+    painter.setBrush(colour)
+    for box in boxes:
+        height = box.height()
+        top, bottom = round(height * shape.top), round(height * (1 - shape.bottom))
+        painter.drawRoundedRect(box.adjusted(0, top, 0, -bottom), 3, 3)
+    colour.setAlphaF(PIP_STRENGTH)
+    painter.setBrush(colour)
+    for box in boxes if shape.pips else ():
+        for pip in range(shape.pips):
+            x = box.left() + box.width() / 2 + 3 * PIP_RADIUS * (pip - (shape.pips - 1) / 2)
+            painter.drawEllipse(QPointF(x, box.bottom() + PIP_RADIUS + 1), PIP_RADIUS, PIP_RADIUS)
+
+
 class Legend(QWidget):
     def __init__(self, theme: Theme) -> None:
         super().__init__()
-        self._theme = theme
+        self._theme, self._is_formatted = theme, True
         self._looks: list[Look] = []
         self.entries: list[str] = []
-        self.setMinimumSize(1, self.fontMetrics().height() + 6)
+        font = self.font()
+        font.setPointSizeF(font.pointSizeF() - 1)
+        self.setFont(font)
+        self.setMinimumSize(1, self.sizeHint().height())
         theme.changed.connect(self.update)
         self.show_run(None, "origin")
 
-    def show_run(self, run: Run | None, colouring: Colouring) -> None:
+    def show_run(self, run: Run | None, colouring: Colouring, *, is_formatted: bool = True) -> None:
+        """`is_formatted` is the view's, since the token views mark tokens more boldly."""
         looks = LOOKS[colouring]
         if colouring == "drafter":  # all of them would not fit
             shown = [*(run.started.guess_ms if run else ("model", "lookup")), "target"]
             looks = {name: look for name, look in looks.items() if name in shown}
-        self._looks = list(looks.values())
+        self._looks, self._is_formatted = list(looks.values()), is_formatted
         counted = run.origins.items() if run and colouring == "origin" else ()
-        counts: dict[str, int] = dict(counted)
-        self.entries = [f"{look.name} {counts.get(key, '')}".strip() for key, look in looks.items()]
+        counts: dict[str, str] = {origin: f" {count:,}" for origin, count in counted}
+        self.entries = [look.name + counts.get(key, "") for key, look in looks.items()]
         self.setToolTip("\n".join(f"{look.name}: {look.meaning}" for look in looks.values()))
         self.setAccessibleName(", ".join(self.entries))
+        self.updateGeometry()
         self.update()
 
     def sizeHint(self) -> QSize:
         width = sum(self._width_of(entry) + SPACING for entry in self.entries)
-        return QSize(width, self.fontMetrics().height() + 6)
+        return QSize(max(0, width - SPACING), self.fontMetrics().height() + 10)
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        height, left = self.fontMetrics().height() + 4, 0
+        colours, height, left = self._theme.colours, self.fontMetrics().height() + 2, 0
+        fits = self.sizeHint().width() <= self.width()
+        entries = self.entries if fits else [look.name for look in self._looks]
         with QPainter(self) as painter:
-            for entry, look in zip(self.entries, self._looks, strict=True):
-                box = QRectF(left, (self.height() - height) // 2, self._width_of(entry), height)
-                painter.setPen(QColor(self._theme.colours.text))
+            for entry, look in zip(entries, self._looks, strict=True):
+                box = QRect(left, (self.height() - height) // 2, self._width_of(entry), height)
+                if box.right() >= self.width():
+                    break
+                painter.setRenderHint(QPainter.RenderHint.Antialiasing, self._is_formatted)
+                if self._is_formatted:
+                    wash(painter, colours, [box], look)
+                painter.setPen(QColor(colours.muted))
                 painter.drawText(box, Qt.AlignmentFlag.AlignCenter, entry)
-                mark(painter, self._theme.colours, [box.toRect()], look)
-                left += self._width_of(entry) + SPACING
+                if not self._is_formatted:
+                    mark(painter, colours, [box], look)
+                left += box.width() + SPACING
 
     def _width_of(self, entry: str) -> int:
         return self.fontMetrics().horizontalAdvance(entry) + 2 * PADDING

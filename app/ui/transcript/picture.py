@@ -1,7 +1,6 @@
 """Replies as a picture of their coloured text, side by side, each with its figures."""
 
 import math
-import time
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -49,7 +48,7 @@ def picture_of(runs: Sequence[Run], view: View, theme: Theme) -> QImage:
 
 def _card(run: Run, transcript: Transcript, view: View, theme: Theme, width: int) -> QWidget:
     legend, facts = Legend(theme), setup_facts(run)
-    legend.show_run(run, view.colouring)
+    legend.show_run(run, view.colouring, is_formatted=view.is_formatted)
     source = "\n".join(f"{name.title()}: {facts[name]}" for name in facts)
     words = label(run_figures(run), "section", wordWrap=True), label(source, "small", wordWrap=True)
     caption = column(legend, *words, spacing=6, margin=(14, 0, 14, 10))
@@ -61,11 +60,10 @@ def _card(run: Run, transcript: Transcript, view: View, theme: Theme, width: int
 def _write(transcript: Transcript, run: Run, view: View) -> None:
     transcript.offers_copying = False
     transcript.setVerticalScrollBarPolicy(NO_BAR)
+    transcript.may_grow = lambda _run: False
     transcript.set_view(view)
     transcript.show_runs([run])
-    while transcript.is_writing:
-        time.sleep(0.001)  # a lexer may be compiling
-        transcript.refresh()
+    transcript.finish_writing()
     if (height := math.ceil(transcript.document().size().height())) > TALLEST:
         raise InputError(TOO_LONG)
     transcript.setFixedHeight(height + 4)

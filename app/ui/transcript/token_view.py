@@ -15,9 +15,13 @@ class TokenSource:
         self._pieces: list[Piece] = []
         self._length = 0
         self._lines: list[Line] = []
+        self._add_text(run.prefill, 0)
 
-    def take(self) -> Batch:
-        run, self._lines = self._run, []
+    def is_outdated(self, *, has_ended: bool) -> bool:
+        return False
+
+    def take(self, *, has_ended: bool) -> Batch:
+        run = self._run
         end = min(len(run.tokens), self._next + TOKENS_AT_A_TIME)
         for index in range(self._next, end):
             token = run.tokens[index]
@@ -26,8 +30,9 @@ class TokenSource:
                 self._add(Piece(guess.label.translate(VISIBLE), NOWHERE, "rejected", index))
             self._add_text(token.text, run.offsets[index])
         self._next = end
-        unfinished = [Line("tokens", list(self._pieces))] if self._pieces else []
-        return Batch(self._lines, unfinished, end < len(run.tokens))
+        unfinished = [Line("tokens", list(self._pieces))] if self._length else []
+        lines, self._lines = self._lines, []
+        return Batch(lines, unfinished, end < len(run.tokens))
 
     def _add_text(self, text: str, offset: int) -> None:
         for number, part in enumerate(text.split("\n")):

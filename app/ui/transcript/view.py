@@ -1,278 +1,268 @@
-"""The transcript's widget. Only visible tokens are coloured, so a long text paints no slower."""
+"""The transcript's widget: it paints what is in view, and answers the pointer."""
 
-from collections.abc import Iterator, Sequence
-from html import escape
+from typing import NamedTuple
 
-from PySide6.QtCore import QMimeData, QPoint, QPointF, QRect, Qt, QTimer, Signal
-from PySide6.QtGui import QMouseEvent, QPainter, QPaintEvent, QPen, QTextDocument, QTextOption
-from PySide6.QtWidgets import QApplication, QTextEdit, QToolTip
+from PySide6.QtCore import QEvent, QPoint, QPointF, QRect, Qt, QTimer, QUrl, Signal
+from PySide6.QtGui import QContextMenuEvent, QDesktopServices, QMouseEvent, QPainter, QPaintEvent
+from PySide6.QtWidgets import QApplication, QMenu, QToolTip
 
-from ...protocol.events import Candidate
 from ...runs.run import Run
-from ...runs.wording import VISIBLE, token_lines
-from ..state.preferences import View
 from ..state.theme import Theme
-from .code_frames import CodeFrame, code_at, frames_within, paint_frame
-from .document import Span, Spans, Styles, Writer
-from .formatted import FormattedSource
-from .lines import LineSource
-from .looks import Look, look_of, mark
-from .message_actions import ActionsFor
-from .token_view import TokenSource
+from ..widgets.basics import plain_tip
+from ..widgets.icons import icon
+from .backdrop import paint_backdrop
+from .buttons import PaintedButton, buttons_in, buttons_of, paint_button
+from .colouring import STRIP_HEIGHT, paint_marks, paint_selected, paint_washes, strip_of
+from .formulas import paint_formula
+from .message_actions import ActionsFor, Side
+from .scene import Scene
+from .spans import Span
+from .text import ReplyText
+from .tooltips import token_tooltip
 
-FOLLOW_MARGIN, COPIED_MS = 24, 1500
-LINE_SLACK = 12  # a point between two lines may count as either
-
-
-class TextGeometry:
-    """Finds the rectangles of ranges of text. Caches the last line, as calls into Qt are slow."""
-
-    def __init__(self, document: QTextDocument, scrolled: QPointF) -> None:
-        self._document, self._scrolled = document, scrolled
-        self._start = self._end = 0
-        self._edge = (-1, 0)  # a position, and its x
-
-    def boxes(self, start: int, end: int) -> Iterator[QRect]:
-        """One for each line that the range touches."""
-        while start < end and (self._start <= start < self._end or self._find_line(start)):
-            stop = min(end, self._end)
-            start_x = self._edge[1] if self._edge[0] == start else self._x(start)
-            stop_x = self._x(stop)  # less than start_x in right-to-left text
-            self._edge = stop, stop_x
-            yield QRect(min(start_x, stop_x), self._top, abs(stop_x - start_x), self._height)
-            start = stop
-
-    def _x(self, position: int) -> int:
-        return round(self._left + self._line.cursorToX(position - self._origin)[0])  # type: ignore[index]
-
-    def _find_line(self, position: int) -> bool:
-        block = self._document.findBlock(position)
-        corner = self._document.documentLayout().blockBoundingRect(block).topLeft() - self._scrolled
-        self._origin, self._edge = block.position(), (-1, 0)
-        self._line = line = block.layout().lineForTextPosition(position - self._origin)
-        self._start = self._end = 0
-        if line.isValid():
-            self._start = self._origin + line.textStart()
-            self._end = self._start + line.textLength()
-            self._left, self._top = corner.x(), round(corner.y() + line.y())
-            self._height = round(line.height())
-        return self._start <= position < self._end
+TICK_MS, TIP_DELAY_MS = 1500, 500
+COPYING = ("copy", "copy prompt", "copy code")
 
 
-class Transcript(QTextEdit):
+class Pointed(NamedTuple):
+    """What lies under the pointer."""
+
+    button: PaintedButton | None = None
+    span: Span | None = None
+    token: tuple[Run, int] | None = None
+
+    @property
+    def link(self) -> str:
+        return self.span.link if self.span else ""
+
+
+class Transcript(ReplyText):
     token_chosen = Signal(object, int)  # a run, and an index into its tokens
     reasoning_toggled = Signal()
     action_chosen = Signal(object, str)  # a run, and the name of one of its MessageActions
-    written = Signal()  # all that the runs hold is in the document
 
     def __init__(self, theme: Theme, *, prompts: bool = True, footers: bool = True) -> None:
-        super().__init__(readOnly=True, undoRedoEnabled=False, objectName="bare")
+        """Each reply may have its prompt above it, and a footer with its actions and figures."""
+        super().__init__(theme, prompts=prompts, footers=footers)
         self.setAccessibleName("Transcript")
         self.setMouseTracking(True)
         self.setAcceptDrops(False)  # the window handles drops
-        flags = Qt.TextInteractionFlag
-        self.setTextInteractionFlags(flags.TextSelectableByMouse | flags.TextSelectableByKeyboard)
-        self.document().setDocumentMargin(14 if prompts else 2)
-        self._theme, self._view = theme, View()
-        self._extras = {"prompts": prompts, "footers": footers}
         self.actions_for: ActionsFor = lambda _run, _side: []
-        self._runs: list[Run] = []
+        self.offers_copying = True
         self._selected: tuple[Run, int] | None = None
-        self._hovered: tuple[Run, int] | None = None
-        self._following, self.offers_copying = True, True
-        self._copied: int | None = None  # the position of the code block that was just copied
-        self._copied_timer = QTimer(self, singleShot=True, interval=COPIED_MS)
-        self._copied_timer.timeout.connect(self.viewport().update)
-        self._backlog = QTimer(self, singleShot=True, interval=1, timeout=self.refresh)
-        self.verticalScrollBar().rangeChanged.connect(self._follow)
-        self.verticalScrollBar().valueChanged.connect(self._note_scroll)
-        theme.changed.connect(self._rewrite)
-        self._rewrite()
-
-    @property
-    def spans(self) -> Spans:
-        return self._writer.spans
-
-    @property
-    def runs(self) -> list[Run]:
-        return self._runs
-
-    @property
-    def is_writing(self) -> bool:
-        return self._backlog.isActive()
-
-    def show_runs(self, runs: list[Run]) -> None:
-        grows = bool(self._runs) and runs[: len(self._runs)] == self._runs
-        self._runs, self._following = list(runs), True
-        if grows:
-            self.refresh()
-        else:
-            self._rewrite()
-
-    def refresh(self) -> None:
-        """Writes whatever the runs have gained."""
-        if self._writer.write(self._runs):
-            self._backlog.start()
-        else:
-            self._backlog.stop()
-            self.written.emit()
-
-    def set_view(self, view: View) -> None:
-        before, self._view = self._view, view
-        self.zoomIn(view.zoom - before.zoom)
-        same_text = view.layout == before.layout or (view.is_formatted and before.is_formatted)
-        if not same_text or view.reasoning != before.reasoning:
-            self._rewrite()
-        self.viewport().update()
+        self._must_reveal = False  # the selected token, once it is written
+        self._hovered, self._pressed = Pointed(), Pointed()
+        self._hovered_prompt: Run | None = None
+        self._ticked: object = None  # the key of the button that has just copied
+        self._tick = QTimer(self, singleShot=True, interval=TICK_MS, timeout=self._untick)
+        self._tip_place = QPoint()
+        self._tip = QTimer(self, singleShot=True, interval=TIP_DELAY_MS, timeout=self._show_tip)
+        self.written.connect(self._reveal_selected)
 
     def select(self, run: Run | None, token: int | None) -> None:
         selected = (run, token) if run and token is not None else None
         if selected != self._selected:
-            self._selected = selected
+            self._selected, self._must_reveal = selected, True
             self.viewport().update()
-            if selected and (position := self.spans.position_of(*selected)) is not None:
-                self.reveal(position)
+            self._reveal_selected()
 
     def token_at(self, point: QPoint) -> tuple[Run, int] | None:
-        span, position = self._span_at(point)
-        if span and span.part == "reply":
-            offset = min(span.offset_at(position), span.source + span.characters - 1)
-            return span.run, span.run.token_at(offset)
-        return (span.run, span.source) if span and span.part == "guess" else None
+        return self._pointed_at(point).token
 
-    def text_geometry(self) -> TextGeometry:
-        return TextGeometry(self.document(), self._scrolled)
+    def message_at(self, point: QPoint) -> tuple[Run, Side] | None:
+        scene = self.scene(QRect(point, point))
+        above = [line for _, line in scene.lines() if scene.line_box(line).top() <= point.y()]
+        for line, bubble in scene.bubbles():
+            if bubble.top() <= point.y() <= bubble.bottom():
+                return line.run, "prompt"
+        if not above:
+            return None
+        # A prompt's actions stand in the right half of the line with the model's name.
+        is_on_right = point.x() > self.viewport().width() / 2
+        line = above[-1]
+        return line.run, "prompt" if line.kind == "prompt" or (
+            line.kind == "name" and is_on_right
+        ) else "reply"
 
-    def code_frames(self, area: QRect) -> list[CodeFrame]:
-        return list(frames_within(self.document(), *self._positions_in(area), self._scrolled))
-
-    def createMimeDataFromSelection(self) -> QMimeData:
-        cursor, data = self.textCursor(), QMimeData()
-        data.setText(self.spans.source_text(cursor.selectionStart(), cursor.selectionEnd()))
-        return data
-
-    def mouseMoveEvent(self, event: QMouseEvent) -> None:
-        super().mouseMoveEvent(event)
-        point, shapes = event.position().toPoint(), Qt.CursorShape
-        is_button = self._copy_button_at(point) is not None
-        self.viewport().setCursor(shapes.PointingHandCursor if is_button else shapes.IBeamCursor)
-        token = self.token_at(point) if self._view.is_coloured and not event.buttons() else None
-        if token != self._hovered or not QToolTip.isVisible():
-            self._hovered, details = token, token_tooltip(*token) if token else ""
-            QToolTip.showText(event.globalPosition().toPoint(), details, self)
-
-    def mouseReleaseEvent(self, event: QMouseEvent) -> None:
-        super().mouseReleaseEvent(event)
-        span, _ = self._span_at(event.position().toPoint())
-        if fence := self._copy_button_at(event.position().toPoint()):
-            QApplication.clipboard().setText(code_at(fence.run, fence.source))
-            self._copied = self.document().findBlock(fence.start).position()
-            self._copied_timer.start()
-            self.viewport().update()
-        elif span and span.part == "toggle":
-            self.reasoning_toggled.emit()
-        elif token := self.token_at(event.position().toPoint()):
-            self.token_chosen.emit(*token)
-
-    def paintEvent(self, event: QPaintEvent) -> None:
-        super().paintEvent(event)
-        start, end = self._positions_in(event.rect())
-        with QPainter(self.viewport()) as painter:
-            for frame in frames_within(self.document(), start, end, self._scrolled):
-                was_copied = self._copied_timer.isActive() and frame.position == self._copied
-                button = "Copied" if was_copied else "Copy"
-                paint_frame(
-                    painter, self._theme.colours, frame, button if self.offers_copying else ""
-                )
-            if self._view.is_coloured:
-                self._paint_tokens(painter, start, end)
-
-    @property
-    def _scrolled(self) -> QPointF:
-        return QPointF(self.horizontalScrollBar().value(), self.verticalScrollBar().value())
-
-    def _positions_in(self, area: QRect) -> tuple[int, int]:
-        start = self.cursorForPosition(QPoint(0, area.top() - LINE_SLACK)).position()
-        end = self.cursorForPosition(QPoint(self.width(), area.bottom() + LINE_SLACK)).position()
-        return start, end + 1
-
-    def _copy_button_at(self, point: QPoint) -> Span | None:
-        for frame in self.code_frames(QRect(point, point)):
-            if frame.button.contains(point):
-                end = frame.position + self.document().findBlock(frame.position).length()
-                spans = self.spans.within(frame.position, end)
-                return next((span for span in spans if span.part == "fence"), None)
+    def action_box(self, run: Run, name: str) -> QRect | None:
+        """In the viewport's coordinates, even if it is out of view."""
+        scene = self.scene()
+        for index, line in enumerate(self._document.lines):
+            for button in buttons_of(scene, index, self.actions_for) if line.run is run else ():
+                if button.action.name == name:
+                    return button.box
         return None
 
-    def _paint_tokens(self, painter: QPainter, start: int, end: int) -> None:
-        geometry, colouring = self.text_geometry(), self._view.colouring
-        groups: dict[tuple[Look, int], list[QRect]] = {}
-        chosen: list[QRect] = []
-        for run, index, left, right in self.spans.tokens_within(start, end):
-            look = look_of(run, index, colouring)
-            if look.colour:
-                shade = index % 2 if look.cue == "solid" else 1
-                groups.setdefault((look, shade), []).extend(geometry.boxes(left, right))
-            if (run, index) == self._selected:
-                chosen += geometry.boxes(left, right)
-        for (look, shade), boxes in groups.items():
-            mark(painter, self._theme.colours, boxes, look, shade)
-        painter.setPen(QPen(self.palette().text(), 2))
-        for box in chosen:
-            painter.drawRect(box.adjusted(0, -1, -1, 0))
+    def context_menu(self, point: QPoint) -> QMenu:
+        menu = QMenu(self)
+        menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        menu.addAction("Copy", self.copy).setEnabled(self.textCursor().hasSelection())
+        menu.addAction("Select all", self.selectAll)
+        if link := self._pointed_at(point).link:
+            menu.addAction(
+                "Copy the link's address", lambda: QApplication.clipboard().setText(link)
+            )
+        if message := self.message_at(point):
+            menu.addSeparator()
+            run = message[0]
+            for action in self.actions_for(*message):
+                entry = menu.addAction(action.tip.replace("&", "&&"))
+                entry.setEnabled(action.enabled)
+                entry.triggered.connect(
+                    lambda *_, name=action.name: self.action_chosen.emit(run, name)
+                )
+                if action.icon:
+                    entry.setIcon(icon(action.icon))
+        return menu
 
-    def _span_at(self, point: QPoint) -> tuple[Span | None, int]:
-        place = QPointF(point) + QPointF(0, self.verticalScrollBar().value())
-        position = self.document().documentLayout().hitTest(place, Qt.HitTestAccuracy.ExactHit)
-        return next(iter(self.spans.within(position, position + 1)), None), position
+    def contextMenuEvent(self, event: QContextMenuEvent) -> None:
+        self.context_menu(event.pos()).popup(event.globalPos())
 
-    def reveal(self, position: int) -> None:
-        cursor, bar = self.textCursor(), self.verticalScrollBar()
-        cursor.setPosition(position)
-        place = self.cursorRect(cursor)
-        self._following = self._following and not self.is_writing
-        if not self.viewport().rect().contains(place):
-            bar.setValue(bar.value() + place.center().y() - self.viewport().height() // 2)
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        if not self._pressed.button:
+            super().mouseMoveEvent(event)
+        point, self._tip_place = event.position().toPoint(), event.globalPosition().toPoint()
+        if event.buttons():
+            self._hover(Pointed(self._pressed.button), self._hovered_prompt)
+            return
+        run, side = self.message_at(point) or (None, "reply")
+        self._hover(self._pointed_at(point), run if side == "prompt" else None)
 
-    def _source_for(self, run: Run) -> LineSource:
-        if self._view.is_formatted:
-            return FormattedSource(run, show_reasoning=self._view.reasoning)
-        return TokenSource(run, show_rejected=self._view.layout == "rejected")
+    def leaveEvent(self, event: QEvent) -> None:
+        super().leaveEvent(event)
+        self._hover(Pointed(), None)
 
-    def _rewrite(self) -> None:
-        following, scrolled = self._following, self.verticalScrollBar().value()
-        colours, option = self._theme.colours, self.document().defaultTextOption()
-        marks = QTextOption.Flag.ShowTabsAndSpaces
-        option.setFlags(QTextOption.Flag(0) if self._view.is_formatted else marks)
-        styles = Styles(colours)
-        self._writer = Writer(self.document(), styles, self._source_for, **self._extras)
-        self.document().setDefaultTextOption(option)
-        self.refresh()
-        self.verticalScrollBar().setValue(scrolled)
-        self._following = following
-        self._follow()
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        is_left = event.button() == Qt.MouseButton.LeftButton
+        self._pressed = self._pointed_at(event.position().toPoint()) if is_left else Pointed()
+        if not self._pressed.button:
+            super().mousePressEvent(event)
 
-    def _follow(self) -> None:
-        if self._following:
-            self.verticalScrollBar().setValue(self.verticalScrollBar().maximum())
+    def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
+        """On a button it is a second click. On text it selects a word, and opens no link again."""
+        if self._pointed_at(event.position().toPoint()).button:
+            self.mousePressEvent(event)
+        else:
+            super().mouseDoubleClickEvent(event)
 
-    def _note_scroll(self, value: int) -> None:
-        self._following = value >= self.verticalScrollBar().maximum() - FOLLOW_MARGIN
+    def mouseReleaseEvent(self, event: QMouseEvent) -> None:
+        pressed, self._pressed = self._pressed, Pointed()
+        pointed = self._pointed_at(event.position().toPoint())
+        if pressed.button:
+            if pointed.button and pointed.button.key == pressed.button.key:
+                self._click(pointed.button)
+            return
+        super().mouseReleaseEvent(event)
+        if self.textCursor().hasSelection():
+            return
+        if pressed.link and pressed.link == pointed.link:
+            QDesktopServices.openUrl(QUrl(pressed.link))
+        elif pressed.token and pressed.token == pointed.token:
+            self.token_chosen.emit(*pressed.token)
 
+    def paintEvent(self, event: QPaintEvent) -> None:
+        """Only what is in view is coloured, so a long text paints no slower."""
+        scene, view = self.scene(event.rect()), self._view
+        with QPainter(self.viewport()) as painter:
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            painter.setClipRect(event.rect())
+            self._paint_buttons(painter, scene, ("toggle",))  # its chevron goes over its fill
+            paint_backdrop(painter, scene)
+            self._paint_buttons(painter, scene, ("prompt", "reply", "figures", "code"))
+            if view.is_coloured and view.is_formatted:
+                paint_washes(painter, scene, view.colouring)
+            for span, box in scene.formulas():
+                paint_formula(painter, span, box, scene.styles)
+        super().paintEvent(event)
+        with QPainter(self.viewport()) as painter:
+            if not view.is_formatted:
+                paint_marks(painter, scene, view.colouring)
+            if view.is_coloured and self._selected:
+                paint_selected(painter, scene, *self._selected)
+        self._typeset_near(scene)
 
-def token_tooltip(run: Run, index: int) -> str:
-    title, *rest = map(escape, token_lines(run, index))
-    guess = run.guess_for(index)
-    columns = {"Target": run.tokens[index].top, "Draft": guess.top if guess else ()}
-    cells = "".join(f"<td>{_ranking(name, top)}</td>" for name, top in columns.items() if top)
-    lines = "<br>".join([f"<b>{title}</b>", *rest])
-    return f'<p style="white-space: pre">{lines}</p><table><tr>{cells}</tr></table>'
+    def _paint_buttons(self, painter: QPainter, scene: Scene, roles: tuple[str, ...]) -> None:
+        hovered = self._hovered.button.key if self._hovered.button else None
+        for button in buttons_in(scene, self.actions_for):
+            is_ticked = button.key == self._ticked
+            if button.role == "prompt" and not (is_ticked or button.run is self._hovered_prompt):
+                continue
+            if button.role in roles and (self.offers_copying or button.role != "code"):
+                is_hovered = button.key == hovered
+                paint_button(
+                    painter, scene.styles, button, is_hovered=is_hovered, is_ticked=is_ticked
+                )
 
+    def _pointed_at(self, point: QPoint) -> Pointed:
+        scene = self.scene(QRect(point, point))
+        for button in buttons_in(scene, self.actions_for):
+            if button.box.contains(point):
+                return Pointed(button)
+        for formula, box in scene.formulas():
+            if box.adjusted(0, 0, 0, STRIP_HEIGHT + 1).contains(point):
+                parts = strip_of(formula, box)
+                index = next(
+                    (i for i, part in parts if part.left() <= point.x() <= part.right()), None
+                )
+                return Pointed(None, formula, None if index is None else (formula.run, index))
+        layout = self.document().documentLayout()
+        position = layout.hitTest(QPointF(point) + self._scrolled, Qt.HitTestAccuracy.ExactHit)
+        span = next(iter(self.spans.within(position, position + 1)), None)
+        if not span or span.part == "prompt" or span.formula:
+            return Pointed()
+        index = span.source if span.part == "guess" else span.run.token_at(span.offset_at(position))
+        return Pointed(None, span, (span.run, index) if index >= 0 else None)
 
-def _ranking(name: str, top: Sequence[Candidate]) -> str:
-    rows = "".join(
-        f'<tr><td align="right">{candidate.probability:.1%}&nbsp;</td>'
-        f"<td><code>{escape(candidate.label.translate(VISIBLE))}</code>&nbsp;&nbsp;&nbsp;</td></tr>"
-        for candidate in top
-    )
-    return f'<table><tr><td colspan="2"><b>{name}</b></td></tr>{rows}</table>'
+    def _hover(self, pointed: Pointed, prompt: Run | None) -> None:
+        before, self._hovered = self._hovered, pointed
+        if pointed.button != before.button or prompt is not self._hovered_prompt:
+            self._hovered_prompt = prompt
+            self.viewport().update()
+        shape = Qt.CursorShape.IBeamCursor
+        if pointed.link or (pointed.button and pointed.button.action.enabled):
+            shape = Qt.CursorShape.PointingHandCursor
+        elif pointed.button:
+            shape = Qt.CursorShape.ArrowCursor
+        self.viewport().setCursor(shape)
+        if pointed == before:
+            return
+        # A pointer that only crosses a formatted reply must not cover it with tips.
+        if QToolTip.isVisible() or pointed.link or not self._view.is_formatted:
+            self._show_tip()
+        else:
+            self._tip.start()
+
+    def _show_tip(self) -> None:
+        self._tip.stop()
+        pointed, tip = self._hovered, ""
+        if pointed.button:
+            tip = plain_tip(pointed.button.action.tip)
+        elif pointed.link:
+            tip = plain_tip(pointed.link)
+        elif pointed.token and pointed.span and self._view.is_coloured:
+            tip = token_tooltip(*pointed.token, pointed.span.formula)
+        QToolTip.showText(self._tip_place, tip, self)
+
+    def _click(self, button: PaintedButton) -> None:
+        if not button.action.enabled:
+            return
+        if button.action.name in COPYING:
+            self._ticked = button.key
+            self._tick.start()
+            self.viewport().update()
+        if button.role == "code":
+            QApplication.clipboard().setText(self._document.code_under(button.line))
+        elif button.role == "toggle":
+            self.toggle_reasoning(button.run)
+        else:
+            self.action_chosen.emit(button.run, button.action.name)
+
+    def _untick(self) -> None:
+        self._ticked = None
+        self.viewport().update()
+
+    def _reveal_selected(self) -> None:
+        if self._must_reveal and self._selected:
+            self._must_reveal = self.is_writing
+            if (position := self.spans.position_of(*self._selected)) is not None:
+                self.reveal(position)

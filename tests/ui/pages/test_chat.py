@@ -243,7 +243,7 @@ def test_reasoning_is_folded_switched_and_sent_back_apart(qtbot, open_window, tm
     window = open_window(tiny.reciting_model(tmp_path / "m.gguf", pieces, template=template))
     window.preferences.update_view(speed=True)
     send(qtbot, window, "One")
-    assert "▾ Reasoning\nSo.\nYes" in window.chat.transcript.toPlainText()
+    assert re.search("Reasoned for .* s\nYes", window.chat.transcript.toPlainText())
     assert re.match(
         "Reasoning: 3 tokens.*\nAnswer: 2 tokens", window.chat.panel.verdict.parts.text()
     )

@@ -1,6 +1,7 @@
 """What makes the chat one to keep open: files, continuing, finding, and coming back to it."""
 
 import io
+import math
 import shutil
 import signal
 import subprocess
@@ -17,7 +18,7 @@ from app.runs.journal import Journal
 from app.runs.session import Session
 from app.ui.pages.chat.diff_view import DiffView
 from app.ui.pages.chat.history_panel import caption
-from app.ui.transcript.looks import TINTS
+from app.ui.transcript.looks import WASHES
 from tests.support import tiny
 from tests.support.driving import (
     LEFT,
@@ -32,7 +33,7 @@ from tests.support.driving import (
 from tests.support.made_up import made_up_events, made_up_run
 from tests.support.running import ROOT, ids
 
-TINT = LIGHT.tint(LIGHT.accepted, TINTS[0])
+TINT = bytes.fromhex(LIGHT.tint(LIGHT.corrected, WASHES["boxed"].strength)[1:])
 TYPE_AND_DIE = """
 import os, signal
 from PySide6.QtTest import QTest
@@ -52,8 +53,14 @@ def colours_in(image):
     return {f"#{bytes(colour).hex()}" for _, colour in image.convert("RGB").getcolors(10**7)}
 
 
+def has_tint(image):
+    return any(math.dist(TINT, bytes.fromhex(colour[1:])) < 3 for colour in colours_in(image))
+
+
 def is_coloured(transcript):
-    return TINT in colours_in(Image.fromqpixmap(transcript.viewport().grab()))
+    window = transcript.window()  # which has the background
+    area = transcript.rect().translated(transcript.mapTo(window, transcript.rect().topLeft()))
+    return has_tint(Image.fromqpixmap(window.grab(area)))
 
 
 def test_a_cut_reply_is_continued_and_a_whole_one_is_not(qtbot, open_window, tmp_path):
@@ -111,9 +118,9 @@ def test_a_code_block_names_its_language_and_copies_itself(qtbot, open_window):
     window = open_window(session=Session.of([made_up_run(text)]))
     wait_until_idle(qtbot, window)
     transcript = window.chat.transcript
-    assert "text\nfirst\n1. So:\nPython\n" in transcript.toPlainText()
+    assert "text\nfirst\nSo:\nPython\n" in transcript.toPlainText()
     copies = []
-    for frame in transcript.code_frames(transcript.viewport().rect()):
+    for frame in transcript.scene().code_frames():
         qtbot.mouseClick(transcript.viewport(), LEFT, pos=frame.button.center().toPoint())
         copies.append(QApplication.clipboard().text())
     assert copies == ["first\n", code]
@@ -248,6 +255,6 @@ def test_the_coloured_text_exports_as_a_picture(qtbot, open_window, tmp_path, mo
         window = open_window(session=Session.of([made_up_run("Some words.\n" * lines)]))
         content = export(qtbot, window, monkeypatch, tmp_path / f"{lines}.png", "Ctrl+Shift+E")
         image = Image.open(io.BytesIO(content))
-        assert TINT in colours_in(image)
+        assert has_tint(image)
         heights.append(image.height)
     assert heights[1] - heights[0] > 100 * 2 * window.fontMetrics().height()
