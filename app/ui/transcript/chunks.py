@@ -19,7 +19,7 @@ from ...runs.markdown.tree import (
     TextPiece,
 )
 from ...runs.run import Run
-from .flattening import Flattener, Nesting
+from .flattening import LineMaker, Nesting
 from .highlighting import highlighted
 from .lines import CHUNK_CHARACTERS, ITEM_GAP, Batch, Line, LineKind, break_point, verbatim
 
@@ -77,7 +77,7 @@ class MarkdownChunks:
         for index in range(len(blocks) - 1, 0, -1):
             if start := self._boundary(blocks[index], text):
                 final = self._lines(blocks[:index])
-                rest = [] if is_full else Flattener(start).lines(blocks[index:], self._nesting)
+                rest = [] if is_full else LineMaker(start).lines(blocks[index:], self._nesting)
                 self._start, self._context, self._was_cut, self._shares = start, "", False, ()
                 return Batch(final, rest, is_full)
         return self._cut(text, blocks) if is_full else Batch([], self._lines(blocks), False)
@@ -87,7 +87,7 @@ class MarkdownChunks:
         return parse(text, origin, unfinished=unfinished, references=self._references)
 
     def _lines(self, blocks: Sequence[MarkdownBlock]) -> list[Line]:
-        lines = Flattener(self._start).lines(blocks, self._nesting)
+        lines = LineMaker(self._start).lines(blocks, self._nesting)
         if self._was_cut and lines:
             first = lines[0]
             if first.kind == "text":

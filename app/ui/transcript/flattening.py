@@ -38,7 +38,7 @@ class Nesting(NamedTuple):
         return Nesting(self.indent + 1, (*self.bars, self.indent), "quiet", self.lists)
 
 
-class Flattener:
+class LineMaker:
     """Whatever begins before `shown_from` only gives the rest its context, and is left out."""
 
     def __init__(self, shown_from: int) -> None:
