@@ -48,7 +48,7 @@ def speed_chart(run: Run | None) -> Chart:
     if run and run.shared_with:
         title, level_name = f"Tokens/s {beside(run.shared_with)}", ""
     series = [
-        Series("now", "line", "accent", tokens, speeds),
+        Series("this reply", "line", "accent", tokens, speeds),
         Series(level_name, "level", "text", ys=alone),
     ]
     return Chart(title, "token", series)
@@ -56,16 +56,16 @@ def speed_chart(run: Run | None) -> Chart:
 
 def passes_chart(run: Run | None) -> Chart:
     edges: list[int] = []
-    checked, kept = [], []
+    checked, written = [], []
     if run and (bounds := _group_bounds(run)):
         edges = [run.first_token_of(index) for index in bounds]
         for start, end in pairwise(bounds):
             drafted = run.drafted_before(end) - run.drafted_before(start)
             checked.append(1 + drafted / (end - start))
-            kept.append((run.first_token_of(end) - run.first_token_of(start)) / (end - start))
+            written.append((run.first_token_of(end) - run.first_token_of(start)) / (end - start))
     series = [
-        Series("discarded", "steps", "corrected", edges, checked),
-        Series("kept", "steps", "accepted", edges, kept),
+        Series("wasted", "steps", "corrected", edges, checked),
+        Series("written", "steps", "accepted", edges, written),
     ]
     return Chart("Tokens a pass", "token", series)
 
@@ -78,17 +78,17 @@ def time_chart(run: Run | None) -> Chart:
         seconds = [ms / 1000 for ms in (stats.prompt_ms, stats.draft_ms, stats.verify_ms, other_ms)]
     bars = Series("", "bars", "accent", range(len(seconds)), seconds)
     is_shared = run and (run.shared_with or run.is_prompt_shared)
-    title = "Time with other replies' work, s" if is_shared else "Where the time went, s"
-    return Chart(title, "", [bars], ("prompt", "draft", "verify", "other"))
+    title = "Seconds, with other replies' work" if is_shared else "Where the seconds went"
+    return Chart(title, "", [bars], ("prompt", "guessing", "target", "other"))
 
 
 def position_chart(run: Run | None) -> Chart:
     """The acceptance rate at each draft position, among guesses that the target reached."""
     positions = run.by_position[:MAX_POSITIONS] if run else []
-    shares = [100 * kept / reached for kept, reached in positions]
+    shares = [100 * accepted / reached for accepted, reached in positions]
     bars = Series("", "bars", "accepted", range(len(shares)), shares)
     names = [str(position + 1) for position in range(max(len(shares), 4))]
-    return Chart("Accepted by draft position, %", "position", [bars], names)
+    return Chart("% accepted, of the 1st guess, 2nd…", "guess in its round", [bars], names)
 
 
 def length_chart(run: Run | None) -> Chart:
@@ -96,10 +96,10 @@ def length_chart(run: Run | None) -> Chart:
     measured = run.stats.speed_up if run else None
     series = [
         Series("", "bars", "accent", list(predicted), list(predicted.values())),
-        Series("this run", "level", "text", ys=[measured] if measured else []),
+        Series("measured", "level", "text", ys=[measured] if measured else []),
     ]
     names = [str(length) for length in range(max(predicted, default=4) + 1)]
-    return Chart("Predicted speed-up by draft length", "draft length", series, names)
+    return Chart("Predicted speed-up", "draft length", series, names)
 
 
 CHARTS = (speed_chart, passes_chart, time_chart, position_chart, length_chart)

@@ -1,6 +1,7 @@
 """How fast the target would have been alone, judged three ways around the reply itself.
 
-A busy program that comes or goes misleads one or two of them, and then they disagree.
+A busy program that comes or goes misleads one or two of them, and then they disagree. A rerun with
+the target alone replaces those that rest on a few passes.
 """
 
 import statistics
@@ -9,6 +10,8 @@ from collections.abc import Mapping, Sequence
 from ..protocol.events import Round
 
 TIME_RESOLUTION_MS = 1e-3  # times are recorded to this
+FEWEST_RERUN_PASSES = 12  # a shorter rerun is no better than the ten passes around the reply
+COST_TABLE_ERROR = 1.15  # guessed: how far the estimate from the reply's own passes may be off
 
 
 class PlainSpeed:
@@ -37,9 +40,23 @@ class PlainSpeed:
     @property
     def estimates(self) -> list[float]:
         """In tokens a second: before, during and after, as far as each is known."""
-        during_ms = self._tokens and self._verify_ms / self._passes + self._other_ms / self._tokens
-        times_ms = self._before_ms, during_ms, self._after_ms
-        return [1000 / ms for ms in times_ms if ms >= TIME_RESOLUTION_MS]
+        return _speeds(self._before_ms, self._during_ms, self._after_ms)
+
+    def estimates_with(self, rerun: Sequence[Round]) -> list[float]:
+        """The speeds of the rerun's halves, in place of the few passes before and after the reply.
+
+        A load that lasted for all of the reply, or all of the rerun, would not show in those. It
+        shows in the reply's own passes, so their estimate stays where it is far from both halves.
+        """
+        halves = speeds_of_halves(rerun)
+        if not halves:
+            return self.estimates
+        least, most = min(halves) / COST_TABLE_ERROR, max(halves) * COST_TABLE_ERROR
+        return halves + [speed for speed in _speeds(self._during_ms) if not least <= speed <= most]
+
+    @property
+    def _during_ms(self) -> float:
+        return self._tokens and self._verify_ms / self._passes + self._other_ms / self._tokens
 
     @property
     def timed(self) -> float | None:
@@ -48,3 +65,17 @@ class PlainSpeed:
             return None
         estimates = self.estimates
         return statistics.median(estimates) if len(estimates) == 3 else estimates[0]
+
+
+def speeds_of_halves(rerun: Sequence[Round]) -> list[float]:
+    """How steadily the target alone ran. Empty for a rerun that is too short to tell."""
+    passes = len(rerun) - 1  # the first belongs to prompt time
+    if passes < FEWEST_RERUN_PASSES:
+        return []
+    half = passes // 2
+    half_ms, end_ms = rerun[half].end_ms, rerun[-1].end_ms
+    return _speeds(half_ms / half, (end_ms - half_ms) / (passes - half))
+
+
+def _speeds(*token_ms: float) -> list[float]:
+    return [1000 / ms for ms in token_ms if ms >= TIME_RESOLUTION_MS]

@@ -4,7 +4,7 @@ import statistics
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from itertools import pairwise, starmap
+from itertools import pairwise, starmap, zip_longest
 from operator import attrgetter
 from typing import Any
 
@@ -289,6 +289,11 @@ class Run:
         position = token_index - self.first_token_of(round_index)
         return guesses[position] if position < len(guesses) else None
 
+    def pairs_of(self, round_index: int) -> list[tuple[Guess | None, Token | None]]:
+        """A round's guesses, each with the token that the target chose in its place."""
+        first, end = self.first_token_of(round_index), self.first_token_of(round_index + 1)
+        return list(zip_longest(self.rounds[round_index].guesses, self.tokens[first:end]))
+
     def speed_at(self, round_index: int) -> float:
         """Tokens per second over the last few rounds, since a single one is too jumpy to read."""
         counts, end_ms = self._tokens_by_round, self.rounds[round_index].end_ms
@@ -343,7 +348,9 @@ class Run:
     def speed_up(self) -> SpeedUp | None:
         if not ((baseline := self.baseline) and self._speed):
             return None
-        estimates = [*self._plain_speed.estimates, *filter(None, [self._rerun_speed])]
+        estimates = self._plain_speed.estimates
+        if self.rerun and self._rerun_speed:
+            estimates = [self._rerun_speed, *self._plain_speed.estimates_with(self.rerun.rounds)]
         return SpeedUp.of(self._speed, baseline.tokens_per_second, estimates, self._tokens_per_pass)
 
     @property

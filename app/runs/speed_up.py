@@ -43,8 +43,16 @@ class SpeedUp(Struct, frozen=True):
     def is_loss(self) -> bool:
         return round(self.high, 2) < 1
 
+    @property
+    def is_clear(self) -> bool:
+        return self.is_gain or self.is_loss
+
+    @property
+    def is_rough(self) -> bool:
+        return self.high > ROUGH * self.low
+
     def __str__(self) -> str:
-        is_rough = self.high > ROUGH * self.low
+        is_rough = self.is_rough
         if self.is_gain:
             figure = f"{self.low:.2f}–{self.high:.2f}" if is_rough else f"{self.value:.2f}"
             return f"{figure}× faster"

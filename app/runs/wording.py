@@ -1,42 +1,32 @@
 """The plain words for tokens, rounds and runs, which the window and the exports share."""
 
+import math
+
 from ..chat.parts import Part
 from ..protocol.drafters import DRAFTERS
-from ..protocol.events import DraftEnd, FinishReason, GuessOutcome, ModelInfo, Origin, Round
+from ..protocol.events import FinishReason, GuessOutcome, ModelInfo, Origin, Round
 from ..protocol.stored_request import StoredRequest
 from ..system.units import counted, format_bytes
 from .attachments import ComposedMessage
 from .run import Run
 
-MARKS: dict[Origin | GuessOutcome, str] = {
-    "accepted": "✓",
-    "corrected": "◆",
-    "bonus": "+",
-    "plain": "",
-    "rejected": "✗",
-    "unchecked": "·",
-}
+MARKS: dict[Origin, str] = {"accepted": "✓", "corrected": "◆", "bonus": "+", "plain": ""}
 MEANINGS: dict[Origin, str] = {
-    "accepted": "Guessed, and kept by the target.",
-    "corrected": "The target's token, in place of a wrong guess.",
-    "bonus": "The target's token after a wholly kept draft.",
-    "plain": "The target's token. No guess was checked.",
+    "accepted": "A guess that the target accepted, since it chose the same token.",
+    "corrected": "The target's own token, in place of a rejected guess.",
+    "bonus": "The target's own token, added after it accepted every guess.",
+    "plain": "The target's own token, in a round without guesses.",
 }
-ENDINGS: dict[FinishReason, str] = {
-    "end": "",
-    "length": "reached the token limit",
-    "stop": "reached a stop string",
-    "context": "the context is full",
+OUTCOMES: dict[GuessOutcome, str] = {
+    "accepted": "accepted",
+    "rejected": "rejected",
+    "unchecked": "not checked",
+}
+CUTS: dict[FinishReason, str] = {
+    "length": "cut at the token limit",
+    "context": "cut by a full context",
     "cancelled": "stopped",
     "error": "ended by an error",
-}
-DRAFT_ENDS: dict[DraftEnd, str] = {
-    "off": "speculation was off",
-    "first": "the first token always comes alone",
-    "fixed": "the draft length is fixed",
-    "limit": "that is the longest draft allowed here",
-    "no_guess": "no drafter had a further guess",
-    "not_worth_it": "a further guess would cost more than it saves",
 }
 PART_NAMES: dict[Part, str] = {
     "reasoning": "Reasoning",
@@ -58,26 +48,86 @@ def origin_name(origin: Origin) -> str:
     return f"{MARKS[origin]} {origin.title()}".strip()
 
 
-def why_it_stopped(finished: Round) -> str:
-    reason = DRAFT_ENDS[finished.draft_end]
-    if finished.left_out is not None:
-        reason = f"the next guess, {finished.left_out:.0%} likely, would not pay for its checking"
-    count = len(finished.drafted)
-    return f"{f'Stopped at {count}' if count else 'No draft'}: {reason}."
+def drafter_name(drafter: str) -> str:
+    """A session from a later release may name a drafter that this one lacks."""
+    return DRAFTERS[drafter].label if drafter in DRAFTERS else drafter
+
+
+def counted_guesses(count: int) -> str:
+    return "1 guess" if count == 1 else f"{count:,} guesses"
 
 
 def beside(others: int) -> str:
     return "beside 1 other reply" if others == 1 else f"beside {others} other replies"
 
 
-def round_line(finished: Round) -> str:
-    kept = f"{finished.accepted} of {len(finished.drafted)} kept · " if finished.drafted else ""
-    line = f"{kept}draft {finished.draft_ms:.0f} ms · target {finished.verify_ms:.0f} ms"
-    return f"{line} · {beside(finished.shared_with)}" if finished.shared_with else line
+def what_happened(finished: Round) -> str:
+    """What the target made of a round's guesses."""
+    count, accepted = len(finished.drafted), finished.accepted
+    if not count:
+        return "The target wrote one token by itself."
+    if accepted == count:
+        guesses = {1: "the guess", 2: "both guesses"}.get(count, f"all {count} guesses")
+        return f"The target accepted {guesses}, and added a bonus token."
+    if not accepted:
+        guess = "the guess" if count == 1 else "the first guess"
+        return f"The target rejected {guess}, and wrote its own token instead."
+    if finished.guesses and not finished.rejected:
+        return f"The target accepted {accepted} of {count} guesses, and there the reply ended."
+    return f"The target accepted {accepted} of {count} guesses, and corrected the next."
+
+
+def why_it_stopped(run: Run, number: int) -> str:
+    """Why the round with this index had no more guesses than it did."""
+    count = len(run.rounds[number].drafted)
+    opening = f"Guessing stopped at {count}" if count else "Nothing was guessed"
+    return f"{opening}: {_draft_end(run, number)}."
+
+
+def _draft_end(run: Run, number: int) -> str:
+    finished = run.rounds[number]
+    another = "another guess" if finished.drafted else "a guess"
+    match finished.draft_end:
+        case "off":
+            return "speculation was off"
+        case "first":
+            return "the first token comes with reading the prompt"
+        case "fixed":
+            return "that is the draft length in the settings"
+        case "limit":
+            return _limit_reached(run, number)
+        case "no_guess":
+            return f"no drafter had {another} to offer"
+    if finished.left_out is None:
+        return f"{another} was not expected to save time"
+    # A guess is accepted only if all those before it are.
+    chance = finished.left_out * math.prod(guess.expected_acceptance for guess in finished.guesses)
+    return f"{another} was {chance:.0%} likely to be accepted, too low for the time that it adds"
+
+
+def _limit_reached(run: Run, number: int) -> str:
+    """The record says only "limit", for the context, the token limit and the longest draft."""
+    options, count = run.request.options, len(run.rounds[number].drafted)
+    length = run.first_token_of(number) + count + 1  # of the reply, had every guess been accepted
+    if len(run.started.prompt_tokens) + length >= run.started.engine.target.context:
+        return "the context had no room for more"
+    # A continued reply records only its latest limit, but nothing else stops these two.
+    is_cut = options.draft_tokens is not None or count == 0
+    if is_cut or (options.max_tokens and length >= options.max_tokens):
+        return "the reply was reaching its token limit"
+    return "that is the most that this target checks in one round"
+
+
+def round_times(finished: Round) -> str:
+    line = f"{finished.verify_ms:.0f} ms in the target"
+    if finished.drafted or finished.draft_ms >= 1:
+        line = f"{finished.draft_ms:.0f} ms guessing, {line}"
+    return f"{line}, {beside(finished.shared_with)}" if finished.shared_with else line
 
 
 def token_lines(run: Run, index: int) -> list[str]:
     token, guess = run.tokens[index], run.guess_for(index)
+    finished = run.rounds[token.round]
     lines = [
         f"{origin_name(token.origin)}  {token.label.translate(VISIBLE)}  id {token.id}",
         MEANINGS[token.origin],
@@ -85,12 +135,14 @@ def token_lines(run: Run, index: int) -> list[str]:
     if guess:
         lines.append(
             f"{DRAFTERS[guess.drafter].meaning if guess.drafter in DRAFTERS else guess.drafter}: "
-            f"{guess.label.translate(VISIBLE)}, {guess.draft_probability:.0%} by its own "
-            f"reckoning and {guess.target_probability or 0:.0%} by the target's."
+            f"{guess.label.translate(VISIBLE)}  The drafter gave it {guess.draft_probability:.0%}, "
+            f"and the target {guess.target_probability or 0:.0%}."
         )
     elif token.origin == "plain":
-        lines.append(why_it_stopped(run.rounds[token.round]))
-    return [*lines, f"Round {token.round + 1}: {round_line(run.rounds[token.round])}"]
+        lines.append(why_it_stopped(run, token.round))
+    count = len(finished.drafted)
+    accepted = f"{finished.accepted} of {counted_guesses(count)} accepted, " if count else ""
+    return [*lines, f"Round {token.round + 1}: {accepted}{round_times(finished)}"]
 
 
 def request_notes(request: StoredRequest) -> list[str]:
@@ -110,30 +162,74 @@ def request_notes(request: StoredRequest) -> list[str]:
     return notes
 
 
+def edit_note(run: Run, author: str = "you") -> str:
+    """Says how much of an edited reply no model wrote. Empty for any other."""
+    if not run.prefill:
+        return ""
+    return f"Start written by {author}" if run.tokens else f"Written by {author}"
+
+
 def run_footer(run: Run) -> str:
-    stats = run.stats
-    parts = [counted(stats.tokens, "token")]
-    if stats.tokens_per_second:
-        speed = f"{stats.tokens_per_second:.1f} tokens/s"
-        parts.append(f"{speed} {beside(run.shared_with)}" if run.shared_with else speed)
-    if run.started.exact:
-        parts.append("exact")
-    parts.append(ENDINGS[run.finish_reason])
-    return " · ".join(filter(None, parts))
+    """Short enough to share a line with the reply's actions. `run_details` has the rest."""
+    speed_up = run.speed_up if run.request.options.speculation != "off" else None
+    gain = ""
+    if speed_up:
+        gain = str(speed_up) if speed_up.is_clear else "no clear speed-up"
+    return _joined(edit_note(run), *_length_and_speed(run), gain, _cut(run))
 
 
 def run_figures(run: Run) -> str:
-    stats, parts = run.stats, [run_footer(run)]
+    """The figures in one line, for a caption or a log."""
+    stats, parts = run.stats, [edit_note(run, "the user"), *_length_and_speed(run), _cut(run)]
     if stats.acceptance is not None:
         parts += [f"{stats.acceptance:.0%} accepted", f"{stats.tokens_per_pass:.2f} tokens a pass"]
     if run.speed_up and stats.baseline:
         alone = stats.baseline.tokens_per_second
         parts.append(f"{run.speed_up} (target alone: {alone:.1f} tokens/s)")
-    return " · ".join(parts)
+    return _joined(*parts)
+
+
+def run_details(run: Run) -> list[str]:
+    """What the footer leaves out, a line for each fact."""
+    stats, lines = run.stats, []
+    if stats.drafted:
+        lines.append(
+            f"{stats.accepted:,} of {counted_guesses(stats.drafted)} accepted, "
+            f"{stats.tokens_per_pass:.2f} tokens a pass"
+        )
+    if run.speed_up and stats.baseline:
+        lines.append(f"The target alone: {stats.baseline.tokens_per_second:.1f} tokens/s")
+    if run.rounds:
+        lines.append(f"The first token came after {stats.prompt_ms / 1000:.1f} s")
+    lines += part_lines(run)
+    if run.started.exact and stats.drafted:
+        lines.append("Same text as the target alone")
+    if run.finish_reason == "stop":
+        lines.append("Ended at a stop string")
+    return lines
+
+
+def _length_and_speed(run: Run) -> list[str]:
+    if run.prefill and not run.tokens:
+        return []
+    parts = [counted(len(run.tokens), "token")]
+    if speed := run.stats.tokens_per_second:
+        shared = f" {beside(run.shared_with)}" if run.shared_with else ""
+        parts.append(f"{speed:.1f} tokens/s{shared}")
+    return parts
+
+
+def _cut(run: Run) -> str:
+    is_only_edited = run.prefill and not run.tokens and run.finish_reason != "error"
+    return "" if is_only_edited else CUTS.get(run.finish_reason, "")
+
+
+def _joined(*parts: str) -> str:
+    return " · ".join(filter(None, parts))
 
 
 def part_lines(run: Run) -> list[str]:
-    """A line of figures for each part. Empty for a reply without reasoning."""
+    """A line of figures for each part that the model wrote. Empty without reasoning."""
     lines = []
     for part, stats in run.part_stats().items():
         facts = [counted(stats.tokens, "token")]
@@ -141,7 +237,8 @@ def part_lines(run: Run) -> list[str]:
             facts.append(f"{stats.tokens_per_second:.1f} tokens/s")
         if stats.acceptance is not None:
             facts.append(f"{stats.acceptance:.0%} accepted")
-        lines.append(f"{PART_NAMES[part]}: {' · '.join(facts)}")
+        if stats.tokens:
+            lines.append(f"{PART_NAMES[part]}: {_joined(*facts)}")
     return lines
 
 

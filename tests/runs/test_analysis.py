@@ -1,9 +1,7 @@
 import pytest
-from msgspec.structs import replace
 
-from app.protocol.events import PromptRead
 from app.runs import charts
-from app.runs.analysis import explain, speed_up, speed_up_by_length
+from app.runs.analysis import speed_up, speed_up_by_length
 from tests.support.made_up import made_up_run
 
 
@@ -28,28 +26,6 @@ def test_a_runs_forecast_uses_its_own_agreement_and_costs():
     forecast = speed_up_by_length(run)
     assert forecast[0] == 1
     assert forecast[1] == pytest.approx((1 + 2 / 3) / (0.1 + 1.2), abs=0.01)
-
-
-@pytest.mark.parametrize(
-    ("shape", "words"),
-    [
-        ({"kept": [0, 0, 1]}, "lost because guesses were often wrong: 11% were accepted"),
-        ({"kept": [3, 2], "draft_ms": 400}, "lost because the draft is costly"),
-        ({"kept": [3, 2], "verify_ms": 400}, "lost because verification is costly"),
-        ({"kept": [3]}, "gained because it wrote 3.94 tokens a pass"),
-    ],
-)
-def test_the_sentence_names_the_cause(shape, words):
-    assert words in explain(made_up_run(**shape))
-
-
-def test_a_long_prompt_is_named_and_no_gain_is_claimed_without_a_baseline():
-    run = made_up_run(kept=[3])
-    assert "prompt" not in explain(run)
-    run.prompt_read = replace(run.prompt_read, target_ms=60_000)
-    assert "speeds up generation only" in explain(run)
-    run.apply(PromptRead(cached_tokens=0, target_ms=1, draft_ms=1))
-    assert "gained" not in explain(run)
 
 
 def test_the_charts_add_up():

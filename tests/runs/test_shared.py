@@ -8,14 +8,15 @@ import pytest
 from msgspec.structs import replace
 
 from app.runs import charts
-from app.runs.analysis import SHARED, explain, left_out
+from app.runs.analysis import left_out
 from app.runs.baseline import compare
 from app.runs.export.as_html import to_html
 from app.runs.export.as_json import to_json
 from app.runs.export.as_picture import to_svg
 from app.runs.export.formats import to_csv, to_markdown
 from app.runs.session import Session
-from app.runs.wording import round_line, run_footer
+from app.runs.verdict import SHARED, explain
+from app.runs.wording import round_times, run_footer
 from tests.support.made_up import made_up_run
 
 
@@ -28,8 +29,8 @@ def test_one_shared_round_takes_the_verdict_and_leaves_the_counts():
     assert explain(shared) == SHARED
     assert compare(shared, shared.rerun) == compare(alone, alone.rerun)
     assert "tokens/s beside 3 other replies" in run_footer(shared)
-    assert round_line(shared.rounds[5]).endswith("ms · beside 1 other reply")
-    assert round_line(shared.rounds[8]).endswith("ms")
+    assert round_times(shared.rounds[5]).endswith("in the target, beside 1 other reply")
+    assert round_times(shared.rounds[8]).endswith("in the target")
     for chart in (charts.speed_chart, charts.length_chart):
         assert (bool(chart(alone).series[1].ys), bool(chart(shared).series[1].ys)) == (True, False)
 

@@ -13,13 +13,14 @@ from app.experiments.bench.summary import summarise
 from app.experiments.configuration import ALONE, BASELINE, Configuration
 from app.experiments.tune.ranking import Entrant, row_of
 from app.protocol.events import PromptRead, RoundFinished, RunFinished
-from app.runs.analysis import explain
 from app.runs.export.as_json import to_json
 from app.runs.export.formats import to_markdown
 from app.runs.opening import open_session
+from app.runs.plain_speed import COST_TABLE_ERROR
 from app.runs.run import Run
 from app.runs.session import Session
 from app.runs.speed_up import SpeedUp
+from app.runs.verdict import diagnose, explain
 from tests.support.made_up import made_up_events
 from tests.support.running import generate
 
@@ -71,9 +72,50 @@ def test_the_verdict_reads_alike_everywhere(load, words, tmp_path):
     run = run_under_load(**load)
     assert str(run.speed_up) == words
     assert words in to_markdown(Session.of([run])).decode()
-    assert ("gained because" in explain(run)) == ("faster" in words)
+    assert ("in each pass" in explain(run)) == ("faster" in words)
     (tmp_path / "export").write_bytes(to_json(Session.of([run])))
     assert open_session(tmp_path / "export").runs[0].stats == run.stats
+
+
+def rerun_under_load(first=1.0, second=1.0, words=120):
+    """The target alone, with each half slowed by its factor."""
+    started, *events = made_up_events("word " * words, kept=(0,))
+    run, end_ms = Run(started), 0.0
+    for index, event in enumerate(events):
+        if isinstance(event, RoundFinished):
+            if run.rounds:
+                end_ms += 100 * (second if 2 * index > len(events) else first)
+            event = replace(event, round=replace(event.round, end_ms=end_ms))
+        run.apply(event)
+    return run
+
+
+@pytest.mark.parametrize(
+    ("load", "rerun", "words", "step"),
+    [
+        ({"before": 1.4}, {}, "1.58× faster", "inspect"),
+        ({"before": 3, "after": 2}, {}, "1.58× faster", "inspect"),
+        ({"before": 1.4}, {"second": 1.4}, "1.53–2.28× faster", "compare"),
+        ({"before": 1.4}, {"first": 1.5, "second": 1.5}, "1.53–2.44× faster", "regenerate"),
+        ({"before": 1.4}, {"words": 5}, "1.53–2.28× faster", "race"),
+    ],
+)
+def test_a_rerun_narrows_the_range_as_far_as_it_was_steady(load, rerun, words, step):
+    run = run_under_load(**load)
+    assert (run.speed_up.is_rough, diagnose(run).step) == (True, "compare")
+    run.rerun = rerun_under_load(**rerun)
+    assert (str(run.speed_up), diagnose(run).step) == (words, step)
+
+
+@given(LOADS, st.tuples(LOADS, LOADS), LOADS, st.tuples(LOADS, LOADS))
+def test_with_a_rerun_the_range_misses_the_truth_by_the_cost_tables_error_at_most(
+    before, during, after, alone
+):
+    run, truth = run_under_load(before, during, after), run_under_load().speed_up.value
+    run.rerun = rerun_under_load(*alone)
+    told = run.speed_up
+    assert told.low <= told.value <= told.high <= run.stats.tokens_per_pass
+    assert told.low / COST_TABLE_ERROR <= truth <= told.high * COST_TABLE_ERROR
 
 
 def test_a_rough_loss_is_a_range_too():

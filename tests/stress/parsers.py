@@ -7,10 +7,10 @@ from app.gguf.model_file import open_model
 from app.gguf.pairing import Vocabulary, judge
 from app.protocol.errors import InputError
 from app.runs import charts, wording
-from app.runs.analysis import explain
 from app.runs.export.as_json import to_json
 from app.runs.export.formats import to_csv, to_markdown
 from app.runs.opening import open_session
+from app.runs.verdict import explain
 from tests.support import tiny
 from tests.support.running import ROOT
 

@@ -1,4 +1,3 @@
-
 import pytest
 from msgspec.structs import replace
 from PySide6.QtCore import QObject, QPoint, QPointF, Qt

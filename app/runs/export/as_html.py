@@ -6,11 +6,11 @@ import jinja2
 
 from ...chat.parts import PartSpan
 from ...system import paths
-from ..analysis import explain
 from ..baseline import compare
 from ..colours import DARK, LIGHT
 from ..run import Run
 from ..session import Session
+from ..verdict import explain
 from ..wording import (
     MEANINGS,
     PART_NAMES,

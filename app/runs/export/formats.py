@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Literal
 
 from ...system.writing import Inputs, csv_bytes, write_output
-from ..analysis import explain
 from ..attachments import fence_for
 from ..baseline import compare
 from ..session import Session
+from ..verdict import explain
 from ..wording import part_lines, run_figures, setup_facts
 from .as_json import to_json
 
@@ -53,6 +53,10 @@ def _rows(session: Session) -> Iterator[Sequence[object]]:
     yield HEADER
     for number, run in enumerate(session.runs):
         source = setup_facts(run).values()
+        if run.prefill:  # no token wrote it, so the row has no figures
+            blank = dict.fromkeys(HEADER, "")
+            edit = {"run": number, "text": run.prefill, "origin": "user"}
+            yield list((blank | edit | setup_facts(run)).values())
         parts = [part for part, tokens in run.tokens_by_part() for _ in tokens]
         for position, token in enumerate(run.tokens):
             guess, finished = run.guess_for(position), run.rounds[token.round]
@@ -74,6 +78,8 @@ def to_markdown(session: Session) -> bytes:
         if request.messages and request.messages[0].role == "system":
             parts += ["System prompt:", _fenced(request.messages[0].content)]
         parts += ["Prompt:", _fenced(request.prompt)]
+        if run.prefill and run.tokens:
+            parts += ["The user wrote the start of the reply:", _fenced(run.prefill)]
         if run.reasoning:
             parts += ["Reasoning:", _fenced(run.reasoning)]
         if run.answer or not run.tool_calls_text:

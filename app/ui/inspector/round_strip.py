@@ -1,23 +1,25 @@
 """One round: the guesses above the target's choices, beside both models' likeliest tokens."""
 
 from collections.abc import Sequence
+from itertools import groupby
 
-from PySide6.QtCore import QRectF, Qt, Signal
-from PySide6.QtGui import QColor, QFont, QFontMetrics, QMouseEvent, QPainter, QPaintEvent, QPen
+from PySide6.QtCore import QRect, QRectF, Qt, Signal
+from PySide6.QtGui import QFont, QFontMetrics, QMouseEvent, QPaintEvent
 from PySide6.QtWidgets import QWidget
 
 from ...protocol.events import Candidate, Guess, Token
 from ...runs.run import Run
-from ...runs.wording import MARKS, VISIBLE
+from ...runs.wording import OUTCOMES, drafter_name
 from ..state.theme import Theme
-from ..transcript.lines import PLACEHOLDERS
-from ..transcript.looks import LOOKS, mark
-from ..widgets.basics import CENTRE, fixed_family
+from ..widgets.basics import fixed_family
+from ..widgets.icons import paint_icon
+from .chips import MIDDLE, OUTCOME_ICONS, ChipPainter, chip_label
 
-NAME_WIDTH, RANKING_WIDTH, SPACING, LONGEST_LABEL = 50, 116, 5, 14
-BOTH_RANKINGS_WIDTH = 540  # a narrower strip leaves out the draft's top five
-LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
-RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+NAME_WIDTH, RANKING_WIDTH, MORE_WIDTH, NARROWEST_CHIP = 56, 124, 26, 44
+SPACING, RANKING_GAP, ICON_SIZE = 6, 14, 13
+BOTH_RANKINGS_WIDTH = 660  # a narrower strip leaves out the drafter's top five
+# The rows' tops, and a chip's height, in lines of small text.
+GUESS_TOP, TARGET_TOP, CHIP_HEIGHT = 1.15, 3.5, 1.4
 
 
 class RoundStrip(QWidget):
@@ -29,24 +31,20 @@ class RoundStrip(QWidget):
         self._small = QFont(self.font())
         self._fixed = QFont(fixed_family(), self.font().pointSize())
         self._small.setPointSize(self.font().pointSize() - 1)
-        self._line = max(QFontMetrics(self._small).height(), 14)  # some fonts leave no gap
+        self._line = max(QFontMetrics(self._small).height(), 15)  # some fonts leave no gap
         self.setFixedHeight(6 * self._line + 2)
         self.columns: list[tuple[Guess | None, Token | None]] = []
         self._first_token = self._focus = 0
-        self._boxes: dict[int, QRectF] = {}
+        self._boxes: dict[int, QRectF] = {}  # of the columns in view
         theme.changed.connect(self.update)
 
     def show_token(self, run: Run, index: int) -> None:
         number = run.tokens[index].round
-        self._first_token = first = run.first_token_of(number)
-        guesses = run.rounds[number].guesses
-        tokens = run.tokens[first : run.first_token_of(number + 1)]
-        self.columns = [
-            (guesses[at] if at < len(guesses) else None, tokens[at] if at < len(tokens) else None)
-            for at in range(max(len(guesses), len(tokens)))
-        ]
-        self._focus = index - first
-        described = (_caption(guess) for guess in guesses)
+        self._first_token = run.first_token_of(number)
+        self.columns, self._focus = run.pairs_of(number), index - self._first_token
+        described = (
+            f"{guess.label}: {OUTCOMES[guess.outcome]}." for guess in run.rounds[number].guesses
+        )
         self.setAccessibleDescription(" ".join(described))
         self.update()
 
@@ -54,110 +52,106 @@ class RoundStrip(QWidget):
         for at, box in self._boxes.items():
             if box.contains(event.position()) and self.columns[at][1]:
                 self.token_chosen.emit(self._first_token + at)
+                break
 
     def paintEvent(self, event: QPaintEvent) -> None:
         if not self.columns:
             return
         guess, token = self.columns[self._focus]
-        rankings = 2 if self.width() >= BOTH_RANKINGS_WIDTH else 1
-        right = self.width() - rankings * (RANKING_WIDTH + 2 * SPACING)
-        with QPainter(self) as painter:
-            self._paint_columns(painter, right)
-            own = [Candidate(guess.id, guess.label, guess.draft_probability)] if guess else []
-            drafted = guess.top if guess and guess.top else own
-            if rankings == 2:
-                self._paint_ranking(painter, right + 2 * SPACING, "Draft's top", drafted, guess)
+        has_both = self.width() >= BOTH_RANKINGS_WIDTH
+        self._place_columns(self.width() - (1 + has_both) * (RANKING_WIDTH + RANKING_GAP))
+        with (painter := ChipPainter(self, self._theme.colours)):
+            self._paint_columns(painter)
             left = self.width() - RANKING_WIDTH
-            self._paint_ranking(painter, left, "Target's top", token.top if token else (), token)
+            self._paint_ranking(
+                painter, left, "Target's top five", token.top if token else (), token
+            )
+            if guess and has_both:
+                left -= RANKING_WIDTH + RANKING_GAP
+                own = Candidate(guess.id, guess.label, guess.draft_probability)
+                title = "Drafter's top five" if guess.top else "Drafter's guess"
+                self._paint_ranking(painter, left, title, guess.top or [own], guess)
 
-    def _paint_columns(self, painter: QPainter, right: int) -> None:
-        colours, line = self._theme.colours, self._line
-        rows = [QRectF(0, top * line, NAME_WIDTH, 1.6 * line) for top in (1.3, 3.2)]
-        for name, box in zip(("Draft", "Target"), rows, strict=True):
-            self._text(painter, box, name, LEFT, self._small, colours.muted)
-        widths = [self._width_of(*column) for column in self.columns]
-        first, room = 0, right - 24 - NAME_WIDTH
+    def _place_columns(self, right: int) -> None:
+        """As many as fit, from the first or from as far on as brings the chosen one into view."""
+        widths = [self._width_of(*column) + SPACING for column in self.columns]
+        first, room = 0, right - MORE_WIDTH - NAME_WIDTH
         while first < self._focus and sum(widths[first : self._focus + 1]) > room:
             first += 1
         left, self._boxes = NAME_WIDTH, {}
         for at in range(first, len(widths)):
-            if left + widths[at] > right - 18 and at > self._focus:
-                rest = QRectF(left, rows[0].top(), 30, rows[0].height())
-                self._text(painter, rest, f"+{len(widths) - at}", LEFT, self._small, colours.muted)
+            if left + widths[at] > NAME_WIDTH + room and at > self._focus:
                 break
-            guess, token = self.columns[at]
-            width = widths[at] - SPACING
-            upper, lower = (QRectF(left, row.top(), width, row.height()) for row in rows)
-            self._boxes[at] = QRectF(left - 2, 1, width + 4, self.height() - 2)
-            if guess:
-                self._paint_guess(painter, upper, guess)
-            if token:
-                sign = "" if token.origin == "accepted" else MARKS[token.origin]
-                shown = f"{_label(token.label)} {sign}"
-                self._text(painter, lower, shown.strip(), CENTRE, self._fixed, colours.text)
-                mark(painter, self._theme.colours, [lower.toRect()], LOOKS["origin"][token.origin])
-                below, share = QRectF(left, lower.bottom(), width, line), f"{token.probability:.0%}"
-                self._text(painter, below, share, CENTRE, self._small, colours.muted)
-            if at == self._focus:
-                painter.setPen(QPen(QColor(colours.text), 1))
-                painter.drawRoundedRect(self._boxes[at], 4, 4)
+            self._boxes[at] = QRectF(left, 0, widths[at] - SPACING, self.height())
             left += widths[at]
 
-    def _paint_guess(self, painter: QPainter, box: QRectF, guess: Guess) -> None:
-        colours, font = self._theme.colours, QFont(self._fixed)
-        font.setStrikeOut(guess.outcome == "rejected")
-        font.setItalic(guess.outcome == "unchecked")
-        if guess.outcome == "rejected":
-            painter.fillRect(box, QColor(colours.hover))
-        ink = colours.text if guess.outcome == "accepted" else colours.muted
-        self._text(painter, box, _label(guess.label), CENTRE, font, ink)
-        if guess.outcome == "accepted":
-            mark(painter, self._theme.colours, [box.toRect()], LOOKS["origin"]["accepted"])
-        above = QRectF(box.left(), 2, box.width(), self._line)
-        self._text(painter, above, _caption(guess), CENTRE, self._small, colours.muted)
+    def _row(self, column: QRectF, top: float, height: float = CHIP_HEIGHT) -> QRectF:
+        return QRectF(column.left(), top * self._line, column.width(), height * self._line)
+
+    def _paint_columns(self, painter: ChipPainter) -> None:
+        names, first, last = QRectF(0, 0, NAME_WIDTH, 0), min(self._boxes), max(self._boxes)
+        painter.write(self._row(names, GUESS_TOP), "Guess", self._small, "muted")
+        painter.write(self._row(names, TARGET_TOP), "Target", self._small, "muted")
+        focus = self._row(self._boxes[self._focus], GUESS_TOP, 6 - GUESS_TOP)
+        painter.fill(focus.adjusted(-3, -3, 3, 1), "muted", 0, Qt.PenStyle.SolidLine)
+        for at, box in self._boxes.items():
+            self._paint_column(painter, box, *self.columns[at])
+        if first:
+            painter.write(self._row(names, 0, 1), f"+{first}", self._small, "muted")
+        if more := len(self.columns) - 1 - last:
+            after = QRectF(self._boxes[last].right() + SPACING, 0, MORE_WIDTH, 0)
+            painter.write(self._row(after, GUESS_TOP), f"+{more}", self._small, "muted")
+        self._paint_captions(painter)
+
+    def _paint_column(
+        self, painter: ChipPainter, box: QRectF, guess: Guess | None, token: Token | None
+    ) -> None:
+        if guess:
+            painter.chip(self._row(box, GUESS_TOP), guess.label, guess.outcome, self._fixed)
+        if guess and guess.outcome in OUTCOME_ICONS:
+            name, ink = OUTCOME_ICONS[guess.outcome]
+            place = QRect(0, 0, ICON_SIZE, ICON_SIZE)
+            between = self._row(box, GUESS_TOP, TARGET_TOP + CHIP_HEIGHT - GUESS_TOP)
+            place.moveCenter(between.center().toPoint())
+            paint_icon(painter, place, name, getattr(painter.colours, ink))
+        if token:
+            painter.chip(self._row(box, TARGET_TOP), token.label, token.origin, self._fixed)
+            below = self._row(box, TARGET_TOP + CHIP_HEIGHT, 1.1)
+            painter.write(below, f"{token.probability:.0%}", self._small, "muted", MIDDLE)
+
+    def _paint_captions(self, painter: ChipPainter) -> None:
+        """Names each drafter once, over its guesses, and marks those that were not checked."""
+        guessed = [
+            (guess, box) for at, box in self._boxes.items() if (guess := self.columns[at][0])
+        ]
+        for drafter, group in groupby(guessed, key=lambda pair: pair[0].drafter):
+            boxes = [box for _, box in group]
+            span = self._row(boxes[0].united(boxes[-1]), 0, 1)
+            name = drafter_name(drafter)
+            if QFontMetrics(self._small).horizontalAdvance(name) > span.width():
+                name = drafter.title()
+            painter.write(span, name, self._small, "muted")
+        if unchecked := [box for guess, box in guessed if guess.outcome == "unchecked"]:
+            span = self._row(unchecked[0], TARGET_TOP)
+            span.setRight(unchecked[-1].right() + MORE_WIDTH)
+            painter.write(span, OUTCOMES["unchecked"], self._small, "muted")
 
     def _paint_ranking(
         self,
-        painter: QPainter,
+        painter: ChipPainter,
         left: int,
         title: str,
         top: Sequence[Candidate],
         chosen: Guess | Token | None,
     ) -> None:
-        colours, box = self._theme.colours, QRectF(left, 0, RANKING_WIDTH, self._line)
-        self._text(painter, box, title, LEFT, self._small, colours.muted)
+        box = QRectF(left, 0, RANKING_WIDTH, self._line)
+        painter.write(box, title, self._small, "muted")
         for candidate in top[:5]:
             box.translate(0, self._line)
-            bar = QRectF(left, box.top() + 1, RANKING_WIDTH * candidate.probability, self._line - 1)
-            painter.fillRect(bar, QColor(colours.selection))
-            font = QFont(self._small)
-            font.setBold(chosen is not None and candidate.id == chosen.id)
-            cut = Qt.TextElideMode.ElideRight
-            text = QFontMetrics(font).elidedText(_label(candidate.label), cut, RANKING_WIDTH - 40)
-            self._text(painter, box.adjusted(2, 0, 0, 0), text, LEFT, font, colours.text)
-            self._text(painter, box, f"{candidate.probability:.0%}", RIGHT, font, colours.text)
+            is_chosen = chosen is not None and candidate.id == chosen.id
+            painter.candidate(box, candidate, self._small, is_chosen=is_chosen)
 
-    def _width_of(self, guess: Guess | None, token: Token | None) -> int:
-        fixed, small = QFontMetrics(self._fixed), QFontMetrics(self._small)
-        widths = [fixed.horizontalAdvance(f"{_label(token.label)} +") if token else 0, 34]
-        if guess:
-            widths.append(fixed.horizontalAdvance(_label(guess.label)))
-            widths.append(small.horizontalAdvance(_caption(guess)))
-        return max(widths) + 6 + SPACING
-
-    @staticmethod
-    def _text(
-        painter: QPainter, box: QRectF, text: str, align: Qt.AlignmentFlag, font: QFont, ink: str
-    ) -> None:
-        painter.setFont(font)
-        painter.setPen(QColor(ink))
-        painter.drawText(box, align, text)
-
-
-def _label(text: str) -> str:
-    shown = text.translate(VISIBLE).translate(PLACEHOLDERS)
-    return shown if len(shown) <= LONGEST_LABEL else f"{shown[: LONGEST_LABEL - 1]}…"
-
-
-def _caption(guess: Guess) -> str:
-    return f"{MARKS[guess.outcome]} {guess.drafter}"
+    def _width_of(self, *column: Guess | Token | None) -> int:
+        metrics = QFontMetrics(self._fixed)
+        widths = (metrics.horizontalAdvance(chip_label(part.label)) for part in column if part)
+        return max(NARROWEST_CHIP, max(widths) + 12)

@@ -14,6 +14,7 @@ TICK_MS = 33
 class Player(QObject):
     began = Signal(object)  # the growing copy of a run
     advanced = Signal(object)
+    ticked = Signal(float)  # the milliseconds since the present heat began
     ended = Signal()
 
     def __init__(self, parent: QObject) -> None:
@@ -46,6 +47,8 @@ class Player(QObject):
             self._replays, self._began = list(map(Replay, self._heats.pop(0))), time.monotonic()
             for replay in self._replays:
                 self.began.emit(replay.run)
+        elapsed_ms = 1000 * (time.monotonic() - self._began)
         for replay in self._replays:
-            if replay.advance_to(1000 * (time.monotonic() - self._began)):
+            if replay.advance_to(elapsed_ms):
                 self.advanced.emit(replay.run)
+        self.ticked.emit(elapsed_ms)

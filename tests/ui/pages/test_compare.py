@@ -1,8 +1,11 @@
 import re
 
+from msgspec.structs import replace
 from PySide6.QtWidgets import QFileDialog
 
 from app.experiments.configuration import Configuration
+from app.runs.session import Session
+from tests.support.changed_runs import changed_run
 from tests.support.driving import LEFT, TIMEOUT_MS, press, send, set_fields, wait_until_idle
 from tests.support.made_up import made_up_run
 
@@ -20,6 +23,40 @@ def test_a_stopped_race_is_raced_again_in_full_after_a_lane_is_removed(qtbot, op
     assert page.lanes[0].run.text == runs[1].text
 
 
+def test_a_race_has_a_clock_a_winner_and_a_next_step(qtbot, open_window):
+    window = open_window()
+    page, bar = window.compare, window.compare.race_bar
+    assert (bar.clock.text(), bar.next_step.text()) == ("0.0 s", "Watch a recorded race")
+    fast, slow = (made_up_run("word " * 12, kept=[kept], verify_ms=19) for kept in (3, 0))
+    readings = []
+    page.player.ticked.connect(lambda _: readings.append(float(bar.clock.text().split()[0])))
+    with qtbot.waitSignal(page.player.ended, timeout=TIMEOUT_MS):
+        page.race([slow, fast])
+    assert (sorted(readings), readings[0], readings[-1]) == (readings, 0.0, 0.6)
+    assert [lane.time.text() for lane in page.lanes] == ["0.6 s", "0.1 s, won"]
+    assert bar.result.text().startswith("Lane 2 won, 0.5 s ahead of lane 1.")
+    bar.next_step.click()
+    assert window.chat.inspector.isVisible()
+    assert window.chat.selection.run.stats == fast.stats
+
+
+def test_the_winners_set_up_goes_to_the_chat(open_window, pair):
+    window = open_window(*pair)
+    engine = made_up_run().started.engine
+    engine = replace(engine, target=replace(engine.target, file=pair[0].name), draft=None)
+    runs = [
+        changed_run(made_up_run(kept=[kept]), options, engine=engine)
+        for kept, options in ((1, {}), (3, {"speculation": "lookup", "draft_tokens": 3}))
+    ]
+    window.show_page("Compare")
+    window.compare.show_session(Session.of(runs, as_lanes=True))
+    window.compare.lanes[1].length.setText("9")  # what counts is the set-up that ran
+    assert window.compare.race_bar.next_step.text() == "Chat with lane 2's set-up"
+    window.compare.race_bar.next_step.click()
+    options = window.preferences.now.options
+    assert (options.speculation, options.draft_tokens, window.page_name) == ("lookup", 3, "Chat")
+
+
 def test_compare_runs_each_lane_with_its_own_settings(
     qtbot, open_window, pair, tmp_path, monkeypatch
 ):
@@ -35,6 +72,9 @@ def test_compare_runs_each_lane_with_its_own_settings(
     code, story, alone = (lane.run for lane in page.lanes)
     assert code.text != story.text == alone.text
     assert story.stats.drafted > alone.stats.drafted == 0
+    assert page.lanes[2].time.text().startswith(f"{alone.stats.generation_ms / 1000:.1f} s")
+    assert "lane" in page.race_bar.result.text().lower()
+    assert page.race_bar.next_step.isVisible()
     monkeypatch.setattr(
         QFileDialog, "getSaveFileName", lambda *_: (str(tmp_path / "a"), "Markdown (*.md)")
     )

@@ -4,21 +4,22 @@ from pathlib import Path
 
 from PySide6.QtCore import Signal
 from PySide6.QtGui import QResizeEvent
-from PySide6.QtWidgets import QBoxLayout, QFrame, QPlainTextEdit, QWidget
+from PySide6.QtWidgets import QBoxLayout, QFrame, QPlainTextEdit, QProgressBar, QSizePolicy
 
 from ....experiments.configuration import Configuration
 from ....gguf.model_file import model_name
 from ....protocol.drafters import uses_draft_file
 from ....protocol.requests import well_formed
 from ....protocol.settings import SETTINGS
-from ....runs.analysis import explain
+from ....runs.race import clock_text, has_finished, lane_ms
 from ....runs.run import Run
+from ....runs.verdict import explain
 from ....runs.wording import setup_facts
-from ...inspector.speed_panel import SpeedSummary
+from ...inspector.summary import SpeedSummary
 from ...state.shared import WindowState
 from ...transcript.view import Transcript
 from ...widgets.basics import (
-    button,
+    CENTRE,
     choice,
     column,
     framed,
@@ -26,13 +27,17 @@ from ...widgets.basics import (
     plain_tip,
     row,
     select,
+    set_tone,
     show_text,
 )
 from ...widgets.fields import NumberField
+from ...widgets.icons import icon_button
 from ...widgets.pickers import DraftPicker
 
 ONE_LINE_WIDTH = 440  # from here on, the settings fit side by side
-TILES_WIDTH, TILES_HEIGHT = 340, 500
+NAMED_DRAFTERS_WIDTH = 280
+EXPLAINED_HEIGHT = 460
+TRACK_STEPS = 1000
 
 
 class Lane(QFrame):
@@ -40,46 +45,63 @@ class Lane(QFrame):
     inspect_wanted = Signal()
 
     def __init__(self, prompt: str, configuration: Configuration, state: WindowState) -> None:
-        super().__init__(objectName="card", minimumWidth=220)
+        super().__init__(objectName="card", minimumWidth=210)
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)  # all as wide
         self._draft = configuration.draft
         self._preferences = state.preferences
         self._target = state.preferences.now.target
         self.has_own_draft = False  # otherwise it follows the chat's
         self.run: Run | None = None
+        self.ran_with: Configuration | None = None  # what wrote `run`, if this machine has it
+        self.name, self.time = label(role="strong"), label(role="strong")
         self.prompt = QPlainTextEdit(prompt, placeholderText="Prompt", tabChangesFocus=True)
         self.prompt.setAccessibleName("Prompt")
-        self.prompt.setFixedHeight(2 * self.fontMetrics().lineSpacing() + 20)
+        self.prompt.setFixedHeight(2 * self.fontMetrics().lineSpacing() + 22)
         self.draft = DraftPicker(state, "No draft model")
-        self.drafters = choice("Drafters", dict(SETTINGS["speculation"].setting.choices), 5)
+        self.drafters = choice("Drafters", dict(SETTINGS["speculation"].setting.choices), 3)
         select(self.drafters, configuration.speculation)
-        self.length = NumberField(SETTINGS["draft_tokens"].setting, configuration.draft_tokens)
-        self.length.setFixedWidth(60)
         self.drafters.setToolTip(SETTINGS["speculation"].setting.help)
-        self.recorded = label(role="muted", wordWrap=True, minimumWidth=1, visible=False)
-        tip = "Step through this reply on the chat page"
-        self.inspect_button = button("Inspect", self.inspect_wanted.emit, "small", tip)
-        self.verdict = SpeedSummary("Not run yet.", QWidget())
+        self.length = NumberField(SETTINGS["draft_tokens"].setting, configuration.draft_tokens)
+        self.length.setFixedWidth(54)
+        self.length.setPlaceholderText("Auto")
+        self.recorded = label(role="small", wordWrap=True, minimumWidth=1, visible=False)
+        self.inspect_button = icon_button(
+            "scan-search", self.inspect_wanted.emit, "Step through this reply's rounds"
+        )
+        self.remove_button = icon_button("x", self.removed.emit, "Remove this lane")
+        self.track = QProgressBar(objectName="track", maximum=TRACK_STEPS, textVisible=False)
+        self.track.setAccessibleName("Progress of the reply")
+        self.verdict = SpeedSummary(compact=True)
         self.transcript = Transcript(state.theme, prompts=False, footers=False)
-        self.transcript.setMinimumHeight(60)
-        self.explanation = label(role="small", wordWrap=True, visible=False)
-        remove = button("✕", self.removed.emit, "small", "Remove this lane")
-        drafting = row((self.drafters, 1), label("Guesses", "muted"), self.length, spacing=6)
-        self._settings_line = row((self.draft, 1), drafting, spacing=4)
-        self._settings = framed(self._settings_line, "bare")
-        top = row((self.prompt, 1), remove, spacing=2), self._settings, self.recorded, self.verdict
-        bottom = (self.transcript, 1), self.explanation, self.inspect_button
-        self.setLayout(column(*top, *bottom, spacing=5, margin=(10, 10, 8, 4)))
-        self.inspect_button.hide()
+        self.transcript.setMinimumHeight(48)
+        self.explanation = label(role="small", wordWrap=True)
+        self._waiting = label("Its reply will appear here.", "muted", alignment=CENTRE)
+        self._lay_out()
         self.draft.picked.connect(self._pick)
         self.drafters.currentIndexChanged.connect(self._show_whether_drafted)
         self._show_whether_drafted()
+        self.show_run(None)
+
+    def _lay_out(self) -> None:
+        self._drafters_name = label("Drafters", "small")
+        length = label(SETTINGS["draft_tokens"].setting.label, "small"), self.length
+        drafting = row(self._drafters_name, (self.drafters, 1), *length, spacing=4)
+        self._settings_line = row((self.draft, 1), drafting, spacing=4)
+        self._settings = framed(self._settings_line, "bare")
+        buttons = row(self.inspect_button, self.remove_button, spacing=0)
+        top = row(self.name, (self.time, 1), buttons)
+        setup = top, self.prompt, self._settings, self.recorded
+        reply = self.verdict, (self.transcript, 1), (self._waiting, 1), self.explanation
+        track = column(self.track, margin=(0, 4, 0, 0))
+        self.setLayout(column(*setup, track, *reply, spacing=4, margin=(10, 3, 8, 8)))
 
     def resizeEvent(self, event: QResizeEvent) -> None:
-        if self.width() >= ONE_LINE_WIDTH:
-            self._settings_line.setDirection(QBoxLayout.Direction.LeftToRight)
-        else:
-            self._settings_line.setDirection(QBoxLayout.Direction.TopToBottom)
-        self.verdict.set_compact(self.width() < TILES_WIDTH or self.height() < TILES_HEIGHT)
+        is_wide, directions = self.width() >= ONE_LINE_WIDTH, QBoxLayout.Direction
+        self._settings_line.setDirection(
+            directions.LeftToRight if is_wide else directions.TopToBottom
+        )
+        self._drafters_name.setVisible(self.width() >= NAMED_DRAFTERS_WIDTH)
+        self._show_explanation()
 
     @property
     def text(self) -> str:
@@ -102,14 +124,43 @@ class Lane(QFrame):
             facts = (f"{name}: {value}" for name, value in setup_facts(recording).items())
             self.recorded.setToolTip(plain_tip("\n".join(facts)))
 
-    def show_run(self, run: Run | None) -> None:
+    @property
+    def is_recording(self) -> bool:
+        return not self.recorded.isHidden()
+
+    def show_run(self, run: Run | None, length: int | None = None) -> None:
+        """`length` is the most tokens that a growing reply can reach."""
         if run is not self.run:
             self.run = run
             self.transcript.show_runs([run] if run else [])
         self.transcript.refresh()
         self.verdict.show_run(run)
-        show_text(self.explanation, explain(run) if run and run.finished else "")
+        for part in (self.verdict, self.transcript):
+            part.setVisible(run is not None)
+        self._waiting.setVisible(run is None)
         self.inspect_button.setVisible(bool(run and run.finished and run.tokens))
+        share = len(run.tokens) / (length or run.request.options.max_tokens or 1) if run else 0
+        self.track.setValue(
+            round(TRACK_STEPS * (1 if run and has_finished(run) else min(1, share)))
+        )
+        self.show_time()
+        self._show_explanation()
+
+    def show_time(self, clock_ms: float = 0, *, has_won: bool = False) -> None:
+        """Until the reply ends, its time follows the race's clock, where that is ahead."""
+        run, text = self.run, ""
+        if run:
+            text = clock_text(lane_ms(run) if run.finished else max(clock_ms, lane_ms(run)))
+        self.time.setText(f"{text}, won" if has_won else text)
+        set_tone(self.time, "good" if has_won else "")
+        set_tone(self.track, "good" if has_won else "")
+
+    def _show_explanation(self) -> None:
+        """A small lane keeps its room for the reply, and explains itself in a tooltip."""
+        text = explain(self.run) if self.run and self.run.finished else ""
+        has_room = self.width() >= ONE_LINE_WIDTH and self.height() >= EXPLAINED_HEIGHT
+        show_text(self.explanation, text if has_room else "")
+        self.verdict.setToolTip(plain_tip(text))
 
     def offer_drafts(self) -> None:
         now = self._preferences.now

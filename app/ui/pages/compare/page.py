@@ -14,6 +14,7 @@ from ....protocol.drafters import uses_draft_file
 from ....protocol.events import Progress
 from ....runs.journal import Journal
 from ....runs.opening import open_session
+from ....runs.race import lane_ms, race_result
 from ....runs.replay import RECORDINGS, recording_path
 from ....runs.run import Run
 from ....runs.session import MAX_LANES, Session
@@ -24,11 +25,15 @@ from ...transcript.looks import Legend
 from ...transcript.picture import picture_of
 from ...widgets.basics import STRETCH, ProgressView, button, column, label, row
 from ...widgets.exports import exportable_session
+from ...widgets.icons import with_icon
 from ...widgets.page import NO_TARGET, Exportable, Page
 from ...widgets.pickers import TargetPicker, ViewBar
 from .lane import Lane
+from .race_bar import RaceBar
 
 CONTRAST = ("Code", "Story")
+PURPOSE = "Race prompts, draft models or settings side by side, on one target."
+HOW_IT_RUNS = "The lanes run one after another, so that each has the whole machine."
 
 
 class ComparePage(Page):
@@ -43,35 +48,45 @@ class ComparePage(Page):
         self._copies: list[Run] = []  # by lane: the growing copies that a replay shows
         self._source: Path | None = None  # where the runs are stored
         self.progress, self._row = ProgressView(), row()
-        self.contrast_button = button("Code against a story", self.show_contrast)
-        self.recordings_button = button("Recordings", lambda: None)
-        self.recordings_button.setMenu(menu := QMenu(self))
-        for name, title in RECORDINGS.items():
-            menu.addAction(f"{title}, against the target alone", partial(self.race_recording, name))
-        menu.addAction(
-            "All three, side by side", lambda: self.race(list(map(_recording, RECORDINGS)))
-        )
-        self.add_button = button("Add a lane", self._add_like_last)
-        self.race_button = button("Race again", self._replay, tip="Replays the lanes together")
+        self.examples_button = with_icon(button("Examples", lambda: None), "clapperboard")
+        self.examples_button.setMenu(self._examples_menu())
+        self.add_button = with_icon(button("Add a lane", self._add_like_last), "plus")
+        tip = "Replays all lanes together, at their recorded pace"
+        self.race_button = with_icon(button("Race again", self._replay, tip=tip), "rotate-ccw")
         self.run_button = button("Run", self._run_or_stop, "primary")
-        self.run_button.setMinimumWidth(96)
-        self._legend = Legend(state.theme)
-        target = label("Target", "section"), (TargetPicker(state), 3)
-        top = row(*target, STRETCH, self.contrast_button, self.recordings_button, self.add_button)
-        looks = ViewBar(preferences), self._legend
-        bottom = row(*looks, STRETCH, (self.progress, 9), self.race_button, self.run_button)
-        self.setLayout(column(top, self.notice, (self._row, 1), bottom, margin=10))
+        self.run_button.setMinimumWidth(88)
+        self.race_bar, self._legend = RaceBar(self.progress, self.race_button), Legend(state.theme)
+        heading = column(label("Compare", "figure"), label(PURPOSE, "muted"), spacing=0)
+        top = row((heading, 1), self.examples_button, self.add_button, self.run_button)
+        target = label("Target", "muted"), (TargetPicker(state), 3)
+        looks = row(*target, STRETCH, self._legend, ViewBar(preferences))
+        parts = top, looks, self.notice, (self._row, 1), self.race_bar
+        self.setLayout(column(*parts, margin=(20, 12, 16, 10)))
         self.feed.run_started.connect(self._note_start)
         self.feed.run_changed.connect(self._show_growth)
         self.feed.progressed.connect(self.progress.show_progress)
         self.feed.failed.connect(self.notice.show_error)
         self.player.began.connect(self._copies.append)
-        self.player.advanced.connect(lambda run: self.lanes[self._copies.index(run)].show_run(run))
+        self.player.advanced.connect(self._show_replayed)
+        self.player.ticked.connect(self._show_clock)
         for signal in (self.feed.busy_changed, self.player.ended, preferences.changed):
             signal.connect(self._update)
         for signal in (state.library.changed, preferences.changed):
             signal.connect(self._offer_drafts)
         self._set_examples()
+
+    def _examples_menu(self) -> QMenu:
+        menu = QMenu(self)
+        menu.addAction("Code against a story", self.show_contrast)
+        menu.addSeparator()
+        for name, title in RECORDINGS.items():
+            text = f"Recorded: {title.lower()}, against the target alone"
+            menu.addAction(text, partial(self.race_recording, name))
+        menu.addAction(
+            "Recorded: all three, side by side",
+            lambda: self.race(list(map(_recording, RECORDINGS))),
+        )
+        return menu
 
     @property
     def session(self) -> Session:
@@ -112,6 +127,7 @@ class ComparePage(Page):
                 *drafts,
             )
             lane.show_source(None if is_available else run)
+            lane.ran_with = settings if is_available else None
             lane.show_run(run)
         self._originals, self._source = session.replies, session.opened_from
         self._update()
@@ -202,6 +218,15 @@ class ComparePage(Page):
         self.player.play([self._originals])
         self._update()
 
+    def _show_replayed(self, run: Run) -> None:
+        place = self._copies.index(run)
+        self.lanes[place].show_run(run, len(self._originals[place].tokens))
+
+    def _show_clock(self, ms: float) -> None:
+        self.race_bar.show_clock(min(ms, max(map(lane_ms, self._originals), default=0)))
+        for lane in self.lanes[: len(self._copies)]:
+            lane.show_time(ms)
+
     @property
     def is_busy(self) -> bool:
         return self.feed.is_busy or self.player.is_playing
@@ -229,7 +254,10 @@ class ComparePage(Page):
             for lane in self.lanes:
                 lane.show_run(None)
                 lane.show_source(None)
+                lane.ran_with = lane.configuration
             self.notice.hide()
+            self.race_bar.tell("")
+            self.race_bar.show_clock(0)
             self._originals, journal = [], Journal(Session())
             self._source = journal.path
             jobs = lane_jobs(lanes, setup, self._preferences.now.options)
@@ -251,25 +279,72 @@ class ComparePage(Page):
             else:
                 lane.verdict.show_run(original)
         self.progress.setVisible(not run.rounds)
+        self.race_bar.show_clock(lane_ms(run))
+        running = f"Lane {len(self._originals)} of {len(self.lanes)} is running. {HOW_IT_RUNS}"
+        self.race_bar.tell(running if run.rounds else "")
         if run.finished:
             remember_in_background(run)
 
     def _update(self) -> None:
         idle, view = not self.feed.is_busy, self._preferences.now.view
-        for action in (self.contrast_button, self.recordings_button):
-            action.setEnabled(idle)
+        self.examples_button.setEnabled(idle)
         self.add_button.setEnabled(not self.is_busy and len(self.lanes) < MAX_LANES)
-        self.race_button.setEnabled(idle and bool(self._originals))
+        self.race_button.setVisible(not self.is_busy and bool(self._originals))
         self.run_button.setText("Stop" if self.is_busy else "Run")
-        self.progress.setVisible(self.feed.is_busy)
+        with_icon(self.run_button, "square" if self.is_busy else "play")
+        if idle:
+            self.progress.hide()
         runs = sorted(self._originals, key=lambda run: len(run.started.guess_ms))
         self._legend.show_run(
             runs[-1] if runs and view.colouring == "drafter" else None, view.colouring
         )
-        self._legend.setVisible(view.is_coloured and idle)
-        for lane in self.lanes:
+        self._legend.setVisible(view.is_coloured and bool(runs))
+        for number, lane in enumerate(self.lanes, 1):
+            lane.name.setText(f"Lane {number}")
+            lane.remove_button.setEnabled(not self.is_busy and len(self.lanes) > 1)
             lane.transcript.set_view(view)
+        if self.player.is_playing:
+            self.race_bar.tell("Replaying each lane at its recorded pace, from its first token.")
+        elif idle:
+            self._show_result()
         self.content_changed.emit()
+
+    def _show_result(self) -> None:
+        """Of the lanes that have run. They come first, since a new lane is added at the end."""
+        bar, runs = self.race_bar, [lane.run for lane in self.lanes if lane.run]
+        bar.show_clock(max(map(lane_ms, runs), default=0))
+        if not runs:
+            bar.tell(f"Give each lane a prompt and a set-up, and press Run. {HOW_IT_RUNS}")
+            bar.offer("Watch a recorded race", "play", partial(self.race_recording, "edit"))
+            return
+        result = race_result(runs)
+        bar.tell(result.text)
+        for place, lane in enumerate(self.lanes):
+            lane.show_time(has_won=place == result.first)
+        if result.fastest is None:
+            if not any(lane.is_recording for lane in self.lanes):
+                bar.offer("Run again", "play", self._run_or_stop)
+            return
+        lane, name = self.lanes[result.fastest], f"lane {result.fastest + 1}"
+        target = Path(self._preferences.now.target or "").name
+        has_same_target = runs[result.fastest].started.engine.target.file == target
+        if result.is_better_setup and lane.ran_with and has_same_target:
+            adopt = partial(self._adopt, lane.ran_with)
+            bar.offer(f"Chat with {name}'s set-up", "message-square", adopt)
+        else:
+            bar.offer(f"Step through {name}", "scan-search", lane.inspect_wanted.emit)
+
+    def _adopt(self, configuration: Configuration) -> None:
+        preferences = self._preferences
+        if (
+            uses_draft_file(configuration.speculation)
+            and configuration.draft != preferences.now.draft
+        ):
+            preferences.choose_draft(configuration.draft)
+        preferences.update_settings(
+            speculation=configuration.speculation, draft_tokens=configuration.draft_tokens
+        )
+        self.state.navigation.page_wanted.emit("Chat")
 
 
 def _recording(name: str) -> Run:
