@@ -15,6 +15,7 @@ from ..models.hub.reference import parse_reference
 from ..models.inspection import check_pair, inspect_named
 from ..models.library import LibraryEntry, list_models
 from ..models.shortlist import DraftRanking, shortlist_for, with_hub_drafts
+from ..models.traits import traits_of
 from ..protocol.errors import InputError
 from ..protocol.settings import Placement
 from ..system.units import format_bytes
@@ -24,7 +25,7 @@ from .flags import ContextFlag, JsonFlag
 from .terminal import monitored, print_json, print_table, say, show, show_path
 
 ModelArgument = Annotated[str, Argument(help="A path, a library name, or a Hub id or address.")]
-NO_DRAFT_PAYS = "No draft file is expected to speed up {}. Give --target alone: lookup needs none."
+NO_DRAFT_PAYS = "No draft model is expected to speed up {}. Give --target without --draft."
 models = Typer(help="Find, fetch and convert models.", no_args_is_help=True)
 
 
@@ -75,7 +76,7 @@ def list_(
         header = ["name", "architecture", "parameters", "quant", "size", "context", "source"]
         names = {entry.path: entry.name for entry in entries}
         rows = [_library_row(entry, names) for entry in entries if entry.profile]
-        print_table([*header, "pairs with"], rows)
+        print_table([*header, "pairs with", "has"], rows)
         for entry in entries:
             if not entry.profile:
                 show(f"Cannot run {entry.path}: {entry.problem}")
@@ -84,7 +85,8 @@ def list_(
 def _library_row(entry: LibraryEntry, names: dict[str, str]) -> list[str]:
     partners = [names[path] for path in entry.pairs_with]
     more = f" and {len(partners) - 2} more" if len(partners) > 2 else ""
-    return [*entry.cells(), ", ".join(partners[:2]) + more]
+    traits = [trait.name.lower() for trait in traits_of(entry.profile)] if entry.profile else []
+    return [*entry.cells(), ", ".join(partners[:2]) + more, ", ".join(traits)]
 
 
 @models.command()
@@ -115,7 +117,7 @@ def drafts(
     target: ModelArgument,
     local: Annotated[bool, Option("--local", help="Do not ask the Hub for drafts.")] = False,
     fetch: Annotated[
-        bool, Option("--fetch", help="If the library has no draft that pays, download one.")
+        bool, Option("--fetch", help="If no draft in the library would help, download one.")
     ] = False,
     context: ContextFlag = None,
     as_json: JsonFlag = False,
@@ -159,7 +161,7 @@ def _show_fetched(fetched: Path | None, ranked: list[Advice], target_name: str) 
         say("It is in the library now, where `--draft auto` and the window find it.")
         show_path(fetched)
     elif at_hand:
-        say("Nothing was fetched: the library has a draft that should pay.")
+        say("Nothing was fetched: the library has a draft that should help.")
         show_path(Path(at_hand))
     else:
         say(f"Nothing was fetched. {NO_DRAFT_PAYS.format(target_name)}")

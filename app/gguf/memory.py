@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ..protocol.settings import DEFAULT_CONTEXT, PLAIN_CACHE, Cache
+from ..protocol.settings import DEFAULT_CONTEXT, PLAIN_CACHE, Cache, Placement
 from ..system.units import format_bytes
 from .cache_size import STATE_VALUE_BYTES
 from .model_file import ModelFile
@@ -60,6 +60,12 @@ class FreeMemory(Struct, frozen=True):
         share *= min(1, layers / max(1, model.layers))
         moved_bytes = min(int(share * model.size_bytes), self.ram_bytes)
         return FreeMemory(self.ram_bytes - moved_bytes, self.vram_bytes + moved_bytes)
+
+    def usable_for(self, model: Profile, placement: Placement) -> "FreeMemory":
+        """What the settings leave to this model: no GPU at 0 layers, and RAM for its experts."""
+        if placement.gpu_layers == 0:
+            return FreeMemory(self.ram_bytes)
+        return self.with_cpu_experts(model, placement.cpu_experts or 0)
 
     def describe(self, needed_bytes: int, model: Profile | None = None) -> str:
         free = f"{format_bytes(self.ram_bytes)} of RAM"

@@ -6,6 +6,7 @@ import re
 from gguf.constants import LlamaFileType
 from msgspec import Struct
 
+from ..chat.families import COMMON_MARKERS, RARE_MARKERS
 from ..protocol.settings import SETTINGS
 from .cache_size import cache_size, state_bytes
 from .header import Header
@@ -21,6 +22,9 @@ from .kinds import (
 FILE_TYPES = {int(kind): kind.name.partition("_")[2] for kind in LlamaFileType}
 FILE_TYPES |= {39: "NVFP4", 40: "Q1_0", 41: "Q2_0", 42: "F8_E4M3"}  # newer than the gguf package
 REASONING_SWITCH = re.compile(r"enable_thinking|\b(if|and|not) thinking\b")
+# Such as <think>, <seed:think> or [THINK]. Jinja's own message["thinking"] has quotes.
+THINKING_TAG = re.compile(r"[<\[][\w|:]{0,20}think[\w|:{}]{0,20}[>\]]", re.IGNORECASE)
+USES_TOOLS = re.compile(r"\b(if|for \w+ in) \w{0,20}tools\b|\btools is\b|tool_calls")
 SAMPLING_KEYS = {"temperature": "temp", "repeat_penalty": "penalty_repeat"}
 SAMPLING_KEYS |= {name: name for name in ("top_k", "top_p", "min_p")}
 
@@ -48,6 +52,9 @@ class Profile(Struct, frozen=True, kw_only=True):
     cache_quantises: bool = True
     sampling: dict[str, int | float] = {}  # the publisher's defaults
     has_reasoning_switch: bool = False
+    has_chat_template: bool = True
+    reasons: bool = False  # these two go by its chat template
+    calls_tools: bool = False
     experts: int = 1  # in a layer
     experts_used: int = 1  # by a token
     expert_width: int = 0  # of an expert's hidden layer
@@ -113,11 +120,25 @@ class Profile(Struct, frozen=True, kw_only=True):
             cache_quantises=cache.can_quantise,
             sampling=_publishers_sampling(header),
             has_reasoning_switch=bool(REASONING_SWITCH.search(template)),
+            has_chat_template=bool(template),
+            reasons=template_reasons(template),
+            calls_tools=template_calls_tools(template),
             experts=experts,
             experts_used=used,
             expert_width=_expert_width(header),
             expert_parameters=in_experts,
         )
+
+
+def template_reasons(template: str) -> bool:
+    """It goes by the text, since a template is untrusted code that only the engine may run."""
+    if REASONING_SWITCH.search(template) or THINKING_TAG.search(template):
+        return True
+    return any(markers.open in template for markers in (*COMMON_MARKERS, *RARE_MARKERS))
+
+
+def template_calls_tools(template: str) -> bool:
+    return bool(USES_TOOLS.search(template))
 
 
 def _expert_width(header: Header) -> int:

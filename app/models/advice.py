@@ -165,6 +165,6 @@ def pair_warnings(target: Profile, draft: Profile) -> list[str]:
     if is_small_mixture(target):
         warnings.append(
             "The target is a mixture of experts with few active parameters. It is quick alone, and "
-            "checking a draft wakes more experts, so expect little gain."
+            "checking guesses makes it use more experts, so expect little gain."
         )
     return warnings

@@ -16,6 +16,8 @@ from .rating import CLEAR_LEAD, Rater, Rating, measured_on, short_measurement
 from .suggestion import Suggestion, suggest_draft
 
 AUTO = "auto"  # in place of a draft's name
+NO_DRAFT = "No draft model"
+STILL_GUESSES = "Guesses are still copied from earlier text, which helps with edits."
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ def choose_draft(
     """The draft `in_use` stays unless another is clearly better, since a change costs a reload."""
     allowed = {kind.name for kind in allowed_drafters(speculation) if kind.uses_file}
     if not allowed:
-        return DraftChoice(None, "No draft may run", "The chosen drafters need no draft.")
+        return DraftChoice(None, NO_DRAFT, "The drafters chosen in the settings use none.")
     profile = open_model(target).profile
     if "head" not in allowed:
         profile = replace(profile, has_head=False)
@@ -78,37 +80,43 @@ def choose_draft(
 
 
 def _why_chosen(draft: LibraryDraft, rating: Rating) -> tuple[str, str]:
-    kind = "It is of another family" if draft.is_translated else "It is a relative"
+    kind = f"It is a small model of {'another' if draft.is_translated else 'the same'} family"
     if draft.profile.head_of:
         kind = "It is the target's own head"
     if rating.record and rating.is_measured:
         work = rating.record.by_work()
         return (
             short_measurement(rating.record.speed_up, work),
-            f"{kind}, and measured {rating.record.speed_up:.2f}× over the target alone and "
-            f"{rating.gain:.2f}× over lookup alone, on {measured_on(work)}.",
+            f"{kind}. On {measured_on(work)}, replies came {rating.record.speed_up:.2f}× as fast "
+            f"as from the target alone, and {rating.gain:.2f}× as fast as with no draft model.",
         )
     where = " in English and in code" if draft.is_translated else ""
     return (
         f"{rating.gain:.1f}× estimate",
-        f"{kind}, and should be about {rating.gain:.1f}× as fast as lookup alone{where} "
-        "(an estimate).",
+        f"{kind}. Replies should come about {rating.gain:.1f}× as fast as with no draft "
+        f"model{where} (an estimate).",
     )
 
 
 def _why_none(rated: list[_Rated], *, has_head: bool) -> tuple[str, str]:
     if has_head:
-        return "Its own head", "No draft is expected to do clearly better than its built-in head."
+        return (
+            "Its own head",
+            "It guesses with a built-in head, and no draft model should beat that.",
+        )
     if not rated:
-        return "Lookup only", "The library has no model that is small enough, so lookup guesses."
+        return NO_DRAFT, f"None of your models is small enough to draft for it. {STILL_GUESSES}"
     draft, rating = max(rated, key=lambda candidate: candidate.rating.gain)
     if rating.gain >= rating.least_gain:
         return "No draft fits", f"{draft.name} does not fit in the free memory beside the target."
     for draft, rating in rated:
         if rating.record and rating.is_measured:
             return (
-                "No draft paid",
-                f"{draft.name} measured no better than lookup alone, on "
-                f"{measured_on(rating.record.by_work())}.",
+                "No draft helped",
+                f"{draft.name} made it no faster, on {measured_on(rating.record.by_work())}. "
+                f"{STILL_GUESSES}",
             )
-    return "No draft would pay", "The library's drafts would cost about as much as they save."
+    return (
+        "No draft would help",
+        f"Your smaller models would take about as long to guess as they save. {STILL_GUESSES}",
+    )

@@ -51,9 +51,7 @@ class Rater:
     def __init__(
         self, target: Profile, target_id: ModelId, free: FreeMemory, placement: Placement
     ) -> None:
-        if placement.gpu_layers == 0:
-            free = FreeMemory(free.ram_bytes)
-        free = free.with_cpu_experts(target, placement.cpu_experts or 0)
+        free = free.usable_for(target, placement)
         self.target, self._target_id = target, target_id
         self._free, self._placement = free, placement
         self._kernels = STOCK if free.vram_bytes else expected_kernels(placement.kernels)

@@ -18,10 +18,10 @@ from .rating import Rater
 
 WORTH_FETCHING = 1.15  # guessed: over lookup alone, or over a built-in head
 LIKE_SIZE = 1.25  # guessed: within this factor of parameters, a draft in the library is as good
-RELATIVE = Verdict("compatible", "A small relative of this target, by the catalogue.", False)
+RELATIVE = Verdict("compatible", "A small model of the same family as the target.", False)
 OTHER_FAMILY = Verdict(
     "translated",
-    "A small model of another family. It guesses through text, and helps in English and in code.",
+    "A small model of another family, which helps in English and in code.",
     False,
 )
 

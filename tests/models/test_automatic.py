@@ -120,7 +120,7 @@ def test_measurements_overrule_the_estimate_but_not_at_once(target, home):
     measure(target, second, [1.0] * 9, was_left_out=True)
     assert chosen(target) == "second"
     measure(target, second, [1.0], was_left_out=True)
-    assert "no better than lookup alone, on 3 replies of prose" in choice_for(target).reason
+    assert "made it no faster, on 3 replies of prose" in choice_for(target).reason
 
 
 @pytest.mark.usefixtures("no_dry_runs")
@@ -190,7 +190,7 @@ def test_generate_chooses_says_why_and_measures(target, home, tmp_path):
     draft = relative(home / "models/auto.gguf")
     job = "generate", "--target", target, "--prompt", "Hi", "--max-tokens", 40
     said = draftscope(*job, "--draft", "auto", "--log", tmp_path / "auto.json").stderr
-    assert "Automatic draft: auto. It is a relative" in said
+    assert "Automatic draft: auto. It is a small model of the same family." in said
     assert open_session(tmp_path / "auto.json").runs[0].started.engine.draft.file == draft.name
     draftscope(*job, "--log", tmp_path / "alone.json")
     assert open_session(tmp_path / "alone.json").runs[0].started.engine.draft is None

@@ -48,7 +48,7 @@ def test_the_first_reply_waits_for_the_choice_which_holds_until_a_new_chat(
     assert send(qtbot, window, "On").started.engine.draft.file == draft.name
     window.named_actions["new"].trigger()
     wait_until_idle(qtbot, window)
-    assert (window.preferences.setup.draft, bar.verdict.text()) == (None, "No draft paid")
+    assert (window.preferences.setup.draft, bar.verdict.text()) == (None, "No draft helped")
 
 
 def test_each_target_keeps_its_own_draft_and_compare_follows(qtbot, open_window, home):

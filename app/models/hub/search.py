@@ -8,6 +8,7 @@ from huggingface_hub import ModelInfo, get_session
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 from msgspec import Struct
 
+from ...gguf.profile import template_calls_tools, template_reasons
 from ...system.progress import Monitor
 from ...system.units import format_parameters
 from .connection import HubError, NotOnHubError, explaining_hub_errors, hub_api
@@ -31,6 +32,8 @@ class Hit(Struct, kw_only=True):
     gated: bool
     parameters: int | None
     files: list[Quantised] = []
+    reasons: bool = False  # these two go by the chat template, where the Hub gives it
+    calls_tools: bool = False
 
     def cells(self) -> list[str]:
         """Repository, parameters, downloads, licence and access."""
@@ -93,13 +96,15 @@ def _with_files(hit: Hit, repository: Repository) -> Hit:
 
 
 def _hit(info: ModelInfo) -> Hit:
-    parameters = (info.gguf or {}).get("total")
+    parameters, template = map((info.gguf or {}).get, ("total", "chat_template"))
     return Hit(
         id=str(info.id),
         downloads=info.downloads if isinstance(info.downloads, int) else None,
         licence=_licence(info),
         gated=bool(info.gated),
         parameters=parameters if isinstance(parameters, int) else None,
+        reasons=isinstance(template, str) and template_reasons(template),
+        calls_tools=isinstance(template, str) and template_calls_tools(template),
     )
 
 
