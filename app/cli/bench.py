@@ -63,6 +63,7 @@ def bench(
         raise InputError(f"--peer-flags cannot be split: {error}. Check its quotes.") from error
     options, placement = flags.settings()
 
+    from ..experiments.bench.answer import AnswerSums
     from ..experiments.bench.results import Results  # these bring Jinja and an HTTP client
     from ..experiments.bench.runner import run_benchmark
     from ..experiments.bench.summary import summarise
@@ -93,6 +94,8 @@ def bench(
                 for table in summarise(results.trials) if results.trials else ():
                     show("", table.title)
                     print_table(table.header, table.rows)
+                if answer := AnswerSums(benchmark).add(results.trials):
+                    show("", answer.sentence, answer.detail)
                 if results.trials and (left := len(results.pending())):
                     done = counted(len(results.trials), "trial")
                     say(f"{done} saved, and {left:,} left. Run the same command again to resume.")

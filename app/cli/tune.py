@@ -80,5 +80,5 @@ def _print(findings: Findings) -> None:
     print_table(HEADER, [row.cells() for row in findings.ranking])
     show("", findings.verdict, *findings.notes)
     if lines := findings.commands:
-        show("", "The best fixed setting for other tools (a prediction):")
+        show("", "For other programs, which use one draft length throughout (a prediction):")
         show(lines.llama_server, lines.koboldcpp, "", "LM Studio", lines.lm_studio)

@@ -24,6 +24,7 @@ from .prompts import Prompt
 
 ALONE = "target alone"
 DEFAULT_TOKENS = 128  # in Compare and Evaluate
+LOOKUP_MEANING = "Lookup copies its guesses from earlier text, so it needs no draft model."
 # llama-server's n-gram drafter: match 4 tokens, and draft 7.
 LOOKUP_FLAGS = ["--spec-ngram-simple-size-n", "4", "--spec-ngram-simple-size-m", "7"]
 
@@ -56,18 +57,36 @@ class Configuration(Struct, frozen=True, kw_only=True):
 
     @property
     def name(self) -> str:
-        names = {"off": ALONE, "auto": "no draft model"}
-        name = names.get(self.speculation, f"{self.speculation} alone")
+        """As it stands in CSV files, in JSON and in ledgers, which scripts read."""
+        suffix = " alone" if self.uses_draft and self.speculation != "auto" else ""
+        details = self._details("K=", "exact", "not exact")
+        return ", ".join([self._drafter_name + suffix, *details])
+
+    @property
+    def title(self) -> str:
+        """As people read it."""
+        details = self._details("draft length ", "exact mode", "exact mode off")
+        if self.uses_draft and self.speculation != "auto":
+            details.append("no lookup")
+        name = f"the {ALONE}" if self.speculation == "off" else self._drafter_name
+        return f"{name} ({', '.join(details)})" if details else name
+
+    @property
+    def _drafter_name(self) -> str:
         if self.draft and self.uses_draft:
-            name = model_name(Path(self.draft)) + ("" if self.speculation == "auto" else " alone")
+            return model_name(Path(self.draft))
+        names = {"off": ALONE, "auto": "no draft model"}
+        return names.get(self.speculation, f"{self.speculation} alone")
+
+    def _details(self, length: str, exact: str, not_exact: str) -> list[str]:
         details = {
-            f"K={self.draft_tokens}": self.draft_tokens,
-            "exact" if self.exact else "not exact": self.exact,
+            f"{length}{self.draft_tokens}": self.draft_tokens,
+            exact if self.exact else not_exact: self.exact,
             counted(self.threads or 0, "thread"): self.threads,
             counted(self.draft_threads or 0, "draft thread"): self.draft_threads,
             counted(self.draft_gpu_layers or 0, "draft GPU layer"): self.draft_gpu_layers,
         }
-        return ", ".join([name, *(text for text, value in details.items() if value is not None)])
+        return [text for text, value in details.items() if value is not None]
 
     def applied_to(self, setup: Setup, options: Options) -> tuple[Setup, Options]:
         """If this needs no draft, the set-up keeps whichever it has, which saves a reload."""

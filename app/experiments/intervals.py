@@ -26,6 +26,10 @@ class Ratio(Struct, frozen=True):
         return self.low is not None and self.low > 1
 
     @property
+    def is_surely_below_one(self) -> bool:
+        return self.high is not None and self.high < 1
+
+    @property
     def includes_one(self) -> bool:
         return self.low is not None and self.high is not None and self.low <= 1 <= self.high
 

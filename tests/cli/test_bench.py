@@ -26,6 +26,7 @@ def test_a_benchmark_writes_its_tables_and_skips_a_bad_prompt(pair, tmp_path):
 
     assert result.stderr.count("Skipped prompt 2") == 1
     assert b"4 of 4" in result.stdout
+    assert "draft (draft length 2)" in result.stdout.decode().splitlines()[-2]
     runs = rows(tmp_path / "out/runs.csv")
     assert [(run["prompt"], run["repeat"]) for run in runs[::2]] == [
         ("0", "0"),

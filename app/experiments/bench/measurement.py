@@ -1,6 +1,9 @@
 """What a benchmark is asked to run, and what it measures of each reply."""
 
+from collections.abc import Mapping
+
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ...protocol.requests import Setup
 from ...protocol.settings import Options
@@ -41,6 +44,15 @@ class Benchmark(Struct, frozen=True, kw_only=True):
             named[f"{name} ({len(named) + 1})" if name in named else name] = configuration
         return named | {ALONE: BASELINE}
 
+    @property
+    def titles(self) -> dict[str, str]:
+        """What people read, by contender. Drafts of one name in two folders get numbers."""
+        titles: dict[str, str] = {}
+        for name, configuration in self.contenders.items():
+            title = configuration.title
+            titles[name] = f"{title} ({len(titles) + 1})" if title in titles.values() else title
+        return titles
+
 
 class Reading(Struct, frozen=True, kw_only=True):
     """The measurements of one reply."""
@@ -71,6 +83,10 @@ class Trial(Struct, frozen=True, tag="trial"):
     category: str
     repeat: int
     readings: dict[str, Reading]
+
+    def renamed(self, names: Mapping[str, str]) -> "Trial":
+        readings = {names.get(name, name): reading for name, reading in self.readings.items()}
+        return replace(self, readings=readings)
 
     def matches_plain(self, name: str, plain: str) -> bool:
         return self.readings[name].token_ids == self.readings[plain].token_ids

@@ -21,6 +21,7 @@ from ...runs.session import Session
 from ...runs.wording import setup_facts
 from ...system.writing import Inputs, explaining_write_errors, protect, write_output
 from ..configuration import ALONE
+from .answer import AnswerSums
 from .ledger import LEDGER, LedgerLine, fingerprints, read_ledger
 from .measurement import Benchmark, Runs, Skipped, Trial
 from .summary import summarise
@@ -50,10 +51,15 @@ class StoredResults:
 
     def report(self) -> bytes:
         facts = self._lines[0].provenance
-        if len(names := self.benchmark.contenders) > 2:
-            facts = facts | {"draft": "; ".join(name for name in names if name != ALONE)}
-        tables = summarise(list(self.trials))
-        return render_page("report.html", tables=tables, facts=facts, skipped=dict(self.skipped))
+        titles = {name: title for name, title in self.benchmark.titles.items() if name != ALONE}
+        if len(titles) > 1:
+            facts = facts | {"draft": "; ".join(titles.values())}
+        trials = list(self.trials)
+        answer = AnswerSums(self.benchmark).add(trials)
+        if not self.benchmark.peer:  # beside llama-server, "draftscope" says more
+            trials = [trial.renamed(titles) for trial in trials]
+        parts = {"tables": summarise(trials), "facts": facts, "skipped": dict(self.skipped)}
+        return render_page("report.html", answer=answer, **parts)
 
     def _is_planned(self, trial: Trial) -> bool:
         has_prompt = trial.prompt in range(len(self.benchmark.prompts))

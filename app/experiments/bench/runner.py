@@ -24,6 +24,7 @@ from ...system.progress import Monitor
 from ...system.store import Stored
 from ..configuration import ALONE, Configuration, Testbed
 from ..prompts import Prompt
+from .answer import AnswerSums, BenchAnswer
 from .ledger import fingerprint
 from .measurement import Benchmark, Reading, Runs, Skipped, Trial
 from .results import Results, StoredResults
@@ -40,6 +41,24 @@ class Evaluation(NamedTuple):
     skipped: list[tuple[int, str]]  # the first few
     speed_ups: ReportTable
     details: ReportTable
+    answer: BenchAnswer | None
+
+
+class _Summary:
+    """Follows results as they grow, and looks at each trial once."""
+
+    def __init__(self, results: StoredResults) -> None:
+        names = [name for name in results.benchmark.contenders if name != ALONE]
+        self._results, self._seen = results, 0
+        self._speed_ups, self._details = speed_up_sums(names), DetailSums(names)
+        self._answer = AnswerSums(results.benchmark)
+
+    def catch_up(self) -> Evaluation:
+        results = self._results
+        new, self._seen = results.trials[self._seen :], len(results.trials)
+        skipped = list(islice(results.skipped.items(), 2))
+        tables = self._speed_ups.add(new), self._details.add(new)
+        return Evaluation(results, new, skipped, *tables, self._answer.add(new))
 
 
 class LastEvaluation(Stored, kw_only=True):
@@ -54,23 +73,19 @@ def last_evaluation() -> Evaluation | None:
         return None
     results = StoredResults(paths.home() / "evaluations" / last.folder, last.benchmark)
     results.read()
-    names, trials = [name for name in last.benchmark.contenders if name != ALONE], results.trials
-    tables = speed_up_sums(names).add(trials), DetailSums(names).add(trials)
-    return Evaluation(results, trials, [], *tables) if trials else None
+    return _Summary(results).catch_up() if results.trials else None
 
 
 def evaluate(benchmark: Benchmark, client: EngineClient, monitor: Monitor) -> Iterator[Evaluation]:
     """Runs or resumes it in a folder of the home, and yields after each trial."""
-    names = [name for name in benchmark.contenders if name != ALONE]
-    speed_ups, details, seen = speed_up_sums(names), DetailSums(names), 0
     folder = paths.home() / "evaluations" / fingerprint(benchmark)
     with closing(Results(folder, benchmark)) as results:
+        summary, is_noted = _Summary(results), False
         for _ in chain([None], run_benchmark(results, client, monitor)):
-            if results.trials and not seen:
+            if results.trials and not is_noted:
                 LastEvaluation(folder=folder.name, benchmark=benchmark).save()
-            new, seen = results.trials[seen:], len(results.trials)
-            skipped = list(islice(results.skipped.items(), 2))
-            yield Evaluation(results, new, skipped, speed_ups.add(new), details.add(new))
+                is_noted = True
+            yield summary.catch_up()
 
 
 def run_benchmark(

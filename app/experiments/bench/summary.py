@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import product
 
 from ..configuration import ALONE
-from ..intervals import RunningRatio
+from ..intervals import Ratio, RunningRatio
 from .measurement import Trial
 
 PEER, PLAIN_PEER = "llama-server", "llama-server, no draft"
@@ -72,13 +72,21 @@ class RatioSums:
             cells = [category, str(self._trials[category])]
             table.rows.append(cells)
             for name in self._names:
-                mean, is_speed_up = self._means[category, name].result(), name in self._drafting
-                if mean and is_speed_up:
-                    mean = mean.capped(self._ceilings[category, name] / self._trials[category])
-                if mean and not mean.includes_one:
+                mean, is_speed_up = self.mean(category, name), name in self._drafting
+                if mean and (mean.is_surely_above_one or mean.is_surely_below_one):
                     table.heat[row, len(cells)] = max(-1, min(math.log2(mean.mean), 1))
                 cells.append(mean.as_speed_up() if mean and is_speed_up else str(mean or NOTHING))
         return table
+
+    def mean(self, category: str, name: str) -> Ratio | None:
+        mean = self._means[category, name].result()
+        if mean and name in self._drafting:
+            return mean.capped(self._ceilings[category, name] / self._trials[category])
+        return mean
+
+    def by_category(self, name: str) -> dict[str, Ratio]:
+        means = {category: self.mean(category, name) for category in self._trials}
+        return {key: mean for key, mean in means.items() if mean and key != EVERYTHING}
 
 
 class DetailSums:
@@ -100,7 +108,7 @@ class DetailSums:
             for category, (figure, value) in product({trial.category, EVERYTHING}, figures.items()):
                 self._sums.setdefault(category, defaultdict(float))[name, figure] += value
         rows = [self._row(*key) for key in product(_everything_last(self._sums), self._names)]
-        header = ["category", "configuration", "tokens a pass", "agreement"]
+        header = ["category", "set-up", "tokens a pass", "agreement"]
         header += ["accepted by position", "same text"]
         return ReportTable("Behind the speed-up", header, rows)
 
@@ -170,5 +178,5 @@ def _contenders(trials: Sequence[Trial]) -> ReportTable:
                 f"{max(reading.memory_bytes for reading in readings) / 1e6:,.0f}",
             ]
         )
-    header = ["contender", "tokens/s", "prompt, s", "accepted", "same as its plain", "peak MB"]
-    return ReportTable("Each contender", header, rows)
+    header = ["set-up", "tokens/s", "prompt, s", "accepted", "same text", "peak MB"]
+    return ReportTable("Each set-up", header, rows)

@@ -33,3 +33,9 @@ def apply(target: str, winner: Configuration) -> None:
     applied = Applied.load()
     applied.winners[str(Path(target).resolve())] = winner
     applied.save()
+
+
+def forget(target: str) -> None:
+    applied = Applied.load()
+    applied.winners.pop(str(Path(target).resolve()), None)
+    applied.save()

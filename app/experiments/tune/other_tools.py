@@ -1,4 +1,4 @@
-"""The best fixed setting, in each tool's own flags. None of them can run our controller."""
+"""The best fixed setting, in each tool's own flags. They draft one length throughout."""
 
 import os
 import shlex

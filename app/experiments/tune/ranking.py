@@ -12,6 +12,7 @@ from ..intervals import Ratio, mean_ratio
 from .other_tools import Commands
 
 WORTHWHILE = 1.03  # guessed: a smaller speed-up is not worth a draft's memory
+TOO_CLOSE = "Too close to call"
 Status = Literal["measured", "dropped", "predicted"]
 HEADER = ("set-up", "speed-up (95% interval)", "tokens/s", "trials", "status")
 
@@ -62,6 +63,19 @@ class Findings(Struct, frozen=True, kw_only=True):
     notes: list[str]
     seconds: float
 
+    @property
+    def clear_winner(self) -> RankedEntrant | None:
+        """The winner's row, if it is the target alone or its gain is more than noise."""
+        for row in self.ranking:
+            is_clear = row.ratio.is_surely_above_one or row.configuration.speculation == "off"
+            if row.configuration == self.winner and is_clear:
+                return row
+        return None
+
+    @property
+    def is_settled(self) -> bool:
+        return self.clear_winner is not None and not self.verdict.startswith(TOO_CLOSE)
+
 
 def ranked(entrants: list[Entrant], baseline: Entrant) -> list[Entrant]:
     """What was measured to the end comes before what was dropped or only predicted."""
@@ -103,7 +117,7 @@ def verdict(order: list[Entrant], baseline: Entrant) -> tuple[str, Configuration
 
 
 def _describe_leader(order: list[Entrant], gain: Ratio | None) -> str:
-    best, name = order[0], order[0].configuration.name
+    best, name = order[0], order[0].configuration.title
     if gain is None:
         predicted = f"The prediction favours {name}, at {best.predicted:.2f}×."
         return f"There was no time to confirm anything. {predicted}"
@@ -111,7 +125,8 @@ def _describe_leader(order: list[Entrant], gain: Ratio | None) -> str:
         return f"Too few trials to be sure; so far {name} leads, at {gain.mean:.2f}×."
     if not gain.is_surely_above_one:
         return f"{UNCLEAR} from the target alone: {name} leads, at {gain}."
-    speed, second = f"{gain.mean:.2f}× the speed of the target alone", order[1].configuration.name
+    speed = f"{gain.mean:.2f}× the speed of the target alone"
+    second = order[1].configuration.title
     if (lead := best.against(order[1])) and not lead.is_surely_above_one:
-        return f"Too close to call between {name} and {second}; the first runs at {speed}."
+        return f"{TOO_CLOSE} between {name} and {second}; the first runs at {speed}."
     return f"Fastest: {name}, at {speed}."
