@@ -120,7 +120,7 @@ def test_a_dismissed_hint_stays_away_and_the_models_page_still_fetches(qtbot, op
     wait_until_idle(qtbot, window)
     window.models.library_tab.table.choose(0)
     wait_until_idle(qtbot, window)
-    assert window.models.advisor.pair_button.text() == "Download and use (145 MB)"
+    assert window.models.advisor.pair_button.text() == "Download this draft and chat (145 MB)"
     window.models.advisor.pair_button.click()
     wait_until_idle(qtbot, window)
     assert window.preferences.setup.draft == str(starter.DRAFT.path)

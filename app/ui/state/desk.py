@@ -1,16 +1,39 @@
-"""What was left lying open or half typed. It comes back after a restart or a crash."""
+"""What was left lying open, half typed or chosen. It comes back after a restart or a crash."""
 
 from contextlib import suppress
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 from PySide6.QtCore import QObject, QTimer
 
+from ...experiments.configuration import Configuration
 from ...protocol.errors import DraftscopeError
 from ...runs.attachments import ComposedMessage
 from ...system.store import Stored
 
 SAVE_DELAY_MS = 300
+
+
+class PromptChoice(Struct, frozen=True):
+    source: str = ""  # a workload's name, "typed" or "file"
+    file: bytes = b""  # the last that was chosen; its path need not be UTF-8
+
+
+class TuneChoices(Struct, frozen=True):
+    seconds: int = 180
+    program: str = ""  # whose settings are shown
+
+
+class SetUpTick(Struct, frozen=True):
+    configuration: Configuration
+    is_ticked: bool
+
+
+class EvaluateChoices(Struct, frozen=True):
+    repeats: int | None = None
+    max_tokens: int | None = None
+    set_ups: dict[str, list[SetUpTick]] = {}  # those that the user added or clicked, by target
 
 
 class Desk(Stored, kw_only=True):
@@ -20,6 +43,9 @@ class Desk(Stored, kw_only=True):
     # What was typed before an edit of an earlier message began.
     set_aside: ComposedMessage = ComposedMessage()
     prompts: dict[str, str] = {}  # those typed into Tune and Evaluate, by page
+    prompt_choices: dict[str, PromptChoice] = {}  # by page
+    tune: TuneChoices = TuneChoices()
+    evaluate: EvaluateChoices = EvaluateChoices()
 
 
 class LiveDesk(QObject):

@@ -1,5 +1,6 @@
 """Pickers that several pages use: of a model, of a prompt set, and of how replies are shown."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -12,12 +13,15 @@ from ...experiments.prompts import CATEGORIES, Prompt, read_prompts, typed_promp
 from ...gguf.model_file import model_name
 from ...models.automatic import AUTO
 from ...protocol.requests import well_formed
+from ..state.desk import PromptChoice
 from ..state.preferences import Colouring, LivePreferences
 from ..state.shared import WindowState
 from .actions import ACTIONS
 from .basics import Choice, choice, column, plain_tip, row, select
+from .cards import Card, CardDelegate
+from .model_cards import library_card
 
-BROWSE, TYPED = "\0browse", "\0typed"
+BROWSE, TYPED, FILE = "\0browse", "typed", "file"
 TYPING_HINT = "One prompt to a line. For longer ones, put a line of --- between them."
 FILTERS = "Prompts (*.txt *.csv *.tsv *.json *.jsonl);;All files (*)"
 MODEL_FILTERS = "GGUF models (*.gguf *.GGUF);;All files (*)"
@@ -38,6 +42,15 @@ class ModelPicker(Choice):
         self._role = role
         self._chosen: str | None = None
         self.activated.connect(self._pick)
+
+    def show_cards(self, state: WindowState) -> None:
+        """Its open list then gives each model's size and badges, as the library does."""
+
+        def card_at(at: int) -> Card | None:
+            entry = state.library.entry_at(self.itemData(at))
+            return library_card(entry, state) if entry else None
+
+        self.setItemDelegate(CardDelegate(card_at, self))
 
     def offer(self, texts: dict[str | None, str], chosen: str | None) -> None:
         """`texts` are by path, or by None or AUTO. A chosen file that they lack comes second."""
@@ -71,6 +84,7 @@ class TargetPicker(ModelPicker):
     def __init__(self, state: WindowState) -> None:
         super().__init__("target")
         self._library, self._preferences = state.library, state.preferences
+        self.show_cards(state)
         self.picked.connect(state.preferences.choose_target)
         for signal in (state.library.changed, state.preferences.changed):
             signal.connect(self._follow)
@@ -100,44 +114,71 @@ class DraftPicker(ModelPicker):
 
 
 class PromptPicker(QWidget):
+    """Its choice and its typed text are kept on the desk, under the page's name."""
+
+    changed = Signal()
+
     def __init__(self, state: WindowState, page: str) -> None:
         super().__init__()
         self._desk, self._page = state.desk, page
-        offers = {workload.title(): workload for workload in CATEGORIES}
+        offers = {f"Samples: {workload}": workload for workload in CATEGORIES}
         own = {"The server's requests": "served", "Typed or pasted": TYPED, "From a file…": BROWSE}
         self.sets = choice("Prompts", offers | own, least_characters=12)
         self.typed = QPlainTextEdit(state.desk.now.prompts.get(page, ""), tabChangesFocus=True)
         self.typed.setAccessibleName("Typed prompts")
         self.typed.setPlaceholderText(TYPING_HINT)
-        self.typed.setFixedHeight(4 * self.fontMetrics().lineSpacing() + 20)
+        self.typed.setFixedHeight(3 * self.fontMetrics().lineSpacing() + 20)
         self.setLayout(column(self.sets, self.typed, spacing=4))
-        select(self.sets, TYPED if self._text else None)
-        self._show_editor()
-        self.sets.currentIndexChanged.connect(self._show_editor)
+        # A desk from before choices were kept has only the typed text.
+        first = PromptChoice(TYPED if self._text else "")
+        stored = state.desk.now.prompt_choices.get(page, first)
+        self._file = os.fsdecode(stored.file)
+        if os.path.isfile(self._file):
+            self._offer_file()
+        select(self.sets, stored.source)
+        self._source = self.sets.currentData()
+        self.typed.setVisible(self._source == TYPED)
+        self.sets.currentIndexChanged.connect(self._keep)
         self.sets.activated.connect(self._browse)
         self.typed.textChanged.connect(self._keep)
 
     def reader(self) -> Callable[[], list[Prompt]]:
         """A function that reads the prompts. Call it in the background: a file may be long."""
-        if (chosen := self.sets.currentData()) == TYPED:
+        if self._source == TYPED:
             return partial(typed_prompts, self._text)
-        return partial(read_prompts if isinstance(chosen, Path) else workload_prompts, chosen)
+        if self._source == FILE:
+            return partial(read_prompts, Path(self._file))
+        return partial(workload_prompts, self._source)
 
     @property
     def _text(self) -> str:
         return well_formed(self.typed.toPlainText())
 
     def _keep(self) -> None:
-        self._desk.update(prompts=self._desk.now.prompts | {self._page: self._text})
+        if self.sets.currentData() == BROWSE:
+            return
+        self._source, desk = self.sets.currentData(), self._desk.now
+        self.typed.setVisible(self._source == TYPED)
+        chosen = PromptChoice(self._source, os.fsencode(self._file))
+        self._desk.update(
+            prompts=desk.prompts | {self._page: self._text},
+            prompt_choices=desk.prompt_choices | {self._page: chosen},
+        )
+        self.changed.emit()
 
-    def _show_editor(self) -> None:
-        self.typed.setVisible(self.sets.currentData() == TYPED)
+    def _offer_file(self) -> None:
+        if self.sets.findData(FILE) < 0:
+            self.sets.insertItem(self.sets.findData(BROWSE), "", FILE)
+        at, path = self.sets.findData(FILE), well_formed(self._file)
+        self.sets.setItemText(at, Path(path).name)
+        self.sets.setItemData(at, plain_tip(path), Qt.ItemDataRole.ToolTipRole)
 
     def _browse(self, index: int) -> None:
         if self.sets.itemData(index) == BROWSE:
-            if name := QFileDialog.getOpenFileName(self, "Choose prompts", "", FILTERS)[0]:
-                self.sets.insertItem(index, Path(name).name, Path(name))
-            self.sets.setCurrentIndex(index if name else 0)
+            if name := QFileDialog.getOpenFileName(self, "Choose prompts", self._file, FILTERS)[0]:
+                self._file = name
+                self._offer_file()
+            select(self.sets, FILE if name else self._source)
 
 
 class ViewBar(QWidget):

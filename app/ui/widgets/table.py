@@ -14,7 +14,9 @@ from PySide6.QtCore import (
 from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QHeaderView, QStackedWidget, QTreeView
 
-from .basics import CENTRE, label, plain_tip
+from .basics import plain_tip
+from .cards import Card, CardDelegate
+from .guidance import EmptyView, NextStep
 
 Cells = Callable[[Any], Sequence[str]]
 AnyIndex = QModelIndex | QPersistentModelIndex
@@ -61,6 +63,8 @@ class Rows(QAbstractTableModel):
         if role == Qt.ItemDataRole.ToolTipRole and index.column() == 0:
             cells = self._cells(self.objects[index.row()])
             return plain_tip(cells[-1 if len(cells) > len(self._columns) else 0])
+        if role == Qt.ItemDataRole.AccessibleDescriptionRole and index.column() == 0:
+            return " ".join(self._cells(self.objects[index.row()])[len(self._columns) :])
         return None
 
 
@@ -70,13 +74,22 @@ class ObjectTable(QStackedWidget):
     chosen = Signal(object)
 
     def __init__(
-        self, name: str, columns: Sequence[str], cells: Cells, hideable: Sequence[str] = ()
+        self,
+        name: str,
+        columns: Sequence[str],
+        cells: Cells,
+        hideable: Sequence[str] = (),
+        icon: str = "",
     ) -> None:
-        """The `hideable` columns are hidden, in their order, until the first is wide enough."""
+        """The `hideable` columns are hidden, in their order, until the first is wide enough.
+
+        `icon` stands above the message.
+        """
         super().__init__()
         self._hideable = [columns.index(column) for column in hideable]
         self.rows = Rows(columns, cells, self)
-        self.message = label(role="muted", wordWrap=True, alignment=CENTRE, margin=16)
+        self.empty = EmptyView(icon)
+        self.message = self.empty.message
         self.view = QTreeView(rootIsDecorated=False, uniformRowHeights=True, accessibleName=name)
         self.view.setModel(self.rows)
         self.view.setTextElideMode(Qt.TextElideMode.ElideMiddle)
@@ -87,11 +100,11 @@ class ObjectTable(QStackedWidget):
         header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
         header.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
         self.view.selectionModel().selectionChanged.connect(lambda: self.chosen.emit(self.current))
-        self.addWidget(self.message)
+        self.addWidget(self.empty)
         self.addWidget(self.view)
         for signal in (self.rows.modelReset, self.rows.rowsInserted):
             signal.connect(
-                lambda: self.setCurrentWidget(self.view if self.rows.objects else self.message)
+                lambda: self.setCurrentWidget(self.view if self.rows.objects else self.empty)
             )
             signal.connect(self._fit_columns)
 
@@ -115,9 +128,16 @@ class ObjectTable(QStackedWidget):
         selected = self.view.selectionModel().selectedRows()
         return self.rows.objects[selected[0].row()] if selected else None
 
-    def fill(self, objects: Iterable[object], if_empty: str) -> None:
+    def fill(
+        self,
+        objects: Iterable[object],
+        if_empty: str,
+        title: str = "",
+        steps: Sequence[NextStep] = (),
+    ) -> None:
+        """The title and the steps go with the message."""
         self.view.clearSelection()
-        self.message.setText(if_empty)
+        self.empty.tell(if_empty, title, steps)
         self.rows.replace(objects)
 
     def refresh(self) -> None:
@@ -127,3 +147,27 @@ class ObjectTable(QStackedWidget):
 
     def choose(self, row: int) -> None:
         self.view.setCurrentIndex(self.rows.index(row, 0))
+
+
+class CardTable(ObjectTable):
+    """Each object is one card, in place of a row of cells."""
+
+    def __init__(self, name: str, card_of: Callable[[Any], Card], icon: str = "") -> None:
+        super().__init__(name, [name], self._title_and_words, icon=icon)
+        self.card_of = card_of
+        self.view.setHeaderHidden(True)
+        self.view.header().setMaximumSectionSize(-1)
+        self.view.setMouseTracking(True)
+        self.view.setVerticalScrollMode(QTreeView.ScrollMode.ScrollPerPixel)
+        self.view.setItemDelegate(CardDelegate(self._card_at, self))
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        """Text beside it may have taken the room of the selected card."""
+        self.view.scrollTo(self.view.currentIndex())
+
+    def _card_at(self, row: int) -> Card:
+        return self.card_of(self.rows.objects[row])
+
+    def _title_and_words(self, item: object) -> list[str]:
+        card = self.card_of(item)
+        return [card.title, card.spoken]

@@ -7,6 +7,7 @@ from PySide6.QtWidgets import QMessageBox
 from app.gguf.memory import FreeMemory
 from app.models.catalogue import load_catalogue
 from tests.support import tiny
+from tests.support.drafts import heavy_model
 from tests.support.driving import drop, wait_until_idle
 
 LEFT = Qt.MouseButton.LeftButton
@@ -23,8 +24,19 @@ def names(table):
 
 def open_models(qtbot, open_window):
     window = open_window()
-    qtbot.keyClick(window, Qt.Key.Key_2, Qt.KeyboardModifier.ControlModifier)
+    window.show_page("Models")
     return window, window.models
+
+
+def menu_item(library, words):
+    library.menu_button.click()
+    library.menu.close()
+    return next(item for item in library.menu.actions() if item.text().startswith(words))
+
+
+def spoken(table):
+    rows, role = table.rows, Qt.ItemDataRole.AccessibleDescriptionRole
+    return [rows.index(row, 0).data(role) for row in range(rows.rowCount())]
 
 
 @pytest.mark.posix
@@ -35,13 +47,12 @@ def test_a_dropped_folder_gives_a_pair_without_the_network(qtbot, open_window, h
     drop(window := open_window(), tmp_path / "mine")
     library, advisor = window.models.library_tab, window.models.advisor
     wait(qtbot, lambda: names(library.table) == ["<b>big", "small", "page"])
-    assert "2 models and 1 pair" in window.welcome.found.text()
+    assert "2 models" in window.welcome.found.text()
 
     library.table.choose(2)
-    assert "web page" in advisor.drafts.message.text()
+    assert "web page" in advisor.empty.message.text()
     library.table.choose(0)
-    assert library.partners.text() == "Pairs with small."
-    assert not library.delete_button.isEnabled()
+    assert not menu_item(library, "Delete").isEnabled()
     wait(qtbot, lambda: names(advisor.drafts) == ["small", "No draft model"])
     advisor.drafts.choose(0)
     assert "of RAM free" in advisor.memory.text()
@@ -53,24 +64,25 @@ def test_a_dropped_folder_gives_a_pair_without_the_network(qtbot, open_window, h
     )
     assert hub.requests == []
 
-    qtbot.mouseClick(library.forget_button, LEFT)
+    menu_item(library, "Stop listing").trigger()
     wait(qtbot, lambda: not library.table.rows.objects)
     assert target.exists()
 
 
 def test_deleting_asks_first(qtbot, open_window, home):
     path = tiny.random_model(home / "models" / "ours.gguf")
-    _, page = open_models(qtbot, open_window)
+    window, page = open_models(qtbot, open_window)
+    window.preferences.choose_target(str(path))
     wait(qtbot, lambda: page.library_tab.table.rows.objects)
     page.library_tab.table.choose(0)
     for answer, remains in (
         (QMessageBox.StandardButton.Cancel, True),
         (QMessageBox.StandardButton.Yes, False),
     ):
-        qtbot.mouseClick(page.library_tab.delete_button, LEFT)
+        menu_item(page.library_tab, "Delete").trigger()
         question = next(box for box in page.findChildren(QMessageBox) if box.isVisible())
         qtbot.mouseClick(question.button(answer), LEFT)
-        assert path.exists() == remains
+        assert (path.exists(), window.preferences.now.target is not None) == (remains, remains)
 
 
 def test_from_a_search_to_a_downloaded_pair(qtbot, open_window, hub, tmp_path, monkeypatch):
@@ -80,7 +92,7 @@ def test_from_a_search_to_a_downloaded_pair(qtbot, open_window, hub, tmp_path, m
         ).read_bytes()
         for quant in ("Q4_0", "Q8_0", "F16")
     }
-    hub.add("maker/llama-big", files, gguf={"total": 2_500_000})
+    hub.add("maker/llama-big", files, gguf={"total": 2_500_000, "chat_template": "<think>"})
     small = tiny.random_model(tmp_path / "x.gguf").read_bytes()
     hub.add("maker/llama-small", {"small-Q8_0.gguf": small}, gguf={"total": 90_000})
     monkeypatch.setattr("app.models.shortlist.free_memory", lambda _: FreeMemory(10**10))
@@ -88,6 +100,7 @@ def test_from_a_search_to_a_downloaded_pair(qtbot, open_window, hub, tmp_path, m
     page.tabs.setCurrentWidget(page.search)
     qtbot.keyClicks(page.search.words, "big\r")
     wait(qtbot, lambda: names(page.search.table) == ["maker/llama-big"])
+    assert spoken(page.search.table) == ["2M, Reasoning"]
     page.search.table.choose(0)
     wait(qtbot, lambda: "small-Q8_0" in names(page.advisor.drafts))
     assert (page.advisor.files.count(), page.advisor.files.currentText()[:4]) == (3, "Q8_0")
@@ -123,7 +136,7 @@ def test_downloads_pause_survive_a_restart_and_cancel(qtbot, open_window, hub, p
     page.tabs.setCurrentWidget(page.catalogue)
     page.catalogue.table.choose(0)
     assert hub.requests == []
-    qtbot.mouseClick(page.catalogue.download_button, LEFT)
+    qtbot.mouseClick(page.catalogue.summary.chat_button, LEFT)
     draft, target = page.queue.downloads
     wait(qtbot, lambda: draft.progress and draft.progress.done)
     assert target.state == "waiting"
@@ -158,14 +171,14 @@ def test_choosing_rows_starts_no_engine(qtbot, open_window, home, monkeypatch):
 
 
 def test_the_catalogue_says_what_fits_without_the_network(qtbot, open_window, hub, monkeypatch):
-    monkeypatch.setattr("app.ui.pages.models.tabs.free_memory", lambda _: FreeMemory(9 * 10**9))
+    free = FreeMemory(9 * 10**9)
+    monkeypatch.setattr("app.ui.pages.models.catalogue_tab.free_memory", lambda _: free)
     window = open_window()
     window.show_page("Models")
     window.models.tabs.setCurrentWidget(catalogue := window.models.catalogue)
     wait_until_idle(qtbot, window)
-    rows = catalogue.table.rows
-    fits = [rows.index(row, 3).data() for row in range(rows.rowCount())]
-    assert (fits[:3], fits[-1], hub.requests) == (["✓ Fits"] * 3, "✗ Too large", [])
+    fits = [words.rpartition(", ")[2] for words in spoken(catalogue.table)]
+    assert (fits[:3], fits[-1], hub.requests) == (["Fits"] * 3, "Too large", [])
 
 
 def test_a_search_that_is_not_served_does_not_blame_the_spelling(
@@ -178,3 +191,48 @@ def test_a_search_that_is_not_served_does_not_blame_the_spelling(
     qtbot.keyClicks(page.search.words, "llama\r")
     wait(qtbot, lambda: not page.search.task.is_busy)
     assert "search cannot be reached" in page.search.table.message.text()
+
+
+def test_the_library_says_what_each_model_is_and_filters_by_it(
+    qtbot, open_window, home, monkeypatch
+):
+    monkeypatch.setattr("app.models.dry_run.DryRunner.problem", lambda *_: None)
+    for place in ("ui.state.library.free_memory_quickly", "models.shortlist.free_memory"):
+        monkeypatch.setattr(f"app.{place}", lambda _: FreeMemory(10**9))
+    heavy_model(home / "models/huge.gguf", 2000)
+    thinker = tiny.random_model(home / "models/thinker.gguf", template="<think>{{ tool_calls }}")
+    window, page = open_models(qtbot, open_window)
+    library = page.library_tab
+    wait_until_idle(qtbot, window)
+    huge, small = spoken(library.table)
+    assert huge.endswith("2.0 GB, Too large")
+    assert small.endswith("Reasoning, Tools, Fits")
+    assert list(page.advisor.steps.buttons) == ["Find a smaller file"]
+    for words, shown in (("TOOLS llama", ["thinker"]), ("hug", ["huge"]), ("absent", [])):
+        library.words.setText(words)
+        assert names(library.table) == shown
+    library.table.empty.steps.buttons["Show all"].click()
+    library.kinds.setCurrentText("That fit")
+    assert (names(library.table), library.total.text()[:13]) == (["thinker"], "1 of 2 models")
+
+    wait_until_idle(qtbot, window)
+    page.advisor.summary.chat_button.click()
+    assert (window.page_name, window.preferences.now.target) == ("Chat", str(thinker))
+    assert "Target, Reasoning" in spoken(library.table)[0]
+    window.state.client.submit(window.preferences.setup)
+    wait(qtbot, lambda: "Target, Loaded" in spoken(library.table)[0])
+
+
+def test_a_download_does_not_change_the_model_of_a_chat_in_view(qtbot, open_window, hub, pair):
+    listed = load_catalogue()[0]
+    for model in listed.models:
+        hub.add(model.repository, {f"m.{model.quantisation}.gguf": pair[1].read_bytes()})
+    window = open_window(pair[0])
+    window.show_page("Models")
+    window.models.tabs.setCurrentWidget(window.models.catalogue)
+    window.models.catalogue.summary.chat_button.click()
+    window.show_page("Chat")
+    wait(qtbot, lambda: not window.models.queue.downloads)
+    assert window.preferences.now.target == str(pair[0])
+    window.models.notice.buttons["Chat with it"].click()
+    assert Path(window.preferences.now.target).name == f"m.{listed.target.quantisation}.gguf"

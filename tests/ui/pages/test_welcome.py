@@ -45,3 +45,9 @@ def test_settings_open_beside_the_cards_and_a_request_for_a_target_goes(qtbot, o
     assert window.chat.notice.isVisible()
     window.preferences.choose_target(str(pair[0]))
     assert not window.chat.notice.isVisible()
+
+
+def test_the_tour_is_offered(qtbot, open_window):
+    window = open_window()
+    with qtbot.waitSignal(window.state.navigation.tour_wanted):
+        qtbot.mouseClick(window.welcome.tour_button, LEFT)

@@ -1,137 +1,83 @@
-"""The Evaluate page: runs prompts on several configurations, and shows a heat map of speed-ups."""
+"""The Evaluate page: measures the chosen set-ups on a set of prompts, and says which is fastest."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
-from PySide6.QtCore import Qt, QUrl, Signal
-from PySide6.QtGui import QColor, QDesktopServices
-from PySide6.QtWidgets import QHeaderView, QListWidget, QTableWidget, QTableWidgetItem
+from PySide6.QtCore import Signal
 
-from ....experiments.bench.measurement import MAX_REPEATS, Benchmark, Trial
-from ....experiments.bench.results import StoredResults
+from ....experiments.bench.answer import BenchAnswer
+from ....experiments.bench.forecast import forecast
+from ....experiments.bench.measurement import MAX_REPEATS, Benchmark
+from ....experiments.bench.results import REPORT, StoredResults
 from ....experiments.bench.runner import Evaluation, evaluate, last_evaluation
-from ....experiments.bench.summary import EVERYTHING, ReportTable, configurations_in
-from ....experiments.configuration import ALONE, DEFAULT_TOKENS, Configuration
+from ....experiments.configuration import DEFAULT_TOKENS, Configuration
+from ....experiments.tune.applied import tuned_for
 from ....gguf.model_file import model_name
+from ....protocol.errors import InputError, reported_to
 from ....protocol.requests import Setup
 from ....protocol.settings import SETTINGS, Setting
+from ....system.units import counted
 from ....system.writing import Inputs, write_output
 from ...state.shared import WindowState
 from ...state.task import Task, Work
-from ...state.theme import Theme
-from ...widgets.basics import NO_BAR, button, column, label, plain_tip, row, show_text, tabbed
 from ...widgets.fields import NumberField
+from ...widgets.guidance import NextStep, link, page_heading
 from ...widgets.page import Exportable, JobPage
-from ...widgets.table import ObjectTable
+from .results import ResultTables
+from .set_ups import SetUpList
 
-DEFAULT_REPEATS, MOST_ROWS = 2, 1000
-CONFIGURATION = Qt.ItemDataRole.UserRole
-RUN_COLUMNS = ("Prompt", "Configuration", "Repeat", "Speed-up", "Tokens a pass", "Text")
-DETAIL_COLUMNS = (
-    "Category",
-    "Configuration",
-    "Tokens a pass",
-    "Agreement",
-    "By position",
-    "Same text",
+DEFAULT_REPEATS = 2
+REPEATS = Setting(
+    "Repeats", "More repeats narrow the intervals.", 1, MAX_REPEATS, str(DEFAULT_REPEATS)
 )
-RUNS_TAB = "Runs (Enter opens a replay)"
-PURPOSE = (
-    "Runs each prompt on every ticked configuration and on the target alone. Results are saved as "
-    "they arrive; start again with the same choices to resume."
+PURPOSE = "Measures the set-ups that you choose on your prompts, with intervals, for a report."
+PLAN = (
+    "Every prompt runs on each ticked set-up and on the target alone. You get the answer in a "
+    "sentence, the speed-ups by kind of prompt, and every reply to look into."
 )
+STOPPING = "You can stop, and go on later."
+NO_SET_UP = "Tick at least one set-up to measure against the target alone."
+USE_TIP = "The chat then uses this set-up whenever you choose this target."
 EXPORTS = {"html": "The report, as a web page", "csv": "CSV, a row for each run"}
-FIRST_RATIO = 2  # after the category and the count of trials
-HOTTEST_TINT = 0.5
-
-
-class HeatMap(QTableWidget):
-    def __init__(self, theme: Theme) -> None:
-        super().__init__(accessibleName="Speed-ups", tabKeyNavigation=False)
-        self._theme = theme
-        self._table: ReportTable | None = None
-        self.setEditTriggers(QTableWidget.EditTrigger.NoEditTriggers)
-        self.setSelectionMode(QTableWidget.SelectionMode.SingleSelection)
-        self.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
-        self.horizontalHeader().setTextElideMode(Qt.TextElideMode.ElideMiddle)
-        self.verticalHeader().setMaximumWidth(160)
-        self.verticalHeader().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
-        theme.changed.connect(lambda: self.show_table(self._table))
-
-    @property
-    def chosen(self) -> tuple[str | None, str | None]:
-        """The selected cell's category and configuration."""
-        if self._table and (cells := self.selectedIndexes()):
-            row, column = cells[0].row(), cells[0].column()
-            return self._table.rows[row][0], self._table.header[FIRST_RATIO + column]
-        return None, None
-
-    def show_table(self, table: ReportTable | None) -> None:
-        if not table or not self._table or table.header != self._table.header:
-            self.clearSelection()
-        self._table, colours = table, self._theme.colours
-        rows, names = (table.rows, table.header[FIRST_RATIO:]) if table else ([], [])
-        self.setRowCount(len(rows))
-        self.setColumnCount(len(names))
-        self.setHorizontalHeaderLabels(names)
-        for x, name in enumerate(names):
-            self.horizontalHeaderItem(x).setToolTip(plain_tip(name))  # type: ignore[union-attr]
-        self.setVerticalHeaderLabels([cells[0] for cells in rows])
-        for y, cells in enumerate(rows):
-            for x, text in enumerate(cells[FIRST_RATIO:]):
-                heat = table.heat.get((y, FIRST_RATIO + x), 0.0) if table else 0.0
-                colour = colours.accepted if heat > 0 else colours.corrected
-                item = QTableWidgetItem(text)
-                item.setTextAlignment(Qt.AlignmentFlag.AlignCenter)
-                item.setBackground(QColor(colours.tint(colour, HOTTEST_TINT * abs(heat))))
-                self.setItem(y, x, item)
 
 
 class EvaluatePage(JobPage):
     replay_wanted = Signal(object)  # a session's path
 
     def __init__(self, state: WindowState) -> None:
-        super().__init__(state, "evaluate")
-        self.results: StoredResults | None = None
-        self._trials: list[Trial] = []
-        self.repeats = NumberField(Setting("Repeats", "", 1, MAX_REPEATS, str(DEFAULT_REPEATS)))
+        super().__init__(state, "evaluate", "flask-conical")
+        self._latest: Evaluation | None = None
+        stored = state.desk.now.evaluate
         limit = SETTINGS["max_tokens"].setting._replace(least=2, unset=str(DEFAULT_TOKENS))
-        self.tokens = NumberField(limit)
+        self.repeats = _number_field(REPEATS, stored.repeats)
+        self.tokens = _number_field(limit, stored.max_tokens)
         self.form.addRow("Repeats", self.repeats)
         self.form.addRow("Token limit", self.tokens)
-        self.configurations = QListWidget(accessibleName="Configurations", spacing=2)
-        self.configurations.setHorizontalScrollBarPolicy(NO_BAR)
-        self.configurations.setTextElideMode(Qt.TextElideMode.ElideMiddle)
-        self.heat_map, self.skipped = HeatMap(state.theme), label(role="muted", wordWrap=True)
-        self.runs = ObjectTable("Runs", RUN_COLUMNS, lambda run: self._run_cells(*run), ["Repeat"])
-        self.details = ObjectTable("Details", DETAIL_COLUMNS, list)
-        tabs = tabbed("Results", {RUNS_TAB: self.runs, "Acceptance and sameness": self.details})
-        self.folder_button = button("Open its folder", self._open_folder)
-        self.source = label(role="muted", minimumWidth=1)
-        title = column(label("Speed-up over the target alone", "title"), self.source, spacing=0)
-        top = row((title, 1), self.folder_button)
-        choices = column(label("Configurations", "section"), (self.configurations, 1), spacing=4)
-        results = column(top, (self.heat_map, 1), (tabs, 1), self.skipped)
-        self.lay_out("Which draft is best?", PURPOSE, (choices, 1), results)
-        self.task.produced.connect(self._show)
-        self.heat_map.itemSelectionChanged.connect(self._list_runs)
-        self.runs.view.activated.connect(self._open_replay)
-        for signal in (state.library.changed, state.preferences.changed):
-            signal.connect(self._offer)
-        self._offer()
-        self._list_runs()
-        self.folder_button.setEnabled(False)
-        self.skipped.hide()
-        reading = Task(self, succeeded=self._show_last, failed=self.notice.show_error)
-        reading.start(lambda _: last_evaluation())
+        self.set_ups, self.tables = SetUpList(state), ResultTables(state.theme)
+        other = "To have the fastest set-up found for you, use Tune"
+        self.tune_link = link(NextStep(other, partial(self.go_to, "Tune"), "gauge"))
+        heading = page_heading("Evaluate", PURPOSE, self.tune_link)
+        self.lay_out(heading, self.tables, (self.set_ups, 100))
+        self._forecasting = Task(self, succeeded=self._show_forecast)
+        self._forecasting.failed.connect(lambda: self._show_forecast(""))  # Start will say why
+        self.task.produced.connect(self._take)
+        self.tables.replay_wanted.connect(self.replay_wanted)
+        self.set_ups.changed.connect(self.follow_choices)
+        for field in (self.repeats, self.tokens):
+            field.textChanged.connect(self._keep_numbers)
+        self.follow_choices()
+        self.show_results()
+        Task(self, succeeded=self._show_last, failed=self.fail).start(lambda _: last_evaluation())
 
     @property
     def can_export(self) -> bool:
-        return bool(self._trials)
+        return bool(self.tables.trials)
 
     def exportable(self) -> Exportable:
-        assert self.results
-        results = self.results
+        assert self.tables.results
+        results = self.tables.results
 
         def write(suffix: str, path: Path, inputs: Inputs) -> None:
             table = results.folder / "runs.csv"
@@ -140,86 +86,126 @@ class EvaluatePage(JobPage):
 
         return Exportable("evaluation", EXPORTS, write)
 
-    def _show_last(self, last: Evaluation | None) -> None:
-        if last and self.results is None and not self.is_busy:
-            self._show([last])
-
     def work_for(self, setup: Setup) -> Work:
+        plan, client = self._planner(setup), self.state.client
+        return lambda monitor: evaluate(plan(), client, monitor)
+
+    def follow_choices(self) -> None:
+        super().follow_choices()
+        now = self.state.preferences.now
+        if now.target:
+            plan = self._planner(Setup(target=now.target, placement=now.placement))
+            self._forecasting.start(lambda monitor: forecast(plan(), monitor))
+        else:
+            self._forecasting.abandon()
+            self._show_forecast("")
+
+    def show_results(self) -> None:
+        latest = self._latest
+        self._show_plan()
+        if latest is None or latest.answer is None:
+            self.show_verdict("", "", [])
+            return
+        results, answer = latest.results, latest.answer
+        target = model_name(Path(results.benchmark.setup.target))
+        basis = [f"For {target}.", answer.detail]
+        basis += [f"Prompt {index + 1} was skipped. {why}" for index, why in latest.skipped]
+        if self.is_busy:
+            self.show_verdict("Still measuring…", answer.sentence, [])
+        else:
+            if left := self._trials_left(results):
+                basis.append(f"It has {counted(left, 'trial')} left to run.")
+            self.show_verdict(answer.sentence, " ".join(basis), self._next_steps(results, answer))
+        # The report is written when a run ends, so a crash leaves none.
+        has_report = not self.is_busy and (results.folder / REPORT).exists()
+        self.tables.report_button.setEnabled(has_report)
+
+    def _planner(self, setup: Setup) -> Callable[[], Benchmark]:
+        """Takes the choices now. Call its result in the background, since it reads the prompts."""
         now, read = self.state.preferences.now, self.prompts.reader()
         planned = Benchmark(
             setup=setup,
             options=replace(now.options, max_tokens=self.tokens.value() or DEFAULT_TOKENS),
-            configurations=[offer for offer, ticked in self._offered().items() if ticked],
+            configurations=self.set_ups.ticked,
             prompts=[],
             system=now.system_prompt,
             repeats=self.repeats.value() or DEFAULT_REPEATS,
         )
+
+        def plan() -> Benchmark:
+            if not planned.configurations:
+                raise InputError(NO_SET_UP)
+            return replace(planned, prompts=read())
+
+        return plan
+
+    def _trials_left(self, results: StoredResults) -> int:
+        prompts = len(results.benchmark.prompts) - len(results.skipped)
+        return max(0, prompts * results.benchmark.repeats - len(self.tables.trials))
+
+    def _next_steps(self, results: StoredResults, answer: BenchAnswer) -> list[NextStep]:
+        benchmark, steps = results.benchmark, []
+        if answer.leader is None:
+            return [NextStep("Change the token limit", self.tokens.setFocus, "pencil")]
+        leader, has_gain = benchmark.contenders[answer.leader], answer.kind in ("winner", "tie")
+        if has_gain:
+            text = "Chat with it" if answer.kind == "winner" else "Chat with the first"
+            use = partial(self._use, benchmark.setup.target, leader)
+            steps.append(NextStep(text, use, "message-square", USE_TIP))
+        if self._trials_left(results):
+            steps.append(NextStep("Go on measuring", partial(self._run, benchmark), "play"))
+        elif answer.kind not in ("winner", "slower") and benchmark.repeats < MAX_REPEATS:
+            repeats = min(max(3, 2 * benchmark.repeats), MAX_REPEATS)
+            more = partial(self._run, replace(benchmark, repeats=repeats))
+            tip = "The trials so far are kept."
+            steps.append(NextStep(f"Go on to {repeats:,} repeats", more, "repeat", tip))
+        if not has_gain and answer.kind != "too few":
+            steps.append(self.finding_a_draft)
+        slowest = partial(self.tables.open_slowest, answer.leader)
+        return [*steps, NextStep("Open the slowest run", slowest, "scan-search")]
+
+    def _use(self, target: str, set_up: Configuration) -> None:
+        """It was measured with the threads that Tune found, so those stay."""
+        with reported_to(self.fail):
+            if tuned := tuned_for(target):
+                set_up = replace(set_up, threads=tuned.threads, draft_threads=tuned.draft_threads)
+            self.use_set_up(target, set_up, chat=True)
+
+    def _run(self, benchmark: Benchmark) -> None:
+        """Goes on with the results in view, whatever the form says now."""
         client = self.state.client
-        return lambda monitor: evaluate(replace(planned, prompts=read()), client, monitor)
+        self.repeats.set_value(benchmark.repeats)
+        self.start(lambda monitor: evaluate(benchmark, client, monitor))
 
-    def _offered(self) -> dict[Configuration, bool]:
-        items = map(self.configurations.item, range(self.configurations.count()))
-        return {
-            item.data(CONFIGURATION): item.checkState() == Qt.CheckState.Checked for item in items
-        }
+    def _keep_numbers(self) -> None:
+        desk, numbers = self.state.desk, {"repeats": self.repeats, "max_tokens": self.tokens}
+        values = {name: field.value() for name, field in numbers.items()}
+        desk.update(evaluate=replace(desk.now.evaluate, **values))
+        self.follow_choices()
 
-    def _offer(self) -> None:
-        now, before = self.state.preferences.now, self._offered()
-        paths = dict.fromkeys([now.draft, *self.state.library.smaller_partners(now.target)])
-        drafts = [Configuration(draft=path) for path in paths if path]
-        offers = dict.fromkeys([*drafts, Configuration(speculation="lookup")], True)
-        offers |= {replace(draft, speculation="model", draft_tokens=3): False for draft in drafts}
-        if offers.keys() != before.keys():
-            self.configurations.clear()
-            for offer, ticked_by_default in offers.items():
-                self.configurations.addItem(offer.name)
-                item = self.configurations.item(self.configurations.count() - 1)
-                item.setData(CONFIGURATION, offer)
-                ticked = before.get(offer, ticked_by_default)
-                item.setCheckState(Qt.CheckState.Checked if ticked else Qt.CheckState.Unchecked)
+    def _show_forecast(self, sentence: str) -> None:
+        self.forecast.setText(sentence)
+        self._show_plan()
 
-    def _show(self, steps: list[Evaluation]) -> None:
-        results, _, skipped, speed_ups, details = steps[-1]
-        if results is not self.results:
-            self.results, self._trials = results, []
-            self._list_runs()
-        self.heat_map.show_table(speed_ups)
-        self.details.fill(details.rows, "")
-        new_trials = [trial for step in steps for trial in step.new_trials]
-        self._trials += new_trials
-        self.runs.rows.append(self._chosen_runs(new_trials), MOST_ROWS)
-        self.folder_button.setEnabled(bool(self._trials))
-        self.content_changed.emit()
-        self.source.setText(f"Target: {model_name(Path(results.benchmark.setup.target))}")
-        reasons = (f"Prompt {index + 1} was skipped. {why}" for index, why in skipped)
-        show_text(self.skipped, " ".join(reasons))
+    def _show_plan(self) -> None:
+        title = "Measuring…" if self.is_busy else "Measure the set-ups that you choose"
+        duration = f"{self.forecast.text()} {STOPPING}".strip()
+        self.empty.tell(f"{PLAN}\n\n{duration}", title)
 
-    def _chosen_runs(self, trials: list[Trial]) -> list[tuple[Trial, str]]:
-        category, chosen = self.heat_map.chosen
-        return [
-            (trial, name)
-            for trial in trials
-            for name in configurations_in(trial)
-            if category in (None, EVERYTHING, trial.category) and chosen in (None, name)
-        ]
+    def _show_last(self, last: Evaluation | None) -> None:
+        if last and self._latest is None and not self.is_busy:
+            self._take([last])
 
-    def _list_runs(self) -> None:
-        hint = "Each run appears here. Choose a cell above to narrow the list."
-        self.runs.fill(self._chosen_runs(self._trials)[-MOST_ROWS:], hint)
+    def _take(self, steps: list[Evaluation]) -> None:
+        """The last results stay until there are new ones."""
+        latest, results = steps[-1], steps[-1].results
+        if latest.answer:
+            self._latest, self.has_news = latest, True
+            self.tables.extend(steps)
+            self.show_results()
+        elif latest.skipped and len(results.skipped) == len(results.benchmark.prompts):
+            self.fail(InputError(f"No prompt could run. {latest.skipped[0][1]}"))
 
-    def _run_cells(self, trial: Trial, name: str) -> list[str]:
-        assert self.results
-        return [
-            *(self.results.benchmark.prompts[trial.prompt].text[:300], name, str(trial.repeat + 1)),
-            f"{trial.speed_up(name):.2f}" if trial.speed_up(name) else "–",
-            f"{trial.readings[name].tokens_per_pass:.2f}",
-            "same" if trial.matches_plain(name, ALONE) else "differs",
-        ]
 
-    def _open_replay(self) -> None:
-        if self.results and self.runs.current:
-            self.replay_wanted.emit(self.results.replay_path(*self.runs.current))
-
-    def _open_folder(self) -> None:
-        if self.results:
-            QDesktopServices.openUrl(QUrl.fromLocalFile(self.results.folder))
+def _number_field(setting: Setting, stored: int | None) -> NumberField:
+    return NumberField(setting, None if setting.problem(stored) else stored)

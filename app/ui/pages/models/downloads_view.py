@@ -7,9 +7,10 @@ from PySide6.QtWidgets import QFrame, QWidget
 from ....protocol.events import Progress
 from ...state.downloads import Download, DownloadQueue
 from ...widgets.basics import ProgressView, button, column, label, row, scrolling, show_text
+from ...widgets.icons import icon_button, with_icon
 
 TALLEST = 150
-CANCEL_TIP = "Deletes what has arrived."
+CANCEL_TIP = "Cancel, and delete what has arrived"
 RESUME_LABELS = {"paused": "Resume", "failed": "Retry"}
 
 
@@ -18,11 +19,10 @@ class DownloadRow(QWidget):
         super().__init__()
         self._queue, self._download = queue, download
         self.progress, self.problem = ProgressView(), label(tone="warning", wordWrap=True)
-        self.pause_button = button("", self._pause_or_resume)
-        self.pause_button.setMinimumWidth(84)
-        self.cancel_button = button("Cancel", partial(queue.cancel, download), tip=CANCEL_TIP)
+        self.pause_button = button("", self._pause_or_resume, "flat")
+        self.cancel_button = icon_button("x", partial(queue.cancel, download), CANCEL_TIP)
         status = column(self.progress, self.problem, spacing=2)
-        self.setLayout(row((status, 1), self.pause_button, self.cancel_button))
+        self.setLayout(row((status, 1), self.pause_button, self.cancel_button, spacing=4))
 
     def refresh(self) -> None:
         download, state = self._download, self._download.state
@@ -32,6 +32,7 @@ class DownloadRow(QWidget):
             self.progress.stage.setText(f"{download.wanted.name}: {shown}")
         show_text(self.problem, download.problem if state == "failed" else "")
         self.pause_button.setText(RESUME_LABELS.get(state, "Pause"))
+        with_icon(self.pause_button, "play" if state in RESUME_LABELS else "pause")
 
     def _pause_or_resume(self) -> None:
         if self._download.state in RESUME_LABELS:

@@ -3,19 +3,39 @@
 from pathlib import Path
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QFrame, QLabel, QPushButton
+from PySide6.QtGui import QIcon
+from PySide6.QtWidgets import QFrame, QGridLayout, QLabel, QPushButton
 
 from ....models import starter
 from ....protocol.errors import CancelledError, DraftscopeError
 from ....protocol.events import Progress
+from ....system import paths
 from ....system.units import counted, format_bytes
 from ...state.shared import WindowState
 from ...state.task import Task
-from ...transcript.looks import Legend
-from ...widgets.basics import CENTRE, STRETCH, ProgressView, button, column, framed, label, row
+from ...widgets.basics import (
+    CENTRE,
+    STRETCH,
+    ProgressView,
+    button,
+    column,
+    framed,
+    label,
+    row,
+    scrolling,
+)
+from ...widgets.guidance import IconView
 from ...widgets.page import Page
 
-CONTENT_WIDTH = 900
+CONTENT_WIDTH, LOGO_SIZE, ICON_SIZE = 800, 48, 26
+PROMISE = "Chat with models on your own computer, and see what speeds them up"
+IDEA = (
+    "A small draft model guesses the next few tokens, and your model, the target, checks them all "
+    "in one pass.\nThe text is still the target's own."
+)
+STARTER = "SmolLM2 1.7B, with a tiny draft model. A pair this small gains most on code."
+TOUR = "Follow one round of guessing and checking, in two minutes. It needs no model."
+RECORDING = "See a real reply race the target alone. It needs no model and no network."
 
 
 class WelcomePage(Page):
@@ -28,43 +48,35 @@ class WelcomePage(Page):
         self.task, self.progress = Task(self), ProgressView()
         self.starter_button = button("", self._fetch_or_cancel, "primary")
         self.found = label(role="muted", wordWrap=True)
-        self.own_button = button("Choose models", self.own_models_wanted.emit)
-        self.recording_button = button("Watch", self.recording_wanted.emit)
+        self.own_button = button("Choose a model", self.own_models_wanted.emit)
+        self.tour_button = button("Take the tour", state.navigation.tour_wanted.emit)
+        self.recording_button = button("Watch the race", self.recording_wanted.emit)
         missing = starter.absent_models() or [starter.TARGET, starter.DRAFT]
         self._size = format_bytes(sum(model.gguf_bytes for model in missing))
         converted = format_bytes(sum(model.checkpoint_bytes for model in missing))
-        cards = row(
-            _card(
-                "Get the starter pair",
-                "SmolLM2 1.7B, with SmolLM2 135M as its draft. If no ready file can be had, "
-                f"{converted} is fetched and converted. A pair this small gains most on code.",
-                self.starter_button,
-            ),
-            _card("Use my models", self.found, self.own_button),
-            _card(
-                "Watch a recording",
-                "See a real run race the target alone, then step through its guesses. It needs "
-                "no model and no network.",
-                self.recording_button,
-            ),
-            spacing=14,
+        self.starter_button.setToolTip(
+            f"If no ready file can be had, {converted} is fetched and converted."
         )
-        title = label(
-            "Watch a small model speed up a large one", "headline", alignment=CENTRE, wordWrap=True
-        )
-        idea = label(
-            "A draft model guesses the next few tokens; the target checks them in one pass.\n"
-            "The text is the target's own, and each token shows where it came from.",
-            "muted",
-            alignment=CENTRE,
-            wordWrap=True,
-        )
-        key = row(STRETCH, Legend(state.theme), STRETCH)
-        parts = title, idea, key, cards, self.progress, self.notice
-        content = framed(column(*parts, spacing=18), "bare")
+        cards = QGridLayout(spacing=12)
+        for place, card in enumerate(
+            (
+                _card("download", "Get the starter pair", STARTER, self.starter_button),
+                _card("boxes", "Use another model", self.found, self.own_button),
+                _card("graduation-cap", "See how it works", TOUR, self.tour_button),
+                _card("circle-play", "Watch a recording", RECORDING, self.recording_button),
+            )
+        ):
+            cards.addWidget(card, *divmod(place, 2))
+            cards.setColumnStretch(place % 2, 1)
+        logo = label()
+        logo.setPixmap(QIcon(str(paths.resource("icons/draftscope.svg"))).pixmap(LOGO_SIZE))
+        name = row(STRETCH, logo, label("Draftscope", "headline"), STRETCH, spacing=12)
+        promise = label(PROMISE, "title", alignment=CENTRE, wordWrap=True)
+        words = column(promise, label(IDEA, "muted", alignment=CENTRE, wordWrap=True), spacing=6)
+        content = framed(column(name, words, cards, self.progress, self.notice, spacing=18), "bare")
         content.setMaximumWidth(CONTENT_WIDTH)
         middle = column(STRETCH, row(STRETCH, (content, 100), STRETCH), STRETCH, margin=14)
-        self.setLayout(middle)
+        self.setLayout(column(scrolling(middle)))
         self.task.progressed.connect(self.progress.show_progress)
         self.task.busy_changed.connect(self._show_busy)
         self.task.succeeded.connect(self._use_pair)
@@ -75,11 +87,11 @@ class WelcomePage(Page):
 
     def _show_library(self) -> None:
         entries = self.state.library.entries
-        pairs = sum(len(entry.pairs_with) for entry in entries) // 2
-        models = counted(sum(entry.usable for entry in entries), "model")
-        found = f"{models} and {counted(pairs, 'pair')} were found on this computer. "
-        hint = "Pick any GGUF as the target, and see which drafts work with it."
-        self.found.setText(found + hint if entries else hint)
+        if usable := sum(entry.usable for entry in entries):
+            found = counted(usable, "model")
+            self.found.setText(f"This computer has {found} already. You can also download others.")
+        else:
+            self.found.setText("Download one that fits this computer, or add your own GGUF files.")
 
     def _fetch_or_cancel(self) -> None:
         if self.task.is_busy:
@@ -103,6 +115,7 @@ class WelcomePage(Page):
         self.notice.tell(resumes if isinstance(error, CancelledError) else str(error))
 
 
-def _card(title: str, text: QLabel | str, action: QPushButton) -> tuple[QFrame, int]:
+def _card(icon: str, title: str, text: QLabel | str, action: QPushButton) -> QFrame:
     words = label(text, "muted", wordWrap=True) if isinstance(text, str) else text
-    return framed(column(label(title, "title"), words, STRETCH, action, spacing=10, margin=18)), 1
+    body = column(label(title, "title"), words, STRETCH, row(action, STRETCH), spacing=6)
+    return framed(row(column(IconView(icon, ICON_SIZE), STRETCH), (body, 1), spacing=14, margin=16))
