@@ -11,15 +11,41 @@ import tempfile
 import time
 from itertools import pairwise
 from pathlib import Path
+from random import Random
 from types import SimpleNamespace
 
 BEGAN = time.perf_counter()
 RATE = 500
-TEXTS = {
-    "unbroken": "a long <b>line</b> of words that never ends, ",
-    "markdown": "## Part\n\nSome **bold** words and `code`, in a paragraph of its own.\n\n"
-    "- one\n- two\n\n```python\ndef f(items):\n    return [x + 1 for x in items if x]\n```\n\n",
-}
+WORDS = ["time", "order", "value", "sum", "list", "tree", "cost", "step", "rate", "node", "bound"]
+
+
+def unbroken_part(_random):
+    return "a long <b>line</b> of words that never ends, "
+
+
+def markdown_part(random):
+    """No two formulas or tables are likely to be the same, so that no cache flatters the result."""
+
+    def words(count):
+        return " ".join(random.choices(WORDS, k=count))
+
+    def term():
+        return f"{random.randrange(2, 999)}{random.choice('abknxy')}^{{{random.randrange(2, 99)}}}"
+
+    rows = "".join(
+        f"| {words(1)} | $O({term()})$ | {words(random.randrange(2, 25))} |\n"
+        for _ in range(random.randrange(2, 9))
+    )
+    return (
+        f"## {words(2)}\n\nSome **{words(2)}** and `code`, with $\\sqrt{{{term()}}} \\log n$ and "
+        f"[a link](https://example.org/{words(1)}), then {words(30)}.\n\n"
+        f"$$\n\\sum_{{i=1}}^{{n}} \\frac{{{term()} + i}}{{{term()}}} \\le {term()}\n$$\n\n"
+        f"| Name | Cost | Notes |\n|---|:-:|---|\n{rows}\n- [x] {words(4)}\n- _{words(3)}_\n\n"
+        f"```python\ndef {words(1)}(items):\n    return [x + 1 for x in items if x]\n```\n\n"
+    )
+
+
+PARTS = {"unbroken": unbroken_part, "markdown": markdown_part}
 
 
 def open_window():
@@ -37,21 +63,30 @@ def open_window():
 
 
 def frames_until(done):
-    """The milliseconds between turns of the event loop."""
+    """The milliseconds between turns of the event loop: by the clock, and of its thread's CPU."""
     from PySide6.QtCore import QEventLoop, Qt, QTimer
 
-    loop, ticks = QEventLoop(), [time.perf_counter()]
+    loop, ticks = QEventLoop(), [(time.perf_counter(), time.thread_time())]
     timer = QTimer(interval=2, timerType=Qt.TimerType.PreciseTimer)
 
     def tick():
-        ticks.append(time.perf_counter())
+        ticks.append((time.perf_counter(), time.thread_time()))
         if done():
             loop.quit()
 
     timer.timeout.connect(tick)
     timer.start()
     loop.exec()
-    return sorted(1000 * (after - before) for before, after in pairwise(ticks))
+    clocks = zip(*ticks, strict=True)
+    return [sorted(1000 * (after - before) for before, after in pairwise(c)) for c in clocks]
+
+
+def describe(frames):
+    wall, cpu = frames
+    return (
+        f"longest {[round(ms) for ms in wall[-5:]]} ms ({cpu[-1]:.0f} ms of CPU), "
+        f"{sum(ms > 50 for ms in wall)} of {len(wall)} over 50 ms"
+    )
 
 
 def settle(window):
@@ -90,7 +125,7 @@ def stream(source, tokens):
         yield RunFinished("cancelled")
 
     def load(handle, _setup):
-        client._process = SimpleNamespace(
+        client._engine.process = SimpleNamespace(
             run=lambda *_: play(handle), is_alive=True, kill=lambda: None, close=lambda: None
         )
 
@@ -102,10 +137,7 @@ def stream(source, tokens):
     began = time.perf_counter()
     window.stop()
     frames_until(lambda: not conversation.feed.is_busy)
-    print(
-        f"Longest {[round(ms) for ms in frames[-5:]]} ms, {sum(ms > 50 for ms in frames)} of "
-        f"{len(frames)} over 50 ms; Stop took {1000 * (time.perf_counter() - began):.0f} ms"
-    )
+    print(f"Frames: {describe(frames)}; Stop took {1000 * (time.perf_counter() - began):.0f} ms")
     close(window)
 
 
@@ -120,11 +152,11 @@ def reopen(when):
     window.open_path(next(paths.sessions_folder().glob("*")))
     frames_until(lambda: window.conversation.session.runs)
     shown = time.perf_counter() - began
-    frames_until(lambda: not window.chat.transcript.is_writing)
+    frames = frames_until(lambda: not window.chat.transcript.is_writing)
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
     print(
         f"Reopened {when} in {shown:.2f} s, laid out by {time.perf_counter() - began:.2f} s, "
-        f"peak {peak_mb:.0f} MB"
+        f"peak {peak_mb:.0f} MB; frames meanwhile: {describe(frames)}"
     )
     close(window)
 
@@ -135,10 +167,9 @@ def main(kind, tokens=100_000):
     from tests.support.made_up import made_up_events
 
     with tempfile.TemporaryDirectory() as home:
-        source, text = (
-            Path(home, "events"),
-            TEXTS[kind] * (4 * int(tokens) // len(TEXTS[kind]) + 99),
-        )
+        source, text, random = Path(home, "events"), "", Random(1)
+        while len(text) < 5 * int(tokens):  # a made-up token has fewer characters than that
+            text += PARTS[kind](random)
         with source.open("wb") as file:
             file.writelines(msgspec.json.encode(event) + b"\n" for event in made_up_events(text))
         reopenings = [["reopen", "at launch"], ["reopen", "later"]] * 3

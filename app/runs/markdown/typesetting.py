@@ -3,6 +3,9 @@
 import html
 import re
 import threading
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import cache
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
@@ -27,7 +30,10 @@ FIXED_SIZE = "↑↓⟨⟩"
 SHAPES = ("path", "rect", "ellipse")
 GEOMETRY = ("d", "x", "y", "width", "height", "rx", "ry", "cx", "cy", "stroke-width")
 
-_one_at_a_time = threading.Lock()  # ziamath's font reads its file through one cursor
+# ziamath's font reads its file through one cursor. A thread may begin a formula while one of its
+# own is paused, since no pause falls within a read.
+_one_at_a_time = threading.RLock()
+_pause: ContextVar[Callable[[], object] | None] = ContextVar("pause", default=None)
 
 
 class Typeset(NamedTuple):
@@ -39,18 +45,44 @@ class Typeset(NamedTuple):
     depth: float  # the part of the height that is below the baseline
 
 
-def typeset(latex: str, *, is_displayed: bool) -> Typeset | None:
+@cache
+def load_typesetter() -> None:
+    """Takes about 0.2 s, which the first formula would otherwise."""
+    import ziamath
+    from ziamath.drawable import Glyph
+    from ziamath.nodes import Mnode
+
+    ziamath.config.svg2, ziamath.config.precision = False, 2  # Qt cannot draw SVG 2's symbols
+    # ziamath has no way to work in steps, so its two innermost ones are given a pause.
+    for owner, name in ((Mnode, "__init__"), (Glyph, "draw")):
+        setattr(owner, name, _pausing(getattr(owner, name)))
+
+
+def _pausing(method: Callable[..., object]) -> Callable[..., object]:
+    def pausing(*arguments: object, **keywords: object) -> object:
+        if pause := _pause.get():
+            pause()
+        return method(*arguments, **keywords)
+
+    return pausing
+
+
+def typeset(
+    latex: str, *, is_displayed: bool, pause: Callable[[], object] | None = None
+) -> Typeset | None:
     """None if it is malformed, too large, or has a command or a character that cannot be drawn.
 
-    The first call takes about 0.3 s, to load the font. Any thread may call it.
+    A formula takes from 2 ms to a second. `pause` is called every fraction of a millisecond, so
+    that a greenlet can give way. Any thread may call this.
     """
     if len(latex) > LONGEST_LATEX or DEFINES_A_MACRO.search(latex):
         return None
     with _one_at_a_time:
+        load_typesetter()
         import ziamath
         from latex2mathml.converter import convert_to_element
 
-        ziamath.config.svg2, ziamath.config.precision = False, 2  # Qt cannot draw SVG 2's symbols
+        _pause.set(pause)
         for pattern, replacement in REWRITES:
             latex = re.sub(pattern, replacement, latex)
         try:

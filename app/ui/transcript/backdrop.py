@@ -29,7 +29,7 @@ def paint_backdrop(painter: QPainter, scene: Scene) -> None:
         if line.kind == "rule":
             row = scene.line_box(line).toRect()
             painter.fillRect(row.left(), row.center().y(), row.width(), 1, QColor(colours.border))
-        if line.marker or line.icon:
+        if (line.marker or line.icon) and line.kind != "toggle":  # that one is a button
             _paint_marker(painter, scene, line)
 
 

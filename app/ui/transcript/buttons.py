@@ -50,7 +50,7 @@ def buttons_of(scene: Scene, index: int, actions_for: ActionsFor) -> list[Painte
             last_letter = scene.geometry.first_box(line.start + line.characters - 1)
             box.setLeft(round(scene.left) + scene.styles.left_of(0) - PADDING)
             box.setRight(last_letter.right() + PADDING)
-            toggle = MessageAction("toggle", "", "Show or hide the reasoning")
+            toggle = MessageAction("toggle", line.icon, "Show or hide the reasoning")
             return [PaintedButton("toggle", index, line.run, toggle, box)]
         case "name":
             actions, row = actions_for(line.run, "prompt"), _row_box(scene, line)
@@ -71,7 +71,8 @@ def _footer(
     placed = _side_by_side(actions, row, styles)
     buttons = [PaintedButton("reply", index, line.run, *pair) for pair in placed]
     left = buttons[-1].box.right() + 2 * PADDING if buttons else row.left()
-    if line.run.tokens and (room := row.right() - left - 2 * PADDING) >= LEAST_FIGURES:
+    is_users_own = line.run.prefill and not line.run.tokens
+    if not is_users_own and (room := row.right() - left - 2 * PADDING) >= LEAST_FIGURES:
         words, metrics = run_footer(line.run), QFontMetrics(styles.font_for("small"))
         shown = metrics.elidedText(words, Qt.TextElideMode.ElideRight, room)
         figures = MessageAction("speed", "", f"{words}\nClick for this reply's speed.", shown)

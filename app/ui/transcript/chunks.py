@@ -66,7 +66,7 @@ class MarkdownChunks:
     def __init__(self, run: Run, start: int, nesting: Nesting, references: References) -> None:
         self._run, self._start, self._nesting, self._references = run, start, nesting, references
         # After a cut within a block: lines that reopen it, and the widths of its table's columns.
-        self._context, self._was_cut = "", False
+        self._context, self._continues = "", False
         self._shares: tuple[float, ...] = ()
 
     def take(self, end: int, *, has_ended: bool) -> Batch:
@@ -78,7 +78,7 @@ class MarkdownChunks:
             if start := self._boundary(blocks[index], text):
                 final = self._lines(blocks[:index])
                 rest = [] if is_full else LineMaker(start).lines(blocks[index:], self._nesting)
-                self._start, self._context, self._was_cut, self._shares = start, "", False, ()
+                self._start, self._context, self._continues, self._shares = start, "", False, ()
                 return Batch(final, rest, is_full)
         return self._cut(text, blocks) if is_full else Batch([], self._lines(blocks), False)
 
@@ -88,7 +88,7 @@ class MarkdownChunks:
 
     def _lines(self, blocks: Sequence[MarkdownBlock]) -> list[Line]:
         lines = LineMaker(self._start).lines(blocks, self._nesting)
-        if self._was_cut and lines:
+        if self._continues and lines:
             first = lines[0]
             if first.kind == "text":
                 first.gap = min(first.gap, ITEM_GAP)
@@ -121,7 +121,7 @@ class MarkdownChunks:
         is_closed = bool(AFTER_BLANK_LINE.search(text, 0, cut))
         self._shares = _fix_columns(lines) if isinstance(path[-1], PipeTable) else ()
         self._context = self._reopening(path, self._context + text[:cut], is_closed=is_closed)
-        self._start, self._was_cut = self._start + cut, True
+        self._start, self._continues = self._start + cut, not is_closed
         return Batch(lines, [], True)
 
     def _reopening(self, path: list[object], text: str, *, is_closed: bool) -> str:

@@ -9,10 +9,11 @@ from PySide6.QtGui import QTextBlockFormat, QTextCursor, QTextDocument, QTextTab
 
 from ...runs.markdown.typesetting import Typeset
 from ...runs.run import Run
-from .formulas import OBJECT, add_blank_image, finished_job, place_for
+from .formulas import OBJECT, add_blank_image, place_for
 from .lines import NOWHERE, PLACEHOLDERS, Columns, Line, LineKind, Piece
 from .spans import Span, Spans
 from .styles import Styles
+from .typesetter import TYPESETTER
 
 # Qt counts positions in UTF-16 units. This splits text into runs of characters of one unit, and
 # single characters of two.
@@ -50,6 +51,7 @@ class LineDocument:
         add_blank_image(document)
         self.spans, self.styles = Spans(), styles
         self.lines: list[PlacedLine] = []
+        self.last_seen = 0  # the line at which the next search by height begins
         self._cursor = QTextCursor(document)
         self._cell_formats = {header: styles.cell(is_header=header) for header in (True, False)}
 
@@ -186,10 +188,10 @@ class LineDocument:
         for piece in pieces:
             if not (formula := piece.formula):
                 self._write_text(run, piece, kind)
-            elif (job := finished_job(formula)) and not job.result():
+            elif TYPESETTER.knows(formula) and not TYPESETTER.result(formula):
                 self._write_text(run, _source_of(piece.text, piece.source, piece.style), kind)
             else:
-                start, drawn = self._cursor.position(), job.result() if job else None
+                start, drawn = self._cursor.position(), TYPESETTER.result(formula)
                 self._cursor.insertText(OBJECT, place_for(formula, drawn, piece.style, self.styles))
                 span = Span(
                     start, start + 1, run, "reply", formula.start, formula.end - formula.start

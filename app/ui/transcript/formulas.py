@@ -1,10 +1,5 @@
-"""Formulas in the document. Each is a blank image that holds its place, and is painted over that.
+"""Formulas in the document. Each is a blank image that holds its place, and is painted over."""
 
-Typesetting takes longer than a frame, so it runs in the background, and only near the view.
-"""
-
-from collections import OrderedDict
-from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
 
 from PySide6.QtCore import QPointF, QRectF, Qt, QUrl
@@ -20,34 +15,17 @@ from PySide6.QtGui import (
 from PySide6.QtSvg import QSvgRenderer
 
 from ...runs.markdown.tree import Formula
-from ...runs.markdown.typesetting import Typeset, typeset
+from ...runs.markdown.typesetting import Typeset
 from .spans import Span
 from .styles import Styles
 
 OBJECT = "\ufffc"
 BLANK_IMAGE = "formula:blank"
-MOST_KEPT = 1000
 ENLARGED = 1.12  # the maths font's letters are small beside a sans-serif's
 # In ems. Qt centres an image about this far above the baseline, and a formula may reach this far
 # into the space between lines before they are moved apart.
 CENTRE, OVERHANG = 0.14, 0.25
 WIDEST_PERCENT = 92  # of the column; a wider formula is scaled down
-
-_pool = ThreadPoolExecutor(1, "typesetting")
-_jobs: OrderedDict[tuple[str, bool], Future[Typeset | None]] = OrderedDict()
-
-
-def typeset_soon(formula: Formula) -> Future[Typeset | None]:
-    if (key := (formula.latex, formula.is_displayed)) not in _jobs:
-        _jobs[key] = _pool.submit(typeset, formula.latex, is_displayed=formula.is_displayed)
-        if len(_jobs) > MOST_KEPT:
-            _jobs.popitem(last=False)
-    return _jobs[key]
-
-
-def finished_job(formula: Formula) -> Future[Typeset | None] | None:
-    job = _jobs.get((formula.latex, formula.is_displayed))
-    return job if job and job.done() else None
 
 
 def add_blank_image(document: QTextDocument) -> None:

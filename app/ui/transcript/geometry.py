@@ -1,5 +1,6 @@
 """Where text stands in the viewport."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 
 from PySide6.QtCore import QPointF, QRect, QRectF
@@ -28,6 +29,17 @@ class TextGeometry:
     def block_box(self, position: int) -> QRectF:
         block = self._document.findBlock(position)
         return self._document.documentLayout().blockBoundingRect(block).translated(-self._scrolled)
+
+    def range_at(self, position: int, y: float) -> tuple[int, int]:
+        """Of the lines that the block at `position` wraps into, the one nearest to that height."""
+        block = self._document.findBlock(position)
+        y, layout = y - self.block_box(position).top(), block.layout()
+        if not layout.lineCount():
+            return position, position
+        index = bisect_right(range(layout.lineCount()), y, key=lambda n: layout.lineAt(n).y())
+        line = layout.lineAt(max(0, index - 1))
+        start = block.position() + line.textStart()
+        return start, start + line.textLength()
 
     def first_box(self, position: int) -> QRect:
         """The box of one character, or at an empty line a box without width."""

@@ -31,6 +31,10 @@ class Wash(NamedTuple):
     bottom: float = 1
     pips: int = 0  # dots under its middle
 
+    def part_of(self, box: QRect) -> QRect:
+        height = box.height()
+        return box.adjusted(0, round(height * self.top), 0, -round(height * (1 - self.bottom)))
+
 
 # The commonest look, "solid", is the faintest. In greyscale the others differ from it by shape.
 WASHES: dict[Cue, Wash] = {
@@ -125,12 +129,11 @@ def wash(painter: QPainter, colours: Colours, boxes: list[QRect], look: Look) ->
         return
     shape, colour = WASHES[look.cue], QColor(getattr(colours, look.colour, look.colour))
     painter.setPen(Qt.PenStyle.NoPen)
+    painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)
     colour.setAlphaF(shape.strength)
     painter.setBrush(colour)
-    for box in boxes:
-        height = box.height()
-        top, bottom = round(height * shape.top), round(height * (1 - shape.bottom))
-        painter.drawRoundedRect(box.adjusted(0, top, 0, -bottom), 3, 3)
+    painter.drawRects([shape.part_of(box) for box in boxes])
+    painter.setRenderHint(QPainter.RenderHint.Antialiasing)
     colour.setAlphaF(PIP_STRENGTH)
     painter.setBrush(colour)
     for box in boxes if shape.pips else ():
@@ -180,7 +183,6 @@ class Legend(QWidget):
                 box = QRect(left, (self.height() - height) // 2, self._width_of(entry), height)
                 if box.right() >= self.width():
                     break
-                painter.setRenderHint(QPainter.RenderHint.Antialiasing, self._is_formatted)
                 if self._is_formatted:
                     wash(painter, colours, [box], look)
                 painter.setPen(QColor(colours.muted))

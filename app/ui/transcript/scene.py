@@ -1,10 +1,11 @@
 """What lies in a part of the viewport: lines, code frames, bubbles and formulas."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from PySide6.QtCore import QPointF, QRect, QRectF, Qt
+from PySide6.QtCore import QPointF, QRect, QRectF
 from PySide6.QtGui import QTextDocument
 
 from .document import LineDocument, PlacedLine
@@ -13,7 +14,7 @@ from .geometry import TextGeometry
 from .spans import Span
 from .styles import BUBBLE_PADDING, CODE_KINDS, CODE_PADDING
 
-SLACK = 24  # a point between two lines may count as either
+SLACK = 12  # a formula or a token's mark may reach this far out of its line
 BEYOND = 50  # where a frame continues out of the area, it is drawn this far past its last line
 
 
@@ -37,16 +38,37 @@ class Scene:
         self.geometry = TextGeometry(qt_document, scrolled, self.styles.em)
         self.left = -scrolled.x()
         self.right = qt_document.textWidth() - qt_document.documentMargin() - scrolled.x()
-        corners = QPointF(0, area.top() - SLACK), QPointF(self.right, area.bottom() + SLACK)
-        layout, fuzzy = qt_document.documentLayout(), Qt.HitTestAccuracy.FuzzyHit
-        self.start, self.end = (layout.hitTest(corner + scrolled, fuzzy) for corner in corners)
-        lines = document.lines
-        first, last = document.index_at(self.start), document.index_at(self.end)
-        self._indices = range(max(0, first - 1), min(len(lines), last + 2))
-        # A row's cells stand side by side, so positions before and after these are in view too.
-        if lines and lines[first].kind == "row":
-            self.start = lines[first].start
-        self.end = document.end_of(last) if lines and lines[last].kind == "row" else self.end + 1
+        top, bottom = area.top() - SLACK, area.bottom() + SLACK
+        first = document.last_seen = self._line_at(top, document.last_seen)
+        last = self._line_at(bottom, first)
+        self._indices = range(max(0, first - 1), min(len(document.lines), last + 2))
+        self.start = self.end = 0
+        if document.lines:
+            self.start, self.end = self._range_at(first, top)[0], self._range_at(last, bottom)[1]
+
+    def _line_at(self, y: float, near: int) -> int:
+        """The last line that starts above `y`. Qt's own search walks over every table.
+
+        This one widens from `near`, since asking for a line makes Qt lay out all before it.
+        """
+        lines, step = self.document.lines, 8
+
+        def top_of(line: PlacedLine) -> float:
+            return self.geometry.block_box(line.start).top()
+
+        low = high = min(near, len(lines) - 1)
+        while low > 0 and top_of(lines[low]) > y:
+            low, step = max(0, low - step), 2 * step
+        while high < len(lines) - 1 and top_of(lines[high]) <= y:
+            high, step = min(len(lines) - 1, high + step), 2 * step
+        return max(0, bisect_right(lines, y, max(0, low), high + 1, key=top_of) - 1)
+
+    def _range_at(self, index: int, y: float) -> tuple[int, int]:
+        """The positions of a line's text at that height. A row's cells all count."""
+        line = self.document.lines[index]
+        if line.kind == "row":
+            return line.start, self.document.end_of(index)
+        return self.geometry.range_at(line.start, y)
 
     def lines(self) -> Iterator[tuple[int, PlacedLine]]:
         return ((index, self.document.lines[index]) for index in self._indices)

@@ -6,15 +6,14 @@ from typing import cast
 from weakref import WeakKeyDictionary
 
 from PySide6.QtCore import QEvent, QMimeData, QPointF, QRect, Qt, QTimer, Signal
-from PySide6.QtGui import QTextOption
-from PySide6.QtWidgets import QApplication, QTextEdit
+from PySide6.QtGui import QTextOption, QWheelEvent
+from PySide6.QtWidgets import QAbstractScrollArea, QApplication, QTextEdit
 
 from ...runs.run import Run
 from ..state.preferences import View
 from ..state.theme import Theme
 from .document import LineDocument
 from .formatted import FormattedSource
-from .formulas import typeset_soon
 from .geometry import TextGeometry
 from .lines import LineSource
 from .scene import Scene
@@ -22,11 +21,12 @@ from .scrolling import ScrollKeeper
 from .spans import Span, Spans
 from .styles import Styles
 from .token_view import TokenSource
+from .typesetter import TYPESETTER
 from .writer import Writer
 
 COLUMN_EMS = 53  # about 780 pixels, and wider with the zoom
 SCROLL_BAR_WIDTH, SMALLEST_POINTS = 10, 5
-TYPESET_INTERVAL_MS, FORMULAS_AT_A_TIME = 25, 8
+TYPESET_INTERVAL_MS, TYPESET_SECONDS = 6, 0.007
 NEARBY_CHARACTERS = 3000  # formulas this close to the view are typeset before they are reached
 
 
@@ -95,7 +95,7 @@ class ReplyText(QTextEdit):
             self.refresh()
         for span in self._waiting_formulas(0, self.document().characterCount()):
             assert span.formula
-            self._document.show_formula(span, typeset_soon(span.formula).result())
+            self._document.show_formula(span, TYPESETTER.finish(span.formula))
 
     def set_view(self, view: View) -> None:
         before, self._view = self._view, view
@@ -162,6 +162,9 @@ class ReplyText(QTextEdit):
             self._centre_column()
         return super().event(event)
 
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        QAbstractScrollArea.wheelEvent(self, event)  # Ctrl would zoom behind the View's back
+
     def _centre_column(self) -> None:
         """The viewport is the column, so a wide window can be resized without a new layout."""
         column = COLUMN_EMS * self._document.styles.em + 2 * round(self.document().documentMargin())
@@ -218,17 +221,26 @@ class ReplyText(QTextEdit):
             self._typesetting.start()
 
     def _place_formulas(self) -> None:
-        """Asks for the next few formulas, those in view first, and shows those that are ready."""
-        scene = self.scene()
+        """Typesets for a moment, the formulas in view first, and shows those that are ready."""
+        if self.is_writing and self._scroll.is_following:  # the view is about to move on
+            self._typesetting.start()
+            return
+        scene, deadline = self.scene(), time.perf_counter() + TYPESET_SECONDS
         near = scene.start - NEARBY_CHARACTERS, scene.end + NEARBY_CHARACTERS
         waiting = self._waiting_formulas(scene.start, scene.end) or self._waiting_formulas(*near)
-        jobs = [(s, typeset_soon(s.formula)) for s in waiting[:FORMULAS_AT_A_TIME] if s.formula]
-        if ready := [(span, job.result()) for span, job in jobs if job.done()]:
+        ready = [
+            (span, TYPESETTER.result(span.formula))
+            for span in waiting
+            if span.formula and TYPESETTER.work_on(span.formula, deadline)
+        ]
+        if ready:
             lines, bar = self._document.lines, self.verticalScrollBar()
             first_in_view = lines[self._document.index_at(scene.start)]
             top = scene.line_box(first_in_view).top()
+            self._document.begin_edit()
             for span, drawn in ready:
                 self._document.show_formula(span, drawn)
+            self._document.end_edit()
             if not self._scroll.is_following:  # a formula above the view must not move it
                 bar.setValue(bar.value() + round(scene.line_box(first_in_view).top() - top))
             self.viewport().update()

@@ -63,6 +63,8 @@ class Transcript(ReplyText):
         selected = (run, token) if run and token is not None else None
         if selected != self._selected:
             self._selected, self._must_reveal = selected, True
+            if selected and _is_in_reasoning(*selected):
+                self.unfold_reasoning(selected[0])
             self.viewport().update()
             self._reveal_selected()
 
@@ -166,9 +168,8 @@ class Transcript(ReplyText):
         with QPainter(self.viewport()) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
             painter.setClipRect(event.rect())
-            self._paint_buttons(painter, scene, ("toggle",))  # its chevron goes over its fill
             paint_backdrop(painter, scene)
-            self._paint_buttons(painter, scene, ("prompt", "reply", "figures", "code"))
+            self._paint_buttons(painter, scene)
             if view.is_coloured and view.is_formatted:
                 paint_washes(painter, scene, view.colouring)
             for span, box in scene.formulas():
@@ -181,13 +182,13 @@ class Transcript(ReplyText):
                 paint_selected(painter, scene, *self._selected)
         self._typeset_near(scene)
 
-    def _paint_buttons(self, painter: QPainter, scene: Scene, roles: tuple[str, ...]) -> None:
+    def _paint_buttons(self, painter: QPainter, scene: Scene) -> None:
         hovered = self._hovered.button.key if self._hovered.button else None
         for button in buttons_in(scene, self.actions_for):
             is_ticked = button.key == self._ticked
             if button.role == "prompt" and not (is_ticked or button.run is self._hovered_prompt):
                 continue
-            if button.role in roles and (self.offers_copying or button.role != "code"):
+            if self.offers_copying or button.role != "code":
                 is_hovered = button.key == hovered
                 paint_button(
                     painter, scene.styles, button, is_hovered=is_hovered, is_ticked=is_ticked
@@ -266,3 +267,8 @@ class Transcript(ReplyText):
             self._must_reveal = self.is_writing
             if (position := self.spans.position_of(*self._selected)) is not None:
                 self.reveal(position)
+
+
+def _is_in_reasoning(run: Run, token: int) -> bool:
+    spans = (span for span in run.parts.spans if span.part == "reasoning")
+    return any(span.start <= run.offsets[token] < span.end for span in spans)

@@ -158,6 +158,9 @@ def test_a_click_unfolds_one_replys_reasoning_and_the_view_stays(qtbot, transcri
         transcript.unfold_reasoning(runs[2])
         transcript.finish_writing()
         assert "cow." in transcript.toPlainText()
+    transcript.select(runs[0], runs[0].token_at(REASONED.index("see")))
+    transcript.finish_writing()
+    assert transcript.viewport().rect().contains(box_of(transcript, "see about ant."))
 
 
 @pytest.mark.parametrize("layout", ["formatted", "tokens"])
