@@ -1,21 +1,25 @@
 """The server as the window runs it: on whichever page is shown, with a target of its own."""
 
 import os
+import time
 from collections import deque
 from collections.abc import Iterator
 from functools import cached_property, partial
+from operator import attrgetter
 from typing import Any
 
 from msgspec.structs import replace
 from PySide6.QtCore import QObject, Signal
 
 from ...client.service import EngineClient
+from ...experiments.tune.applied import tuned_for
 from ...models.measured import remember_in_background
 from ...protocol.errors import DraftscopeError, reported_to
 from ...protocol.requests import Setup
 from ...protocol.settings import MAX_PARALLEL, Options
 from ...runs.served import ServedStore
 from ...server.models import Defaults, Offering, with_best_draft
+from ...server.recall import stored_exchanges
 from ...server.settings import ServerSettings, address_of
 from ...server.traffic import Exchange, Listening, Note
 from ...system import cache_folder
@@ -24,13 +28,22 @@ from .preferences import LivePreferences
 from .task import Task
 
 MOST_SHOWN = 100  # requests
+_needed_to_start = attrgetter("host", "port", "key", "allowed", "parallel", "target")
+
+
+def _speculation_of(options: Options) -> Options:
+    return Options(
+        speculation=options.speculation, draft_tokens=options.draft_tokens, exact=options.exact
+    )
 
 
 class LiveServer(QObject):
     changed = Signal()  # its settings, or whether it listens
     arrived = Signal(object)  # a list of new Exchanges
     advanced = Signal(object)  # the set of those that changed
+    relisted = Signal()  # stored requests have joined `exchanges`, or left it
     failed = Signal(object)
+    recovered = Signal(str)  # the message of a failure that no longer holds
 
     def __init__(self, client: EngineClient, preferences: LivePreferences, parent: QObject) -> None:
         super().__init__(parent)
@@ -39,11 +52,12 @@ class LiveServer(QObject):
         self.listening: Listening | None = None
         self.exchanges = deque[Exchange](maxlen=MOST_SHOWN)
         self.is_stopping = False
+        self.problem = ""  # why it could not start, or could not load its model
         self._client, self._preferences = client, preferences
         self._open: dict[int, Exchange] = {}
-        self._task = Task(
-            self, produced=self._take, failed=self.failed.emit, busy_changed=self._settle
-        )
+        self._opened_at, self._recalled = time.time(), list[Exchange]()
+        self._task = Task(self, produced=self._take, failed=self._fail, busy_changed=self._settle)
+        self._recalling = Task(self, succeeded=self._relist)
 
     @cached_property
     def store(self) -> ServedStore:
@@ -60,10 +74,10 @@ class LiveServer(QObject):
     @property
     def status(self) -> str:
         if self.is_stopping or not self.is_on:
-            return "Stopping…" if self.is_stopping else "Off"
+            return "Stopping…" if self.is_stopping else "Stopped"
         if self.listening and self.listening.problem:
             return "No model"
-        return "On" if self.is_ready else "Loading…"
+        return "Running" if self.is_ready else "Starting…"
 
     @property
     def target(self) -> str | None:
@@ -74,18 +88,15 @@ class LiveServer(QObject):
         """For a model of the library, or for the target. Safe on any thread.
 
         The chat's own model is served with the chat's draft, so that the two share one engine.
-        The chat's sampling and system prompt stay its own.
+        The chat's sampling and system prompt stay its own, and so does its model's Tune.
         """
         target = path or self.target or ""
         chat, now = self._preferences.setup, self._preferences.now
-        chosen = now.options
-        options = Options(
-            speculation=chosen.speculation, draft_tokens=chosen.draft_tokens, exact=chosen.exact
-        )
         if chat and chat.target == target:
-            return Defaults(chat, options)
-        blank = Setup(target=target, placement=now.placement)
-        defaults = with_best_draft(target, Defaults(blank, options))
+            return Defaults(chat, _speculation_of(now.options))
+        options, placement = now.settings_with(tuned_for(target) if target else None)
+        blank = Setup(target=target, placement=placement)
+        defaults = with_best_draft(target, Defaults(blank, _speculation_of(options)))
         if defaults.setup.draft and target in now.drafts_by_target:
             draft = now.drafts_by_target[target]
             if draft is None or os.path.exists(draft):
@@ -107,8 +118,14 @@ class LiveServer(QObject):
         """The requests that wait, are being read or are being answered."""
         return len(self._open)
 
+    def recall(self) -> None:
+        """Lists the requests that were stored before this window opened."""
+        self._recalling.start(partial(stored_exchanges, self._opened_at, MOST_SHOWN))
+
     def delete_stored(self) -> None:
         """Deletes the stored requests, and has the engine forget their prompts."""
+        self._recalling.abandon()
+        self._relist([])
         self.store.clear()
         self._client.forget_prompts(cache_folder.SERVED)
 
@@ -118,6 +135,7 @@ class LiveServer(QObject):
             self.switch(True)
 
     def switch(self, on: bool) -> None:
+        self._recover()
         self.update(is_on=on, target=self.target)
         if on and not self.is_on:
             self._task.start(partial(self._serve, self.settings, self.store))
@@ -128,6 +146,8 @@ class LiveServer(QObject):
 
     def update(self, **changes: Any) -> None:
         if (updated := replace(self.settings, **changes)) != self.settings:
+            if _needed_to_start(updated) != _needed_to_start(self.settings):
+                self._recover()
             self.settings = updated
             self.store.is_on, self.store.megabytes = updated.store, updated.store_megabytes
             with reported_to(self.failed.emit):
@@ -156,7 +176,9 @@ class LiveServer(QObject):
                 self.listening = item
                 self.changed.emit()
                 if item.problem:
-                    self.failed.emit(DraftscopeError(item.problem))
+                    self._fail(DraftscopeError(item.problem))
+                elif item.is_ready:
+                    self._recover()
                 continue
             if item.number not in self._open:
                 new.append(self._open.setdefault(item.number, Exchange(item.served)))
@@ -169,6 +191,20 @@ class LiveServer(QObject):
         self.exchanges += new
         self.arrived.emit(new)
         self.advanced.emit(changed)
+
+    def _relist(self, recalled: list[Exchange]) -> None:
+        live = [exchange for exchange in self.exchanges if exchange not in self._recalled]
+        self._recalled, self.exchanges = recalled, deque([*recalled, *live], MOST_SHOWN)
+        self.relisted.emit()
+
+    def _fail(self, error: DraftscopeError) -> None:
+        self.problem = str(error)
+        self.failed.emit(error)
+
+    def _recover(self) -> None:
+        problem, self.problem = self.problem, ""
+        if problem:
+            self.recovered.emit(problem)
 
     def _settle(self, _is_busy: bool) -> None:
         self.listening, self.is_stopping = None, False

@@ -1,4 +1,5 @@
 import json
+import os
 import socket
 from contextlib import ExitStack
 from http.client import HTTPConnection
@@ -6,19 +7,38 @@ from itertools import count
 
 import openai
 import pytest
+from msgspec.structs import replace
 from PySide6.QtWidgets import QApplication, QMessageBox
 
+from app.experiments.configuration import Configuration
+from app.experiments.tune import applied
+from app.protocol.provenance import Served
 from app.protocol.settings import MAX_PARALLEL
-from app.runs.served import served_sizes
+from app.runs.journal import Journal
+from app.runs.served import SUFFIX, served_sizes
+from app.runs.session import Session
+from app.server import recall, routes
 from app.server.clients import CLIENTS
 from app.server.settings import ServerSettings
 from app.system import paths
+from app.system.progress import Monitor
 from app.ui.pages.chat.schema_dialog import SchemaDialog
+from app.ui.pages.server.empty import ROUTES
 from app.ui.pages.server.requests import COLUMNS
 from app.ui.widgets.basics import select
 from app.ui.widgets.table import ObjectTable
 from tests.support import tiny
-from tests.support.driving import LEFT, TIMEOUT_MS, export, press, send, set_fields, start_server
+from tests.support.driving import (
+    LEFT,
+    TIMEOUT_MS,
+    agree,
+    export,
+    press,
+    send,
+    set_fields,
+    start_server,
+)
+from tests.support.made_up import made_up_events
 from tests.support.serving import HI, sdk_for
 
 
@@ -32,10 +52,17 @@ def test_the_page_serves_shows_and_comes_back_on(qtbot, open_window, pair, tmp_p
         qtbot.waitUntil(page.notice.isVisible, timeout=TIMEOUT_MS)
     assert ("in use" in page.notice.message.text(), page.switch.text()) == (True, "Start")
     page.form.port.setText("0")
+    page.form.port.editingFinished.emit()
+    assert page.notice.isHidden()  # its cause is gone
     page.form.key.setText("7secret7")
     qtbot.mouseClick(page.switch, LEFT)
     qtbot.waitUntil(lambda: server.is_ready, timeout=TIMEOUT_MS)
     assert server.address.removeprefix("http://") in window.status.serving.text()
+    assert page.status.text() == "Running"
+    qtbot.mouseClick(page.copy_button, LEFT)
+    assert QApplication.clipboard().text() == f"{server.address}/v1"
+    qtbot.mouseClick(page.requests.empty.view.steps.buttons["Copy a test request"], LEFT)
+    assert QApplication.clipboard().text().startswith(f"curl {server.address}/v1/chat")
     qtbot.mouseClick(page.clients.copy_button, LEFT)
     assert "7secret7" in QApplication.clipboard().text()
     assert "7secret7" not in page.clients.text.toPlainText()
@@ -56,6 +83,7 @@ def test_the_page_serves_shows_and_comes_back_on(qtbot, open_window, pair, tmp_p
     exported = export(qtbot, window, monkeypatch, tmp_path / "r.json")
     assert (json.loads(exported)["runs"][0]["text"], b"7secret7" in exported) == (text, False)
     page.storage.store.setChecked(False)
+    assert page.requests.not_stored.isVisible()
     ask()
     wait_for_statuses("Refused", "Token limit", "Token limit")
     assert len(served_sizes()) == 1
@@ -167,7 +195,12 @@ def test_the_served_model_changes_only_on_the_server_page(qtbot, open_window, pa
             return sdk.responses.create(model=name, input=prompt, max_output_tokens=2).model
 
     assert not models.other_model.isVisible()
+    served = window.state.server.defaults()
+    applied.apply(str(other), Configuration(speculation="off", threads=1))
     window.preferences.choose_target(str(other))
+    assert window.state.server.defaults() == served  # the chat's Tune is not the served model's
+    window.named_actions["settings"].trigger()
+    assert (window.settings.isVisible(), page.isVisible()) == (True, True)
     assert (models.other_model.isVisible(), models.draft.text()) == (True, "draft")
     assert answering_model("other", "é😀" * 30) == answering_model("", "é😀" * 30 + "!") == "target"
     qtbot.waitUntil(lambda: [row.status for row in table.rows.objects] == ["Token limit"] * 2)
@@ -186,6 +219,52 @@ def test_the_served_model_changes_only_on_the_server_page(qtbot, open_window, pa
     assert (answering_model(), models.other_model.isVisible()) == ("other", False)
     stored = ServerSettings.load()
     assert (stored.target, stored.any_model) == (str(other), True)
+
+
+def store_request(prompt, day):
+    started, *rest = made_up_events("A reply", prompt=prompt)
+    request = replace(started.request, served=Served("/v1/messages", "agent/1"))
+    started = replace(started, request=request, started_at=f"2026-03-{day:02}T12:00:00+00:00")
+    journal = Journal(Session(), paths.sessions_folder() / f"{day}{SUFFIX}")
+    for event in (started, *rest):
+        journal.append(event)
+    os.utime(journal.path, (day, day))
+    return journal.path
+
+
+def test_stored_requests_return_to_the_list_until_they_are_deleted(qtbot, open_window):
+    for day, prompt in enumerate(("One", "Two", "Damaged"), 10):
+        path = store_request(prompt, day)
+    path.write_text("{")
+    window = open_window()
+    window.show_page("Server")
+    page, rows = window.server, window.server.requests.table.rows
+    qtbot.waitUntil(lambda: bool(rows.objects))
+    listed = [
+        [rows.index(row, COLUMNS.index(name)).data() for name in ("Request", "Client", "Status")]
+        for row in range(rows.rowCount())
+    ]
+    assert listed == [["One", "agent", "Done"], ["Two", "agent", "Done"]]
+    assert " Mar " in rows.index(0, COLUMNS.index("Time")).data()
+    assert (page.requests.run.request.prompt, page.requests.empty.isVisible()) == ("Two", False)
+    page.storage.delete_button.click()
+    agree(window)
+    assert (rows.objects, page.can_export, page.requests.empty.isVisible()) == ([], False, True)
+
+
+def test_only_the_latest_earlier_requests_are_read(monkeypatch):
+    size = [store_request(f"{day}", day).stat().st_size for day in (11, 12, 13, 14)][0]
+
+    def prompts(most):
+        return [found.run.request.prompt for found in recall.stored_exchanges(13, most, Monitor())]
+
+    assert (prompts(9), prompts(2)) == (["11", "12", "13"], ["12", "13"])
+    monkeypatch.setattr(recall, "MOST_BYTES", 1.5 * size)
+    assert prompts(9) == ["13"]
+
+
+def test_the_routes_that_the_page_names_exist():
+    assert ROUTES.keys() <= {*routes.ANSWERS, *routes.MODELS}
 
 
 def test_a_stored_number_of_replies_is_brought_into_range(open_window):

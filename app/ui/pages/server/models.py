@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QCheckBox, QFormLayout, QWidget
 from ....gguf.model_file import model_name
 from ....models.automatic import AUTO
 from ...state.shared import WindowState
-from ...widgets.basics import button, column, label, plain_tip, row
+from ...widgets.basics import STRETCH, button, column, label, plain_tip, row
 from ...widgets.pickers import ModelPicker
 
 ANY_MODEL_TIP = (
@@ -15,7 +15,7 @@ ANY_MODEL_TIP = (
     "at a time. Any other name gets the target."
 )
 DRAFT_TIP = "The one that you chose for this target in the chat, or else the library's best."
-TAKES_TURNS = "The chat uses another model, so the two take turns to load."
+TAKES_TURNS = "The chat has another model. Only one is loaded at a time, so the two take turns."
 
 
 class ServedModelsForm(QWidget):
@@ -23,16 +23,16 @@ class ServedModelsForm(QWidget):
         super().__init__()
         self._state, self._server = state, state.server
         self.picker, self.draft = ModelPicker("target"), label(minimumWidth=1)
-        self.any_model = QCheckBox("Serve any model of the library", toolTip=ANY_MODEL_TIP)
+        self.any_model = QCheckBox("Let requests name any of your models", toolTip=ANY_MODEL_TIP)
         self.any_model.setChecked(state.server.settings.any_model)
-        self.follow_button = button("Serve it", self._serve_chat_model, "chip")
+        self.follow_button = button("Serve the chat's model", self._serve_chat_model, "chip")
         self.other_model = QWidget()
         sentence = label(TAKES_TURNS, "small", wordWrap=True)
-        self.other_model.setLayout(row((sentence, 1), self.follow_button))
-        self.rows = QFormLayout(verticalSpacing=6)
-        self.rows.addRow("Target", self.picker)
-        self.rows.addRow("Draft", self.draft)
-        self.setLayout(column(self.rows, self.other_model, self.any_model))
+        self.other_model.setLayout(column(sentence, row(self.follow_button, STRETCH), spacing=4))
+        rows = QFormLayout(verticalSpacing=8)
+        rows.addRow("Target", self.picker)
+        rows.addRow("Draft model", self.draft)
+        self.setLayout(column(rows, self.other_model, self.any_model))
         self.picker.picked.connect(state.server.choose_target)
         self.any_model.toggled.connect(lambda is_on: state.server.update(any_model=is_on))
         changes = state.library.changed, state.preferences.changed, state.server.changed
@@ -57,7 +57,7 @@ class ServedModelsForm(QWidget):
         if draft == AUTO and loaded and loaded.target == served.target:
             draft = loaded.draft
         if draft == AUTO:
-            return "The library's best"
+            return "Automatic"
         return model_name(Path(draft)) if draft else "None"
 
     def _serve_chat_model(self) -> None:

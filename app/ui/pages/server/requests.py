@@ -1,5 +1,7 @@
 """The Server page's right side: the requests as they come, and one of them in colour."""
 
+from datetime import date, datetime
+
 from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtWidgets import QCheckBox, QSplitter, QStackedWidget, QWidget
 
@@ -24,25 +26,31 @@ from ...widgets.basics import (
     show_text,
     tabbed,
 )
+from ...widgets.icons import with_icon
 from ...widgets.pickers import ViewBar
 from ...widgets.table import ObjectTable
+from .empty import NoRequests
 from .prompt_view import PromptView
 
 COLUMNS = (
     *("Request", "Time", "Client", "Model", "Draft", "Status"),
-    *("Prompt", "Cached", "Reply", "Tokens/s", "Beside", "Tokens a pass"),
+    *("Prompt", "Cached", "Reply", "Tokens/s", "Beside", "Tokens a round"),
 )
-SPARE = ("Draft", "Tokens a pass", "Model", "Time", "Beside", "Client", "Reply")
-NONE_YET = "No requests yet. Each appears here as it comes, with its reply in colour."
+SPARE = ("Draft", "Tokens a round", "Model", "Time", "Beside", "Client", "Reply")
+NOT_STORED = "Storing is off, so new requests are forgotten when Draftscope closes."
 SHADED = "The shaded text came from the cache"
 LONGEST_SUMMARY = 120
+
+
+def _when(moment: datetime) -> str:
+    return f"{moment:%X}" if moment.date() == date.today() else f"{moment.day} {moment:%b %H:%M}"
 
 
 def _cells(exchange: Exchange) -> list[str]:
     run, served = exchange.run, exchange.served
     cells = dict.fromkeys(COLUMNS, "") | {
         "Request": served.route,
-        "Time": f"{exchange.arrived:%X}",
+        "Time": _when(exchange.arrived),
         "Client": served.client.partition("/")[0],
         "Status": exchange.status,
     }
@@ -58,7 +66,7 @@ def _cells(exchange: Exchange) -> list[str]:
         cells["Beside"] = counted(run.shared_with, "other") if run.shared_with else ""
         if stats.tokens_per_second:
             cells["Tokens/s"] = f"{stats.tokens_per_second:.1f}"
-            cells["Tokens a pass"] = f"{stats.tokens_per_pass:.2f}"
+            cells["Tokens a round"] = f"{stats.tokens_per_pass:.2f}"
     return [*cells.values(), f"{served.route} from {served.client or 'an unnamed client'}"]
 
 
@@ -71,6 +79,7 @@ class RequestsView(QWidget):
         self._preferences, self._server = state.preferences, state.server
         self._token = 0
         self.table = ObjectTable("Requests", COLUMNS, _cells, SPARE)
+        self.empty, self.not_stored = NoRequests(state), label(NOT_STORED, "small", margin=4)
         # With several replies, each frame has news. Redrawing the list for all would take a core.
         self._list_timer = QTimer(
             self, singleShot=True, interval=LIVE_INTERVAL_MS, timeout=self.table.refresh
@@ -82,7 +91,7 @@ class RequestsView(QWidget):
             "Follow", checked=True, toolTip="Show a reply that is being written"
         )
         tip = "Step through this reply on the chat page"
-        self.inspect_button = button("Inspect", self._inspect, "chip", tip)
+        self.inspect_button = with_icon(button("Inspect", self._inspect, "chip", tip), "search")
         self.prompt = PromptView(state.theme)
         self.tabs = tabbed("The request", {"Reply": self.transcript, "Whole prompt": self.prompt})
         self._tab_note = label(role="small", minimumWidth=1, margin=6)
@@ -97,11 +106,11 @@ class RequestsView(QWidget):
         )
         splitter = QSplitter(Qt.Orientation.Vertical, childrenCollapsible=False, handleWidth=8)
         splitter.addWidget(framed(column(self.table, margin=6)))
-        self._reply = framed(column((self._views, 1), footer, spacing=4, margin=2))
-        splitter.addWidget(self._reply)
-        splitter.setSizes([210, 280])
+        splitter.addWidget(framed(column((self._views, 1), footer, spacing=4, margin=2)))
+        splitter.setSizes([190, 300])
         looks = row(ViewBar(state.preferences), (self._legend, 1))
-        self.setLayout(column((splitter, 1), looks))
+        self._listing = framed(column((splitter, 1), looks), "bare")
+        self.setLayout(column((self.empty, 1), (self._listing, 1), self.not_stored, spacing=2))
         self.table.chosen.connect(self._show_chosen)
         self.table.view.clicked.connect(self._stop_following)
         self.table.view.activated.connect(self._inspect)
@@ -111,16 +120,32 @@ class RequestsView(QWidget):
         state.server.arrived.connect(self._add)
         state.server.advanced.connect(self._note_growth)
         state.preferences.changed.connect(self._show_view)
-        self.table.fill(state.server.exchanges, NONE_YET)
-        self._show_chosen()
-        self._follow()
+        state.server.relisted.connect(self._relist)
+        state.server.changed.connect(self._show_parts)
+        self._relist()
 
     @property
     def run(self) -> Run | None:
         return self.table.current.run if self.table.current else None
 
+    def _relist(self) -> None:
+        chosen, exchanges = self.table.current, self._server.exchanges
+        self.table.fill(exchanges, "")
+        self._show_parts()
+        if chosen in exchanges:
+            self.table.choose(exchanges.index(chosen))
+        self._follow()
+        self._show_growth()
+
+    def _show_parts(self) -> None:
+        has_rows = bool(self.table.rows.objects)
+        self.empty.setVisible(not has_rows)
+        self._listing.setVisible(has_rows)
+        self.not_stored.setVisible(not self._server.settings.store)
+
     def _add(self, new: list[Exchange]) -> None:
         self.table.rows.append(new, MOST_SHOWN)
+        self._show_parts()
         if new and self.follow.isChecked():
             self.table.view.scrollToBottom()
 
@@ -152,7 +177,6 @@ class RequestsView(QWidget):
 
     def _show_growth(self) -> None:
         exchange, run = self.table.current, self.run
-        self._reply.setVisible(bool(self.table.rows.objects))
         if self.transcript.runs != (runs := [run] if run else []):
             self.transcript.show_runs(runs)
             self.chosen.emit()

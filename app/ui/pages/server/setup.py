@@ -1,14 +1,10 @@
 """The Server page's left side: what to give a client, and the server's settings."""
 
+import secrets
+from functools import partial
+
 from PySide6.QtGui import QFont
-from PySide6.QtWidgets import (
-    QApplication,
-    QCheckBox,
-    QFormLayout,
-    QLineEdit,
-    QPlainTextEdit,
-    QWidget,
-)
+from PySide6.QtWidgets import QCheckBox, QFormLayout, QLineEdit, QPlainTextEdit, QWidget
 
 from ....gguf.memory import context_for
 from ....protocol.requests import well_formed
@@ -31,29 +27,38 @@ from ...widgets.basics import (
     show_text,
 )
 from ...widgets.fields import NumberField
+from ...widgets.guidance import NextStep, link
+from ...widgets.icons import icon_button
 from ...widgets.prompt_cache import CAP_WIDTH, PromptCacheForm
+from .copying import CopyButton
 
-PORT = Setting("Port", "0 takes a free one.", least=0, most=65535)
+PORT = Setting("Port", "0 takes any free port.", least=0, most=65535)
 PARALLEL = Setting(
     "Replies at once",
-    "Further requests wait. The chat has its own place beside these.",
+    "Further requests wait. The chat's reply is not counted.",
     least=1,
     most=MAX_PARALLEL,
 )
-CAP = Setting("Most stored, in MB", "Beyond this, the oldest are deleted.", least=1, most=1_000_000)
+CAP = Setting(
+    "Limit for requests, MB", "Beyond this, the oldest are deleted.", least=1, most=1_000_000
+)
 HIDDEN_KEY = "••••••••"
 LOCKED = "Stop the server to change these."
 STORE_TIP = (
-    "Tune and Evaluate can then use them as a workload, and their prompts go into the prompt cache "
-    "on disk. Deleting the requests deletes those too."
+    "They then return to the list after a restart, Tune and Evaluate can use them, and their "
+    "prompts go into the prompt cache."
 )
-ONE_CACHE = "The server and the chats share one prompt cache."
-LEAST_CONTEXT = "Start the server before you copy this. The context may then be longer."
+LEAST_CONTEXT = (
+    "Start the server before you copy this: the context is known only then, and may be longer."
+)
 SHORT_CONTEXT = (
-    "{client} needs a context of about {wanted:,} tokens, and this one is {context:,}. Raise it in "
-    "Settings, or serve another model."
+    "{client} needs a context of about {wanted:,} tokens, and this one is {context:,}. Raise it, "
+    "or serve another model."
 )
-TAB_MARGIN = (0, 10, 0, 0)
+HOST_HELP = "127.0.0.1 serves this machine only. 0.0.0.0 serves your network, and needs a key."
+ALLOWED_HELP = "Further host names and web origins, such as host.docker.internal."
+KEY_BYTES = 24
+TAB_MARGIN = (0, 12, 2, 0)
 
 
 class ClientSettings(QWidget):
@@ -63,16 +68,20 @@ class ClientSettings(QWidget):
         self._client, self._chat_settings = state.client, state.chat_settings
         self._library = state.library
         self.clients = choice("Client", CLIENTS, least_characters=8)
-        self.copy_button = button("Copy", self._copy, tip="With the key, if there is one")
+        self.copy_button = CopyButton(
+            lambda: self._text_with(self._server.settings.key), "Copy, with the key if there is one"
+        )
         self.text = QPlainTextEdit(readOnly=True, tabChangesFocus=True)
         self.text.setAccessibleName("The client's settings")
         self.text.setFont(QFont(fixed_family(), self.font().pointSize() - 1))
         self.text.setLineWrapMode(QPlainTextEdit.LineWrapMode.NoWrap)
-        self._place = label(role="muted", wordWrap=True)
+        self._place = label(role="small", wordWrap=True)
         self.context_note = label(role="small", wordWrap=True)
-        top = row((self.clients, 1), self.copy_button)
-        parts = top, self._place, (self.text, 1), self.context_note
-        self.setLayout(column(*parts, margin=TAB_MARGIN))
+        reveal = partial(state.navigation.settings_wanted.emit, "context")
+        self.context_link = link(NextStep("Change the context", reveal))
+        top = row((self.clients, 1), self.copy_button, spacing=4)
+        parts = top, self._place, (self.text, 1), self.context_note, row(self.context_link, STRETCH)
+        self.setLayout(column(*parts, spacing=6, margin=TAB_MARGIN))
         self.clients.currentIndexChanged.connect(self._show)
         for signal in (state.server.changed, state.preferences.changed, state.engine.polled):
             signal.connect(self._show)
@@ -109,9 +118,7 @@ class ClientSettings(QWidget):
             note = SHORT_CONTEXT.format(client=name, wanted=wanted, context=context)
         show_text(self.context_note, note)
         set_tone(self.context_note, "warning" if wanted else "")
-
-    def _copy(self) -> None:
-        QApplication.clipboard().setText(self._text_with(self._server.settings.key))
+        self.context_link.setVisible(context is not None and context < wanted)
 
 
 class ServerForm(QWidget):
@@ -121,22 +128,25 @@ class ServerForm(QWidget):
         super().__init__()
         self._server, settings = state.server, state.server.settings
         self.host = QLineEdit(settings.host, placeholderText=DEFAULT_HOST, accessibleName="Host")
-        self.host.setToolTip("0.0.0.0 opens it to other machines, and needs a key.")
         self.port = NumberField(PORT, settings.port)
         self.key = QLineEdit(settings.key, placeholderText="None", accessibleName="API key")
         self.key.setEchoMode(QLineEdit.EchoMode.PasswordEchoOnEdit)
         self.allowed = QLineEdit(" ".join(settings.allowed), accessibleName="Also allow")
-        self.allowed.setPlaceholderText("Names and origins")
-        self.allowed.setToolTip("Such as host.docker.internal or https://example.com")
+        self.allowed.setPlaceholderText("None")
         self.parallel = NumberField(PARALLEL, settings.parallel)
-        self.parallel.setToolTip(PARALLEL.help)
+        self.key_button = icon_button("key-round", self._make_key, "Make a random key")
         self._fields = self.host, self.port, self.key, self.allowed, self.parallel
-        self._locked = label(LOCKED, "small")
+        self._locked = label(LOCKED, "small", "warning")
         form = QFormLayout(verticalSpacing=6)
-        for field in self._fields:
+        form.addRow("Port", self.port)
+        form.addRow("API key", row((self.key, 1), self.key_button, spacing=2))
+        helps = {self.host: HOST_HELP, self.allowed: ALLOWED_HELP, self.parallel: PARALLEL.help}
+        for field, help_text in helps.items():
             form.addRow(field.accessibleName(), field)
+            form.addRow(label(help_text, "small", wordWrap=True))
+        for field in self._fields:
             field.editingFinished.connect(self.apply)
-        self.setLayout(column(scrolling(column(form, self._locked, STRETCH, margin=TAB_MARGIN))))
+        self.setLayout(column(scrolling(column(self._locked, form, STRETCH, margin=TAB_MARGIN))))
         state.server.changed.connect(self._show)
         self._show()
 
@@ -149,8 +159,12 @@ class ServerForm(QWidget):
             parallel=self.parallel.value(),
         )
 
+    def _make_key(self) -> None:
+        self.key.setText(secrets.token_urlsafe(KEY_BYTES))
+        self.apply()
+
     def _show(self) -> None:
-        for field in self._fields:
+        for field in (*self._fields, self.key_button):
             field.setEnabled(not self._server.is_on)
         self._locked.setVisible(self._server.is_on)
 
@@ -161,16 +175,18 @@ class StorageForm(QWidget):
     def __init__(self, state: WindowState) -> None:
         super().__init__()
         self._server, settings = state.server, state.server.settings
-        self.store = QCheckBox("Store requests on disk", checked=settings.store, toolTip=STORE_TIP)
+        self.store = QCheckBox("Store requests on disk", checked=settings.store)
         self.cap = NumberField(CAP, settings.store_megabytes)
         self.cap.setFixedWidth(CAP_WIDTH)
+        self.cap.setToolTip(CAP.help)
         self.held = label(role="muted")
         self.delete_button = button("Delete…", self._ask_to_delete, "chip")
         self.prompt_cache = PromptCacheForm(state)
         cap, held = row((label(CAP.label), 1), self.cap), row((self.held, 1), self.delete_button)
-        requests = column(self.store, cap, held, spacing=6)
-        cache = column(self.prompt_cache, label(ONE_CACHE, "small", wordWrap=True), spacing=6)
-        parts = column(requests, cache, STRETCH, spacing=20, margin=TAB_MARGIN)
+        requests = column(
+            self.store, label(STORE_TIP, "small", wordWrap=True), cap, held, spacing=6
+        )
+        parts = column(requests, self.prompt_cache, STRETCH, spacing=20, margin=TAB_MARGIN)
         self.setLayout(column(scrolling(parts)))
         self.cap.editingFinished.connect(self.apply)
         self.store.toggled.connect(self.apply)
