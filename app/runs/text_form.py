@@ -28,13 +28,15 @@ def form_of(content: bytes) -> TextForm:
 
 
 def written_like(text: str, original: str, form: TextForm) -> str:
-    """`text` with the mark and the line ends of `original`, in which each kept line has its own."""
+    """`text` with the mark and the line ends of `original`. An added line gets the commonest."""
     *lines, last = text.split("\n")
     ends = [form.line_end] * len(lines)
     if others := dict(form.other_line_ends):
         matcher = difflib.SequenceMatcher(None, original.split("\n")[:-1], lines)
-        for old, new, count in matcher.get_matching_blocks():
-            for step in range(count):
-                ends[new + step] = others.get(old + step, form.line_end)
+        for _, old_start, old_stop, new_start, new_stop in matcher.get_opcodes():
+            for old, new in zip(
+                range(old_start, old_stop), range(new_start, new_stop), strict=False
+            ):
+                ends[new] = others.get(old, form.line_end)
     mark = BOM if form.has_bom else ""
     return mark + "".join(line + end for line, end in zip(lines, ends, strict=True)) + last

@@ -25,8 +25,8 @@ def stored_exchanges(before: float, most: int, monitor: Monitor) -> list[Exchang
         with suppress(DraftscopeError, OSError, ValueError):
             if size <= room_bytes and path.stat().st_mtime <= before:
                 room_bytes -= size
-                found.append(_exchange_in(path))
-    return sorted(reversed(found), key=lambda exchange: exchange.arrived)
+                found.insert(0, _exchange_in(path))
+    return sorted(found, key=lambda exchange: exchange.arrived)
 
 
 def _exchange_in(path: Path) -> Exchange:

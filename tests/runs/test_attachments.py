@@ -88,10 +88,10 @@ def test_a_patch_applies_to_the_files_own_bytes(tmp_path, tool, encoding, mark):
 
 @TOOLS
 @pytest.mark.posix
-def test_kept_lines_keep_their_own_ends_and_new_ones_get_the_commonest(tmp_path, tool):
+def test_lines_keep_their_own_ends_and_new_ones_get_the_commonest(tmp_path, tool):
     content = b"a\r\nb\nc\r\nd\r\ne\n"
-    _, result = patched(tmp_path, tool, content, lambda text: "new\n" + text.replace("d", "D"))
-    assert result == b"new\r\na\r\nb\nc\r\nD\r\ne\n"
+    _, result = patched(tmp_path, tool, content, lambda text: "new\n" + text.replace("e", "E"))
+    assert result == b"new\r\na\r\nb\nc\r\nd\r\nE\n"
 
 
 @TOOLS

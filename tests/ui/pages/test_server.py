@@ -253,7 +253,8 @@ def test_stored_requests_return_to_the_list_until_they_are_deleted(qtbot, open_w
 
 
 def test_only_the_latest_earlier_requests_are_read(monkeypatch):
-    size = [store_request(f"{day}", day).stat().st_size for day in (11, 12, 13, 14)][0]
+    for day in (11, 12, 13, 14):
+        size = store_request(f"{day}", day).stat().st_size
 
     def prompts(most):
         return [found.run.request.prompt for found in recall.stored_exchanges(13, most, Monitor())]

@@ -87,7 +87,7 @@ class ServerPage(Page):
         self.switch.setText("Stop" if server.is_on else "Start")
         self.switch.setProperty("role", "" if server.is_on else "primary")
         self.switch.style().polish(self.switch)
-        with_icon(self.switch, "square" if server.is_on else "play")
+        with_icon(self.switch, "circle-stop" if server.is_on else "play")
         self.switch.setEnabled(not server.is_stopping)
         self.address.setText(f"{server.address}/v1")
         set_tone(self.address, "" if server.is_ready else "faint")

@@ -36,7 +36,7 @@ COLUMNS = (
     *("Request", "Time", "Client", "Model", "Draft", "Status"),
     *("Prompt", "Cached", "Reply", "Tokens/s", "Beside", "Tokens a round"),
 )
-SPARE = ("Draft", "Tokens a round", "Model", "Time", "Beside", "Client", "Reply")
+SPARE = ("Draft", "Tokens a round", "Model", "Beside", "Client", "Prompt", "Reply", "Time")
 NOT_STORED = "Storing is off, so new requests are forgotten when Draftscope closes."
 SHADED = "The shaded text came from the cache"
 LONGEST_SUMMARY = 120
@@ -86,7 +86,7 @@ class RequestsView(QWidget):
         )
         self.transcript, self._legend = Transcript(state.theme, footers=False), Legend(state.theme)
         self.message = label(role="muted", wordWrap=True, alignment=CENTRE, margin=16)
-        self.figures, self.progress = label(role="muted", wordWrap=True), ProgressView()
+        self.figures, self.progress = label(role="small", wordWrap=True), ProgressView()
         self.follow = QCheckBox(
             "Follow", checked=True, toolTip="Show a reply that is being written"
         )
@@ -107,7 +107,7 @@ class RequestsView(QWidget):
         splitter = QSplitter(Qt.Orientation.Vertical, childrenCollapsible=False, handleWidth=8)
         splitter.addWidget(framed(column(self.table, margin=6)))
         splitter.addWidget(framed(column((self._views, 1), footer, spacing=4, margin=2)))
-        splitter.setSizes([190, 300])
+        splitter.setSizes([170, 320])
         looks = row(ViewBar(state.preferences), (self._legend, 1))
         self._listing = framed(column((splitter, 1), looks), "bare")
         self.setLayout(column((self.empty, 1), (self._listing, 1), self.not_stored, spacing=2))

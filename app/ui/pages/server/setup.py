@@ -49,7 +49,7 @@ STORE_TIP = (
     "prompts go into the prompt cache."
 )
 LEAST_CONTEXT = (
-    "Start the server before you copy this: the context is known only then, and may be longer."
+    "This context is the least that it will have. Start the server, then copy the real one."
 )
 SHORT_CONTEXT = (
     "{client} needs a context of about {wanted:,} tokens, and this one is {context:,}. Raise it, "
@@ -136,7 +136,7 @@ class ServerForm(QWidget):
         self.parallel = NumberField(PARALLEL, settings.parallel)
         self.key_button = icon_button("key-round", self._make_key, "Make a random key")
         self._fields = self.host, self.port, self.key, self.allowed, self.parallel
-        self._locked = label(LOCKED, "small", "warning")
+        self._locked = label(LOCKED)
         form = QFormLayout(verticalSpacing=6)
         form.addRow("Port", self.port)
         form.addRow("API key", row((self.key, 1), self.key_button, spacing=2))
