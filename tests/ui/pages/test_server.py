@@ -54,6 +54,8 @@ def test_the_page_serves_shows_and_comes_back_on(qtbot, open_window, pair, tmp_p
     page.form.port.setText("0")
     page.form.port.editingFinished.emit()
     assert page.notice.isHidden()  # its cause is gone
+    page.form.key_button.click()
+    assert len(ServerSettings.load().key) == 32
     page.form.key.setText("7secret7")
     qtbot.mouseClick(page.switch, LEFT)
     qtbot.waitUntil(lambda: server.is_ready, timeout=TIMEOUT_MS)

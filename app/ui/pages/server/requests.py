@@ -34,9 +34,9 @@ from .prompt_view import PromptView
 
 COLUMNS = (
     *("Request", "Time", "Client", "Model", "Draft", "Status"),
-    *("Prompt", "Cached", "Reply", "Tokens/s", "Beside", "Tokens a round"),
+    *("Prompt", "Cached", "Reply", "Tokens/s", "Beside", "Tokens a pass"),
 )
-SPARE = ("Draft", "Tokens a round", "Model", "Beside", "Client", "Prompt", "Reply", "Time")
+SPARE = ("Draft", "Tokens a pass", "Model", "Beside", "Client", "Prompt", "Reply", "Time")
 NOT_STORED = "Storing is off, so new requests are forgotten when Draftscope closes."
 SHADED = "The shaded text came from the cache"
 LONGEST_SUMMARY = 120
@@ -66,7 +66,7 @@ def _cells(exchange: Exchange) -> list[str]:
         cells["Beside"] = counted(run.shared_with, "other") if run.shared_with else ""
         if stats.tokens_per_second:
             cells["Tokens/s"] = f"{stats.tokens_per_second:.1f}"
-            cells["Tokens a round"] = f"{stats.tokens_per_pass:.2f}"
+            cells["Tokens a pass"] = f"{stats.tokens_per_pass:.2f}"
     return [*cells.values(), f"{served.route} from {served.client or 'an unnamed client'}"]
 
 
@@ -107,7 +107,7 @@ class RequestsView(QWidget):
         splitter = QSplitter(Qt.Orientation.Vertical, childrenCollapsible=False, handleWidth=8)
         splitter.addWidget(framed(column(self.table, margin=6)))
         splitter.addWidget(framed(column((self._views, 1), footer, spacing=4, margin=2)))
-        splitter.setSizes([170, 320])
+        splitter.setSizes([200, 290])
         looks = row(ViewBar(state.preferences), (self._legend, 1))
         self._listing = framed(column((splitter, 1), looks), "bare")
         self.setLayout(column((self.empty, 1), (self._listing, 1), self.not_stored, spacing=2))
