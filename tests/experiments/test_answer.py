@@ -51,8 +51,8 @@ def test_the_answer_does_not_mistake_noise_for_a_lead(first, second, kind, sente
 def test_the_answer_names_the_prompts_on_which_the_leader_lost():
     answer = answer_to([20, 21, 20, 8, 8.1, 8], [5] * 6, ["code"] * 3 + ["writing"] * 3)
     assert answer.detail == (
-        "From 6 trials of 6 prompts. It gained most on code (2.03×). "
-        "It was slower on writing (0.80×)."
+        "From 6 trials of 6 prompts. The leader gained most on code (2.03×). "
+        "The leader was slower on writing (0.80×)."
     )
 
 

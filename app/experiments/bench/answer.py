@@ -82,10 +82,11 @@ class AnswerSums:
         if len(by_category) > 1:
             ranked = sorted(by_category.items(), key=lambda item: item[1].mean)
             (worst, loss), (best, gain) = ranked[0], ranked[-1]
+            subject = "The leader" if len(self._names) > 1 else "It"
             if gain.is_surely_above_one:
-                sentences.append(f"It gained most on {best} ({gain.mean:.2f}×).")
+                sentences.append(f"{subject} gained most on {best} ({gain.mean:.2f}×).")
             if loss.is_surely_below_one:
-                sentences.append(f"It was slower on {worst} ({loss.mean:.2f}×).")
+                sentences.append(f"{subject} was slower on {worst} ({loss.mean:.2f}×).")
         if self._benchmark.contenders[leader].speculation == "lookup":
             sentences.append(LOOKUP_MEANING)
         return " ".join(sentences)

@@ -13,6 +13,9 @@ REFERENCE = re.compile(
     r"(?:[?#].*)?",
     re.IGNORECASE,
 )
+QUANT_IN_NAME = re.compile(
+    r"(?<![A-Z0-9])((?:UD[-_.])?(?:I?Q\d(?:_[A-Z0-9]{1,3}){1,3}|TQ\d_\d|BF16|FP?16|FP?32|MXFP4|NVFP4|FP?8(?:_E\dM\d)?))(?![A-Z0-9])"
+)
 
 
 @dataclass(frozen=True)
@@ -30,3 +33,14 @@ def parse_reference(text: str) -> Reference | None:
     return Reference(
         found["repository"], file and unquote(file), quantisation and quantisation.upper()
     )
+
+
+def quantisation_in(file_name: str) -> str:
+    found = QUANT_IN_NAME.findall(file_name.upper())
+    return re.sub("^UD.", "UD-", found[-1]) if found else "unknown"
+
+
+def search_words(model_name: str) -> str:
+    """What finds a model's repositories, whose names have no quantisation and no Ollama tag."""
+    words = re.sub(QUANT_IN_NAME.pattern, "", model_name.removesuffix(":latest"), flags=re.I)
+    return words.replace(":", " ").strip("-_. ")

@@ -13,10 +13,8 @@ from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 from ...gguf.model_file import model_name, shard_names
 from ...system.progress import Monitor
 from .connection import NotOnHubError, explaining_hub_errors, hub_api, stall_seconds
+from .reference import QUANT_IN_NAME, quantisation_in
 
-QUANT_IN_NAME = re.compile(
-    r"(?<![A-Z0-9])((?:UD[-_.])?(?:I?Q\d(?:_[A-Z0-9]{1,3}){1,3}|TQ\d_\d|BF16|FP?16|FP?32|MXFP4|NVFP4|FP?8(?:_E\dM\d)?))(?![A-Z0-9])"
-)
 # A model with its head built in has MTP within its name; a head's own file begins with it.
 HEAD_NAME = re.compile(r"^mtp-|(^|[-_.])(eagle3|dflash)[-_.]", re.IGNORECASE)
 COMPANION_NAME = re.compile(rf"mmproj|imatrix|(^|[-_.])dspark-|{HEAD_NAME.pattern}", re.IGNORECASE)
@@ -85,8 +83,7 @@ class RemoteModel:
 
     @property
     def quantisation(self) -> str:
-        found = QUANT_IN_NAME.findall(self.name.upper())
-        return re.sub("^UD.", "UD-", found[-1]) if found else "unknown"
+        return quantisation_in(self.name)
 
 
 @dataclass(frozen=True)

@@ -194,12 +194,12 @@ def test_a_search_that_is_not_served_does_not_blame_the_spelling(
 
 
 def test_the_library_says_what_each_model_is_and_filters_by_it(
-    qtbot, open_window, home, monkeypatch
+    qtbot, open_window, hub, home, monkeypatch
 ):
     monkeypatch.setattr("app.models.dry_run.DryRunner.problem", lambda *_: None)
     for place in ("ui.state.library.free_memory_quickly", "models.shortlist.free_memory"):
         monkeypatch.setattr(f"app.{place}", lambda _: FreeMemory(10**9))
-    heavy_model(home / "models/huge.gguf", 2000)
+    heavy_model(home / "models/huge-q4_k_m.gguf", 2000)
     thinker = tiny.random_model(home / "models/thinker.gguf", template="<think>{{ tool_calls }}")
     window, page = open_models(qtbot, open_window)
     library = page.library_tab
@@ -207,8 +207,10 @@ def test_the_library_says_what_each_model_is_and_filters_by_it(
     huge, small = spoken(library.table)
     assert huge.endswith("2.0 GB, Too large")
     assert small.endswith("Reasoning, Tools, Fits")
-    assert list(page.advisor.steps.buttons) == ["Find a smaller file"]
-    for words, shown in (("TOOLS llama", ["thinker"]), ("hug", ["huge"]), ("absent", [])):
+    page.advisor.steps.buttons["Find a smaller file"].click()
+    assert (page.search.isVisible(), page.search.words.text()) == (True, "huge")
+    page.tabs.setCurrentWidget(library)
+    for words, shown in (("TOOLS llama", ["thinker"]), ("hug", ["huge-q4_k_m"]), ("absent", [])):
         library.words.setText(words)
         assert names(library.table) == shown
     library.table.empty.steps.buttons["Show all"].click()
@@ -236,3 +238,5 @@ def test_a_download_does_not_change_the_model_of_a_chat_in_view(qtbot, open_wind
     assert window.preferences.now.target == str(pair[0])
     window.models.notice.buttons["Chat with it"].click()
     assert Path(window.preferences.now.target).name == f"m.{listed.target.quantisation}.gguf"
+    wait(qtbot, lambda: "Downloaded" in spoken(window.models.catalogue.table)[0])
+    assert window.models.catalogue.summary.chat_button.text() == "Chat with this model"

@@ -89,7 +89,8 @@ class SetUpList(QWidget):
     def _open_menu(self) -> None:
         state = self._state
         names = state.library.drafts_for(state.preferences.now.target, state.chat_settings.profile)
-        self.menu.clear()
+        self.menu.deleteLater()  # clearing it would leave its submenus behind
+        self.menu = QMenu(self)
         for path, name in (names.small | names.too_large).items():
             entry = state.library.entry_at(path)
             drafter = entry.profile.drafter if entry and entry.profile else ""

@@ -1,6 +1,5 @@
 """For the selected model: which file, which draft, and whether they fit."""
 
-import re
 from functools import partial
 from operator import attrgetter
 
@@ -13,7 +12,7 @@ from ....gguf.pairing import OWN_HEAD
 from ....models.advice import Advice
 from ....models.automatic import AUTO, NO_DRAFT, STILL_GUESSES
 from ....models.downloads import DownloadRequest
-from ....models.hub.reference import Reference
+from ....models.hub.reference import Reference, search_words
 from ....models.inspection import InspectedModel
 from ....models.library import LibraryEntry
 from ....models.rating import WORTHWHILE_GAIN, measured_on, short_measurement
@@ -48,7 +47,6 @@ from .summary import ModelSummary, name_chat_button, wrapping_label
 
 USUAL = "\0usual"  # in place of a draft: the one that the target had, or else the automatic one
 FEWEST_ROWS = 2  # of drafts, in a low window
-QUANTISATION_SUFFIX = re.compile(r"[-._](UD-)?(I?Q\d\w*|B?F\d\d)$|:latest$", re.IGNORECASE)
 IN_USE = Badge("In use", "check", "It guesses for this target in the chat.", "accent")
 HINT = "Select a model to see whether it fits, and which draft model would speed it up."
 PAIRINGS = {  # by the verdict; the tooltip has its reason in full
@@ -80,11 +78,6 @@ def _reason(draft: Advice, *, is_suggested: bool) -> str:
     if parts := [f"{kind.speed_up:.2f}× on {measured_on([kind])}" for kind in draft.measured_on]:
         sentences.append(f"Its speed-up was {', '.join(parts)}.")
     return " ".join(sentences)
-
-
-def _search_words(name: str) -> str:
-    """A repository's name has no quantisation, and no colon as Ollama's names have."""
-    return QUANTISATION_SUFFIX.sub("", name).replace(":", " ")
 
 
 def _pays(draft: Advice | str) -> bool:
@@ -156,7 +149,7 @@ class Advisor(QStackedWidget):
         if entry.pairs_with:  # only a head has a problem and partners too
             pair = partial(self.pair_wanted.emit, entry.pairs_with[0], entry.path)
             return NextStep("Chat with its model", pair, "message-square")
-        search = partial(self.search_wanted.emit, _search_words(entry.name))
+        search = partial(self.search_wanted.emit, search_words(entry.name))
         return NextStep("Search the Hub", search, "search")
 
     def _follow_settings(self) -> None:
@@ -291,7 +284,7 @@ class Advisor(QStackedWidget):
     def _next_steps(self, shortlist: Shortlist, free: FreeMemory, *, fits: bool) -> list[NextStep]:
         target, steps = self._target, []
         if free.fit(target.profile.size_bytes) != "fits":  # no setting would make it fit
-            search = partial(self.search_wanted.emit, _search_words(target.name))
+            search = partial(self.search_wanted.emit, search_words(target.name))
             smaller = self.files.showPopup if target.repository else search
             return [NextStep("Find a smaller file", smaller, "search")]
         if not shortlist.asked_hub or shortlist.problems:

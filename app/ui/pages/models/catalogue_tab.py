@@ -11,6 +11,7 @@ from ....gguf.memory import FreeMemory
 from ....models.automatic import AUTO, STILL_GUESSES
 from ....models.catalogue import CatalogueEntry, CatalogueModel, DraftKind, load_entries
 from ....models.downloads import catalogue_request
+from ....models.hub.reference import quantisation_in
 from ....system.units import format_bytes
 from ...state.shared import WindowState
 from ...state.task import Task
@@ -71,13 +72,17 @@ class CatalogueTab(QWidget):
 
     def _path_of(self, model: CatalogueModel) -> str | None:
         """Where it is, if it was downloaded."""
-        wanted = catalogue_request(model)
+        folder = catalogue_request(model).folder
         for entry in self._state.library.entries:
-            path, profile = Path(entry.path), entry.profile
-            if profile and path.is_relative_to(wanted.folder):
-                if wanted.file and path.name == Path(wanted.file).name:
-                    return entry.path
-                if entry.usable and profile.quantisation == wanted.quantisation:
+            if entry.profile and Path(entry.path).is_relative_to(folder):
+                if model.file:  # a head can share its target's repository and quantisation
+                    is_it = Path(entry.path) == folder / model.file
+                else:
+                    is_it = (
+                        entry.usable
+                        and quantisation_in(Path(entry.path).name) == model.quantisation
+                    )
+                if is_it:
                     return entry.path
         return None
 
@@ -107,8 +112,9 @@ class CatalogueTab(QWidget):
         self.note.setText(entry.note)
         sentence = DRAFT_KINDS[entry.kind]
         if draft := entry.draft:
-            name = f"{draft.name} ({format_bytes(1e9 * draft.size_gb)})"
-            sentence = f"{sentence.format(draft=name)} It comes with the download."
+            sentence = sentence.format(draft=f"{draft.name} ({format_bytes(1e9 * draft.size_gb)})")
+        if draft in missing:
+            sentence += " It comes with the download."
         self.draft.setText(sentence)
         self.memory.setText(fit[0].tip if fit else "")
 

@@ -64,6 +64,7 @@ class ModelsPage(Page):
             partial(self.tabs.setCurrentWidget, self.catalogue)
         )
         self.queue.finished.connect(self._use_pair_if_here)
+        state.preferences.changed.connect(self._withdraw_offer)
         state.library.failed.connect(self._show_failure)
         state.library.tried_again.connect(lambda: self.notice.withdraw(self._failure))
 
@@ -109,7 +110,7 @@ class ModelsPage(Page):
             self._use_pair(target, draft)
         else:
             chat = partial(self._use_pair, target, draft)
-            self.notice.tell(f"{model_name(Path(target))} is ready.", {"Chat with it": chat})
+            self.notice.tell(_ready_message(target), {"Chat with it": chat})
 
     def _use_pair(self, target: str, draft: str | None) -> None:
         if target != self._preferences.now.target:  # or its Tune would undo later changes
@@ -118,5 +119,12 @@ class ModelsPage(Page):
             self._preferences.choose_automatic_draft()
         elif draft != USUAL:
             self._preferences.choose_draft(draft)
-        self.notice.hide()
         self.pair_ready.emit()
+
+    def _withdraw_offer(self) -> None:
+        if target := self._preferences.now.target:
+            self.notice.withdraw(_ready_message(target))
+
+
+def _ready_message(target: str) -> str:
+    return f"{model_name(Path(target))} is ready."
