@@ -160,7 +160,7 @@ def test_each_answer_has_next_steps_that_work(qtbot, open_window, pair, monkeypa
     assert (page.tables.trials[:2], len(page.tables.trials), page.repeats.value()) == (first, 4, 4)
 
     slowest = min(page.tables.trials, key=lambda trial: trial.speed_ratio("draft"))
-    page.steps.buttons["Open the slowest run"].click()
+    page.steps.buttons["Slowest run"].click()
     wait_until_idle(qtbot, window)
     speed = window.conversation.session.turns[0].stats.tokens_per_second
     assert speed == pytest.approx(slowest.readings["draft"].tokens_per_second)

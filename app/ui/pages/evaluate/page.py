@@ -40,6 +40,7 @@ PLAN = (
 STOPPING = "You can stop, and go on later."
 NO_SET_UP = "Tick at least one set-up to measure against the target alone."
 USE_TIP = "The chat then uses this set-up whenever you choose this target."
+SLOWEST_TIP = "Opens the reply in which the leading set-up gained least."
 EXPORTS = {"html": "The report, as a web page", "csv": "CSV, a row for each run"}
 
 
@@ -162,7 +163,7 @@ class EvaluatePage(JobPage):
         if not has_gain and answer.kind != "too few":
             steps.append(self.finding_a_draft)
         slowest = partial(self.tables.open_slowest, answer.leader)
-        return [*steps, NextStep("Open the slowest run", slowest, "scan-search")]
+        return [*steps, NextStep("Slowest run", slowest, "scan-search", SLOWEST_TIP)]
 
     def _use(self, target: str, set_up: Configuration) -> None:
         """It was measured with the threads that Tune found, so those stay."""

@@ -3,9 +3,9 @@
 from functools import partial
 from operator import attrgetter
 
-from PySide6.QtCore import Signal
-from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QSizePolicy, QStackedWidget, QWidget
+from PySide6.QtCore import QTimer, Signal
+from PySide6.QtGui import QResizeEvent, QShowEvent
+from PySide6.QtWidgets import QStackedWidget, QWidget
 
 from ....gguf.memory import FreeMemory, context_for, estimate_bytes
 from ....gguf.pairing import OWN_HEAD
@@ -107,16 +107,16 @@ class Advisor(QStackedWidget):
         )
         self.summary = ModelSummary(lambda: self._ask_for(USUAL), self.files)
         self.drafts = CardTable("Draft models", self._marked_card)
-        self.drafts.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Ignored)
+        self.drafts.setFixedHeight(0)  # until it has rows
         self.reason, self.warnings = wrapping_label(), wrapping_label(tone="warning")
         self.memory = wrapping_label("small")
         self.pair_button, self.steps = button("", self._take_pair), NextSteps()
         self._drafting = QWidget()
         heading = label("Draft models for it, best first", "section")
         verdict = self.reason, self.warnings, self.memory, self.pair_button, self.steps
-        self._drafting.setLayout(column(heading, (self.drafts, 100), *verdict, STRETCH, spacing=8))
+        self._drafting.setLayout(column(heading, self.drafts, *verdict, spacing=8))
         self._details = scrolling(
-            column(self.summary, (self._drafting, 100), STRETCH, spacing=14, margin=14)
+            column(self.summary, self._drafting, STRETCH, spacing=14, margin=14)
         )
         self.addWidget(self.empty)
         self.addWidget(self._details)
@@ -131,6 +131,9 @@ class Advisor(QStackedWidget):
     def showEvent(self, event: QShowEvent) -> None:
         """Replies may have measured a draft meanwhile."""
         self._rank()
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self._fit_drafts()
 
     def consider(self, choice: LibraryEntry | Reference | None) -> None:
         entries, self._choice = self._library.entries, choice
@@ -219,9 +222,6 @@ class Advisor(QStackedWidget):
         ranked, before = ranking.with_suggestion, self.drafts.current
         self._suggestion = ranking.suggestion
         self.drafts.fill([*ranked, NO_DRAFT], "")
-        rows, row_height = len(ranked) + 1, self.drafts.view.sizeHintForRow(0)
-        self.drafts.setMinimumHeight(min(rows, FEWEST_ROWS) * row_height)
-        self.drafts.setMaximumHeight(rows * row_height)
         kept = (at for at, draft in enumerate(ranked) if _is_same_file(draft, before))
         paying = (at for at, draft in enumerate(ranked) if draft.pays)
         self._drafting.show()
@@ -258,6 +258,14 @@ class Advisor(QStackedWidget):
         set_tone(self.memory, "" if fits else "warning")
         self._name_pair_button(draft)
         self.steps.offer(self._next_steps(self._shortlist, free, fits=fits), "next")
+        QTimer.singleShot(0, self, self._fit_drafts)  # once the new text is laid out
+
+    def _fit_drafts(self) -> None:
+        """The list takes the height that the verdict leaves, so that the buttons stay in view."""
+        rows, row_height = len(self.drafts.rows.objects), self.drafts.view.sizeHintForRow(0)
+        if rows and (content := self._details.widget()):
+            room = self.drafts.height() + self.height() - content.heightForWidth(self.width())
+            self.drafts.setFixedHeight(min(max(room, FEWEST_ROWS * row_height), rows * row_height))
 
     def _without_a_draft(self) -> str:
         if self._target.profile.has_head:

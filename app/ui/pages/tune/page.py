@@ -128,7 +128,8 @@ class TunePage(JobPage):
         self.notes.setText(" ".join(findings.notes))
         self.other_programs.show_commands(findings.commands)
         self.table.fill(findings.ranking, "No set-up was measured.")
-        chosen = before if before in findings.ranking else findings.clear_winner
+        stored = (row for row in findings.ranking if row.configuration == self._applied)
+        chosen = before if before in findings.ranking else next(stored, findings.clear_winner)
         if chosen and not self.is_busy:
             self.table.choose(findings.ranking.index(chosen))
         self._show_choice(self.table.current)
