@@ -1,6 +1,7 @@
 """The Server page's right side: the requests as they come, and one of them in colour."""
 
 from datetime import date, datetime
+from weakref import WeakKeyDictionary
 
 from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtWidgets import QCheckBox, QSplitter, QStackedWidget, QWidget
@@ -40,6 +41,8 @@ SPARE = ("Draft", "Tokens a pass", "Model", "Beside", "Client", "Prompt", "Reply
 NOT_STORED = "Storing is off, so new requests are forgotten when Draftscope closes."
 SHADED = "The shaded text came from the cache"
 LONGEST_SUMMARY = 120
+SIZED_ROWS = 6  # rows are alike, so the columns are fitted to about those in view
+_ENDED_CELLS = WeakKeyDictionary[Exchange, list[str]]()
 
 
 def _when(moment: datetime) -> str:
@@ -47,6 +50,15 @@ def _when(moment: datetime) -> str:
 
 
 def _cells(exchange: Exchange) -> list[str]:
+    """Fitting the columns asks for each cell many times, so those of ended requests are kept."""
+    if not exchange.ended:
+        return _make_cells(exchange)
+    if exchange not in _ENDED_CELLS:
+        _ENDED_CELLS[exchange] = _make_cells(exchange)
+    return _ENDED_CELLS[exchange]
+
+
+def _make_cells(exchange: Exchange) -> list[str]:
     run, served = exchange.run, exchange.served
     cells = dict.fromkeys(COLUMNS, "") | {
         "Request": served.route,
@@ -79,6 +91,7 @@ class RequestsView(QWidget):
         self._preferences, self._server = state.preferences, state.server
         self._token = 0
         self.table = ObjectTable("Requests", COLUMNS, _cells, SPARE)
+        self.table.view.header().setResizeContentsPrecision(SIZED_ROWS)
         self.empty, self.not_stored = NoRequests(state), label(NOT_STORED, "small", margin=4)
         # With several replies, each frame has news. Redrawing the list for all would take a core.
         self._list_timer = QTimer(
