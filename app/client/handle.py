@@ -43,6 +43,7 @@ class Handle:
     withdraw: Callable[["Handle"], None]
     continuation: Continuation | None = None  # whose request the question is
     provenance: Provenance | None = None  # recorded with the run, and kept from the engine
+    unloads: bool = False  # the job ends the engine, and has no set-up
     thread: int = field(default_factory=threading.get_ident)
     cancelled: threading.Event = field(default_factory=threading.Event)
     # Not a SimpleQueue, whose get(timeout) can hang for ever after a signal in Python 3.11.

@@ -81,10 +81,17 @@ class EngineClient:
         continuation: Continuation | None = None,
         provenance: Provenance | None = None,
     ) -> Handle:
+        job = setup, question, journal, self._withdraw, continuation, provenance
+        return self._enqueue(Handle(next(self._ids), *job))
+
+    def eject(self) -> Handle:
+        """In its turn, ends the engine, which frees the models' memory. Any job loads again."""
+        return self._enqueue(
+            Handle(next(self._ids), None, None, None, self._withdraw, unloads=True)
+        )
+
+    def _enqueue(self, handle: Handle) -> Handle:
         with self._lock:
-            handle = Handle(
-                next(self._ids), setup, question, journal, self._withdraw, continuation, provenance
-            )
             self._queue.append(handle)
             if self._closed:
                 handle.cancel()
@@ -163,7 +170,7 @@ class EngineClient:
     def _start_jobs(self) -> None:
         while not self._closed and (handle := self._next_in_turn()):
             self._queue.remove(handle)
-            if not handle.setup:
+            if not (handle.setup or handle.unloads):
                 self._holder = handle.thread
             run = partial(self._run, handle, is_alone=not self._running)
             try:
@@ -202,7 +209,9 @@ class EngineClient:
         """On a thread of the job's own."""
         error = None
         try:
-            if handle.setup:
+            if handle.unloads:
+                self._engine.unload()
+            elif handle.setup:
                 if isinstance(handle.question, Request):
                     handle.question.options.check()
                 if is_alone:

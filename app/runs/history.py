@@ -71,7 +71,7 @@ _DECODER = msgspec.json.Decoder(_Line)
 
 
 class History:
-    """A journal only grows, so each of its lines is read once."""
+    """Each line is read once, unless a rename or a deletion has rewritten the journal."""
 
     def __init__(self) -> None:
         self._known: dict[Path, StoredSession] = {}
@@ -96,10 +96,12 @@ def delete_stored(path: Path) -> None:
 
 def _caught_up(known: StoredSession) -> StoredSession:
     status = known.path.stat()
-    if (stamp := (status.st_size, status.st_mtime_ns)) == known.stamp:
-        return known
+    stamp = status.st_size, status.st_mtime_ns
     with known.path.open("rb") as file:
-        if (header := file.readline()) != known.header or stamp[0] <= known.stamp[0]:
+        header = file.readline()
+        if (header, stamp) == (known.header, known.stamp):
+            return known
+        if header != known.header or stamp[0] <= known.stamp[0]:
             known = StoredSession(known.path)
         done, opening, parts = file.seek(known.read_bytes), known.opening, []
         has_lanes = known.has_lanes
@@ -111,6 +113,7 @@ def _caught_up(known: StoredSession) -> StoredSession:
                 if request := line.request:
                     writing = ComposedMessage.of(request)
                     texts += [writing.text, *(attached.name for attached in writing.files)]
+                    texts.append(request.edited_reply or "")
                     has_lanes = request.lane is not UNSET
                 opening = opening or next(filter(None, texts), "")
                 parts += [f"\n{text}\n" for text in texts if text]

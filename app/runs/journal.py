@@ -4,6 +4,7 @@ import os
 import secrets
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -25,12 +26,14 @@ class Journal:
     def __init__(self, session: Session, path: Path | None = None) -> None:
         self._session = session
         self.path, self._size = session.source or (path or new_path(), 0)
-        self._unwritten = bytearray()
+        self._unwritten, self._is_discarded = bytearray(), False
         self._lock = threading.Lock()  # the client's thread appends while the window's renames
 
     def append(self, event: RunEvent) -> None:
         """What a full disk refuses is kept, and goes out with the next event."""
         with self._lock:
+            if self._is_discarded:
+                return
             if isinstance(event, RunStarted):
                 self._make_current()
             self._unwritten += _line(event)
@@ -61,8 +64,24 @@ class Journal:
         with self._lock:
             current = self._is_current()
             self._session.title = title
-            size = rename_stored(self.path, title)
-            self._size = size if current else self._size
+            if self._size:  # else its first event will write the title
+                size = rename_stored(self.path, title)
+                self._size = size if current else self._size
+
+    def rewrite(self, revised: Session) -> None:
+        """Replaces the file, all or nothing. No run may be under way."""
+        with self._lock:
+            content = journal_bytes(revised)
+            path = new_path() if self._size and not self._is_current() else self.path
+            with explaining_write_errors(path):
+                path.parent.mkdir(parents=True, exist_ok=True)
+            write_output(path, content)
+            self.path, self._size, self._unwritten = path, len(content), bytearray()
+
+    def discard(self) -> None:
+        """For a chat that is deleted: the end of its reply must not bring the file back."""
+        with self._lock:
+            self._is_discarded, self._unwritten = True, bytearray()
 
     def _is_current(self) -> bool:
         return os.path.isfile(self.path) and self.path.stat().st_size == self._size
@@ -79,7 +98,7 @@ def journal_bytes(session: Session) -> bytes:
 
 
 def rename_stored(path: Path, title: str) -> int:
-    """Returns the file's new size."""
+    """Returns the file's new size. Its time stays, and so its place in the history."""
     first, _, rest = read_bytes(path, MAX_SESSION_BYTES).partition(b"\n")
     try:
         header = msgspec.json.decode(first, type=SessionStarted)
@@ -87,7 +106,10 @@ def rename_stored(path: Path, title: str) -> int:
         raise InputError(f"{path} is damaged, so it cannot be renamed. Export it.") from error
     require_known_version(path, header.format_version, FORMAT_VERSION)
     content = _line(replace(header, title=title)) + rest
+    status = path.stat()
     write_output(path, content)
+    with suppress(OSError):
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
     return len(content)
 
 

@@ -24,7 +24,7 @@ class SessionStarted(Struct, frozen=True, kw_only=True, tag="session"):
 
 
 class Session:
-    """An edit or a regeneration starts a branch, so no reply is ever lost."""
+    """An edit or a regeneration starts a branch, so a reply stays until it is deleted."""
 
     def __init__(self, created_at: str | None = None, title: str = "") -> None:
         self.created_at = created_at or datetime.now(UTC).isoformat(timespec="seconds")
@@ -79,6 +79,10 @@ class Session:
             run.lanes = self._lanes
             self._lanes.append(run)
         self.runs.append(run)
+
+    def take_runs_of(self, other: "Session") -> None:
+        """Stays the same chat, to whatever follows it, with the other's runs and branch."""
+        self.runs, self._newest, self._lanes = other.runs, other._newest, other._lanes
 
     @property
     def replies(self) -> list[Run]:

@@ -1,6 +1,6 @@
 """Drives the window with keys, drops and dialogs, as a user does."""
 
-from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
+from PySide6.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
 from PySide6.QtGui import QDropEvent, QKeySequence
 from PySide6.QtWidgets import QApplication, QFileDialog, QMessageBox
 
@@ -43,6 +43,29 @@ def send(qtbot, window, text, wait=True):
     else:
         qtbot.waitUntil(lambda: len(runs) > count and len(runs[-1].tokens) > 5, timeout=TIMEOUT_MS)
     return runs[-1] if len(runs) > count else None
+
+
+def click_under(qtbot, window, run, name):
+    """Clicks one of the buttons under a message."""
+    transcript = window.chat.transcript
+    qtbot.waitUntil(lambda: not transcript.is_writing)
+    qtbot.mouseClick(transcript.viewport(), LEFT, pos=transcript.action_box(run, name).center())
+
+
+def buttons_under(window, run):
+    return [action.name for action in window.chat.transcript.actions_for(run, "reply")]
+
+
+def click_chat(qtbot, window, title):
+    """Clicks its row in the list of chats."""
+    history = window.chat.history
+    qtbot.waitUntil(lambda: title in chat_titles(window))
+    row = history.list.visualRect(history.rows.index(chat_titles(window).index(title), 0))
+    qtbot.mouseClick(history.list.viewport(), LEFT, pos=row.bottomLeft() + QPoint(20, -8))
+
+
+def chat_titles(window):
+    return [row.entry.title for row in window.chat.history.rows.rows if not row.is_recording]
 
 
 def start_server(qtbot, window):

@@ -39,7 +39,7 @@ def test_the_first_reply_waits_for_the_choice_which_holds_until_a_new_chat(
     wait_until_idle(qtbot, window)
     bar = window.chat.pair_bar
     assert window.conversation.session.runs[0].started.engine.draft.file == draft.name
-    assert (bar.draft.currentText(), "estimate" in bar.verdict.text()) == ("Automatic: small", True)
+    assert (bar.draft.currentText(), "estimate" in bar.verdict.words) == ("Automatic: small", True)
     qtbot.waitUntil(lambda: len(measured_replies(target, draft)) == 1, timeout=TIMEOUT_MS)
 
     measure(target, draft, [0.5] * 3)
@@ -48,7 +48,7 @@ def test_the_first_reply_waits_for_the_choice_which_holds_until_a_new_chat(
     assert send(qtbot, window, "On").started.engine.draft.file == draft.name
     window.named_actions["new"].trigger()
     wait_until_idle(qtbot, window)
-    assert (window.preferences.setup.draft, bar.verdict.text()) == (None, "No draft helped")
+    assert (window.preferences.setup.draft, bar.verdict.words) == (None, "No draft helped")
 
 
 def test_each_target_keeps_its_own_draft_and_compare_follows(qtbot, open_window, home):
@@ -68,9 +68,9 @@ def test_each_target_keeps_its_own_draft_and_compare_follows(qtbot, open_window,
     assert bar.draft.findText("two (too large to help)") > bar.draft.findText("other")
     assert drafts_after(lanes[1].draft, "No draft model") == [str(best), str(best), None]
     assert drafts_after(bar.draft, "other") == [str(other), str(other), None]
-    assert bar.verdict.text() == "✓ Through text"
+    assert bar.verdict.words == "Other tokenizer"
     assert drafts_after(bar.target, "two") == [str(best)] * 3
-    assert drafts_after(bar.draft, "No draft model (lookup only)") == [None] * 3
+    assert drafts_after(bar.draft, "No draft model") == [None] * 3
     assert window.chat.draft_hint.isHidden()
     assert drafts_after(bar.target, "one") == [str(other)] * 3
     assert drafts_after(bar.draft, "Automatic") == [str(best)] * 3

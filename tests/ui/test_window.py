@@ -40,7 +40,7 @@ def test_from_prompt_to_exported_log_on_real_weights(
 
     second = send(qtbot, window, "Write a Python function that adds two numbers.")
     assert second.prompt_read.cached_tokens >= len(first.started.prompt_tokens)
-    assert window.chat.reply_bar.legend.entries[0] == f"Accepted {second.stats.accepted}"
+    assert window.chat.legend.entries[0] == f"Accepted {second.stats.accepted}"
     assert (
         window.chat.panel.verdict.figures["tokens/s"].text()
         == f"{second.stats.tokens_per_second:.1f}"

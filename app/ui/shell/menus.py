@@ -17,38 +17,26 @@ from ..widgets.table import ObjectTable
 SEPARATOR = ""
 MENUS = {
     "&File": (
-        "new",
-        "open",
-        SEPARATOR,
-        "export",
-        "picture",
-        SEPARATOR,
-        "settings",
-        SEPARATOR,
-        "quit",
+        *("new", "open", SEPARATOR, "export", "picture", SEPARATOR),
+        *("settings", "eject", SEPARATOR, "quit"),
     ),
     "&Chat": (
-        *(
-            "composer",
-            "attach",
-            "schema",
-            SEPARATOR,
-            "continue",
-            "regenerate",
-            "edit",
-            "version",
-            SEPARATOR,
-        ),
-        *("copy", "copy code", "diff", SEPARATOR, "baseline", "draft anyway", "inspect", SEPARATOR),
-        *("earlier turn", "later turn", "reasoning", SEPARATOR),
+        *("composer", "attach", "schema", SEPARATOR),
+        *("earlier turn", "later turn", SEPARATOR),
         *("find", "next match", "earlier match", "search"),
+    ),
+    "&Reply": (
+        *("continue", "regenerate", "edit", "edit reply", "delete message", SEPARATOR),
+        *("earlier version", "version", SEPARATOR),
+        *("copy", "copy prompt", "copy code", "diff", SEPARATOR),
+        *("baseline", "draft anyway", "inspect", "reasoning"),
     ),
     "&View": (
         *("reading", "layout", SEPARATOR, "history", "speed", "inspector", SEPARATOR),
         *("zoom in", "zoom out", "full screen"),
     ),
     "&Go": (*PAGES, SEPARATOR, "replay", "stop"),
-    "&Help": ("shortcuts", "about"),
+    "&Help": ("tour", "shortcuts", "about"),
 }
 TYPING = (("Send", "Enter", "Message"), ("New line", "Shift+Enter", "Message"))
 
@@ -71,7 +59,8 @@ class ShortcutList(QDialog):
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         places = {name: f"{title[1:]} menu" for title in MENUS for name in MENUS[title] if name}
         for name in ACTIONS:
-            places.setdefault(name, "History" if name in ("rename", "delete") else "Inspector")
+            is_in_list = name in ("pin", "rename", "delete")
+            places.setdefault(name, "List of chats" if is_in_list else "Inspector")
         self.table = ObjectTable("Keyboard shortcuts", ("Action", "Keys", "Where"), list)
         rows = (_row(name, place) for name, place in places.items() if ACTIONS[name].keys)
         self.table.fill([*TYPING, *rows], "")

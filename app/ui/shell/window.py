@@ -68,11 +68,13 @@ class Window(QMainWindow):
         self.state = state = WindowState(self)
         self.preferences, self.conversation = state.preferences, state.conversation
         self._choose_models(launch)
-        self.pages, self.status, self.settings = QStackedWidget(), Status(), SettingsPanel(state)
-        self.welcome, self.chat = self._added(WelcomePage(state)), self._added(ChatPage(state))
+        self.named_actions = self._add_actions()
+        self.pages, self.settings = QStackedWidget(), SettingsPanel(state)
+        self.status = Status(state.engine, self.named_actions["eject"])
+        self.welcome = self._added(WelcomePage(state))
+        self.chat = self._added(ChatPage(state, self.named_actions))
         self.opening = Task(self, succeeded=self._show_opened, failed=self._show_error)
         self.exporting = Task(self, succeeded=self._note_export, failed=self._show_error)
-        self.named_actions = self._add_actions()
         self._menus = add_menus(self, self.named_actions | self.chat.named_actions)
         self._lay_out()
         self._connect()
@@ -158,6 +160,8 @@ class Window(QMainWindow):
             "settings": lambda: self.show_settings(self.settings.isHidden()),
             "reading": self._toggle_reading,
             "layout": self._next_layout,
+            "eject": self.state.engine.eject,
+            "tour": self.show_tour,
             "shortcuts": lambda: ShortcutList(self).open(),
             "about": lambda: show_about(self, self.status.diagnosis),
             "stop": self.stop,
@@ -169,6 +173,7 @@ class Window(QMainWindow):
         actions = add_actions(self, slots)
         for name in (*PAGES, *PANELS, "settings", "reading"):
             actions[name].setCheckable(True)
+            actions[name].setIconVisibleInMenu(False)  # it would stand in the tick's place
         return actions
 
     def _lay_out(self) -> None:
@@ -188,13 +193,13 @@ class Window(QMainWindow):
             signal.connect(self._show_server)
         self.state.navigation.page_wanted.connect(self.show_page)
         self.state.navigation.settings_wanted.connect(self._show_setting)
+        self.state.navigation.tour_wanted.connect(self.show_tour)
         self.settings.dismissed.connect(lambda: self.show_settings(False))
         self.welcome.pair_ready.connect(self.state.library.refresh)
         self.welcome.pair_ready.connect(self.show_chat)
         self.welcome.own_models_wanted.connect(lambda: self.show_page("Models"))
         self.welcome.recording_wanted.connect(self._watch_recording)
         self.chat.history.open_wanted.connect(self.open_path)
-        self.state.engine.polled.connect(self.status.show_engine)
         for signal in (feed.run_started, feed.busy_changed):
             signal.connect(lambda: self.status.show_engine(self.state.client.loaded))
         feed.run_changed.connect(self.status.show_run)
@@ -224,6 +229,11 @@ class Window(QMainWindow):
         self.named_actions["settings"].setChecked(shown)
         self._body.show_settings(shown)
 
+    def show_tour(self) -> None:
+        from ..inspector.tour import TourDialog
+
+        TourDialog(self.state, self).open()
+
     @property
     def page_name(self) -> str:
         """The one of PAGES that is in view."""
@@ -231,16 +241,24 @@ class Window(QMainWindow):
         return next(built, "Chat")
 
     def stop(self) -> None:
-        """Stops the page in view or, if that is idle, every page that is busy."""
+        """Stops the page in view. If that is idle, closes the settings, or stops other pages."""
         if self.chat.isVisible() and self.chat.handle_escape():
             return
         busy = [page for page in self.pages.findChildren(Page) if page.is_busy]
+        if self.settings.isVisible() and not self._page.is_busy:
+            self.show_settings(False)
+            return
         for page in [page for page in busy if page.isVisible()] or busy:
             page.stop()
 
     def open_path(self, path: Path, words: str = "") -> None:
         """Opens a session in the background, then jumps to `words` in it."""
-        self.opening.start(lambda _: (open_session(path), words))
+        if chat := self.conversation.chat_at(path):  # its file may lag behind its reply
+            self.opening.abandon()
+            self.conversation.return_to(chat)
+            self._jump_in_chat(words)
+        else:
+            self.opening.start(lambda _: (open_session(path), words))
 
     def ask_to_open(self) -> None:
         folder, filters = str(paths.sessions_folder()), "Sessions (*.jsonl *.json)"
@@ -319,9 +337,13 @@ class Window(QMainWindow):
             self.show_page("Compare")
             self.compare.show_session(session)
         else:
-            self._show_chat_session(session)
-            if words:
-                self.chat.jump_to(words)
+            self.conversation.show(session)
+            self._jump_in_chat(words)
+
+    def _jump_in_chat(self, words: str) -> None:
+        self.show_chat()
+        if words:
+            self.chat.jump_to(words)
 
     def _resume(self, session: Session) -> None:
         """Reopens the last chat, unless the user has begun another. Keeps the current settings."""
@@ -338,16 +360,24 @@ class Window(QMainWindow):
         self.state.desk.update(session=os.fsencode(path.absolute()) if path else b"")
 
     def _show_chat_session(self, session: Session) -> None:
-        """A reply that is under way stops, and stays in the history."""
+        """A reply that is under way goes on, in its own chat."""
         self.conversation.show(session)
         self.show_chat()
 
     def _toggle_panel(self, name: str) -> None:
         """From any page but the chat, this always opens the panel."""
-        is_open = self._page is self.chat and getattr(self.preferences.now.view, name)
-        self.preferences.update_view(**{name: not is_open})
+        shown = not self._is_open(name)
         self.show_chat()
+        if name == "history":
+            self.chat.show_history(shown)
+        else:
+            self.preferences.update_view(**{name: shown})
         self._update_actions()
+
+    def _is_open(self, panel: str) -> bool:
+        if panel == "history":  # it yields in a narrow window
+            return self._page is self.chat and not self.chat.history.isHidden()
+        return self._page is self.chat and getattr(self.preferences.now.view, panel)
 
     def _show_setting(self, name: str) -> None:
         self.show_settings(True)
@@ -375,10 +405,11 @@ class Window(QMainWindow):
         self.named_actions["picture"].setEnabled(page.can_export and not isinstance(page, JobPage))
         self.named_actions["reading"].setChecked(not view.is_coloured)
         for name in PANELS:
-            self.named_actions[name].setChecked(page is self.chat and getattr(view, name))
+            self.named_actions[name].setChecked(self._is_open(name))
         for name in PAGES:
             self.named_actions[name].setChecked(name == self.page_name)
-        self._menus["Chat"].menuAction().setEnabled(page is self.chat)  # and so its shortcuts
+        for menu in ("Chat", "Reply"):
+            self._menus[menu].menuAction().setEnabled(page is self.chat)  # and so its shortcuts
         self.status.show_run(turns[-1] if turns else None)
 
     def _show_server(self) -> None:

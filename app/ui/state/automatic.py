@@ -115,7 +115,7 @@ class AutomaticDraft(QObject):
 
     def _give_up(self, error: DraftscopeError) -> None:
         """The pair's verdict tells of a bad target."""
-        self._take(DraftChoice(None, "Lookup only", str(error)))
+        self._take(DraftChoice(None, "No draft model", str(error)))
 
     def _release(self) -> None:
         actions, self._waiting = self._waiting, []

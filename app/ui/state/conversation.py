@@ -1,8 +1,11 @@
-"""The open session, and what is asked of the engine for it. Views subscribe."""
+"""The open chats, and what is asked of the engine for them. Views subscribe."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from PySide6.QtCore import QObject, Signal
@@ -10,20 +13,28 @@ from PySide6.QtCore import QObject, Signal
 from ...client.service import EngineClient
 from ...models.measured import remember_in_background
 from ...protocol.errors import DraftscopeError
+from ...protocol.events import RunFinished
 from ...protocol.provenance import Provenance
 from ...protocol.requests import Message, Request, Setup, messages_for
+from ...protocol.settings import Options
 from ...runs.attachments import ComposedMessage, TextFile
 from ...runs.baseline import baseline_provenance, baseline_request, baseline_setup
 from ...runs.continuation import Continuation
 from ...runs.history import delete_stored
-from ...runs.journal import Journal
+from ...runs.journal import Journal, rename_stored
+from ...runs.revision import saved_edit, without
 from ...runs.run import Run
 from ...runs.session import Session
 from ...system import cache_folder
+from .chat_notes import note_target, set_pinned
 from .engine import RunFeed
-from .preferences import Preferences
 
 FORCED_DRAFT_TOKENS = 3  # guessed: a usual length for other tools
+
+
+class ReplyEdit(NamedTuple):
+    run: Run
+    text: str
 
 
 @dataclass(frozen=True)
@@ -34,6 +45,8 @@ class Turn:
     follows: Run | None
     earlier: tuple[Message, ...]
     continues: Run | None = None  # the reply to go on with
+    edit: ReplyEdit | None = None  # the text to go on from
+    is_typed: bool = False  # it came from the composer, and is nowhere else until it is taken
 
     def without_oldest(self) -> "Turn":
         """Drops the older half of the exchanges."""
@@ -43,37 +56,119 @@ class Turn:
         )
 
 
-class Conversation(QObject):
-    """It has one run under way at most, and only ever one that belongs to `session`."""
+@dataclass(eq=False)
+class OpenChat:
+    """The chat in view, or one whose reply is still being written."""
 
-    replaced = Signal()
+    session: Session
+    journal: Journal
+    last_turn: Turn | None = None
+    is_waiting: bool = False  # the engine has not taken `last_turn` yet
+
+    @property
+    def title(self) -> str:
+        runs = self.session.runs
+        first = ComposedMessage.of(runs[0].started.request) if runs else None
+        first = first or (self.last_turn.writing if self.last_turn else ComposedMessage())
+        return self.session.title or first.text or "New chat"
+
+
+class Conversation(QObject):
+    """`feed` has one run under way at most, and only ever one that belongs to `session`.
+
+    A chat that is left during a reply gets a feed of its own, until the reply ends.
+    """
+
+    leaving = Signal()  # just before another chat comes into view
+    replaced = Signal()  # another chat, or other turns of this one
+    refused = Signal(object)  # a Turn that ended before the engine took it
+    failed_elsewhere = Signal(object, object)  # the OpenChat, and its DraftscopeError
+    writing_changed = Signal()  # which chats are being written, or have an unread reply
 
     def __init__(self, client: EngineClient, parent: QObject) -> None:
         super().__init__(parent)
-        self.session = Session()
-        self.journal = Journal(self.session)
-        self.last_turn: Turn | None = None
         self._client, self.feed = client, RunFeed(client, self)
-        self.feed.run_started.connect(lambda run: self.session.add(run))
-        self.feed.run_changed.connect(self._remember)
+        self.chat = _opened(Session())
+        self.unread: set[Path] = set()  # of chats whose reply ended out of view
+        self._elsewhere: dict[OpenChat, RunFeed] = {}
+        self._follow(self.feed, lambda: self.chat)
+        self.feed.busy_changed.connect(lambda _: self.writing_changed.emit())
+
+    @property
+    def session(self) -> Session:
+        return self.chat.session
+
+    @property
+    def journal(self) -> Journal:
+        return self.chat.journal
+
+    @property
+    def being_written(self) -> list[OpenChat]:
+        return [*self._elsewhere, self.chat] if self.feed.is_busy else list(self._elsewhere)
+
+    def chat_at(self, path: Path) -> OpenChat | None:
+        return next((c for c in (self.chat, *self._elsewhere) if c.journal.path == path), None)
 
     def show(self, session: Session) -> None:
-        self.feed.abandon()
-        self.save()
-        self.session, self.journal, self.last_turn = session, Journal(session), None
+        self.return_to(_opened(session))
+
+    def return_to(self, chat: OpenChat) -> None:
+        if chat is self.chat:
+            return
+        self.leaving.emit()
+        if self.feed.is_busy:
+            self._write_elsewhere(self.chat)
+        _save(self.chat)
+        self.chat = chat
+        self.unread.discard(chat.journal.path)
+        if feed := self._elsewhere.pop(chat, None):
+            feed.blockSignals(True)
+            feed.hand_over(self.feed)
+            feed.deleteLater()
         self.replaced.emit()
 
     def save(self) -> None:
-        """A last chance for a chat that the disk refused. That refusal has been told already."""
-        with suppress(DraftscopeError):
-            self.journal.catch_up()
+        for chat in (self.chat, *self._elsewhere):
+            _save(chat)
+
+    def rename(self, path: Path, title: str) -> None:
+        if chat := self.chat_at(path):
+            chat.journal.rename(title)
+        else:
+            rename_stored(path, title)
 
     def delete(self, path: Path) -> None:
-        """Deletes a stored chat, which may be the open one, and has the engine forget it."""
+        """Deletes a stored chat, which may be open or being written. The engine forgets it."""
+        if chat := self.chat_at(path):
+            self._elsewhere.get(chat, self.feed).abandon()
+            chat.journal.discard()
         delete_stored(path)
         self._client.forget_prompts(cache_folder.owner_of(path))
-        if path == self.journal.path:
+        if chat is self.chat:
             self.show(Session())
+        set_pinned(path, False)
+
+    def delete_message(self, run: Run) -> None:
+        """Deletes a reply and its prompt: from the file, the prompt cache and later prompts."""
+        if not self._can_follow(run):
+            return
+        revised = without(self.session, run)
+        if not revised.runs:
+            self.delete(self.journal.path)
+            return
+        self.journal.rewrite(revised)
+        self._client.forget_prompts(cache_folder.owner_of(self.journal.path))
+        self.session.take_runs_of(revised)
+        self.chat.last_turn = None
+        self.replaced.emit()
+
+    def save_edit(self, run: Run, text: str) -> None:
+        """Adds the user's text as a new version of the reply."""
+        if run in self.session.runs:
+            try:
+                _add_edit(self.chat, run, text)
+            finally:
+                self.replaced.emit()
 
     def switch_to(self, run: Run) -> None:
         self.session.switch_to(run)
@@ -93,23 +188,25 @@ class Conversation(QObject):
         turns = self.session.leading_to(run)
         return [file for turn in turns for file in ComposedMessage.of(turn.started.request).files]
 
-    def send(self, turn: Turn, setup: Setup, preferences: Preferences) -> bool:
+    def send(self, turn: Turn, setup: Setup, options: Options, system_prompt: str) -> bool:
         """False if it was not taken."""
         if not self._can_follow(turn.follows):
             return False
-        self.last_turn = turn
+        self.chat.last_turn, self.chat.is_waiting = turn, True
         if turn.continues:
             continuation = Continuation(turn.continues)
-            request = continuation.request(preferences.options.max_tokens)
+            request = continuation.request(options.max_tokens)
             self.feed.submit(setup, request, self.journal, continuation, continuation.provenance)
             return True
-        system = preferences.system_prompt if preferences.system_prompt.strip() else ""
+        system = system_prompt if system_prompt.strip() else ""
         prompt, attachments = turn.writing.rendered()
         request = Request(
             messages=messages_for(prompt, system, turn.earlier),
-            json_schema=turn.writing.json_schema,
+            # A schema's grammar starts at the reply's start, and an edit is already past that.
+            json_schema=msgspec.UNSET if turn.edit else turn.writing.json_schema,
+            edited_reply=turn.edit.text if turn.edit else msgspec.UNSET,
             prediction=turn.writing.prediction,
-            options=preferences.options,
+            options=options,
             time_baseline=True,
             recall=True,
         )
@@ -129,7 +226,7 @@ class Conversation(QObject):
             )
             if run.finish_reason in ("cancelled", "error"):
                 options = changed(options, max_tokens=len(run.tokens))
-            self.last_turn = None
+            self.chat.last_turn = None
             request = changed(request, options=options, time_baseline=True)
             provenance = changed(run.provenance, lane=msgspec.UNSET)
             self.feed.submit(setup, request, self.journal, provenance=provenance)
@@ -141,15 +238,77 @@ class Conversation(QObject):
             alike = loaded and loaded.is_timed_like(then)
             if not (setup and loaded and alike and loaded.target.context >= then.target.context):
                 setup = baseline_setup(run, chosen)
-            self.last_turn = None
+            self.chat.last_turn = None
             provenance = baseline_provenance(run, self.session.runs.index(run))
             self.feed.submit(setup, baseline_request(run), self.journal, provenance=provenance)
 
     def _can_follow(self, run: Run | None) -> bool:
         return not self.feed.is_busy and (run is None or run in self.session.runs)
 
-    def _remember(self, run: Run) -> None:
-        """A continued reply holds rounds that were counted already."""
-        if run.finished and not (self.last_turn and self.last_turn.continues):
-            repeated = run.provenance.baseline_for
-            remember_in_background(run if repeated is None else self.session.runs[repeated])
+    def _follow(self, feed: RunFeed, chat: Callable[[], OpenChat]) -> None:
+        feed.run_started.connect(lambda run: self._add(chat(), run))
+        feed.run_changed.connect(lambda run: _remember(chat(), run))
+        feed.ended.connect(lambda: self._note_refusal(chat()))
+
+    def _write_elsewhere(self, chat: OpenChat) -> None:
+        feed = self._elsewhere[chat] = RunFeed(self._client, self)
+        self._follow(feed, lambda: chat)
+        self.feed.hand_over(feed)
+        feed.failed.connect(partial(self.failed_elsewhere.emit, chat))
+        feed.busy_changed.connect(lambda _: self._close_elsewhere(chat))
+
+    def _close_elsewhere(self, chat: OpenChat) -> None:
+        self._elsewhere.pop(chat).deleteLater()
+        _save(chat)
+        self.unread.add(chat.journal.path)
+        self.writing_changed.emit()
+
+    def _add(self, chat: OpenChat, run: Run) -> None:
+        chat.is_waiting = False
+        chat.session.add(run)
+        self.writing_changed.emit()
+        target, setup = run.started.engine.target.id, self._client.setup
+        if setup and (loaded := self._client.loaded) and loaded.target.id == target:
+            note_target(target, setup.target)
+
+    def _note_refusal(self, chat: OpenChat) -> None:
+        """What the user wrote is not lost: an edit is saved, and a message is handed back."""
+        turn, was_waiting, chat.is_waiting = chat.last_turn, chat.is_waiting, False
+        if not (turn and was_waiting):
+            return
+        if not turn.edit:
+            self.refused.emit(turn)
+        elif chat.session.runs[-1].prefill != turn.edit.text:
+            with suppress(DraftscopeError):  # the refusal's own error is told next
+                _add_edit(chat, *turn.edit)
+            if chat is self.chat:
+                self.replaced.emit()
+
+
+def _opened(session: Session) -> OpenChat:
+    return OpenChat(session, Journal(session))
+
+
+def _save(chat: OpenChat) -> None:
+    """A last chance for a chat that the disk refused. That refusal has been told already."""
+    with suppress(DraftscopeError):
+        chat.journal.catch_up()
+
+
+def _add_edit(chat: OpenChat, run: Run, text: str) -> None:
+    """If the disk refuses it, the journal keeps the lines, and the error is raised afterwards."""
+    events = saved_edit(run, text), RunFinished("end")
+    try:
+        with suppress(DraftscopeError):
+            chat.journal.append(events[0])
+        chat.journal.append(events[1])
+    finally:
+        for event in events:
+            chat.session.apply(event)
+
+
+def _remember(chat: OpenChat, run: Run) -> None:
+    """A continued reply holds rounds that were counted already."""
+    if run.finished and not (chat.last_turn and chat.last_turn.continues):
+        repeated = run.provenance.baseline_for
+        remember_in_background(run if repeated is None else chat.session.runs[repeated])

@@ -52,3 +52,11 @@ class WindowState(QObject):
             self.preferences, self.library, self.conversation, self.downloads
         )
         self.preferences.changed.connect(lambda: self.theme.choose(self.preferences.now.theme))
+        self._target = self.preferences.now.target
+        self.preferences.changed.connect(self._free_unwanted_target)
+
+    def _free_unwanted_target(self) -> None:
+        """Choosing no target frees the memory, unless the server is using the engine."""
+        before, self._target = self._target, self.preferences.now.target
+        if before and not self._target and not self.server.is_on:
+            self.engine.eject()

@@ -8,7 +8,7 @@ from PySide6.QtGui import QAction, QKeySequence
 from PySide6.QtWidgets import QPushButton, QWidget
 
 from .basics import button
-from .icons import icon
+from .icons import icon, with_icon
 
 
 class DeclaredAction(NamedTuple):
@@ -21,16 +21,20 @@ class DeclaredAction(NamedTuple):
 PAGES = ("Chat", "Compare", "Tune", "Evaluate", "Models", "Server")
 ACTIONS = {
     **{page: DeclaredAction(page, f"Ctrl+{number}") for number, page in enumerate(PAGES, 1)},
-    "history": DeclaredAction("History", "Ctrl+Shift+H Ctrl+Y"),  # Ctrl+Y is Redo on Windows
+    "history": DeclaredAction("List of chats", "Ctrl+Shift+H Ctrl+Y"),  # Ctrl+Y is Redo on Windows
     "speed": DeclaredAction("Speed panel", "Ctrl+Shift+S"),
     "inspector": DeclaredAction("Round inspector", "Ctrl+Shift+I"),
-    "reading": DeclaredAction("Reading mode", "Ctrl+D"),
+    "reading": DeclaredAction("No colours", "Ctrl+D"),
     "picture": DeclaredAction("Export a picture of the text…", "Ctrl+Shift+E"),
     "shortcuts": DeclaredAction("Keyboard shortcuts", "F1"),
+    "tour": DeclaredAction("A tour of one round", ""),
+    "eject": DeclaredAction(
+        "Eject the models", "Ctrl+Shift+U", "Frees their memory. The next reply loads them again"
+    ),
     "about": DeclaredAction("About Draftscope", ""),
     "new": DeclaredAction("New chat", "Ctrl+N"),
     "open": DeclaredAction("Open…", "Ctrl+O"),
-    "replay": DeclaredAction("Replay", "Ctrl+P"),
+    "replay": DeclaredAction("Replay this chat", "Ctrl+P"),
     "export": DeclaredAction("Export…", "Ctrl+E"),
     "settings": DeclaredAction("Settings", "Ctrl+,"),
     "stop": DeclaredAction("Stop", "Esc"),
@@ -42,18 +46,24 @@ ACTIONS = {
     "baseline": DeclaredAction(
         "Compare with the target alone",
         "Ctrl+B",
-        "Reruns the prompt without speculation, for the speed and the text",
+        "Writes the reply again without guesses, to compare the speed and the text",
     ),
-    "copy": DeclaredAction("Copy", "Ctrl+Shift+C", "The answer, exactly"),
-    "edit": DeclaredAction("Edit", "Ctrl+Up", "Its prompt"),
+    "copy": DeclaredAction("Copy the reply", "Ctrl+Shift+C"),
+    "copy prompt": DeclaredAction("Copy your message", ""),
+    "edit": DeclaredAction("Edit your message", "Ctrl+Up"),
+    "edit reply": DeclaredAction("Edit the reply…", "Ctrl+Shift+Up"),
+    "delete message": DeclaredAction("Delete the reply and your message…", ""),
     "regenerate": DeclaredAction("Regenerate", "Ctrl+R"),
-    "reasoning": DeclaredAction("Fold the reasoning", "Ctrl+Shift+R"),
+    "reasoning": DeclaredAction("Fold or unfold the reasoning", "Ctrl+Shift+R"),
     "continue": DeclaredAction("Continue", "Ctrl+G", "Go on with the reply from where it ended"),
-    "diff": DeclaredAction("Diff", "Ctrl+Shift+D", "What the reply changes in the attached file"),
-    "copy code": DeclaredAction("Copy its last code block", "Ctrl+Shift+K"),
+    "diff": DeclaredAction(
+        "Show the changes", "Ctrl+Shift+D", "What the reply changes in the attached file"
+    ),
+    "copy code": DeclaredAction("Copy the last code block", "Ctrl+Shift+K"),
     "draft anyway": DeclaredAction(
         "Draft anyway", "Ctrl+Shift+A", "Writes this reply again, with a draft in every round"
     ),
+    "earlier version": DeclaredAction("The version before", "Alt+Left"),
     "version": DeclaredAction("Next version", "Alt+Right"),
     "attach": DeclaredAction("Attach text files…", "Ctrl+U"),
     "schema": DeclaredAction(
@@ -63,11 +73,12 @@ ACTIONS = {
     "next match": DeclaredAction("Next match", "F3"),
     "earlier match": DeclaredAction("The match before", "Shift+F3"),
     "search": DeclaredAction("Search all chats", "Ctrl+Shift+F"),
-    "inspect": DeclaredAction("Go to the round inspector", "Ctrl+I"),
+    "inspect": DeclaredAction("Step through the rounds", "Ctrl+I"),
     "composer": DeclaredAction("Write a message", "Ctrl+L"),
     "earlier turn": DeclaredAction("The reply before", "Alt+Up"),
     "later turn": DeclaredAction("The next reply", "Alt+Down"),
-    "rename": DeclaredAction("Rename…", "F2", local=True),
+    "pin": DeclaredAction("Pin", "P", local=True),
+    "rename": DeclaredAction("Rename", "F2", local=True),
     "delete": DeclaredAction("Delete…", "Del", local=True),
     "earlier round": DeclaredAction("◂", "Left", "The round before", local=True),
     "later round": DeclaredAction("▸", "Right", "The next round", local=True),
@@ -87,6 +98,36 @@ ICONS = {  # Lucide's names
     "Models": "boxes",
     "Server": "server",
     "settings": "settings",
+    "history": "panel-left",
+    "speed": "chart-line",
+    "inspector": "scan-search",
+    "inspect": "scan-search",
+    "new": "square-pen",
+    "open": "folder-open",
+    "replay": "play",
+    "export": "download",
+    "picture": "image",
+    "find": "search",
+    "eject": "power",
+    "tour": "graduation-cap",
+    "shortcuts": "keyboard",
+    "attach": "paperclip",
+    "schema": "braces",
+    "copy": "copy",
+    "copy prompt": "copy",
+    "copy code": "code",
+    "edit": "pencil",
+    "edit reply": "pencil",
+    "regenerate": "refresh-cw",
+    "continue": "arrow-right",
+    "diff": "file-diff",
+    "draft anyway": "zap",
+    "earlier version": "chevron-left",
+    "version": "chevron-right",
+    "delete message": "trash-2",
+    "pin": "pin",
+    "rename": "pencil",
+    "delete": "trash-2",
 }
 
 
@@ -96,7 +137,9 @@ def add_actions(owner: QWidget, slots: Mapping[str, Callable[[], object]]) -> di
     for name, slot in slots.items():
         text, keys, tip, local = ACTIONS[name]
         hint = f" ({keys.split()[0]})" if keys else ""
-        actions[name] = action = QAction(text, owner, toolTip=f"{tip or text}{hint}")
+        actions[name] = action = QAction(
+            text, owner, objectName=name, toolTip=f"{tip or text.rstrip('…')}{hint}"
+        )
         action.setShortcuts([QKeySequence(key) for key in keys.split()])
         if name in ICONS:
             action.setIcon(icon(ICONS[name]))
@@ -108,14 +151,25 @@ def add_actions(owner: QWidget, slots: Mapping[str, Callable[[], object]]) -> di
 
 
 def action_button(action: QAction, role: str = "", text: str = "") -> QPushButton:
-    widget = button(text or action.text(), action.trigger, role, action.toolTip())
+    widget = _button_for(action, role, text or action.text())
+    action.changed.connect(lambda: widget.setText(text or action.text()))
+    return widget
+
+
+def icon_action_button(action: QAction) -> QPushButton:
+    """Shows the action's icon alone."""
+    return with_icon(_button_for(action, "icon", ""), ICONS[action.objectName()])
+
+
+def _button_for(action: QAction, role: str, text: str) -> QPushButton:
+    widget = button(text, action.trigger, role, action.toolTip())
 
     def follow() -> None:
-        widget.setText(text or action.text())
         widget.setEnabled(action.isEnabled())
         widget.setCheckable(action.isCheckable())
         widget.setChecked(action.isChecked())
 
     action.changed.connect(follow)
+    widget.clicked.connect(follow)  # a click has toggled the button, perhaps not the action
     follow()
     return widget

@@ -72,6 +72,8 @@ class Choice(QComboBox):
     def __init__(self, name: str, least_characters: int = 0) -> None:
         super().__init__(accessibleName=name)
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+        # Ever shorter ways to write a text. The first that fits is shown, or else the last, elided.
+        self.forms_of: Callable[[str], list[str]] = lambda text: [text]
         if least_characters:
             self.setSizeAdjustPolicy(SHRINKS)
             self.setMinimumContentsLength(least_characters)
@@ -90,7 +92,9 @@ class Choice(QComboBox):
         middle = Qt.TextElideMode.ElideMiddle
         # A box at its full size hint is not elided: `room` can round to less than its text.
         if self.sizeAdjustPolicy() == SHRINKS or self.width() < self.sizeHint().width():
-            option.currentText = self.fontMetrics().elidedText(self.currentText(), middle, room)
+            metrics, forms = self.fontMetrics(), self.forms_of(self.currentText())
+            fitting = (form for form in forms if metrics.horizontalAdvance(form) <= room)
+            option.currentText = next(fitting, metrics.elidedText(forms[-1], middle, room))
         with (painter := QStylePainter(self)):
             painter.drawComplexControl(box, option)
             painter.drawControl(QStyle.ControlElement.CE_ComboBoxLabel, option)
@@ -119,10 +123,13 @@ def plain_tip(text: str) -> str:
     return f'<p style="white-space: pre-wrap">{html.escape(text)}</p>' if text else ""
 
 
-def confirm(parent: QWidget, question: str, action: Callable[[], object]) -> None:
+def confirm(parent: QWidget, question: str, action: Callable[[], object], verb: str = "") -> None:
+    """`verb` names the action on its button, in place of "Yes"."""
     box = QMessageBox(parent, windowTitle="Draftscope", textFormat=Qt.TextFormat.PlainText)
     box.setText(question)
     box.setStandardButtons(QMessageBox.StandardButton.Yes | QMessageBox.StandardButton.Cancel)
+    if verb:
+        box.button(QMessageBox.StandardButton.Yes).setText(verb)
     box.setDefaultButton(QMessageBox.StandardButton.Cancel)
     box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
     box.accepted.connect(action)
@@ -208,7 +215,11 @@ class Notice(QFrame):
         self.setLayout(row((self.message, 1), self._choices, dismiss, margin=(12, 6, 6, 6)))
         self.hide()
 
-    def tell(self, message: str, actions: Actions | None = None, details: str = "") -> None:
+    def tell(
+        self, message: str, actions: Actions | None = None, details: str = "", tone: str = ""
+    ) -> None:
+        """It looks like a warning, unless `tone` is "hint"."""
+        set_tone(self, tone)
         self.message.setText(message)
         self.message.setToolTip(plain_tip(details))
         for old in self.buttons.values():

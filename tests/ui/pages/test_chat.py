@@ -4,7 +4,7 @@ import signal
 import psutil
 import pytest
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QFileDialog, QInputDialog, QMessageBox
+from PySide6.QtWidgets import QFileDialog
 
 from app.protocol.requests import Message
 from app.protocol.settings import DEFAULT_CONTEXT
@@ -12,7 +12,16 @@ from app.runs import charts
 from app.runs.opening import open_session
 from app.runs.session import Session
 from tests.support import tiny
-from tests.support.driving import LEFT, TIMEOUT_MS, field, press, send, set_fields, wait_until_idle
+from tests.support.driving import (
+    LEFT,
+    TIMEOUT_MS,
+    click_under,
+    field,
+    press,
+    send,
+    set_fields,
+    wait_until_idle,
+)
 from tests.support.made_up import made_up_run
 from tests.support.running import ROOT
 
@@ -35,13 +44,13 @@ def test_edit_and_regenerate_keep_every_version(qtbot, open_window, pair):
     assert (session.turns, len(edited.request.messages)) == ([edited], 1)
     assert window.chat.composer.text() == "half typed"
     assert "Two" not in window.chat.transcript.toPlainText()
-    qtbot.mouseClick(window.chat.reply_bar.buttons["version"], LEFT)
+    click_under(qtbot, window, edited, "earlier version")
     wait_until_idle(qtbot, window)
     assert "Two" in window.chat.transcript.toPlainText()
     assert len(open_session(window.conversation.journal.path).replies) == 4
 
 
-@pytest.mark.parametrize("way", ["Double the context", "Leave out the oldest turns"])
+@pytest.mark.parametrize("way", ["Double the context", "Leave out the oldest messages"])
 def test_a_full_context_offers_a_choice(qtbot, open_window, tmp_path, way):
     window = open_window(tiny.scripted_model(tmp_path / "m.gguf", b":ok"))
     set_fields(window, context=60)
@@ -70,40 +79,6 @@ def test_the_context_that_the_engine_chose_is_the_one_doubled(qtbot, open_window
     assert window.conversation.session.turns[-1].started.engine.target.context == 2 * chosen
 
 
-def test_history_searches_renames_continues_and_deletes(
-    qtbot, open_window, pair, home, monkeypatch
-):
-    window = open_window(*pair)
-    history = window.chat.history
-    set_fields(window, max_tokens=3)
-    send(qtbot, window, "About Apples")
-    press(qtbot, window, "Ctrl+N")
-    send(qtbot, window, "About pears")
-    qtbot.keyClicks(history.search, "apples")
-    assert history.rows.rowCount() == 1
-    qtbot.mouseClick(
-        history.list.viewport(),
-        LEFT,
-        pos=history.list.visualRect(history.rows.index(0, 0)).center(),
-    )
-    wait_until_idle(qtbot, window)
-
-    monkeypatch.setattr(QInputDialog, "getText", lambda *_, **__: ("<b>Fruit", True))
-    history.named_actions["rename"].trigger()
-    send(qtbot, window, "More")
-    assert history.rows.index(0, 0).data() == "<b>Fruit"
-    stored = open_session(window.conversation.journal.path)
-    assert (stored.title, len(stored.turns), len(list(home.glob("sessions/*")))) == (
-        "<b>Fruit",
-        2,
-        2,
-    )
-
-    history.named_actions["delete"].trigger()
-    history.findChild(QMessageBox).button(QMessageBox.StandardButton.Yes).click()
-    assert (len(list(home.glob("sessions/*"))), window.conversation.session.runs) == (1, [])
-
-
 def test_a_session_replays_with_no_model(qtbot, open_window):
     window = open_window(session=Session.of([made_up_run("word " * 12, draft_ms=3, verify_ms=50)]))
     press(qtbot, window, "Ctrl+P")
@@ -121,7 +96,7 @@ def test_a_head_file_is_offered_for_its_own_target(qtbot, open_window, home, pai
     assert [picker.itemText(1) for picker in pickers] == [head.stem] * 2
     pickers[0].setCurrentIndex(1)
     pickers[0].activated.emit(1)
-    qtbot.waitUntil(lambda: window.chat.pair_bar.verdict.text() == "✓ Its own head")
+    qtbot.waitUntil(lambda: window.chat.pair_bar.verdict.words == "Its own head")
     set_fields(window, max_tokens=20, draft_tokens=2)
     run = send(qtbot, window, "Hi")
     assert "head" in {guess.drafter for round_ in run.rounds for guess in round_.guesses}
@@ -134,7 +109,7 @@ def test_escape_stops_a_run_and_the_chat_goes_on(qtbot, open_window, pair):
     window = open_window(*pair)
     set_fields(window, context=60_000)
     run = send(qtbot, window, "Go", wait=False)
-    assert window.chat.send_button.text() == "Stop"
+    assert window.chat.card.send_button.accessibleName() == "Stop"
     qtbot.keyClick(window, Qt.Key.Key_Escape)
     wait_until_idle(qtbot, window)
     assert run.finish_reason == "cancelled"
@@ -179,7 +154,7 @@ def test_a_refused_prompt_stays_in_the_composer(qtbot, open_window, pair):
 def test_a_bad_pair_is_explained_as_it_is_picked(qtbot, open_window, pair, tmp_path, monkeypatch):
     window, broken = open_window(*pair), tmp_path / "page.gguf"
     bar = window.chat.pair_bar
-    qtbot.waitUntil(lambda: bar.verdict.text() == "✓ Compatible")
+    qtbot.waitUntil(lambda: bar.verdict.words == "Compatible")
     broken.write_text("<!DOCTYPE html>")
     monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_: (str(broken), ""))
     qtbot.keyClick(bar.draft, Qt.Key.Key_End)
@@ -214,17 +189,6 @@ def test_a_notice_s_button_does_not_outlive_its_chat(qtbot, open_window, tmp_pat
     assert send(qtbot, window, "Afresh").text == "ok"
 
 
-def test_a_new_chat_stops_the_reply_and_the_history_keeps_it(qtbot, open_window, pair):
-    window = open_window(*pair)
-    set_fields(window, context=60_000)
-    run, journal = send(qtbot, window, "Go", wait=False), window.conversation.journal
-    press(qtbot, window, "Ctrl+N")
-    set_fields(window, max_tokens=3)
-    assert [send(qtbot, window, "Next")] == window.conversation.session.runs
-    [stored] = open_session(journal.path).runs
-    assert (stored.finished.reason, stored.tokens[: len(run.tokens)]) == ("cancelled", run.tokens)
-
-
 def test_the_target_alone_reruns_as_the_reply_was_placed(qtbot, open_window, pair):
     window = open_window(*pair)
     set_fields(window, threads=1, max_tokens=9)
@@ -247,7 +211,7 @@ def test_reasoning_is_folded_switched_and_sent_back_apart(qtbot, open_window, tm
     assert re.match(
         "Reasoning: 3 tokens.*\nAnswer: 2 tokens", window.chat.panel.verdict.parts.text()
     )
-    switch = window.chat.reasoning_switch
+    switch = window.chat.card.reasoning_switch
     assert switch.isVisible()
     qtbot.keyClick(switch, Qt.Key.Key_End)
     started = send(qtbot, window, "Two").started

@@ -17,11 +17,13 @@ from app.runs.colours import LIGHT
 from app.runs.journal import Journal
 from app.runs.session import Session
 from app.ui.pages.chat.diff_view import DiffView
-from app.ui.pages.chat.history_panel import caption
 from app.ui.transcript.looks import WASHES
 from tests.support import tiny
 from tests.support.driving import (
     LEFT,
+    buttons_under,
+    chat_titles,
+    click_under,
     drop,
     export,
     field,
@@ -66,13 +68,12 @@ def is_coloured(transcript):
 def test_a_cut_reply_is_continued_and_a_whole_one_is_not(qtbot, open_window, tmp_path):
     window = open_window(tiny.scripted_model(tmp_path / "m.gguf", b":abcdefg"))
     set_fields(window, max_tokens=4, temperature=0)
-    send(qtbot, window, "Go")
-    going_on = window.chat.reply_bar.buttons["continue"]
+    cut = send(qtbot, window, "Go")
     set_fields(window, max_tokens="")
-    qtbot.mouseClick(going_on, LEFT)
+    click_under(qtbot, window, cut, "continue")
     wait_until_idle(qtbot, window)
     assert window.chat.transcript.toPlainText().count("abcdefg") == 1
-    assert going_on.isHidden()
+    assert "continue" not in buttons_under(window, window.conversation.session.turns[0])
     assert send(qtbot, window, "On").started.request.messages[1].content == "abcdefg"
 
 
@@ -98,16 +99,16 @@ def test_a_dropped_file_is_sent_kept_in_an_edit_and_shown_as_a_diff(qtbot, open_
     run = send(qtbot, window, "Rename it")
     assert run.request.prompt == "<b>&.json:\n```json\none = 1\ntwo = 2\n```\n\nRename it"
     assert "Attached: <b>&.json, 2 lines\nRename it" in chat.transcript.toPlainText()
-    assert (chat.attached.isHidden(), chat.history.rows.objects[0].title) == (True, "Rename it")
+    assert (chat.card.attached.isHidden(), chat_titles(window)) == (True, ["Rename it"])
 
-    qtbot.mouseClick(chat.reply_bar.buttons["diff"], LEFT)
+    click_under(qtbot, window, run, "diff")
     diff = window.findChild(DiffView)
     assert diff.summary.text() == "1 line added, 1 removed."
     assert diff.text.toPlainText().endswith("1   one = 1\n2 - two = 2\n2 + three = 2")
     diff.close()
     chat.messenger.edit(run)
     assert (chat.composer.text(), len(chat.composer.files)) == ("Rename it", 1)
-    chat.attached.buttons[0].click()
+    chat.card.attached.buttons[0].click()
     assert chat.composer.files == ()
 
 
@@ -134,16 +135,15 @@ def test_a_draft_that_was_left_out_can_be_forced(qtbot, open_window, pair, tmp_p
     window = open_window(pair[0], useless)
     window.preferences.update_view(speed=True)
     set_fields(window, max_tokens=150)
-    first, bar = send(qtbot, window, "Hi"), window.chat.reply_bar
-    assert bar.left_out.isVisible()
-    qtbot.mouseClick(bar.buttons["draft anyway"], LEFT)
+    first = send(qtbot, window, "Hi")
+    click_under(qtbot, window, first, "draft anyway")
     wait_until_idle(qtbot, window)
     [forced] = window.conversation.session.turns
     assert ids(forced) == ids(first)
     assert forced.guesses_by_drafter["model"] > 2 * len(forced.rounds)
     accepted = window.chat.panel.verdict.figures["accepted"].text()
     assert f"often wrong: {accepted} were accepted" in window.chat.panel.explanation.text()
-    assert not bar.left_out.isVisible()
+    assert "draft anyway" not in buttons_under(window, forced)
 
 
 def test_escape_ends_an_edit_and_no_notice_hides_one(qtbot, open_window, pair):
@@ -153,9 +153,9 @@ def test_escape_ends_an_edit_and_no_notice_hides_one(qtbot, open_window, pair):
     press(qtbot, window, "Ctrl+Up")
     chat.notice.tell("Something else")
     chat.notice.hide()
-    assert chat.edit_banner.isVisible()
+    assert chat.card.edit_banner.isVisible()
     press(qtbot, window, "Esc")
-    assert (chat.edit_banner.isVisible(), chat.composer.text()) == (False, "")
+    assert (chat.card.edit_banner.isVisible(), chat.composer.text()) == (False, "")
     assert [first, send(qtbot, window, "Two")] == window.conversation.session.turns
 
 
@@ -186,9 +186,9 @@ def test_a_search_shows_the_match_and_jumps_to_it(qtbot, open_window):
     wait_until_idle(qtbot, window)
     press(qtbot, window, "Ctrl+Shift+F")
     qtbot.keyClicks(chat.history.search, "needle")
-    [found] = chat.history.rows.objects
-    assert found.snippet("needle")[:2] == ("The ", "Needle")
-    assert caption(found).startswith(("Today", "Yesterday"))
+    [found] = chat.history.rows.rows
+    assert found.entry.snippet("needle")[:2] == ("The ", "Needle")
+    assert found.section in ("Today", "Yesterday")
     press(qtbot, window, "Return")
     wait_until_idle(qtbot, window)
     for index, count in enumerate(("1 of 2", "2 of 2")):
@@ -246,7 +246,7 @@ def test_the_wheel_changes_no_setting(open_window):
 
 def test_a_model_paired_with_itself_is_warned_of(qtbot, open_window, pair):
     verdict = open_window(pair[0], pair[0]).chat.pair_bar.verdict
-    qtbot.waitUntil(lambda: verdict.text() == "✗ Same model")
+    qtbot.waitUntil(lambda: verdict.words == "Same model")
 
 
 def test_the_coloured_text_exports_as_a_picture(qtbot, open_window, tmp_path, monkeypatch):

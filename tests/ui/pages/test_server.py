@@ -286,7 +286,7 @@ def test_a_schema_stays_and_a_prediction_is_for_one_message(qtbot, open_window, 
     assert "not valid JSON" in dialog.notice.message.text()
     dialog.schema.edit.appendPlainText("}")
     dialog.done_button.click()
-    assert len(window.chat.attached.buttons) == 2
+    assert len(window.chat.card.attached.buttons) == 2
     for prediction in ('"left"', None):
         run = send(qtbot, window, "Which?")
         assert json.loads(run.text) in ("left", "right")
@@ -294,6 +294,6 @@ def test_a_schema_stays_and_a_prediction_is_for_one_message(qtbot, open_window, 
     assert "With a JSON schema, a prediction" in window.chat.transcript.toPlainText()
     window.close()
     window = open_window(*pair)
-    [chip] = window.chat.attached.buttons
+    [chip] = window.chat.card.attached.buttons
     chip.click()
     assert not window.chat.composer.writing.json_schema

@@ -1,38 +1,32 @@
 """Where the user types and attaches files."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 
-from msgspec import UNSET, UnsetType
+from msgspec import UnsetType
 from msgspec.structs import replace
 from PySide6.QtCore import QMimeData, Qt, Signal
-from PySide6.QtGui import QKeyEvent, QTextCursor
-from PySide6.QtWidgets import QFileDialog, QPlainTextEdit, QPushButton, QWidget
+from PySide6.QtGui import QFocusEvent, QKeyEvent, QTextCursor
+from PySide6.QtWidgets import QFileDialog, QPlainTextEdit
 
 from ....protocol.errors import InputError, reported_to
 from ....protocol.requests import well_formed
-from ....protocol.settings import SETTINGS
 from ....runs.attachments import MAX_FILES, ComposedMessage, TextFile
-from ....system.units import counted
-from ...state.shared import WindowState
-from ...widgets.basics import STRETCH, Choice, button, plain_tip, row, select
 
-FEWEST_LINES, MOST_LINES = 2, 7
-LONGEST_NAME = 180  # pixels
-EXTRA_LABELS = {"json_schema": "JSON schema", "prediction": "Prediction"}
+MOST_LINES = 8
 
 
 class Composer(QPlainTextEdit):
     submitted = Signal()
     extras_changed = Signal()  # the files, the schema or the prediction
     failed = Signal(object)
+    focus_changed = Signal(bool)
 
     def __init__(self) -> None:
         super().__init__(tabChangesFocus=True)
         self._extras = ComposedMessage()
         self.setAccessibleName("Message")
-        self.setPlaceholderText("Write a message, or drop a text file. Enter sends.")
+        self.setPlaceholderText("Write a message, or drop a text file")
         self.document().documentLayout().documentSizeChanged.connect(self._fit)
         self._fit()
 
@@ -92,9 +86,17 @@ class Composer(QPlainTextEdit):
         elif not self.isReadOnly():
             self.insertPlainText("\n")
 
+    def focusInEvent(self, event: QFocusEvent) -> None:
+        super().focusInEvent(event)
+        self.focus_changed.emit(True)
+
+    def focusOutEvent(self, event: QFocusEvent) -> None:
+        super().focusOutEvent(event)
+        self.focus_changed.emit(False)
+
     def _fit(self) -> None:
-        lines = min(max(int(self.document().size().height()), FEWEST_LINES), MOST_LINES)
-        self.setFixedHeight(lines * self.fontMetrics().lineSpacing() + 24)
+        lines = min(max(int(self.document().size().height()), 1), MOST_LINES)
+        self.setFixedHeight(lines * self.fontMetrics().lineSpacing() + 12)
 
     def _set_files(self, files: tuple[TextFile, ...]) -> None:
         self._set_extras(replace(self._extras, files=files))
@@ -111,58 +113,3 @@ def typed_text(edit: QPlainTextEdit) -> str:
 
 def local_paths(data: QMimeData) -> list[Path]:
     return [Path(url.toLocalFile()) for url in data.urls() if url.isLocalFile()]
-
-
-class AttachmentChips(QWidget):
-    """A chip for each attached file, the schema and the prediction. A click removes that item."""
-
-    def __init__(self, composer: Composer) -> None:
-        super().__init__(visible=False, minimumWidth=1)
-        self._composer, self._row = composer, row(STRETCH, spacing=4)
-        self.buttons: list[QPushButton] = []
-        self.setLayout(self._row)
-        composer.extras_changed.connect(self._redraw)
-
-    def _redraw(self) -> None:
-        for old in self.buttons:
-            old.hide()
-            old.deleteLater()
-        composer, self.buttons = self._composer, []
-        for file in composer.files:
-            about = f"{file.name}, {counted(file.line_count, 'line')}"
-            self.buttons.append(self._button(file.name, about, partial(composer.detach, file)))
-        for field, name in EXTRA_LABELS.items():
-            if getattr(composer.writing, field):
-                remove = partial(composer.update_extras, **{field: UNSET})
-                self.buttons.append(self._button(name, name, remove))
-        for place, new in enumerate(self.buttons):
-            self._row.insertWidget(place, new)
-        self.setVisible(bool(self.buttons))
-
-    def _button(self, name: str, about: str, remove: Callable[[], None]) -> QPushButton:
-        short = self.fontMetrics().elidedText(name, Qt.TextElideMode.ElideMiddle, LONGEST_NAME)
-        tip = plain_tip(f"{about}. Click to remove it.")
-        chip = button(f"{short.replace('&', '&&')}  ✕", remove, "chip", tip)
-        chip.setAccessibleName(f"Remove {name}")
-        chip.setMinimumWidth(1)
-        return chip
-
-
-class ReasoningSwitch(Choice):
-    """Shown only for a target whose template has such a switch."""
-
-    def __init__(self, state: WindowState) -> None:
-        setting = SETTINGS["reasoning"].setting
-        super().__init__(setting.label)
-        self.setToolTip(setting.help)
-        self._preferences, self._chat = state.preferences, state.chat_settings
-        for _, value in setting.choices:
-            self.addItem(f"Reasoning {value}", value)
-        self.activated.connect(
-            lambda: self._preferences.update_settings(reasoning=self.currentData())
-        )
-        self._preferences.changed.connect(self.follow)
-
-    def follow(self) -> None:
-        select(self, self._preferences.now.options.reasoning)
-        self.setVisible(bool(self._chat.profile and self._chat.profile.has_reasoning_switch))

@@ -1,194 +1,174 @@
-"""The stored sessions and the bundled recordings, with search, rename and delete."""
+"""The list of chats and the bundled recordings, with search, pins, renaming and deleting."""
 
-from datetime import date, datetime
+import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from PySide6.QtCore import QLocale, QRect, QSize, Qt, Signal
-from PySide6.QtGui import QColor, QFont, QFontMetrics, QPainter
-from PySide6.QtWidgets import (
-    QFrame,
-    QInputDialog,
-    QLineEdit,
-    QListView,
-    QStyle,
-    QStyledItemDelegate,
-    QStyleOptionViewItem,
-)
+from PySide6.QtCore import QPoint, Qt, Signal
+from PySide6.QtGui import QAction, QCursor
+from PySide6.QtWidgets import QAbstractItemView, QFrame, QLineEdit, QListView, QMenu
 
 from ....protocol.errors import reported_to
 from ....protocol.requests import well_formed
 from ....runs.history import History, StoredSession
-from ....runs.journal import rename_stored
-from ....runs.replay import RECORDINGS, recording_path
-from ...state.conversation import Conversation
+from ...state.chat_notes import ChatNotes, set_pinned
+from ...state.conversation import Conversation, OpenChat
 from ...state.task import Task
 from ...state.theme import Theme
 from ...widgets.actions import action_button, add_actions
-from ...widgets.basics import NO_BAR, button, column, confirm, row
-from ...widgets.table import AnyIndex, Rows
+from ...widgets.basics import CENTRE, NO_BAR, Actions, column, confirm, label
+from ...widgets.icons import icon, with_icon
+from ...widgets.table import AnyIndex
+from .history_rows import RECORDED, ChatRow, ChatRowPainter, ChatRows, chat_rows
 
-WIDTH, PADDING = 190, 6
-RECORDED = [
-    StoredSession(recording_path(name), opening=title) for name, title in RECORDINGS.items()
-]
-
-
-def _cells(entry: StoredSession) -> tuple[str, str]:
-    if entry in RECORDED:
-        return entry.title, "A recording of a real run. It needs no model."
-    return entry.title, f"{entry.title}\n{entry.changed:%x %H:%M}"
-
-
-def caption(entry: StoredSession) -> str:
-    if entry in RECORDED:
-        return "Recording"
-    day = _day(entry.changed)
-    return f"{day} · Compare" if entry.has_lanes else day
-
-
-def _day(when: datetime) -> str:
-    if name := {0: "Today", 1: "Yesterday"}.get((date.today() - when.date()).days):
-        return f"{name} {when:%H:%M}"
-    month = QLocale().monthName(when.month, QLocale.FormatType.ShortFormat)
-    return f"{when.day} {month} {when.year}"
-
-
-class EntryPainter(QStyledItemDelegate):
-    """A title above its date and, during a search, above the text around the match."""
-
-    def __init__(self, rows: Rows, search: QLineEdit, theme: Theme) -> None:
-        super().__init__(rows)
-        self._rows, self._search, self._theme = rows, search, theme
-
-    def sizeHint(self, option: QStyleOptionViewItem, index: AnyIndex) -> QSize:
-        lines = 3 if self._search.text().strip() else 2
-        return QSize(1, lines * option.fontMetrics.height() + 2 * PADDING)
-
-    def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: AnyIndex) -> None:
-        entry, colours = self._rows.objects[index.row()], self._theme.colours
-        option.widget.style().drawPrimitive(
-            QStyle.PrimitiveElement.PE_PanelItemViewItem, option, painter, option.widget
-        )
-        small = QFont(option.font)
-        small.setPointSize(small.pointSize() - 1)
-        bold = QFont(small)
-        bold.setBold(True)
-        before, match, after = entry.snippet(self._search.text().strip())
-        lines = (
-            [(entry.title, option.font, colours.text)],
-            [(caption(entry), small, colours.muted)],
-            [
-                (before, small, colours.muted),
-                (match, bold, colours.text),
-                (after, small, colours.muted),
-            ],
-        )
-        inner, height = option.rect.adjusted(PADDING, PADDING, -2, 0), option.fontMetrics.height()
-        painter.save()
-        for number, pieces in enumerate(lines):
-            box = QRect(inner.left(), inner.top() + number * height, inner.width(), height)
-            for text, font, ink in pieces:
-                metrics = QFontMetrics(font)
-                shown = metrics.elidedText(text, Qt.TextElideMode.ElideRight, max(0, box.width()))
-                painter.setFont(font)
-                painter.setPen(QColor(ink))
-                painter.drawText(box, Qt.AlignmentFlag.AlignVCenter, shown)
-                box.setLeft(box.left() + metrics.horizontalAdvance(shown))
-        painter.restore()
+WIDTH = 204
 
 
 class HistoryPanel(QFrame):
     open_wanted = Signal(object, str)  # a path, and the text to find in it
     failed = Signal(object)
-    dismissed = Signal()
 
-    def __init__(self, conversation: Conversation, theme: Theme) -> None:
-        super().__init__(objectName="card")
+    def __init__(self, conversation: Conversation, theme: Theme, new_chat: QAction) -> None:
+        super().__init__(objectName="chats")
         self.setFixedWidth(WIDTH)
         self._conversation, self._history = conversation, History()
         self._stored: list[StoredSession] = []
+        self._pinned: list[str] = []
         self.search = QLineEdit(placeholderText="Search chats", accessibleName="Search chats")
-        self.rows = Rows(["Chat"], _cells, self)
-        self.list = QListView(accessibleName="Chats", uniformItemSizes=True)
-        self.list.setModel(self.rows)
-        self.list.setItemDelegate(EntryPainter(self.rows, self.search, theme))
-        self.list.setHorizontalScrollBarPolicy(NO_BAR)
-        self.named_actions = add_actions(
-            self.list, {"rename": self._rename, "delete": self._ask_to_delete}
-        )
-        buttons = [action_button(action, "small") for action in self.named_actions.values()]
-        actions = row(*buttons, spacing=0)
-        close = button("✕", self.dismissed.emit, "small", "Close the history")
-        top = row((self.search, 1), close, spacing=2)
-        self.setLayout(column(top, (self.list, 1), actions, spacing=6, margin=8))
+        self.search.addAction(icon("search"), QLineEdit.ActionPosition.LeadingPosition)
+        self.no_match = label("No chat has those words.", "muted", alignment=CENTRE, wordWrap=True)
+        self.rows = ChatRows(self)
+        self._painter = ChatRowPainter(self.rows, theme, self._open_paths)
+        self.list = self._make_list()
+        slots: Actions = {"pin": self._toggle_pin, "rename": self._rename, "delete": self._delete}
+        self.named_actions = add_actions(self.list, slots)
+        self.menu = QMenu(self)
+        self.menu.addActions(list(self.named_actions.values()))
+        new = with_icon(action_button(new_chat, text=f" {new_chat.text()}"), "square-pen", "text")
+        parts = new, self.search, self.no_match, (self.list, 1)
+        self.setLayout(column(*parts, spacing=6, margin=(8, 7, 9, 4)))
 
-        self.task = Task(self, succeeded=self._take)
+        self.task = Task(self, succeeded=self._take, failed=self.failed)
         self.search.textChanged.connect(self._fill)
-        self.list.selectionModel().currentChanged.connect(self._update_actions)
-        for signal in (self.list.clicked, self.list.activated):
-            signal.connect(lambda index: self._open(index.row()))
         self.search.returnPressed.connect(lambda: self._open(0))
-        conversation.feed.busy_changed.connect(self._follow_run)
-        conversation.replaced.connect(self._fill)
+        self.rows.renamed.connect(self._store_title)
+        self._painter.closeEditor.connect(self.refresh)
+        for signal in (conversation.writing_changed, conversation.replaced):
+            signal.connect(self._follow_conversation)
         self.refresh()
 
+    def _make_list(self) -> QListView:
+        chats = QListView(accessibleName="Chats", mouseTracking=True)
+        chats.setModel(self.rows)
+        chats.setItemDelegate(self._painter)
+        chats.setHorizontalScrollBarPolicy(NO_BAR)
+        chats.setVerticalScrollMode(QAbstractItemView.ScrollMode.ScrollPerPixel)
+        chats.setEditTriggers(QAbstractItemView.EditTrigger.NoEditTriggers)
+        chats.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
+        chats.customContextMenuRequested.connect(self._show_menu)
+        chats.selectionModel().currentChanged.connect(self._update_actions)
+        chats.clicked.connect(self._click)
+        chats.activated.connect(lambda index: self._open(index.row()))
+        return chats
+
     def refresh(self) -> None:
-        self.task.start(lambda _: self._history.list())
+        self.task.start(lambda _: (self._history.list(), ChatNotes.load().pinned))
+
+    def _follow_conversation(self) -> None:
+        self._fill()
+        self.refresh()
+
+    def _open_paths(self) -> list[Path]:
+        """The open chat's own file, and the recording or the export that it was read from."""
+        source = self._conversation.session.opened_from
+        own = self._conversation.journal.path
+        return [own] if source is None or own.exists() else [source]
+
+    def _click(self, index: AnyIndex) -> None:
+        point = self.list.viewport().mapFromGlobal(QCursor.pos())
+        on_button = self._painter.menu_button(self.list.visualRect(index), index).contains(point)
+        if on_button and self._current:
+            self._show_menu(point)
+        else:
+            self._open(index.row())
 
     def _open(self, place: int) -> None:
-        if 0 <= place < len(self.rows.objects):
-            entry = self.rows.objects[place]
-            self.open_wanted.emit(entry.path, entry.snippet(self.search.text().strip())[1])
+        if 0 <= place < len(self.rows.rows):
+            entry = self.rows.rows[place].entry
+            self.open_wanted.emit(entry.path, entry.snippet(self._painter.query)[1])
 
-    def _follow_run(self, busy: bool) -> None:
-        self.setEnabled(not busy)
-        if not busy:
-            self.refresh()
+    def _show_menu(self, point: QPoint) -> None:
+        if (index := self.list.indexAt(point)).isValid():
+            self.list.setCurrentIndex(index)
+        if self._current:
+            self.menu.popup(self.list.viewport().mapToGlobal(point))
 
-    def _take(self, stored: list[StoredSession]) -> None:
-        self._stored = stored
+    def _take(self, found: tuple[list[StoredSession], list[str]]) -> None:
+        self._stored, self._pinned = found
         self._fill()
 
     def _fill(self) -> None:
-        query, open_path = self.search.text().strip(), self._conversation.journal.path
-        shown = [entry for entry in self._stored if entry.matches(query)] + (
-            [] if query else RECORDED
-        )
-        self.rows.replace(shown)
-        place = next((at for at, entry in enumerate(shown) if entry.path == open_path), -1)
+        if self.list.state() == QAbstractItemView.State.EditingState:
+            return  # a reset would close the editor, which refreshes when it is done
+        query = self._painter.query = self.search.text().strip()
+        being_written = {chat.journal.path: chat for chat in self._conversation.being_written}
+        stored_paths = {entry.path for entry in self._stored}
+        waiting = [_unstored(c) for path, c in being_written.items() if path not in stored_paths]
+        entries = [entry for entry in (*waiting, *self._stored) if entry.matches(query)]
+        entries += [] if query else RECORDED
+        # The keys and the menu act on the open chat, unless the user is pointing at another.
+        is_in_use = self.list.hasFocus() or self.menu.isVisible()
+        current = [self._current.entry.path] if is_in_use and self._current else self._open_paths()
+        scrolled = self.list.verticalScrollBar().value()
+        rows = chat_rows(entries, self._pinned, being_written, self._conversation.unread)
+        self.rows.replace(rows)
+        place = next((at for at, chat in enumerate(rows) if chat.entry.path in current), -1)
         self.list.setCurrentIndex(self.rows.index(place, 0))
+        self.list.doItemsLayout()
+        self.list.verticalScrollBar().setValue(scrolled)
+        self.no_match.setVisible(not rows)
         self._update_actions()
 
     @property
-    def _current(self) -> StoredSession | None:
+    def _current(self) -> ChatRow | None:
+        """None for a recording, which cannot be changed."""
         index = self.list.currentIndex()
-        entry = self.rows.objects[index.row()] if index.isValid() else None
-        return None if entry in RECORDED else entry
+        chat = self.rows.rows[index.row()] if index.isValid() else None
+        return None if chat is None or chat.is_recording else chat
 
     def _update_actions(self) -> None:
         for action in self.named_actions.values():
             action.setEnabled(self._current is not None)
+        is_pinned = self._current and self._current.section == "Pinned"
+        self.named_actions["pin"].setText("Unpin" if is_pinned else "Pin")
+
+    def _toggle_pin(self) -> None:
+        if chat := self._current:
+            self._change(partial(set_pinned, chat.entry.path, chat.section != "Pinned"))
 
     def _rename(self) -> None:
-        if not (stored := self._current):
-            return
-        title, agreed = QInputDialog.getText(self, "Rename", "Title", text=stored.title)
-        journal, title = self._conversation.journal, well_formed(title.strip())
-        with reported_to(self.failed.emit):
-            if agreed and stored.path == journal.path:
-                journal.rename(title)
-            elif agreed:
-                rename_stored(stored.path, title)
-        self.refresh()
+        self.list.edit(self.list.currentIndex())
 
-    def _ask_to_delete(self) -> None:
-        if stored := self._current:
+    def _store_title(self, chat: ChatRow, title: str) -> None:
+        title = well_formed(title.strip())
+        self._change(partial(self._conversation.rename, chat.entry.path, title))
+
+    def _delete(self) -> None:
+        if chat := self._current:
             question = (
-                f"Delete the chat “{stored.title}” and its cached prompts? This cannot be undone."
+                f"Delete the chat “{chat.entry.title}” and its cached prompts? "
+                "This cannot be undone."
             )
-            confirm(self, question, lambda: self._delete(stored.path))
+            delete = partial(self._conversation.delete, chat.entry.path)
+            confirm(self, question, partial(self._change, delete), "Delete")
 
-    def _delete(self, path: Path) -> None:
+    def _change(self, action: Callable[[], None]) -> None:
         with reported_to(self.failed.emit):
-            self._conversation.delete(path)
+            action()
         self.refresh()
+
+
+def _unstored(chat: OpenChat) -> StoredSession:
+    """Stands for a new chat whose first message waits for the engine, so that it has no file."""
+    return StoredSession(chat.journal.path, stamp=(0, time.time_ns()), opening=chat.title)

@@ -1,12 +1,13 @@
 """How what the user wrote becomes a turn, with a way on when one fails."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
+from textwrap import shorten
 
+from msgspec import UNSET
 from PySide6.QtCore import QObject, Signal
 
-from ....gguf.model_file import identify
 from ....protocol.errors import DraftscopeError, EngineDiedError, PromptTooLongError, reported_to
 from ....protocol.requests import Setup
 from ....protocol.settings import MAX_CONTEXT
@@ -14,11 +15,14 @@ from ....runs.analysis import left_out
 from ....runs.attachments import ComposedMessage
 from ....runs.run import Run
 from ....runs.session import Session
-from ...state.conversation import Turn
+from ...state.conversation import OpenChat, ReplyEdit, Turn
 from ...state.shared import WindowState
 from ...widgets.basics import Actions, Notice
 from ...widgets.page import NO_TARGET
 from .composer import Composer
+from .own_model import path_of_target
+
+LONGEST_TITLE = 40
 
 
 class Messenger(QObject):
@@ -28,18 +32,24 @@ class Messenger(QObject):
         super().__init__(composer)
         self._conversation, self._preferences = state.conversation, state.preferences
         self._composer, self._notice, self._desk = composer, notice, state.desk
-        self._automatic = state.automatic
+        self._state, self._automatic = state, state.automatic
+        self._notice_shown: tuple[str, object] | None = None  # ours, and the models it was about
         self.edited: Run | None = None
         self._told: tuple[Run, int] | None = None  # how many of its dropped drafters were
         self._set_aside = ComposedMessage()
         self._is_sending_typed = False  # until the engine takes the composer's text, or refuses it
         self._restore()
+        conversation = state.conversation
         composer.submitted.connect(self.send)
         composer.failed.connect(notice.show_error)
-        for signal in (composer.textChanged, composer.extras_changed):
+        for signal in (composer.textChanged, composer.extras_changed, conversation.writing_changed):
             signal.connect(self._keep)
-        feed = state.conversation.feed
-        state.conversation.replaced.connect(self._forget_session)
+        feed = conversation.feed
+        conversation.leaving.connect(self._let_typed_go)
+        conversation.replaced.connect(self._forget_session)
+        conversation.refused.connect(self._take_back)
+        conversation.failed_elsewhere.connect(self._show_error_elsewhere)
+        state.preferences.changed.connect(self._withdraw_outdated_notice)
         feed.run_started.connect(self._note_start)
         feed.run_changed.connect(self._note_end)
         feed.busy_changed.connect(lambda: self._hold_typed(False))
@@ -50,16 +60,18 @@ class Messenger(QObject):
         """The text stays in the composer until the engine takes it, so a refusal loses nothing."""
         writing, conversation = self._composer.writing, self._conversation
         if not writing.is_blank and self.edited:
-            self._send(conversation.in_place_of(self.edited, writing))
+            self._send(replace(conversation.in_place_of(self.edited, writing), is_typed=True))
         elif not writing.is_blank:
-            self._send(conversation.next_turn(writing))
+            self._send(replace(conversation.next_turn(writing), is_typed=True))
 
     def send_text(self, text: str) -> None:
         """Whatever is half typed stays."""
         if not self._conversation.feed.is_busy:
             if self._composer.writing == ComposedMessage():
                 self._composer.show_writing(ComposedMessage(text))
-            self._send(self._conversation.next_turn(ComposedMessage(text)))
+                self.send()
+            else:
+                self._send(self._conversation.next_turn(ComposedMessage(text)))
 
     def edit(self, run: Run) -> None:
         if not self.edited:
@@ -79,26 +91,50 @@ class Messenger(QObject):
         self._send(self._conversation.in_place_of(run))
 
     def go_on(self, run: Run) -> None:
-        if self._setup_with_target_of(run, "continue"):
+        if run.prefill and not run.tokens:  # a saved edit, which any model can go on with
+            self.go_on_from_edit(run, run.prefill)
+        elif self._setup_with_target_of(run, self.go_on):
             self._send(replace(self._conversation.in_place_of(run), continues=run))
 
+    def save_edit(self, run: Run, text: str) -> None:
+        with reported_to(self._notice.show_error):
+            self._conversation.save_edit(run, text)
+
+    def go_on_from_edit(self, run: Run, text: str) -> None:
+        """A word's token holds the space before it, so a space at the end would mislead."""
+        edit = ReplyEdit(run, text.rstrip(" "))
+        if self._preferences.setup:
+            self._send(replace(self._conversation.in_place_of(run), edit=edit))
+        else:
+            self.save_edit(run, text)
+            self._ask_for_target()
+
     def compare(self, run: Run) -> None:
-        if setup := self._setup_with_target_of(run, "compare"):
+        if setup := self._setup_with_target_of(run, self.compare):
             self._conversation.compare(run, setup)
 
     def draft_anyway(self, run: Run) -> None:
-        if (drafter := left_out(run)) and self._setup_with_target_of(run, "draft"):
+        if (drafter := left_out(run)) and self._setup_with_target_of(run, self.draft_anyway):
             now = self._preferences.now  # the draft too, even if the settings now leave it out
             setup = Setup(target=now.target or "", draft=now.draft, placement=now.placement)
             self._conversation.draft_anyway(run, drafter, setup)
 
-    def _setup_with_target_of(self, run: Run, purpose: str) -> Setup | None:
-        setup, wanted = self._preferences.setup, run.started.engine.target.id
-        self._notice.tell(f"To {purpose}, choose this reply's target: {wanted.file}.")
-        with reported_to(self._notice.show_error):
-            if setup and identify(Path(setup.target)).matches(wanted):
-                self._notice.hide()
-                return setup
+    def _setup_with_target_of(self, run: Run, again: Callable[[Run], None]) -> Setup | None:
+        """If another target is chosen, it offers the reply's own, and then calls `again`."""
+        wanted = run.started.engine.target.id
+        path, name = path_of_target(self._state, wanted), wanted.file.removesuffix(".gguf")
+        if path and path == self._preferences.now.target:
+            return self._preferences.setup
+
+        def use_it() -> None:
+            self._preferences.choose_target(path)
+            self._automatic.when_chosen(partial(again, run))
+
+        need = f"That needs the model that wrote this reply, {name}"
+        if path:
+            self._tell(f"{need}.", {"Use that model": use_it})
+        else:
+            self._tell(f"{need}, which is not in the library.", {"Open Models": self._open_models})
         return None
 
     def _send(self, turn: Turn) -> None:
@@ -108,31 +144,70 @@ class Messenger(QObject):
         if session is not self._conversation.session:  # another was opened during the wait
             return
         if (setup := self._preferences.setup) is None:
-            self._notice.tell(NO_TARGET)
-        elif self._conversation.send(turn, setup, self._preferences.now):
-            self._hold_typed(turn.writing == self._composer.writing)
+            self._ask_for_target()
+            return
+        options, system_prompt = self._state.chat_settings.options, self._preferences.now.system_prompt
+        if self._conversation.send(turn, setup, options, system_prompt):
+            self._hold_typed(turn.is_typed and turn.writing == self._composer.writing)
+
+    def _ask_for_target(self) -> None:
+        self._tell(NO_TARGET, {"Open Models": self._open_models})
+
+    def _open_models(self) -> None:
+        self._state.navigation.page_wanted.emit("Models")
+
+    def _let_typed_go(self) -> None:
+        """A message that waits for the engine stays with its chat, and frees the composer."""
+        if self._is_sending_typed:
+            self._hold_typed(False)
+            self._composer.show_writing(ComposedMessage())
+
+    def _take_back(self, turn: Turn) -> None:
+        if turn.is_typed and not self._is_sending_typed:
+            self._composer.show_writing(_joined([self._composer.writing, turn.writing]))
+
+    def _tell(self, message: str, ways_on: Actions | None = None, details: str = "") -> None:
+        self._notice.tell(message, ways_on, details)
+        self._notice_shown = message, self._models
+
+    @property
+    def _models(self) -> object:
+        now = self._preferences.now
+        return now.target, now.placement, None if now.automatic_draft else now.draft
+
+    def _withdraw_outdated_notice(self) -> None:
+        if self._notice_shown and self._notice_shown[1] != self._models:
+            self._notice.withdraw(self._notice_shown[0])
 
     def _hold_typed(self, held: bool) -> None:
         self._is_sending_typed = held
         self._composer.setReadOnly(held)
 
     def _keep(self) -> None:
-        self._desk.update(unsent=self._composer.writing, set_aside=self._set_aside)
+        """With the messages that wait in other chats, since no file holds those yet."""
+        waiting = [
+            chat.last_turn.writing
+            for chat in self._conversation.being_written
+            if chat.is_waiting and chat.last_turn and chat.last_turn.is_typed
+            if not (chat is self._conversation.chat and self._is_sending_typed)
+        ]
+        aside = _joined([self._set_aside, *waiting])
+        self._desk.update(unsent=self._composer.writing, set_aside=aside)
 
     def _restore(self) -> None:
         """An unfinished edit comes back as plain text, after what was typed before it."""
-        parts = self._desk.now.set_aside, self._desk.now.unsent
-        text = "\n\n".join(part.text for part in parts if part.text)
-        files = dict.fromkeys(file for part in parts for file in part.files)
-        schema = parts[1].json_schema or parts[0].json_schema
-        prediction = parts[1].prediction or parts[0].prediction
-        self._composer.show_writing(ComposedMessage(text, tuple(files), schema, prediction))
+        self._composer.show_writing(_joined([self._desk.now.set_aside, self._desk.now.unsent]))
 
     def _forget_session(self) -> None:
-        """An edit, and the ways on that a notice offers, belong to the session that was open."""
+        """An edit, and a notice about a reply, belong to the chat that was open."""
         self.end_edit()
-        if self._notice.buttons:
-            self._notice.hide()
+        if self._notice_shown:
+            self._notice.withdraw(self._notice_shown[0])
+        chat = self._conversation.chat
+        turn = chat.last_turn if chat.is_waiting else None
+        if turn and turn.is_typed and self._composer.writing == ComposedMessage():
+            self._composer.show_writing(turn.writing)  # as it was when the user left
+            self._hold_typed(True)
 
     def _note_start(self, run: Run) -> None:
         if self._is_sending_typed:
@@ -140,42 +215,54 @@ class Messenger(QObject):
             self._hold_typed(False)
             self.end_edit()
         if run.started.notices and run.provenance.baseline_for is None:
-            self._notice.tell(" ".join(run.started.notices))
+            self._tell(" ".join(run.started.notices))
 
     def _note_end(self, run: Run) -> None:
         if run.finished and run.finished.error:
-            self._notice.tell(run.finished.error)
+            self._tell(run.finished.error)
         elif run.finished and run.finish_reason == "context":
             ways = self._ways_to_room(run.started.engine.target.context, run)
-            self._notice.tell("The context is full, so the reply was cut short.", ways)
+            self._tell("The context is full, so the reply was cut short.", ways)
         elif run.dropped and self._told != (run, len(run.dropped)):
             self._told = run, len(run.dropped)
-            self._notice.tell(" ".join(run.dropped))
+            self._tell(" ".join(run.dropped))
 
     def _show_error(self, error: DraftscopeError) -> None:
         setup = self._preferences.setup
         if isinstance(error, EngineDiedError) and setup:
             reload: Actions = {"Reload the models": partial(self._conversation.feed.submit, setup)}
-            self._notice.tell(str(error), reload, error.log_tail)
+            self._tell(str(error), reload, error.log_tail)
         elif isinstance(error, PromptTooLongError):
-            self._notice.tell(
-                f"{str(error).partition('. ')[0]}.", self._ways_to_room(error.context)
-            )
+            self._tell(f"{str(error).partition('. ')[0]}.", self._ways_to_room(error.context))
         else:
-            self._notice.tell(str(error))
+            self._tell(str(error))
+
+    def _show_error_elsewhere(self, chat: OpenChat, error: DraftscopeError) -> None:
+        title = shorten(chat.title, LONGEST_TITLE, placeholder="…")
+        self._notice.tell(f"In the chat “{title}”: {error}")
 
     def _ways_to_room(self, context: int, cut: Run | None = None) -> Actions:
         """`context` is the loaded one, which the engine chose if the settings name none."""
-        turn = self._conversation.last_turn
+        turn = self._conversation.chat.last_turn
         if turn is None:
             return {}
         again = replace(turn, continues=cut or turn.continues)
         ways: Actions = {"Double the context": partial(self._send_with_more_room, again, context)}
         if turn.earlier:
-            ways["Leave out the oldest turns"] = partial(self._send, turn.without_oldest())
+            ways["Leave out the oldest messages"] = partial(self._send, turn.without_oldest())
             ways["New chat"] = lambda: self._conversation.show(Session())
         return ways
 
     def _send_with_more_room(self, turn: Turn, context: int) -> None:
         self._preferences.update_settings(context=min(2 * context, MAX_CONTEXT))
         self._send(turn)
+
+
+def _joined(parts: Sequence[ComposedMessage]) -> ComposedMessage:
+    """Their texts and files one after another, with the last schema and the last prediction."""
+    return ComposedMessage(
+        "\n\n".join(part.text for part in parts if part.text),
+        tuple(dict.fromkeys(file for part in parts for file in part.files)),
+        next((part.json_schema for part in reversed(parts) if part.json_schema), UNSET),
+        next((part.prediction for part in reversed(parts) if part.prediction), UNSET),
+    )

@@ -1,12 +1,12 @@
 """Lays out the chat, and connects its views to the conversation."""
 
+from collections.abc import Mapping
 from functools import partial
 
-from PySide6.QtCore import Signal
-from PySide6.QtGui import QImage, QKeyEvent
-from PySide6.QtWidgets import QSplitter, QStackedWidget, QWidget
+from PySide6.QtCore import QSize
+from PySide6.QtGui import QAction, QImage, QKeyEvent, QResizeEvent
+from PySide6.QtWidgets import QSplitter, QStackedWidget
 
-from ....experiments.prompts import load_examples
 from ....protocol.errors import DraftscopeError
 from ....protocol.events import Progress
 from ....runs.run import Run
@@ -16,117 +16,76 @@ from ...state.player import Player
 from ...state.selection import Selection
 from ...state.shared import WindowState
 from ...transcript.find_bar import FindBar
+from ...transcript.looks import Legend
 from ...transcript.picture import picture_of
 from ...transcript.view import Transcript
-from ...widgets.actions import action_button, add_actions
-from ...widgets.basics import (
-    CENTRE,
-    STRETCH,
-    Actions,
-    ProgressView,
-    button,
-    column,
-    framed,
-    label,
-    plain_tip,
-    row,
-    scrolling,
-)
+from ...widgets.actions import add_actions
+from ...widgets.basics import STRETCH, Actions, ProgressView, column, framed, row
 from ...widgets.exports import exportable_session
 from ...widgets.page import Exportable, Page
-from ...widgets.pickers import ViewBar
-from .composer import AttachmentChips, Composer, ReasoningSwitch
+from .composer import Composer
+from .composer_card import ComposerCard
 from .draft_hint import DraftHint
+from .examples import Examples
 from .history_panel import HistoryPanel
 from .messenger import Messenger
-from .pair_bar import PairBar
-from .reply_bar import ReplyBar
+from .own_model import OwnModelOffer
+from .reply_actions import ReplyActions
 from .schema_dialog import SchemaDialog
+from .toolbar import LEAST_WIDTH, ChatToolbar
 
-EDITING = "Editing an earlier message. Sending keeps the old version."
-
-
-class Examples(QWidget):
-    chosen = Signal(str)
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.buttons = {
-            example.category: button(
-                f"{example.category}: {example.title.lower()}",
-                partial(self.chosen.emit, example.prompt),
-                tip=plain_tip(example.prompt),
-            )
-            for example in load_examples()
-        }
-        title = label("What should the target write?", "figure", alignment=CENTRE)
-        hint = label(
-            "Edits and code are easy to guess, so they speed up most.\n"
-            "A story is hard to guess. Try both and compare the colours.",
-            "muted",
-            wordWrap=True,
-            alignment=CENTRE,
-        )
-        offers = row(STRETCH, column(*self.buttons.values(), spacing=6), STRETCH)
-        parts = column(STRETCH, title, hint, offers, STRETCH, spacing=12, margin=12)
-        self.setLayout(column(scrolling(parts)))
+COLUMN_WIDTH = 800  # of what stands under the transcript, whose text is about as wide
+LEAST_MARGIN = 4  # under the composer, where the legend is hidden
+LEAST_CONVERSATION, PANEL_WIDTH = 520, 340
 
 
 class ChatPage(Page):
-    def __init__(self, state: WindowState) -> None:
+    def __init__(self, state: WindowState, window_actions: Mapping[str, QAction]) -> None:
         super().__init__(state)
         self._conversation, self._preferences = state.conversation, state.preferences
         theme = state.theme
         self.selection, self.player = Selection(self), Player(self)
-        self.pair_bar, self.view_bar = PairBar(state), ViewBar(state.preferences)
-        self.progress, self.history = ProgressView(), HistoryPanel(state.conversation, theme)
-        self.examples, self.transcript = Examples(), Transcript(theme)
-        self.inspector, self.composer = Inspector(self.selection, theme), Composer()
-        self.attached, self.find_bar = (
-            AttachmentChips(self.composer),
-            FindBar(self.transcript, theme),
-        )
+        self.examples, self.transcript = Examples(state.navigation), Transcript(theme)
+        self.find_bar, self.legend = FindBar(self.transcript, theme), Legend(theme)
+        self.composer, self.progress = Composer(), ProgressView()
         self.messenger = Messenger(state, self.composer, self.notice)
-        self.reply_bar = ReplyBar(state, self.selection, self.messenger)
-        self.send_button = button("Send", self._send_or_stop, "primary")
-        self.send_button.setMinimumWidth(72)
-        self.panel = SpeedPanel(self.selection, state, self.reply_bar.named_actions)
-        self.draft_hint = DraftHint(state)
-        self.reasoning_switch = ReasoningSwitch(state)
+        self.replies = ReplyActions(self, self.selection, self.messenger, self._inspect)
+        self.named_actions = add_actions(self, self._slots()) | self.replies.named_actions
+        actions = {**window_actions, **self.named_actions}
+        self.toolbar = ChatToolbar(state, self.selection, actions)
+        self.pair_bar = self.toolbar.pair_bar
+        self.card = ComposerCard(state, self.composer, actions)
+        self.history = HistoryPanel(state.conversation, theme, actions["new"])
+        self.inspector = Inspector(self.selection, theme)
+        self.panel = SpeedPanel(self.selection, state, self.replies.named_actions)
+        self.draft_hint, self.own_model = DraftHint(state), OwnModelOffer(state)
         self._views = QStackedWidget()
         self._replayed: list[Run] = []
-        self._pair_problem: str | None = None
-        self.named_actions = add_actions(self, self._slots()) | self.reply_bar.named_actions
-        cancel = button("Cancel the edit", self.messenger.end_edit, "chip")
-        self.edit_banner = framed(
-            row((label(EDITING, wordWrap=True), 1), cancel, margin=6), "notice"
-        )
-        self.edit_banner.hide()
+        self._pair_problem: str | None = None  # or whatever else the notice says of the pair
+        self._is_history_wanted = False  # it was asked for, though there is little room
         self._lay_out()
         self._connect()
-        self.reasoning_switch.follow()
         self._show_session()
 
     def _lay_out(self) -> None:
         self._views.addWidget(self.examples)
         self._views.addWidget(self.transcript)
-        parts = self.find_bar, (self._views, 1), self.reply_bar
-        reading = framed(column(*parts, spacing=0, margin=2))
-        attach = action_button(self.named_actions["attach"], "chip", "Attach…")
-        schema = action_button(self.named_actions["schema"], "chip", "{ }")
-        schema.setAccessibleName(self.named_actions["schema"].text())
-        buttons = column(STRETCH, row(attach, schema, spacing=3), self.send_button, spacing=3)
-        extras = row((self.attached, 99), STRETCH, self.reasoning_switch)
-        writing = column(self.edit_banner, extras, row((self.composer, 1), buttons), spacing=4)
-        splitter = QSplitter(childrenCollapsible=False, handleWidth=8)
-        left = column((reading, 1), self.inspector, self.progress, writing)
-        splitter.addWidget(framed(left, "bare"))
-        splitter.addWidget(self.panel)
+        key = row(STRETCH, self.legend, STRETCH)
+        key.addStrut(LEAST_MARGIN)
+        banners = self.own_model, self.draft_hint, self.notice
+        parts = self.inspector, *banners, self.progress, self.card, key
+        below = framed(column(*parts, spacing=5), "bare")
+        below.setMaximumWidth(COLUMN_WIDTH)
+        centred = row(STRETCH, (below, 1000), STRETCH, spacing=0, margin=(14, 2, 14, 5))
+        conversation = framed(column(self.find_bar, (self._views, 1), centred, spacing=0), "bare")
+        self._side = framed(column(self.panel, margin=(0, 8, 8, 8)), "bare")
+        splitter = QSplitter(childrenCollapsible=False, handleWidth=4)
+        splitter.addWidget(conversation)
+        splitter.addWidget(self._side)
         splitter.setStretchFactor(0, 1)
-        splitter.setSizes([700, 350])
-        top = row((self.pair_bar, 1), self.view_bar, spacing=14)
-        body = row(self.history, (splitter, 1))
-        self.setLayout(column(top, self.draft_hint, self.notice, (body, 1), margin=10))
+        splitter.setSizes([COLUMN_WIDTH, PANEL_WIDTH])
+        main = framed(column(self.toolbar, (splitter, 1), spacing=0), "conversation")
+        self.setLayout(row(self.history, (main, 1), spacing=0))
 
     def _connect(self) -> None:
         feed, selection = self._conversation.feed, self.selection
@@ -138,18 +97,22 @@ class ChatPage(Page):
             signal.connect(self.transcript.refresh)
             signal.connect(self._select_growing)
         self._preferences.changed.connect(self._show_view)
-        selection.changed.connect(lambda: self.transcript.select(selection.run, selection.token))
+        selection.changed.connect(self._show_selection)
         self.player.began.connect(self._begin_replay)
         self.player.ended.connect(self._show_session)
         self.pair_bar.judged.connect(self._show_pair_problem)
+        self.pair_bar.verdict.clicked.connect(self._explain_pair)
         self.history.failed.connect(self.notice.show_error)
         self.examples.chosen.connect(self.messenger.send_text)
+        self.transcript.actions_for = self.replies.buttons_for
+        self.transcript.action_chosen.connect(self._act_on_message)
         self.transcript.token_chosen.connect(selection.choose)
-        self.transcript.reasoning_toggled.connect(self.toggle_reasoning)
-        self.messenger.editing_changed.connect(self.edit_banner.setVisible)
-        panels = {"history": self.history, "inspector": self.inspector, "speed": self.panel}
-        for name, panel in panels.items():
-            panel.dismissed.connect(partial(self._preferences.update_view, **{name: False}))  # type: ignore[attr-defined]
+        self.replies.changed.connect(self.transcript.viewport().update)
+        self.card.send_button.clicked.connect(self._send_or_stop)
+        self.card.edit_cancelled.connect(self.messenger.end_edit)
+        self.messenger.editing_changed.connect(self.card.edit_banner.setVisible)
+        self.inspector.dismissed.connect(partial(self._preferences.update_view, inspector=False))
+        self.panel.dismissed.connect(partial(self._preferences.update_view, speed=False))
         for signal in (self._conversation.replaced, feed.run_started):
             signal.connect(lambda *_: self.content_changed.emit())
 
@@ -161,8 +124,7 @@ class ChatPage(Page):
             "next match": partial(self.find_bar.step, 1),
             "earlier match": partial(self.find_bar.step, -1),
             "search": self._search_history,
-            "reasoning": self.toggle_reasoning,
-            "inspect": self._toggle_inspector,
+            "reasoning": self._toggle_reasoning,
             "composer": self.composer.setFocus,
             "earlier turn": partial(self._select_turn, -1),
             "later turn": partial(self._select_turn, 1),
@@ -218,12 +180,12 @@ class ChatPage(Page):
                 if run not in session.turns:
                     self._conversation.switch_to(run)
                 if not is_shown:
-                    self._preferences.update_view(reasoning=True)
+                    self.transcript.unfold_reasoning(run)
                 self.find_bar.open(words)
                 return
 
     def _search_history(self) -> None:
-        self._preferences.update_view(history=True)
+        self.show_history(True)
         self.history.search.selectAll()
         self.history.search.setFocus()
 
@@ -235,26 +197,61 @@ class ChatPage(Page):
         self.player.stop()
         if self.is_busy:
             self._conversation.feed.cancel()
-            self.send_button.setText("Stopping")
+            self.progress.show_progress(Progress("Stopping"))
 
     def replay(self) -> None:
         self._replayed = []
         self.player.play([[run] for run in self._conversation.session.turns])
-        self.send_button.setText("Stop" if self.player.is_playing else "Send")
+        self.card.show_busy(self.is_busy)
+
+    def show_history(self, shown: bool) -> None:
+        self._is_history_wanted = shown
+        self._preferences.update_view(history=shown)
+        self._show_view()
+
+    def minimumSizeHint(self) -> QSize:
+        """Without the list of chats, which yields."""
+        return QSize(self._least_width, super().minimumSizeHint().height())
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self._is_history_wanted = False
+        self._place_history()
+
+    @property
+    def _least_width(self) -> int:
+        has_panel = self._preferences.now.view.speed
+        return LEAST_CONVERSATION + PANEL_WIDTH if has_panel else LEAST_WIDTH
+
+    def _place_history(self) -> None:
+        has_room = self.width() - self.history.width() >= self._least_width
+        shown = self._preferences.now.view.history and (has_room or self._is_history_wanted)
+        if shown == self.history.isHidden():
+            self.history.setVisible(shown)
+            self.content_changed.emit()
+        self.toolbar.new_button.setVisible(not shown)
 
     def _select_turn(self, step: int) -> None:
         turns, run = self._conversation.session.turns, self.selection.run
         if run and run in turns:
             self.selection.choose(turns[max(0, min(turns.index(run) + step, len(turns) - 1))], 0)
 
-    def toggle_reasoning(self) -> None:
-        self._preferences.update_view(reasoning=not self._preferences.now.view.reasoning)
+    def _toggle_reasoning(self) -> None:
+        if self.selection.run:
+            self.transcript.toggle_reasoning(self.selection.run)
 
-    def _toggle_inspector(self) -> None:
+    def _inspect(self, _run: Run) -> None:
+        """Shows the selected reply's rounds. From within the inspector, its key closes that."""
         if not self._preferences.now.view.is_coloured:
             self._preferences.update_view(layout="formatted")
         self._preferences.update_view(inspector=not self.inspector.hasFocus())
         (self.inspector if self._preferences.now.view.inspector else self.composer).setFocus()
+
+    def _act_on_message(self, run: Run, name: str) -> None:
+        if name == "speed":  # a click on the reply's figures
+            self.selection.choose(run)
+            self._preferences.update_view(speed=True)
+        else:
+            self.replies.act(run, name)
 
     def _send_or_stop(self) -> None:
         if self.is_busy:
@@ -268,7 +265,7 @@ class ChatPage(Page):
         turns = self._conversation.session.turns
         self._show_runs(turns)
         self.selection.choose(turns[-1] if turns else None)
-        self.send_button.setText("Stop" if self.is_busy else "Send")
+        self.card.show_busy(self.is_busy)
 
     def _show_runs(self, runs: list[Run]) -> None:
         self.transcript.show_runs(runs)
@@ -279,9 +276,15 @@ class ChatPage(Page):
         view, has_text = self._preferences.now.view, self._views.currentWidget() is self.transcript
         self.transcript.set_view(view)
         self.inspector.setVisible(view.inspector and view.is_coloured and has_text)
-        self.reply_bar.setVisible(has_text)
-        self.panel.setVisible(view.speed)
-        self.history.setVisible(view.history)
+        self.legend.setVisible(view.is_coloured and has_text)
+        self._side.setVisible(view.speed)
+        self._show_selection()
+        self._place_history()
+        self.updateGeometry()
+
+    def _show_selection(self) -> None:
+        self.transcript.select(self.selection.run, self.selection.token)
+        self.legend.show_run(self.selection.run, self._preferences.now.view.colouring)
 
     def _begin_run(self, run: Run) -> None:
         if run.provenance.baseline_for is None:
@@ -300,11 +303,17 @@ class ChatPage(Page):
 
     def _show_busy(self, busy: bool) -> None:
         self.player.stop()
-        self.send_button.setText("Stop" if busy else "Send")
+        self.card.show_busy(busy)
         self.progress.hide()
         if busy:
             self.notice.hide()
             self.progress.show_progress(Progress("Starting"))
+
+    def _explain_pair(self) -> None:
+        if reason := self.pair_bar.verdict.reason:
+            drafts = partial(self.state.navigation.page_wanted.emit, "Models")
+            self.notice.tell(reason, {"See its draft models": drafts}, tone="hint")
+            self._pair_problem = reason
 
     def _show_pair_problem(self, error: DraftscopeError | None) -> None:
         if error:

@@ -1,0 +1,122 @@
+"""The card around the composer: what is attached, the switches, and the button that sends."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from msgspec import UNSET
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QAction, QMouseEvent
+from PySide6.QtWidgets import QFrame, QPushButton, QWidget
+
+from ....protocol.settings import SETTINGS
+from ....system.units import counted
+from ...state.shared import WindowState
+from ...widgets.actions import icon_action_button
+from ...widgets.basics import (
+    STRETCH,
+    Choice,
+    button,
+    column,
+    framed,
+    label,
+    plain_tip,
+    row,
+    select,
+    set_tone,
+)
+from ...widgets.icons import with_icon
+from .composer import Composer
+
+LONGEST_NAME = 180  # pixels
+EXTRA_LABELS = {"json_schema": "JSON schema", "prediction": "Prediction"}
+EDITING = "You are editing an earlier message. Sending keeps the old version too."
+SEND_STATES = {"Send": ("arrow-up", "Enter"), "Stop": ("square", "Esc")}  # an icon and a key
+
+
+class ComposerCard(QFrame):
+    edit_cancelled = Signal()
+
+    def __init__(
+        self, state: WindowState, composer: Composer, actions: Mapping[str, QAction]
+    ) -> None:
+        super().__init__(objectName="composer")
+        self._composer = composer
+        self.attached, self.reasoning_switch = AttachmentChips(composer), ReasoningSwitch(state)
+        self.send_button = button("", lambda: None, "primary")
+        self.send_button.setObjectName("send")
+        cancel = button("Cancel", self.edit_cancelled.emit, "small")
+        editing = row((label(EDITING, wordWrap=True), 1), cancel, margin=(10, 3, 3, 3))
+        self.edit_banner = framed(editing, "hint")
+        self.edit_banner.hide()
+        extras = [icon_action_button(actions[name]) for name in ("attach", "schema")]
+        line = row(*extras, (composer, 1), self.reasoning_switch, self.send_button, spacing=2)
+        for beside in (*extras, self.reasoning_switch, self.send_button):
+            line.setAlignment(beside, Qt.AlignmentFlag.AlignBottom)  # as the text grows
+        self.setLayout(column(self.edit_banner, self.attached, line, spacing=5, margin=7))
+        composer.focus_changed.connect(lambda focused: set_tone(self, "focused" if focused else ""))
+        self.reasoning_switch.follow()
+        self.show_busy(False)
+
+    def show_busy(self, busy: bool) -> None:
+        name = "Stop" if busy else "Send"
+        icon_name, key = SEND_STATES[name]
+        with_icon(self.send_button, icon_name).setToolTip(f"{name} ({key})")
+        self.send_button.setAccessibleName(name)
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        self._composer.setFocus()
+
+
+class AttachmentChips(QWidget):
+    """A chip for each attached file, the schema and the prediction. A click removes that item."""
+
+    def __init__(self, composer: Composer) -> None:
+        super().__init__(visible=False, minimumWidth=1)
+        self._composer, self._row = composer, row(STRETCH, spacing=4)
+        self.buttons: list[QPushButton] = []
+        self.setLayout(self._row)
+        composer.extras_changed.connect(self._redraw)
+
+    def _redraw(self) -> None:
+        for old in self.buttons:
+            old.hide()
+            old.deleteLater()
+        composer, self.buttons = self._composer, []
+        for file in composer.files:
+            about = f"{file.name}, {counted(file.line_count, 'line')}"
+            self.buttons.append(self._button(file.name, about, partial(composer.detach, file)))
+        for field, name in EXTRA_LABELS.items():
+            if getattr(composer.writing, field):
+                remove = partial(composer.update_extras, **{field: UNSET})
+                self.buttons.append(self._button(name, name, remove))
+        for place, new in enumerate(self.buttons):
+            self._row.insertWidget(place, new)
+        self.setVisible(bool(self.buttons))
+
+    def _button(self, name: str, about: str, remove: Callable[[], None]) -> QPushButton:
+        short = self.fontMetrics().elidedText(name, Qt.TextElideMode.ElideMiddle, LONGEST_NAME)
+        tip = plain_tip(f"{about}. Click to remove it.")
+        chip = with_icon(button(short.replace("&", "&&"), remove, "chip", tip), "x")
+        chip.setAccessibleName(f"Remove {name}")
+        chip.setMinimumWidth(1)
+        return chip
+
+
+class ReasoningSwitch(Choice):
+    """Shown only for a target whose template has such a switch."""
+
+    def __init__(self, state: WindowState) -> None:
+        setting = SETTINGS["reasoning"].setting
+        super().__init__(setting.label)
+        self.setToolTip(setting.help)
+        self._preferences, self._chat = state.preferences, state.chat_settings
+        for _, value in setting.choices:
+            self.addItem(f"Reasoning {value}", value)
+        self.activated.connect(
+            lambda: self._preferences.update_settings(reasoning=self.currentData())
+        )
+        self._preferences.changed.connect(self.follow)
+
+    def follow(self) -> None:
+        select(self, self._preferences.now.options.reasoning)
+        self.setVisible(bool(self._chat.profile and self._chat.profile.has_reasoning_switch))
