@@ -146,7 +146,10 @@ class Messenger(QObject):
         if (setup := self._preferences.setup) is None:
             self._ask_for_target()
             return
-        options, system_prompt = self._state.chat_settings.options, self._preferences.now.system_prompt
+        options, system_prompt = (
+            self._state.chat_settings.options,
+            self._preferences.now.system_prompt,
+        )
         if self._conversation.send(turn, setup, options, system_prompt):
             self._hold_typed(turn.is_typed and turn.writing == self._composer.writing)
 

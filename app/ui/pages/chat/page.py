@@ -112,6 +112,7 @@ class ChatPage(Page):
         self.card.edit_cancelled.connect(self.messenger.end_edit)
         self.messenger.editing_changed.connect(self.card.edit_banner.setVisible)
         self.inspector.dismissed.connect(partial(self._preferences.update_view, inspector=False))
+        self.inspector.dismissed.connect(self.composer.setFocus)
         self.panel.dismissed.connect(partial(self._preferences.update_view, speed=False))
         for signal in (self._conversation.replaced, feed.run_started):
             signal.connect(lambda *_: self.content_changed.emit())
@@ -240,11 +241,11 @@ class ChatPage(Page):
             self.transcript.toggle_reasoning(self.selection.run)
 
     def _inspect(self, _run: Run) -> None:
-        """Shows the selected reply's rounds. From within the inspector, its key closes that."""
+        """Shows the selected reply's rounds."""
         if not self._preferences.now.view.is_coloured:
             self._preferences.update_view(layout="formatted")
-        self._preferences.update_view(inspector=not self.inspector.hasFocus())
-        (self.inspector if self._preferences.now.view.inspector else self.composer).setFocus()
+        self._preferences.update_view(inspector=True)
+        self.inspector.setFocus()
 
     def _act_on_message(self, run: Run, name: str) -> None:
         if name == "speed":  # a click on the reply's figures
@@ -284,7 +285,8 @@ class ChatPage(Page):
 
     def _show_selection(self) -> None:
         self.transcript.select(self.selection.run, self.selection.token)
-        self.legend.show_run(self.selection.run, self._preferences.now.view.colouring)
+        view = self._preferences.now.view
+        self.legend.show_run(self.selection.run, view.colouring, is_formatted=view.is_formatted)
 
     def _begin_run(self, run: Run) -> None:
         if run.provenance.baseline_for is None:
