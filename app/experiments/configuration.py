@@ -65,7 +65,7 @@ class Configuration(Struct, frozen=True, kw_only=True):
     @property
     def title(self) -> str:
         """As people read it."""
-        details = self._details("draft length ", "exact mode", "exact mode off")
+        details = self._details("draft length ", "always the same text", "text may differ")
         if self.uses_draft and self.speculation != "auto":
             details.append("no lookup")
         name = f"the {ALONE}" if self.speculation == "off" else self._drafter_name

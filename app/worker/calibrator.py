@@ -137,9 +137,9 @@ class Calibrator:
     def check(self, options: Options) -> None:
         if options.exact and self._target.window and not self.calibration.batch_invariant:
             raise InputError(
-                "On these kernels exact mode needs the whole cache, since a window-sized one "
-                "rounds by the order of its cells. Switch off one of the two (--exact, "
-                "--window-cache)."
+                "On these kernels, the same text as the target alone needs the whole cache, since "
+                "a window-sized one rounds by the order of its cells. Switch off one of the two "
+                "(--exact, --window-cache)."
             )
 
     def recall(self, draft: ModelInfo | None) -> tuple[PassCosts, AcceptanceModel]:

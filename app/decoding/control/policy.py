@@ -13,8 +13,8 @@ from .costs import PassCosts
 from .draft import Controller, FixedLengthController
 
 SHARED_IS_NOT_EXACT = (
-    "On these kernels a reply rounds differently when it shares a pass, so this one is not exact. "
-    "Exact mode (--exact) makes replies take turns."
+    "On these kernels a reply rounds differently when it shares a pass, so its text may differ "
+    "from the target's alone. Asking for the same text (--exact) makes replies take turns."
 )
 
 
@@ -56,7 +56,7 @@ def choose_policy(
     if length + 1 not in sizes:
         length = max(size for size in sizes if size <= length) - 1
         notices.append(
-            f"Exact mode drafts {length} instead of {options.draft_tokens} tokens: larger batches "
-            "of this model round differently."
+            f"For the same text as the target alone (--exact), the draft length is {length} instead "
+            f"of {options.draft_tokens}: larger batches of this model round differently."
         )
     return Policy(FixedLengthController(drafters, length, acceptance, sizes), exact, notices)

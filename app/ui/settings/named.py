@@ -62,7 +62,7 @@ class NamedChooser(QWidget):
         if (name := self.box.currentData()) is None:
             return
         if self._named.would_lose_prompt(name):
-            confirm(self, LOSES_PROMPT, partial(self._named.choose, name))
+            confirm(self, LOSES_PROMPT, partial(self._named.choose, name), "Replace")
         else:
             self._named.choose(name)
         self.refresh()
@@ -94,7 +94,7 @@ class NamedChooser(QWidget):
     def _ask_to_delete(self) -> None:
         named = self._named
         question = f"Delete the {named.NOUN} “{named.chosen}”? This chat stays as it is."
-        confirm(self, question, partial(named.delete, named.chosen))
+        confirm(self, question, partial(named.delete, named.chosen), "Delete")
 
 
 class NameDialog(QDialog):

@@ -10,7 +10,7 @@ from PySide6.QtCore import QByteArray, Qt, QTimer
 from PySide6.QtGui import QAction, QCloseEvent, QDragEnterEvent, QDropEvent, QIcon
 from PySide6.QtWidgets import QFileDialog, QMainWindow, QStackedWidget
 
-from ...client.doctor import diagnose
+from ...client.doctor import Diagnosis, diagnose
 from ...gguf.model_file import model_paths
 from ...models import starter
 from ...protocol.errors import DraftscopeError, reported_to
@@ -23,7 +23,7 @@ from ..pages.chat.composer import local_paths
 from ..pages.chat.page import ChatPage
 from ..pages.welcome.page import WelcomePage
 from ..settings.panel import SettingsPanel
-from ..state.preferences import Layout
+from ..state.preferences import LARGEST_ZOOM, SMALLEST_ZOOM, Layout
 from ..state.shared import WindowState
 from ..state.task import Task
 from ..widgets.actions import PAGES, add_actions
@@ -44,7 +44,6 @@ if TYPE_CHECKING:
 
 MESSAGE_MS = 6000
 CLOSE_WAIT_SECONDS = 2.0
-SMALLEST_ZOOM, LARGEST_ZOOM = -2, 16  # points
 EXPORT_WAIT_SECONDS = 60.0
 PANELS = ("history", "speed", "inspector")
 FULL_SCREEN = Qt.WindowState.WindowFullScreen
@@ -92,7 +91,7 @@ class Window(QMainWindow):
         self._update_actions()
         self.state.library.refresh()
         state.automatic.when_chosen(state.server.resume)
-        Task(self, succeeded=self.status.show_diagnosis).start(diagnose)
+        Task(self, succeeded=self._show_diagnosis).start(diagnose)
 
     # These pages are imported and built when first shown, so that the window appears sooner.
     @cached_property
@@ -136,6 +135,7 @@ class Window(QMainWindow):
     def _added(self, page: SomePage) -> SomePage:
         self.pages.addWidget(page)
         page.content_changed.connect(self._update_actions)
+        self.state.server.recovered.connect(page.notice.withdraw)
         return page
 
     def _choose_models(self, launch: Launch) -> None:
@@ -411,6 +411,10 @@ class Window(QMainWindow):
         for menu in ("Chat", "Reply"):
             self._menus[menu].menuAction().setEnabled(page is self.chat)  # and so its shortcuts
         self.status.show_run(turns[-1] if turns else None)
+
+    def _show_diagnosis(self, diagnosis: Diagnosis) -> None:
+        self.status.show_diagnosis(diagnosis)
+        self.settings.show_build(diagnosis.build)
 
     def _show_server(self) -> None:
         server = self.state.server

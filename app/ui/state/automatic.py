@@ -5,7 +5,7 @@ from pathlib import Path
 
 from PySide6.QtCore import QObject, Signal
 
-from ...models.automatic import DraftChoice, choose_draft
+from ...models.automatic import NO_DRAFT, DraftChoice, choose_draft
 from ...protocol.errors import DraftscopeError
 from ...protocol.settings import Placement
 from .conversation import Conversation
@@ -115,7 +115,7 @@ class AutomaticDraft(QObject):
 
     def _give_up(self, error: DraftscopeError) -> None:
         """The pair's verdict tells of a bad target."""
-        self._take(DraftChoice(None, "No draft model", str(error)))
+        self._take(DraftChoice(None, NO_DRAFT, str(error)))
 
     def _release(self) -> None:
         actions, self._waiting = self._waiting, []

@@ -123,13 +123,12 @@ def plain_tip(text: str) -> str:
     return f'<p style="white-space: pre-wrap">{html.escape(text)}</p>' if text else ""
 
 
-def confirm(parent: QWidget, question: str, action: Callable[[], object], verb: str = "") -> None:
+def confirm(parent: QWidget, question: str, action: Callable[[], object], verb: str) -> None:
     """`verb` names the action on its button, in place of "Yes"."""
     box = QMessageBox(parent, windowTitle="Draftscope", textFormat=Qt.TextFormat.PlainText)
     box.setText(question)
     box.setStandardButtons(QMessageBox.StandardButton.Yes | QMessageBox.StandardButton.Cancel)
-    if verb:
-        box.button(QMessageBox.StandardButton.Yes).setText(verb)
+    box.button(QMessageBox.StandardButton.Yes).setText(verb)
     box.setDefaultButton(QMessageBox.StandardButton.Cancel)
     box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
     box.accepted.connect(action)

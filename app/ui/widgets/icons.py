@@ -13,6 +13,7 @@ from ..state.theme import current_colours
 from .basics import button
 
 ICON_SIZE = 16
+TEXT_GAP = 4  # Qt cannot set the gap after a button's icon, so the icon itself is made wider
 STROKE_WIDTH = 1.75  # of 24; Lucide's own 2 is heavy beside 10-point text
 
 
@@ -45,7 +46,8 @@ class ThemedIconEngine(QIconEngine):
 
     def pixmap(self, size: QSize, mode: QIcon.Mode, state: QIcon.State) -> QPixmap:
         pixels = max(1, min(size.width(), size.height()))
-        return QPixmap.fromImage(icon_image(self._name, self._colour(mode, state), pixels))
+        image = icon_image(self._name, self._colour(mode, state), pixels)
+        return QPixmap.fromImage(image.copy(0, 0, max(pixels, size.width()), pixels))
 
     def paint(self, painter: QPainter, rect: QRect, mode: QIcon.Mode, state: QIcon.State) -> None:
         paint_icon(painter, rect, self._name, self._colour(mode, state))
@@ -57,13 +59,14 @@ class ThemedIconEngine(QIconEngine):
 
 def icon(name: str, ink: str = "muted", checked_ink: str = "accent") -> QIcon:
     """`name` is Lucide's. An ink is a field of `Colours`, or #rrggbb."""
+    lucide(name)  # an unknown name raises here, and not within a painting, where Qt would crash
     return QIcon(ThemedIconEngine(name, ink, checked_ink))
 
 
 def with_icon(widget: QPushButton, name: str, ink: str = "") -> QPushButton:
     is_primary = widget.property("role") == "primary"
     widget.setIcon(icon(name, ink or ("#ffffff" if is_primary else "muted")))
-    widget.setIconSize(QSize(ICON_SIZE, ICON_SIZE))
+    widget.setIconSize(QSize(ICON_SIZE + (TEXT_GAP if widget.text() else 0), ICON_SIZE))
     return widget
 
 

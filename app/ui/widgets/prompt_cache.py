@@ -70,7 +70,7 @@ class PromptCacheForm(QWidget):
             self.cap.set_value(cap)
 
     def _ask_to_clear(self) -> None:
-        confirm(self, QUESTION, self._clear)
+        confirm(self, QUESTION, self._clear, "Clear")
 
     def _clear(self) -> None:
         self._clearing.start(lambda _: self._client.forget_prompts())

@@ -95,9 +95,9 @@ class ObjectTable(QStackedWidget):
         self.view.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         header = self.view.header()
         header.setStretchLastSection(False)
-        header.setMaximumSectionSize(WIDEST_OTHER)
         header.setResizeContentsPrecision(SIZED_ROWS)
-        header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+        # Not ResizeToContents, which measures every column again whenever one is shown or hidden.
+        header.setSectionResizeMode(QHeaderView.ResizeMode.Fixed)
         header.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
         self.view.selectionModel().selectionChanged.connect(lambda: self.chosen.emit(self.current))
         self.addWidget(self.empty)
@@ -112,13 +112,15 @@ class ObjectTable(QStackedWidget):
         self._fit_columns()
 
     def _fit_columns(self) -> None:
-        view, others = self.view, range(1, self.rows.columnCount()) if self._hideable else ()
+        view, others = self.view, range(1, self.rows.columnCount())
         for at in self._hideable:
             view.showColumn(at)  # or it would have no width to ask for
-        widths = {
-            at: max(view.sizeHintForColumn(at), view.header().sectionSizeHint(at)) for at in others
-        }
-        room = self.width() - sum(min(width, WIDEST_OTHER) for width in widths.values())
+        widths = {}
+        for at in others:
+            wanted = max(view.sizeHintForColumn(at), view.header().sectionSizeHint(at))
+            widths[at] = min(wanted, WIDEST_OTHER)
+            view.setColumnWidth(at, widths[at])
+        room = self.width() - sum(widths.values())
         for at in self._hideable:
             view.setColumnHidden(at, room < FIRST_WIDTH)
             room += widths[at] if room < FIRST_WIDTH else 0
@@ -143,7 +145,7 @@ class ObjectTable(QStackedWidget):
     def refresh(self) -> None:
         """The objects have changed in place."""
         self.view.viewport().update()
-        self.view.header().resizeSections()
+        self._fit_columns()
 
     def choose(self, row: int) -> None:
         self.view.setCurrentIndex(self.rows.index(row, 0))

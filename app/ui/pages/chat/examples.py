@@ -31,9 +31,9 @@ class Examples(QWidget):
         self.buttons: dict[str, QPushButton] = {}
         for example in load_examples():
             send, tip = partial(self.chosen.emit, example.prompt), plain_tip(example.prompt)
-            offer = button(f" {example.title}", send, "example", tip)
+            offer = button(example.title, send, "example", tip)
             self.buttons[example.category] = with_icon(offer, EXAMPLE_ICONS[example.category])
-        tour = button(" See how it works", navigation.tour_wanted.emit, "example")
+        tour = button("See how it works", navigation.tour_wanted.emit, "example")
         grid = QGridLayout(spacing=8)
         offers = [*self.buttons.values(), with_icon(tour, "graduation-cap", "accent")]
         for place, offer in enumerate(offers):

@@ -45,7 +45,7 @@ class HistoryPanel(QFrame):
         self.named_actions = add_actions(self.list, slots)
         self.menu = QMenu(self)
         self.menu.addActions(list(self.named_actions.values()))
-        new = with_icon(action_button(new_chat, text=f" {new_chat.text()}"), "square-pen", "text")
+        new = with_icon(action_button(new_chat), "square-pen", "text")
         parts = new, self.search, self.no_match, (self.list, 1)
         self.setLayout(column(*parts, spacing=6, margin=(8, 7, 9, 4)))
 

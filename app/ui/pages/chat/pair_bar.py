@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QComboBox, QPushButton, QWidget
 from ....gguf.model_file import open_model
 from ....gguf.pairing import OWN_HEAD, check_setup
 from ....models.advice import SAME_MODEL, pair_warnings
-from ....models.automatic import AUTO
+from ....models.automatic import AUTO, NO_DRAFT, STILL_GUESSES
 from ....protocol.errors import DraftscopeError
 from ....protocol.requests import Setup
 from ...state.shared import WindowState
@@ -23,7 +23,6 @@ from ...widgets.pickers import DraftPicker, TargetPicker
 VERDICTS = {"compatible": "Compatible", "mapped": "Compatible", "translated": "Other tokenizer"}
 Words = tuple[str, str, str]  # a verdict, its tone and its reason
 NO_WORDS, CHECKING = ("", "", ""), ("Checking…", "", "")
-NO_DRAFT = "Without a draft model, guesses are copied from earlier in the chat. That is free."
 TONE_ICONS = {"good": "circle-check", "warning": "triangle-alert", "": "info"}
 LEAST_PICKER, WIDEST_PICKER, PICKER_FRAME = 90, 320, 42  # pixels; the frame holds the arrow
 # Left out of a model's name, in this order, where there is no room. Its size matters most.
@@ -70,7 +69,7 @@ class PairBar(QWidget):
         self._shown: tuple[str | None, str | None, bool] | None = None
         self._words, self._can_run = NO_WORDS, False
         self.target = TargetPicker(state)
-        self.draft = DraftPicker(state, "No draft model")
+        self.draft = DraftPicker(state, NO_DRAFT)
         self.verdict = PairVerdict()
         self.draft.picked.connect(self._pick)
         bold = self.target.font()
@@ -146,7 +145,7 @@ def _fit(picker: QComboBox, text: str) -> None:
 def _judge(target: str, draft: str | None) -> Words:
     verdict = check_setup(Setup(target=target, draft=draft))
     if verdict is None or draft is None:
-        return "No draft model", "", NO_DRAFT
+        return NO_DRAFT, "", STILL_GUESSES
     if verdict == OWN_HEAD:
         return "Its own head", "good", verdict.reason
     warnings = pair_warnings(*(open_model(Path(model)).profile for model in (target, draft)))

@@ -124,9 +124,10 @@ class EvaluatePage(JobPage):
     def _planner(self, setup: Setup) -> Callable[[], Benchmark]:
         """Takes the choices now. Call its result in the background, since it reads the prompts."""
         now, read = self.state.preferences.now, self.prompts.reader()
+        options = self.state.chat_settings.options
         planned = Benchmark(
             setup=setup,
-            options=replace(now.options, max_tokens=self.tokens.value() or DEFAULT_TOKENS),
+            options=replace(options, max_tokens=self.tokens.value() or DEFAULT_TOKENS),
             configurations=self.set_ups.ticked,
             prompts=[],
             system=now.system_prompt,

@@ -171,7 +171,7 @@ class LibraryTab(QWidget):
 
     def _ask_to_delete(self, entry: LibraryEntry) -> None:
         question = f"Delete {entry.name} from the disk? This cannot be undone."
-        confirm(self, question, partial(self._delete, entry))
+        confirm(self, question, partial(self._delete, entry), "Delete")
 
     def _delete(self, entry: LibraryEntry) -> None:
         """The chat must not be left with a model that is gone."""

@@ -23,6 +23,7 @@ class ServedModelsForm(QWidget):
         super().__init__()
         self._state, self._server = state, state.server
         self.picker, self.draft = ModelPicker("target"), label(minimumWidth=1)
+        self.picker.show_cards(state)
         self.any_model = QCheckBox("Let requests name any of your models", toolTip=ANY_MODEL_TIP)
         self.any_model.setChecked(state.server.settings.any_model)
         self.follow_button = button("Serve the chat's model", self._serve_chat_model, "chip")

@@ -51,7 +51,6 @@ class ServerPage(Page):
         self.setLayout(column(heading, self.notice, (body, 1), spacing=12, margin=PAGE_MARGIN))
         self.requests.chosen.connect(self.content_changed)
         server.changed.connect(self._show_state)
-        server.recovered.connect(self.notice.withdraw)
         if server.problem:  # from before this page was first opened
             self.notice.tell(server.problem)
         self._show_state()

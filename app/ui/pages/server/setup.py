@@ -205,7 +205,7 @@ class StorageForm(QWidget):
     def _ask_to_delete(self) -> None:
         requests = counted(self._server.store.held[0], "stored request")
         question = f"Delete {requests} and the server's cached prompts? Your own chats stay."
-        confirm(self, question, self._delete)
+        confirm(self, question, self._delete, "Delete")
 
     def _delete(self) -> None:
         self._server.delete_stored()

@@ -100,7 +100,8 @@ class TunePage(JobPage):
         now, read = self.state.preferences.now, self.prompts.reader()
         seconds, client = self.budget.currentData(), self.state.client
         unset = replace(setup, placement=replace(setup.placement, threads=None, draft_threads=None))
-        planned = partial(Tuning, unset, now.options, seconds=seconds, system=now.system_prompt)
+        options = self.state.chat_settings.options
+        planned = partial(Tuning, unset, options, seconds=seconds, system=now.system_prompt)
         self._was_stopped = False
         return lambda monitor: Search(planned(interleave_categories(read())), client, monitor).run()
 
