@@ -67,7 +67,7 @@ def paint_formula(painter: QPainter, span: Span, box: QRectF, styles: Styles) ->
         painter.setPen(QColor(styles.colours.muted))
         painter.drawText(box, Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter, "…")
         return
-    ratio = painter.device().devicePixelRatio()
+    ratio = painter.deviceTransform().m11()  # the screen's scale, or an exported picture's
     size = box.width() * ratio, box.height() * ratio
     image = _image(span.typeset.svg, styles.ink(span.style), *size, ratio)
     # On whole pixels, since an image between them would be blurred.

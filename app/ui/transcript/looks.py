@@ -21,7 +21,7 @@ LINES = {
     "dashed": Qt.PenStyle.DashLine,
     "dash-dot": Qt.PenStyle.DashDotLine,
 }
-PIP_STRENGTH, PIP_RADIUS = 0.5, 1.3
+PIP_STRENGTH, PIP_RADIUS = 0.65, 1.4
 PADDING, SPACING = 5, 8  # of the legend's entries
 
 
@@ -39,11 +39,11 @@ class Wash(NamedTuple):
 # The commonest look, "solid", is the faintest. In greyscale the others differ from it by shape.
 WASHES: dict[Cue, Wash] = {
     "solid": Wash(0.075),
-    "boxed": Wash(0.17, top=0.55),
+    "boxed": Wash(0.22, top=0.55),
     "dotted": Wash(0.08, pips=1),
     "dashed": Wash(0.08, pips=2),
     "double": Wash(0.08, pips=3),
-    "dash-dot": Wash(0.17, top=0.55, pips=1),
+    "dash-dot": Wash(0.22, top=0.55, pips=1),
     "overlined": Wash(0.2, bottom=0.45),
 }
 
