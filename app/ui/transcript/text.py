@@ -21,12 +21,13 @@ from .scrolling import ScrollKeeper
 from .spans import Span, Spans
 from .styles import Styles
 from .token_view import TokenSource
-from .typesetter import TYPESETTER
+from .typesetter import TYPESETTER, loading_libraries
 from .writer import Writer
 
 COLUMN_EMS = 53  # about 780 pixels, and wider with the zoom
 SCROLL_BAR_WIDTH, SMALLEST_POINTS = 10, 5
 TYPESET_INTERVAL_MS, TYPESET_SECONDS = 6, 0.007
+PRELOAD_MS = 600
 NEARBY_CHARACTERS = 3000  # formulas this close to the view are typeset before they are reached
 
 
@@ -48,6 +49,8 @@ class ReplyText(QTextEdit):
         self._backlog = QTimer(self, singleShot=True, interval=1, timeout=self.refresh)
         self._typesetting = QTimer(self, singleShot=True, interval=TYPESET_INTERVAL_MS)
         self._typesetting.timeout.connect(self._place_formulas)
+        # While the window is idle, since the import would make a streaming reply stutter.
+        QTimer.singleShot(PRELOAD_MS, loading_libraries)
         theme.changed.connect(self._rewrite)
         self._rewrite()
 

@@ -33,7 +33,7 @@ class Typesetter:
         """True once the formula is known. One that was paused is finished first."""
         self._deadline = deadline
         while not self.knows(formula):
-            if time.perf_counter() > deadline or not _loading().done():
+            if time.perf_counter() > deadline or not loading_libraries().done():
                 return False
             if not self._job:  # a greenlet that has ended is false
                 self._job = greenlet(lambda: self._typeset(formula))
@@ -42,7 +42,7 @@ class Typesetter:
         return True
 
     def finish(self, formula: Formula) -> Typeset | None:
-        _loading().result()
+        loading_libraries().result()
         self.work_on(formula, float("inf"))
         return self.result(formula)
 
@@ -62,8 +62,8 @@ def _key(formula: Formula) -> tuple[str, bool]:
 
 
 @cache
-def _loading() -> Future[None]:
-    """An import cannot be paused, so it does get a thread."""
+def loading_libraries() -> Future[None]:
+    """Starts the import. That cannot be paused, so it does get a thread."""
     pool = ThreadPoolExecutor(1)
     loading = pool.submit(load_typesetter)
     pool.shutdown(wait=False)
