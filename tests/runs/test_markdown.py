@@ -1,6 +1,8 @@
+from concurrent.futures import ThreadPoolExecutor
 from xml.etree import ElementTree
 
 import pytest
+from greenlet import getcurrent, greenlet
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import Struct
@@ -164,6 +166,19 @@ def test_a_formula_knows_its_baseline_and_its_style():
     assert letter.depth < 0.1 < 0.3 < low.depth
     inline, displayed = (typeset(r"\sum_i^n \frac{a}{b}", is_displayed=d) for d in (False, True))
     assert displayed.height > 1.3 * inline.height
+
+
+def test_a_paused_formula_does_not_hold_up_another_thread():
+    latex, caller = r"\frac{a}{b} + c", getcurrent()
+    job = greenlet(lambda: typeset(latex, is_displayed=True, pause=caller.switch))
+    drawn = job.switch()
+    assert not job.dead
+    pool = ThreadPoolExecutor(1)
+    meanwhile = pool.submit(typeset, latex, is_displayed=True).result(timeout=60)
+    pool.shutdown()
+    while not job.dead:
+        drawn = job.switch()
+    assert drawn == meanwhile is not None
 
 
 def test_a_formula_holds_nothing_but_shapes():

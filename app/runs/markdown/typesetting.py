@@ -30,9 +30,7 @@ FIXED_SIZE = "↑↓⟨⟩"
 SHAPES = ("path", "rect", "ellipse")
 GEOMETRY = ("d", "x", "y", "width", "height", "rx", "ry", "cx", "cy", "stroke-width")
 
-# ziamath's font reads its file through one cursor. A thread may begin a formula while one of its
-# own is paused, since no pause falls within a read.
-_one_at_a_time = threading.RLock()
+_one_at_a_time = threading.Lock()  # ziamath's font reads its file through one cursor
 _pause: ContextVar[Callable[[], object] | None] = ContextVar("pause", default=None)
 
 
@@ -61,7 +59,11 @@ def load_typesetter() -> None:
 def _pausing(method: Callable[..., object]) -> Callable[..., object]:
     def pausing(*arguments: object, **keywords: object) -> object:
         if pause := _pause.get():
-            pause()
+            _one_at_a_time.release()  # the pause may be long, and falls within no read
+            try:
+                pause()
+            finally:
+                _one_at_a_time.acquire()
         return method(*arguments, **keywords)
 
     return pausing

@@ -73,10 +73,10 @@ class LineSource(Protocol):
         """Whether lines that it gave as final must be written again, by a new source."""
 
 
-def verbatim(text: str, start: int, kind: LineKind, style: str = "") -> list[Line]:
+def verbatim(text: str, start: int, kind: LineKind) -> list[Line]:
     lines = []
     for part in text.split("\n"):
-        lines.append(Line(kind, [Piece(part, start, style)]))
+        lines.append(Line(kind, [Piece(part, start)]))
         start += len(part) + 1
     return lines
 

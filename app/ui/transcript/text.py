@@ -81,6 +81,8 @@ class ReplyText(QTextEdit):
             self._writer.rewind_to(self._runs.index(self._cut_off))
         last = self._runs[-1] if self._runs else None
         self._cut_off = last if last and not last.finished and self._has_ended(last) else None
+        if last and last.finished and not self._scroll.is_following:
+            self._scroll.hold()  # a reply that defines links is written again at its end
         if self._writer.write(self._runs):
             self._backlog.start()
             return

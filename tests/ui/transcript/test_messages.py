@@ -182,3 +182,15 @@ def test_a_reply_to_a_schema_is_shown_as_the_json_that_it_is(transcript):
     for event in events:
         run.apply(event)
     assert f"json\n{text}" in show(transcript, run)
+
+
+def test_a_link_defined_below_its_use_works_at_the_end_and_the_view_stays(transcript):
+    text = "See [the manual][1].\n\n" + "More.\n\n" * 100 + "[1]: https://x.y/a\n"
+    bar = transcript.verticalScrollBar()
+    for run in stream(transcript, text, every=40):
+        QApplication.processEvents()
+        if not run.finished:
+            bar.setValue(place := bar.maximum() - 100)
+    assert bar.value() == place > 1000
+    links = {text[span.source : span.source_end]: span.link for span in transcript.spans}
+    assert links["the manual"] == "https://x.y/a"
