@@ -134,4 +134,4 @@ def test_exact_mode_does_not_trust_a_shallow_probe(load, pair, home, monkeypatch
     assert len(generate(load(*pair), **job).rounds[1].drafted) == 3
     run = generate(load(*pair), exact=True, **job)
     assert len(run.rounds[1].drafted) == 2
-    assert "drafts 2 instead of 3" in run.started.notices[0]
+    assert "length is 2 instead of 3" in run.started.notices[0]

@@ -56,7 +56,7 @@ def choose_policy(
     if length + 1 not in sizes:
         length = max(size for size in sizes if size <= length) - 1
         notices.append(
-            f"For the same text as the target alone (--exact), the draft length is {length} instead "
-            f"of {options.draft_tokens}: larger batches of this model round differently."
+            f"For the same text as the target alone (--exact), the draft length is {length} "
+            f"instead of {options.draft_tokens}: larger batches of this model round differently."
         )
     return Policy(FixedLengthController(drafters, length, acceptance, sizes), exact, notices)

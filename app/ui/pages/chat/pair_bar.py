@@ -79,7 +79,7 @@ class PairBar(QWidget):
             picker.forms_of = shorter_names
             picker.currentTextChanged.connect(partial(_fit, picker))
             _fit(picker, picker.currentText())
-        draft = label("Draft", "muted", indent=10)
+        self.draft_label = draft = label("Draft", "muted", indent=10)
         parts = (self.target, 100), draft, (self.draft, 90), self.verdict, STRETCH
         self.setLayout(row(*parts, spacing=2))
         self.task = Task(self, succeeded=self._accept, failed=self._refuse)

@@ -61,13 +61,14 @@ class ChatToolbar(QFrame):
         self.view_menu, more = ViewMenu(state.preferences, self), QMenu(self)
         more.addActions([actions[name] for name in MORE])
         self.new_button = icon_action_button(actions["new"])  # while the list of chats is hidden
+        self._inspector_button = icon_action_button(actions["inspector"])
         parts = (
             icon_button("panel-left", actions["history"].trigger, actions["history"].toolTip()),
             self.new_button,
             (self.pair_bar, 100),
             STRETCH,
             self.speed,
-            icon_action_button(actions["inspector"]),
+            self._inspector_button,
             _menu_button("palette", self.view_menu, "View and colours"),
             _menu_button("ellipsis", more, "Find, replay and export"),
         )
@@ -78,7 +79,10 @@ class ChatToolbar(QFrame):
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         self.pair_bar.verdict.set_compact(self.width() < ROOM_FOR_VERDICT)
-        self.speed.set_compact(self.width() < ROOM_FOR_SPEED)
+        is_narrow = self.width() < ROOM_FOR_SPEED
+        self.speed.set_compact(is_narrow)
+        self.pair_bar.draft_label.setVisible(not is_narrow)
+        self._inspector_button.setVisible(not is_narrow)  # each reply has its own
 
 
 def _menu_button(name: str, menu: QMenu, tip: str) -> QPushButton:
