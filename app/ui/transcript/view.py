@@ -38,7 +38,6 @@ class Pointed(NamedTuple):
 
 class Transcript(ReplyText):
     token_chosen = Signal(object, int)  # a run, and an index into its tokens
-    reasoning_toggled = Signal()
     action_chosen = Signal(object, str)  # a run, and the name of one of its MessageActions
 
     def __init__(self, theme: Theme, *, prompts: bool = True, footers: bool = True) -> None:
