@@ -12,7 +12,7 @@ from PySide6.QtGui import QColor, QPainter, QPen
 
 from ...runs.run import Run
 from ..state.preferences import Colouring
-from .looks import Look, look_of, mark, wash
+from .looks import WASHES, Look, fill_strip, look_of, mark, wash
 from .scene import Scene
 from .spans import Span
 
@@ -20,11 +20,12 @@ STRIP_HEIGHT = 4
 
 
 def paint_washes(painter: QPainter, scene: Scene, colouring: Colouring) -> None:
-    """Neighbours of one look share a wash, so that words are not chopped into tokens."""
+    """Neighbours of one look share a wash, unless each token has a dot of its own."""
     stretches: list[tuple[Look, int, int]] = []
     for run, index, start, end in scene.document.spans.tokens_within(scene.start, scene.end):
         look = look_of(run, index, colouring)
-        if stretches and stretches[-1][0] is look and stretches[-1][2] == start:
+        follows = stretches and stretches[-1][0] is look and stretches[-1][2] == start
+        if follows and look.colour and WASHES[look.cue].pips != 1:
             start = stretches.pop()[1]
         stretches.append((look, start, end))
     boxes: defaultdict[Look, list[QRect]] = defaultdict(list)
@@ -33,7 +34,7 @@ def paint_washes(painter: QPainter, scene: Scene, colouring: Colouring) -> None:
             boxes[look] += scene.geometry.boxes(start, end)
     for span, formula in scene.formulas():
         for index, box in strip_of(span, formula):
-            boxes[look_of(span.run, index, colouring)].append(box)
+            fill_strip(painter, scene.styles.colours, box, look_of(span.run, index, colouring))
     for look, own in boxes.items():
         wash(painter, scene.styles.colours, own, look)
 

@@ -24,7 +24,7 @@ LONGEST_LANGUAGE = 24
 BULLETS = "•◦▪"
 TASK_ICONS = {None: "", False: "square", True: "square-check"}
 BLANK = Piece("\u00a0")  # Qt gives no height to an empty line beside a table
-STRUT = Piece("\u200a")  # gives a line of formulas alone the baseline of a line of text
+STRUT = Piece("\u2060")  # gives a line of formulas alone the baseline of a line of text
 LINE_SEPARATOR = "\u2028"  # breaks a line within a cell
 
 

@@ -21,7 +21,8 @@ LINES = {
     "dashed": Qt.PenStyle.DashLine,
     "dash-dot": Qt.PenStyle.DashDotLine,
 }
-PIP_STRENGTH, PIP_RADIUS = 0.65, 1.4
+PIP_STRENGTH, PIP_RADIUS = 0.62, 1.4
+STRIP_STRENGTH = 0.28
 PADDING, SPACING = 5, 8  # of the legend's entries
 
 
@@ -36,14 +37,14 @@ class Wash(NamedTuple):
         return box.adjusted(0, round(height * self.top), 0, -round(height * (1 - self.bottom)))
 
 
-# The commonest look, "solid", is the faintest. In greyscale the others differ from it by shape.
+# In prose a third of the tokens may be corrected, so "boxed" gets a dot and no fill at all.
 WASHES: dict[Cue, Wash] = {
     "solid": Wash(0.075),
-    "boxed": Wash(0.22, top=0.55),
-    "dotted": Wash(0.08, pips=1),
+    "boxed": Wash(0, pips=1),
+    "dotted": Wash(0.11, pips=1),
     "dashed": Wash(0.08, pips=2),
     "double": Wash(0.08, pips=3),
-    "dash-dot": Wash(0.22, top=0.55, pips=1),
+    "dash-dot": Wash(0.18, top=0.55),
     "overlined": Wash(0.2, bottom=0.45),
 }
 
@@ -140,6 +141,15 @@ def wash(painter: QPainter, colours: Colours, boxes: list[QRect], look: Look) ->
         for pip in range(shape.pips):
             x = box.left() + box.width() / 2 + 3 * PIP_RADIUS * (pip - (shape.pips - 1) / 2)
             painter.drawEllipse(QPointF(x, box.bottom() + PIP_RADIUS + 1), PIP_RADIUS, PIP_RADIUS)
+
+
+def fill_strip(painter: QPainter, colours: Colours, box: QRect, look: Look) -> None:
+    """A token's part of the strip under a formula, where dots would run into a dotted line."""
+    if look.colour:
+        shape, colour = WASHES[look.cue], QColor(getattr(colours, look.colour, look.colour))
+        colour.setAlphaF(STRIP_STRENGTH)
+        thickness = (1 if shape.strength else 0) + (2 if shape.pips else 0)
+        painter.fillRect(box.left(), box.top(), box.width(), thickness, colour)
 
 
 class Legend(QWidget):

@@ -35,7 +35,7 @@ from tests.support.driving import (
 from tests.support.made_up import made_up_events, made_up_run
 from tests.support.running import ROOT, ids
 
-TINT = bytes.fromhex(LIGHT.tint(LIGHT.corrected, WASHES["boxed"].strength)[1:])
+TINT = bytes.fromhex(LIGHT.tint(LIGHT.accepted, WASHES["solid"].strength)[1:])
 TYPE_AND_DIE = """
 import os, signal
 from PySide6.QtTest import QTest

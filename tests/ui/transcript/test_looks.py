@@ -33,7 +33,18 @@ def test_origins_differ_in_greyscale_and_stay_calm(transcript, theme, name, text
         assert difference(pictures[first], pictures[second]).getextrema()[1] >= 8, (first, second)
     for origin in ORIGINS:  # a line or a box would be a row of strong pixels
         strong = difference(pictures[origin], pictures["plain"]).histogram()[32:]
-        assert sum(strong) < 10
+        assert sum(strong) < 12
+
+
+def test_a_formulas_tokens_are_coloured_in_a_strip_under_it(transcript):
+    show(transcript, run := made_up_run("$a + b$"))
+    [(_, formula)] = transcript.scene().formulas()
+    strip, pictures = formula.translated(0, formula.height()).toRect(), set()
+    for origin in ORIGINS:
+        for token in run.tokens:
+            token.origin = origin
+        pictures.add(in_greyscale(transcript, strip).tobytes())
+    assert len(pictures) == len(ORIGINS)
 
 
 def test_the_token_views_mark_each_token_boldly(transcript):
@@ -77,5 +88,6 @@ def test_looks_are_legible_and_differ_without_colour(colours, looks):
             back = colours.tint(getattr(colours, look.colour, look.colour), max(TINTS))
             dark, light = sorted(map(luminance, (back, ink)))
             assert light / dark >= 4.5
+    shapes = [WASHES[look.cue] for look in coloured]
     assert len({look.cue for look in looks.values()}) == len(looks)
-    assert len({WASHES[look.cue][1:] for look in coloured}) == len(coloured)
+    assert len({(bool(shape.strength), *shape[1:]) for shape in shapes}) == len(coloured)
