@@ -32,6 +32,36 @@ class Chart:
     series: list[Series]
     categories: Sequence[str] = ()  # names for x = 0, 1, 2…
 
+    # The axes move in steps, since a live chart's new axes cost more to draw than its new data.
+    @property
+    def top(self) -> float:
+        return _round_up(max((y for series in self.series for y in series.ys), default=4))
+
+    @property
+    def x_range(self) -> tuple[float, float]:
+        if self.categories:
+            return -0.6, len(self.categories) - 0.4
+        return 0, _round_up(max([40, *(x for series in self.series for x in series.xs[-1:])]))
+
+    @property
+    def x_ticks(self) -> list[tuple[float, str]]:
+        return list(enumerate(self.categories)) or _ticks(self.x_range[1])
+
+    @property
+    def y_ticks(self) -> list[tuple[float, str]]:
+        return _ticks(self.top)
+
+
+def _ticks(extent: float) -> list[tuple[float, str]]:
+    return [(value, f"{value:g}") for value in (0, extent / 2, extent)]
+
+
+def _round_up(value: float) -> float:
+    value = min(max(value, 0.1), 1e12)
+    magnitude = 10.0 ** math.floor(math.log10(value))
+    steps = (1, 1.2, 1.6, 2, 3, 4, 6, 8, 10, 12)
+    return next(step * magnitude for step in steps if step * magnitude >= value)
+
 
 def _group_bounds(run: Run | None) -> list[int]:
     """Round indices that cut the run into groups, so a redraw costs the same however long it is."""
@@ -88,7 +118,7 @@ def position_chart(run: Run | None) -> Chart:
     shares = [100 * accepted / reached for accepted, reached in positions]
     bars = Series("", "bars", "accepted", range(len(shares)), shares)
     names = [str(position + 1) for position in range(max(len(shares), 4))]
-    return Chart("% accepted, of the 1st guess, 2nd…", "guess in its round", [bars], names)
+    return Chart("Guesses accepted, %", "place in the round", [bars], names)
 
 
 def length_chart(run: Run | None) -> Chart:
@@ -96,10 +126,10 @@ def length_chart(run: Run | None) -> Chart:
     measured = run.stats.speed_up if run else None
     series = [
         Series("", "bars", "accent", list(predicted), list(predicted.values())),
-        Series("measured", "level", "text", ys=[measured] if measured else []),
+        Series("actual", "level", "text", ys=[measured] if measured else []),
     ]
     names = [str(length) for length in range(max(predicted, default=4) + 1)]
-    return Chart("Predicted speed-up", "draft length", series, names)
+    return Chart("Predicted speed-up", "length", series, names)
 
 
 CHARTS = (speed_chart, passes_chart, time_chart, position_chart, length_chart)

@@ -2,15 +2,14 @@
 
 import math
 
-from ..chat.parts import Part
+from ..chat.parts import Part, PartSpan
 from ..protocol.drafters import DRAFTERS
 from ..protocol.events import FinishReason, GuessOutcome, ModelInfo, Origin, Round
 from ..protocol.stored_request import StoredRequest
-from ..system.units import counted, format_bytes
+from ..system.units import counted, format_bytes, format_duration
 from .attachments import ComposedMessage
 from .run import Run
 
-MARKS: dict[Origin, str] = {"accepted": "✓", "corrected": "◆", "bonus": "+", "plain": ""}
 MEANINGS: dict[Origin, str] = {
     "accepted": "A guess that the target accepted, since it chose the same token.",
     "corrected": "The target's own token, in place of a rejected guess.",
@@ -42,10 +41,6 @@ KERNEL_LABELS = {
     "dotprod": "NEON dotprod",
     "i8mm": "NEON i8mm",
 }
-
-
-def origin_name(origin: Origin) -> str:
-    return f"{MARKS[origin]} {origin.title()}".strip()
 
 
 def drafter_name(drafter: str) -> str:
@@ -129,7 +124,7 @@ def token_lines(run: Run, index: int) -> list[str]:
     token, guess = run.tokens[index], run.guess_for(index)
     finished = run.rounds[token.round]
     lines = [
-        f"{origin_name(token.origin)}  {token.label.translate(VISIBLE)}  id {token.id}",
+        f"{token.origin.title()}  {token.label.translate(VISIBLE)}  id {token.id}",
         MEANINGS[token.origin],
     ]
     if guess:
@@ -145,9 +140,9 @@ def token_lines(run: Run, index: int) -> list[str]:
     return [*lines, f"Round {token.round + 1}: {accepted}{round_times(finished)}"]
 
 
-def request_notes(request: StoredRequest) -> list[str]:
+def request_notes(request: StoredRequest, *, with_files: bool = True) -> list[str]:
     """What came with a prompt, beside its text."""
-    files = ComposedMessage.of(request).files
+    files = ComposedMessage.of(request).files if with_files else ()
     notes = [f"Attached: {file.name}, {counted(file.line_count, 'line')}" for file in files]
     earlier = len(request.messages) - 1 if request.served else 0
     extras = {
@@ -162,25 +157,25 @@ def request_notes(request: StoredRequest) -> list[str]:
     return notes
 
 
-def edit_note(run: Run, author: str = "you") -> str:
+def _edit_note(run: Run, editor: str) -> str:
     """Says how much of an edited reply no model wrote. Empty for any other."""
     if not run.prefill:
         return ""
-    return f"Start written by {author}" if run.tokens else f"Written by {author}"
+    return f"Start written by {editor}" if run.tokens else f"Written by {editor}"
 
 
-def run_footer(run: Run) -> str:
+def run_footer(run: Run, editor: str = "you") -> str:
     """Short enough to share a line with the reply's actions. `run_details` has the rest."""
     speed_up = run.speed_up if run.request.options.speculation != "off" else None
     gain = ""
     if speed_up:
         gain = str(speed_up) if speed_up.is_clear else "no clear speed-up"
-    return _joined(edit_note(run), *_length_and_speed(run), gain, _cut(run))
+    return _joined(_edit_note(run, editor), *_length_and_speed(run), gain, _cut(run))
 
 
 def run_figures(run: Run) -> str:
     """The figures in one line, for a caption or a log."""
-    stats, parts = run.stats, [edit_note(run, "the user"), *_length_and_speed(run), _cut(run)]
+    stats, parts = run.stats, [_edit_note(run, "the user"), *_length_and_speed(run), _cut(run)]
     if stats.acceptance is not None:
         parts += [f"{stats.acceptance:.0%} accepted", f"{stats.tokens_per_pass:.2f} tokens a pass"]
     if run.speed_up and stats.baseline:
@@ -226,6 +221,16 @@ def _cut(run: Run) -> str:
 
 def _joined(*parts: str) -> str:
     return " · ".join(filter(None, parts))
+
+
+def reasoning_title(run: Run, span: PartSpan) -> str:
+    def written_ms(token: int) -> float:
+        return run.rounds[run.tokens[token].round].end_ms if token >= 0 else 0.0
+
+    first, last = run.token_at(span.start), run.token_at(span.end - 1)
+    seconds = (written_ms(last) - written_ms(first - 1)) / 1000
+    # Reasoning that the user wrote took the model no time.
+    return f"Reasoned for {format_duration(max(0.1, seconds))}" if last >= 0 else "Reasoning"
 
 
 def part_lines(run: Run) -> list[str]:

@@ -32,16 +32,11 @@ NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 
 
 def to_png(session: Session) -> bytes:
-    return _picture(_last_reply(session), "png", captioned=True)
+    return _picture(_last_reply(session), "png")
 
 
 def to_svg(session: Session) -> bytes:
-    return _picture(_last_reply(session), "svg", captioned=True)
-
-
-def inline_svg(run: Run) -> str:
-    document = _picture(run, "svg", captioned=False).decode()
-    return document[document.index("<svg") :]
+    return _picture(_last_reply(session), "svg")
 
 
 def _last_reply(session: Session) -> Run:
@@ -50,18 +45,15 @@ def _last_reply(session: Session) -> Run:
     return session.turns[-1]
 
 
-def _picture(run: Run, file_format: str, *, captioned: bool) -> bytes:
+def _picture(run: Run, file_format: str) -> bytes:
     with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore"):  # type: ignore[arg-type]
-        figure = Figure(figsize=(11, 6 if captioned else 4.6), layout="constrained")
+        figure = Figure(figsize=(11, 6), layout="constrained")
         for index, axes in figure.subplot_mosaic(LAYOUT).items():  # type: ignore[arg-type]
             _draw(axes, CHARTS[int(index)](run))
-        if captioned:
-            facts = (f"{name}: {value}" for name, value in setup_facts(run).items())
-            lines = (
-                textwrap.fill(_printable(fact), CAPTION_CHARACTERS, max_lines=2) for fact in facts
-            )
-            figure.suptitle(textwrap.fill(run_figures(run), TITLE_CHARACTERS), fontweight="bold")
-            figure.supxlabel("\n".join(lines), x=0.01, ha="left", fontsize=8, color=LIGHT.muted)
+        facts = (f"{name}: {value}" for name, value in setup_facts(run).items())
+        lines = (textwrap.fill(_printable(fact), CAPTION_CHARACTERS, max_lines=2) for fact in facts)
+        figure.suptitle(textwrap.fill(run_figures(run), TITLE_CHARACTERS), fontweight="bold")
+        figure.supxlabel("\n".join(lines), x=0.01, ha="left", fontsize=8, color=LIGHT.muted)
         content = io.BytesIO()
         figure.savefig(content, format=file_format, dpi=150, metadata=NO_METADATA)
     return content.getvalue()

@@ -15,7 +15,7 @@ from .as_json import to_json
 Format = Literal["json", "csv", "html", "md", "png", "svg"]
 FORMATS: dict[Format, str] = {
     "json": "JSON, which opens again",
-    "html": "Web page with colours and charts",
+    "html": "Web page, which steps through the rounds",
     "md": "Markdown",
     "csv": "CSV, a row for each token",
     "png": "PNG of the last reply's charts",
@@ -35,11 +35,15 @@ def format_of(path: Path) -> Format | None:
 def export_session(session: Session, file_format: Format, path: Path, inputs: Inputs = ()) -> None:
     """Refuses to overwrite `inputs`, or the file that the session came from."""
     writers = {"json": to_json, "csv": to_csv, "md": to_markdown}
-    if file_format not in writers:
+    # These two are slow to import, for Jinja and for Matplotlib.
+    if file_format == "html":
         from .as_html import to_html
-        from .as_picture import to_png, to_svg  # Matplotlib is slow to import
 
-        writers = {"html": to_html, "png": to_png, "svg": to_svg}
+        writers = {"html": to_html}
+    elif file_format in ("png", "svg"):
+        from .as_picture import to_png, to_svg
+
+        writers = {"png": to_png, "svg": to_svg}
     write_output(
         path, writers[file_format](session), [*inputs, *filter(None, [session.opened_from])]
     )

@@ -65,18 +65,16 @@ class ChartView(pg.PlotWidget):  # type: ignore[misc]
         self.clicked.emit(int(point.x()))
 
     def _fit(self, chart: Chart) -> None:
-        """Ranges move in steps, since new axes cost more to draw than new data."""
-        top = _round_up(max((y for series in chart.series for y in series.ys), default=4))
-        width = _round_up(max([40, *(x for series in chart.series for x in series.xs[-1:])]))
-        if self._extent != (top, width, chart.categories):
-            self._extent = top, width, chart.categories
-            x_range = (-0.6, len(chart.categories) - 0.4) if chart.categories else (0, width)
-            self.setRange(xRange=x_range, yRange=(0, 1.1 * top), padding=0)
-            self.getAxis("left").setTicks([_ticks(top)])
-            self.getAxis("bottom").setTicks([list(enumerate(chart.categories)) or _ticks(width)])
+        if self._extent != (extent := (chart.x_ticks, chart.y_ticks)):
+            self._extent = extent
+            self.setRange(xRange=chart.x_range, yRange=(0, 1.1 * chart.top), padding=0)
+            self.getAxis("left").setTicks([chart.y_ticks])
+            self.getAxis("bottom").setTicks([chart.x_ticks])
 
     def _paint(self) -> None:
         colours, title = self._theme.colours, escape(self.chart.title)
+        if self.chart.categories and self.chart.x_label:  # no room for a label below the axis
+            title += f", by {self.chart.x_label}"
         self.setBackground(colours.surface)
         for item, series in zip(self._items, self.chart.series, strict=True):
             colour = getattr(colours, series.colour)
@@ -114,14 +112,3 @@ def _item_for(series: Series) -> Any:
         case "bars":
             return pg.BarGraphItem(x=[0], height=[0], width=0.7, pen=pg.mkPen(None))
     return pg.PlotCurveItem([0, 0], [0], stepMode="center", fillLevel=0, pen=None)
-
-
-def _ticks(extent: float) -> list[tuple[float, str]]:
-    return [(value, f"{value:g}") for value in (0, extent / 2, extent)]
-
-
-def _round_up(value: float) -> float:
-    value = min(max(value, 0.1), 1e12)
-    magnitude = 10 ** np.floor(np.log10(value))
-    steps = (1, 1.2, 1.6, 2, 3, 4, 6, 8, 10, 12)
-    return float(next(step * magnitude for step in steps if step * magnitude >= value))

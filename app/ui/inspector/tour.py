@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QDialog, QPushButton, QStackedWidget, QWidget
 from ...runs.opening import open_session
 from ...runs.replay import RECORDINGS, recording_path
 from ...runs.session import Session
-from ...runs.wording import MEANINGS, origin_name
+from ...runs.wording import MEANINGS
 from ..state.preferences import View
 from ..state.shared import WindowState
 from ..transcript.looks import Legend
@@ -65,7 +65,7 @@ class TourDialog(QDialog):
         legend.show_run(self.shown.run, "origin")
         meanings = column(spacing=12)
         for origin, meaning in MEANINGS.items():
-            name, words = label(origin_name(origin), "strong"), label(meaning, wordWrap=True)
+            name, words = label(origin.title(), "strong"), label(meaning, wordWrap=True)
             meanings.addLayout(column(name, words, spacing=0))
         reply = framed(column((self.transcript, 1), legend, margin=12))
         self._meanings = framed(column(meanings, STRETCH), "bare")
