@@ -25,7 +25,7 @@ def clock_text(ms: float) -> str:
 
 
 def lane_ms(run: Run) -> float:
-    return run.stats.generation_ms
+    return run.rounds[-1].end_ms if run.rounds else 0.0
 
 
 def has_finished(run: Run) -> bool:
@@ -39,7 +39,7 @@ def race_result(lanes: Sequence[Run]) -> RaceResult:
     if not all(speeds):
         return RaceResult("A reply was too short to time. Give it a prompt with a longer answer.")
     if len(lanes) == 1:
-        return RaceResult("Add a lane to race against this one.", fastest=0)
+        return RaceResult("A race takes two lanes that have run.", fastest=0)
 
     times = list(map(lane_ms, lanes))
     first, second = sorted(range(len(lanes)), key=times.__getitem__)[:2]

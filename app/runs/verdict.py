@@ -59,7 +59,7 @@ def headline(run: Run) -> Headline:
     """This also holds for a reply that is still being written."""
     stats = run.stats
     if run.prefill and not run.tokens and run.finished:
-        return Headline("Edited reply", "No model wrote any of it.")
+        return Headline("Edited reply", "")
     if not stats.tokens_per_second:
         return Headline("Too short to time", "") if run.finished else Headline("Starting…", "")
     speed = f"{stats.tokens_per_second:.1f} tokens/s"
@@ -91,7 +91,7 @@ def diagnose(run: Run) -> Finding:
     advice = _advice(run, cause)
     sentences = [reason, advice.text]
     if run.prefill:
-        sentences.append("The user wrote its start, which the figures leave out.")
+        sentences.append("Its start was typed in, and the figures leave that out.")
     prompt_share = stats.prompt_ms / max(1.0, stats.prompt_ms + stats.generation_ms)
     if prompt_share > LONG_PROMPT_SHARE and not run.is_prompt_shared:
         sentences.append(
@@ -109,7 +109,7 @@ def _why_there_is_no_speed_up(run: Run, stats: Stats) -> Finding | None:
     if run.dropped:
         return Finding(" ".join(run.dropped), "find a draft")
     if run.prefill and not run.tokens:
-        return Finding("The user wrote this reply, so there is nothing to time.", "regenerate")
+        return Finding("This reply was typed in, so there is nothing to time.", "regenerate")
     if not stats.tokens_per_second:
         return _why_it_is_short(run)
     if run.shared_with:

@@ -197,7 +197,7 @@ def run_details(run: Run) -> list[str]:
     if run.rounds:
         lines.append(f"The first token came after {stats.prompt_ms / 1000:.1f} s")
     lines += part_lines(run)
-    if run.started.exact and stats.drafted:
+    if run.started.exact and stats.drafted and not run.rerun:  # a rerun shows it directly
         lines.append("Same text as the target alone")
     if run.finish_reason == "stop":
         lines.append("Ended at a stop string")

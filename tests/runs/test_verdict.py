@@ -111,8 +111,8 @@ CASES = {
         "find a draft",
     ),
     "texts differ": (with_other_text, "same text as the target alone", "exact mode"),
-    "edited": (lambda: edited_run("Mine."), "The user wrote this reply", "regenerate"),
-    "edited start": (lambda: edited_run("Mine, ", "word " * 50), "wrote its start", "compare"),
+    "edited": (lambda: edited_run("Mine."), "This reply was typed in", "regenerate"),
+    "edited start": (lambda: edited_run("Mine, ", "word " * 50), "start was typed in", "compare"),
 }
 
 

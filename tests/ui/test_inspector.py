@@ -159,5 +159,5 @@ def test_an_edited_reply_says_who_wrote_it(instrument):
     assert (panel.verdict.headline.text(), panel.next_step.step) == ("Edited reply", "regenerate")
     assert inspector.outcome.text().startswith("You wrote this reply")
     instrument.selection.choose(edited_run("Mine, ", "and the model's."), 0)
-    assert "wrote its start" in panel.explanation.text()
+    assert "start was typed in" in panel.explanation.text()
     assert inspector.reason.text().startswith("You wrote the reply's start")

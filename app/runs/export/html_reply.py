@@ -112,7 +112,8 @@ class ReplyRenderer:
         return self._element("li", item.start, content, attributes)
 
     def _table(self, table: tree.PipeTable) -> str:
-        rows, start = [], table.start
+        rows: list[str] = []
+        start = table.start
         for row in table.rows:
             tag = "td" if rows else "th"
             cells = (

@@ -45,8 +45,9 @@ STEPS: dict[Step, StepAction] = {
 
 
 class NextStepButton(QPushButton):
-    def __init__(self, state: WindowState, reply_actions: Mapping[str, QAction]) -> None:
-        super().__init__(objectName="nextStep", visible=False)
+    def __init__(self, state: WindowState, reply_actions: Mapping[str, QAction], role: str) -> None:
+        super().__init__(visible=False)
+        self.setProperty("role", role)
         self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
         self._state, self._actions = state, reply_actions
         self.step: Step | None = None
@@ -64,7 +65,7 @@ class NextStepButton(QPushButton):
 
     def _follow_action(self) -> None:
         name = STEPS[self.step].action if self.step else ""
-        self.setEnabled(not name or (name in self._actions and self._actions[name].isEnabled()))
+        self.setEnabled(not name or self._actions[name].isEnabled())
 
     def _take(self) -> None:
         if not self.step:

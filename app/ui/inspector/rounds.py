@@ -48,9 +48,9 @@ class Inspector(QFrame):
             name: icon_button(icon, actions[name].trigger, actions[name].toolTip())
             for name, icon in ICONS.items()
         }
-        rejection = action_button(actions["rejection"], "small")
+        self._rejection = action_button(actions["rejection"], "small")
         corner = corner_buttons("round inspector", self._ask_for_tour, self.dismissed.emit)
-        controls = row(*self._controls.values(), rejection, corner, spacing=0)
+        controls = row(*self._controls.values(), self._rejection, corner, spacing=0)
         top = row(self.title, (self.slider, 1), controls, spacing=10)
         words = column(self.outcome, row((self.reason, 1), self.times), spacing=0)
         self.setLayout(column(top, self.strip, words, spacing=4, margin=(14, 4, 8, 8)))
@@ -121,6 +121,9 @@ class Inspector(QFrame):
         with QSignalBlocker(self.slider):
             self.slider.setMaximum(run.tokens[-1].round if run and run.tokens else 0)
             self.slider.setValue(number)
+        for control in (self.slider, *self._controls.values(), self._rejection):
+            control.setEnabled(bool(run and run.tokens))
+        self.strip.setVisible(not run or bool(run.tokens) or not run.finished)
         if not run or not run.tokens:
             self._show_no_round(run)
             return
@@ -138,7 +141,7 @@ class Inspector(QFrame):
         self.strip.columns = []
         self.strip.update()
         is_edited = run and run.prefill and run.finished
-        self.title.setText("No rounds" if is_edited else "No round yet")
+        self.title.setText("No rounds" if run and run.finished else "No round yet")
         self.outcome.setText("You wrote this reply, so nothing was guessed." if is_edited else "")
         self.times.clear()
         self.strip.setToolTip("")

@@ -58,9 +58,8 @@ class SpeedPanel(QFrame):
             "Charts", {name: framed(layout, "bare") for name, layout in self._layouts.items()}
         )
         self.explanation, self.sameness = label(wordWrap=True), label(role="small", wordWrap=True)
-        self.next_step = NextStepButton(state, reply_actions)
-        self.compare_button = NextStepButton(state, reply_actions)
-        self.compare_button.setObjectName("otherStep")
+        self.next_step = NextStepButton(state, reply_actions, "step")
+        self.compare_button = NextStepButton(state, reply_actions, "next")
         steps = column(self.next_step, self.compare_button, spacing=2)
         parts = self.verdict, self.explanation, self.sameness, steps, (self.tabs, 99), STRETCH
         self._report = scrolling(column(*parts, spacing=8, margin=(14, 0, 12, 8)))

@@ -33,6 +33,7 @@ class SpeedSummary(QWidget):
             tiles.addWidget(tile, 1)
         box = framed(tiles, "bare")
         self.setLayout(column(self.headline, self._line, self.against, box, self.parts, spacing=0))
+        self._shown_figures: QWidget = self._line if compact else box
         (box if compact else self._line).hide()
         self.show_run(None)
 
@@ -45,6 +46,8 @@ class SpeedSummary(QWidget):
             figure.setText(value)
         named = (f"{value} {name}" for value, name in zip(values, FIGURES, strict=True))
         self._line.setText(" · ".join(text for text in islice(named, 2) if NOTHING not in text))
+        # While a reply starts they keep their place, so that what is below them stays still.
+        self._shown_figures.setVisible(values[0] != NOTHING or not (run and run.finished))
         show_text(self.parts, "\n".join(part_lines(run)) if run else "")
         shown = headline(run) if run else Headline("", "")
         self.headline.setText(shown.text)

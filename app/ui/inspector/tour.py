@@ -81,9 +81,8 @@ class TourDialog(QDialog):
         buttons = {}
         for text, (icon, action) in steps.items():
             buttons[text] = with_icon(
-                button(text, partial(self._leave_for, action)), icon, "accent"
+                button(text, partial(self._leave_for, action), "step"), icon, "accent"
             )
-            buttons[text].setObjectName("nextStep")
         return buttons
 
     def step(self, slides: int) -> None:

@@ -136,8 +136,8 @@ def slides_for(shown: TourRound) -> list[Slide]:
         Slide(
             "end",
             "That is one round",
-            "Guess, check in one pass, accept the matching start, add one token of the target's "
-            "own. A reply is that, over and over.",
+            "Guess, check in one pass, accept the matching start, and add one token of the "
+            "target's own. A whole reply is written by repeating that.",
         ),
     ]
 
@@ -156,6 +156,7 @@ def _correction(shown: TourRound) -> Slide:
     )
     if shown.round.guesses[-1].outcome == "unchecked":
         text += " What was guessed after that built on a wrong token, and is not checked."
+    text += " Had every guess been right, the pass would have added a bonus token instead."
     return Slide("correct", "The first wrong guess is corrected", text)
 
 

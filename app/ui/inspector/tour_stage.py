@@ -16,6 +16,7 @@ from .tour_script import Scene, TourRound
 WIDTH, HEIGHT = 860, 330
 NAMES_WIDTH, CHIP_HEIGHT, NARROWEST_CHIP, GAP = 170, 44, 84, 14
 GUESS_TOP, TARGET_TOP, ICON_SIZE = 132, 232, 22
+MOST_STRETCH = 1.5  # of the columns, to fill the stage
 REVEAL_MS = 700
 ORDER: tuple[Scene, ...] = ("text", "guess", "check", "accept", "correct", "time", "same", "end")
 
@@ -67,7 +68,7 @@ class TourStage(QWidget):
     def _paint_reply(self, painter: ChipPainter) -> None:
         """The end of the text so far, and after it the round's tokens, once they have joined it."""
         metrics, tokens = QFontMetricsF(self._fixed), self._shown.tokens
-        caption = f"The reply so far, to: {' '.join(self._shown.run.request.prompt.split())}"
+        caption = f"The reply so far. Prompt: {' '.join(self._shown.run.request.prompt.split())}"
         painter.write(QRectF(0, 0, WIDTH, 24), caption, self._small, "muted")
         painter.fill(QRectF(0, 28, WIDTH, 64), "faint", 0.12)
         widths = [metrics.horizontalAdvance(chip_label(token.label)) + 8 for token in tokens]
@@ -122,14 +123,11 @@ class TourStage(QWidget):
         for pair in self._shown.pairs:
             widest = max(metrics.horizontalAdvance(chip_label(part.label)) for part in pair if part)
             widths.append(max(NARROWEST_CHIP, widest + 24) + GAP)
-        shrink, left, boxes = (
-            min(1.0, (WIDTH - NAMES_WIDTH - 10) / sum(widths)),
-            NAMES_WIDTH + 10.0,
-            [],
-        )
+        left, boxes = NAMES_WIDTH + 10.0, []
+        scale = min(MOST_STRETCH, (WIDTH - left) / sum(widths))
         for width in widths:
-            boxes.append(QRectF(left, 0, shrink * width - GAP, CHIP_HEIGHT))
-            left += shrink * width
+            boxes.append(QRectF(left, 0, scale * width - GAP, CHIP_HEIGHT))
+            left += scale * width
         return boxes
 
     def _paint_column(
@@ -172,33 +170,30 @@ class TourStage(QWidget):
         painter.setWorldMatrixEnabled(True)
 
     def _paint_times(self, painter: ChipPainter) -> None:
-        shown, draft_ms = self._shown, self._shown.round.draft_ms
-        each_ms = shown.alone_ms / len(shown.tokens)
-        ours = [
-            ("guessing", draft_ms, "faint"),
-            ("one pass", shown.round_ms - draft_ms, "accepted"),
-        ]
-        alone = [("one pass", each_ms, "accepted")] * len(shown.tokens)
-        pixels = (WIDTH - NAMES_WIDTH) / max(shown.alone_ms, shown.round_ms, 1)  # for a ms
-        for top, name, parts in (
-            (GUESS_TOP, "This round", ours),
-            (TARGET_TOP, "The target alone", alone),
-        ):
-            painter.setOpacity(1)
-            self._paint_name(painter, top, name, f"{sum(ms for _, ms, _ in parts):.0f} ms")
-            left, reached = (
-                float(NAMES_WIDTH),
-                NAMES_WIDTH + self._opacity("time") * (WIDTH - NAMES_WIDTH),
-            )
-            for text, ms, ink in parts:
-                box = QRectF(left, top, max(2.0, ms * pixels - 3), CHIP_HEIGHT)
-                if reached > left:
-                    painter.fill(box.intersected(QRectF(0, 0, reached, HEIGHT)), ink, 0.35)
-                if reached >= box.right():
-                    painter.write(box, text, self._small, align=MIDDLE)
-                    below = box.translated(0, CHIP_HEIGHT - 8)
-                    painter.write(below, f"{ms:.0f} ms", self._small, "muted", MIDDLE)
-                left += ms * pixels
+        shown, draft_ms, count = self._shown, self._shown.round.draft_ms, len(self._shown.tokens)
+        ours = [("guessing", draft_ms), ("one pass", shown.round_ms - draft_ms)]
+        self._paint_timeline(painter, GUESS_TOP, "This round", ours)
+        alone = [("one pass", shown.alone_ms / count)] * count
+        self._paint_timeline(painter, TARGET_TOP, "The target alone", alone)
+
+    def _paint_timeline(
+        self, painter: ChipPainter, top: float, name: str, parts: list[tuple[str, float]]
+    ) -> None:
+        """Both timelines have one scale, and grow at one pace."""
+        self._paint_name(painter, top, name, f"{sum(ms for _, ms in parts):.0f} ms")
+        room, left = WIDTH - NAMES_WIDTH, float(NAMES_WIDTH)
+        pixels_per_ms = room / max(self._shown.alone_ms, self._shown.round_ms, 1)
+        reached = QRectF(0, 0, NAMES_WIDTH + room * self._opacity("time"), HEIGHT)
+        for text, ms in parts:
+            box = QRectF(left, top, max(2.0, ms * pixels_per_ms - 3), CHIP_HEIGHT)
+            if reached.intersects(box):
+                ink = "faint" if text == "guessing" else "accepted"
+                painter.fill(box.intersected(reached), ink, 0.35)
+            if reached.contains(box):
+                painter.write(box, text, self._small, align=MIDDLE)
+                below = box.translated(0, CHIP_HEIGHT - 8)
+                painter.write(below, f"{ms:.0f} ms", self._small, "muted", MIDDLE)
+            left += ms * pixels_per_ms
 
     def _paint_rankings(self, painter: ChipPainter) -> None:
         """Both models' likeliest tokens, where the target wrote its own."""

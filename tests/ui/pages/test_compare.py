@@ -12,7 +12,7 @@ from tests.support.made_up import made_up_run
 
 def test_a_stopped_race_is_raced_again_in_full_after_a_lane_is_removed(qtbot, open_window):
     page = open_window().compare
-    runs = [made_up_run(), made_up_run()]
+    runs = [made_up_run("word " * 16) for _ in range(2)]
     page.race(runs)
     qtbot.waitUntil(lambda: page.lanes[1].run is not None)
     page.player.stop()
@@ -26,7 +26,7 @@ def test_a_stopped_race_is_raced_again_in_full_after_a_lane_is_removed(qtbot, op
 def test_a_race_has_a_clock_a_winner_and_a_next_step(qtbot, open_window):
     window = open_window()
     page, bar = window.compare, window.compare.race_bar
-    assert (bar.clock.text(), bar.next_step.text()) == ("0.0 s", "Watch a recorded race")
+    assert (bar.clock.text(), *bar.steps.buttons) == ("0.0 s", "Watch a recorded race")
     fast, slow = (made_up_run("word " * 12, kept=[kept], verify_ms=19) for kept in (3, 0))
     readings = []
     page.player.ticked.connect(lambda _: readings.append(float(bar.clock.text().split()[0])))
@@ -35,7 +35,7 @@ def test_a_race_has_a_clock_a_winner_and_a_next_step(qtbot, open_window):
     assert (sorted(readings), readings[0], readings[-1]) == (readings, 0.0, 0.6)
     assert [lane.time.text() for lane in page.lanes] == ["0.6 s", "0.1 s, won"]
     assert bar.result.text().startswith("Lane 2 won, 0.5 s ahead of lane 1.")
-    bar.next_step.click()
+    bar.steps.buttons["Step through lane 2"].click()
     assert window.chat.inspector.isVisible()
     assert window.chat.selection.run.stats == fast.stats
 
@@ -51,8 +51,7 @@ def test_the_winners_set_up_goes_to_the_chat(open_window, pair):
     window.show_page("Compare")
     window.compare.show_session(Session.of(runs, as_lanes=True))
     window.compare.lanes[1].length.setText("9")  # what counts is the set-up that ran
-    assert window.compare.race_bar.next_step.text() == "Chat with lane 2's set-up"
-    window.compare.race_bar.next_step.click()
+    window.compare.race_bar.steps.buttons["Chat with lane 2's set-up"].click()
     options = window.preferences.now.options
     assert (options.speculation, options.draft_tokens, window.page_name) == ("lookup", 3, "Chat")
 
@@ -74,7 +73,7 @@ def test_compare_runs_each_lane_with_its_own_settings(
     assert story.stats.drafted > alone.stats.drafted == 0
     assert page.lanes[2].time.text().startswith(f"{alone.stats.generation_ms / 1000:.1f} s")
     assert "lane" in page.race_bar.result.text().lower()
-    assert page.race_bar.next_step.isVisible()
+    assert page.race_bar.steps.isVisible()
     monkeypatch.setattr(
         QFileDialog, "getSaveFileName", lambda *_: (str(tmp_path / "a"), "Markdown (*.md)")
     )

@@ -56,7 +56,7 @@ class Lane(QFrame):
         self.name, self.time = label(role="strong"), label(role="strong")
         self.prompt = QPlainTextEdit(prompt, placeholderText="Prompt", tabChangesFocus=True)
         self.prompt.setAccessibleName("Prompt")
-        self.prompt.setFixedHeight(2 * self.fontMetrics().lineSpacing() + 22)
+        self.prompt.setFixedHeight(2 * self.fontMetrics().lineSpacing() + 21)
         self.draft = DraftPicker(state, "No draft model")
         self.drafters = choice("Drafters", dict(SETTINGS["speculation"].setting.choices), 3)
         select(self.drafters, configuration.speculation)
@@ -72,6 +72,7 @@ class Lane(QFrame):
         self.track = QProgressBar(objectName="track", maximum=TRACK_STEPS, textVisible=False)
         self.track.setAccessibleName("Progress of the reply")
         self.verdict = SpeedSummary(compact=True)
+        self.verdict.setContentsMargins(0, 0, 0, 4)
         self.transcript = Transcript(state.theme, prompts=False, footers=False)
         self.transcript.setMinimumHeight(48)
         self.explanation = label(role="small", wordWrap=True)
@@ -123,10 +124,6 @@ class Lane(QFrame):
             self.recorded.setText(f"Recorded on {' with '.join(names)}")
             facts = (f"{name}: {value}" for name, value in setup_facts(recording).items())
             self.recorded.setToolTip(plain_tip("\n".join(facts)))
-
-    @property
-    def is_recording(self) -> bool:
-        return not self.recorded.isHidden()
 
     def show_run(self, run: Run | None, length: int | None = None) -> None:
         """`length` is the most tokens that a growing reply can reach."""

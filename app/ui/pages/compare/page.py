@@ -14,7 +14,7 @@ from ....protocol.drafters import uses_draft_file
 from ....protocol.events import Progress
 from ....runs.journal import Journal
 from ....runs.opening import open_session
-from ....runs.race import lane_ms, race_result
+from ....runs.race import RaceResult, lane_ms, race_result
 from ....runs.replay import RECORDINGS, recording_path
 from ....runs.run import Run
 from ....runs.session import MAX_LANES, Session
@@ -25,8 +25,9 @@ from ...transcript.looks import Legend
 from ...transcript.picture import picture_of
 from ...widgets.basics import STRETCH, ProgressView, button, column, label, row
 from ...widgets.exports import exportable_session
+from ...widgets.guidance import NextStep, page_heading
 from ...widgets.icons import with_icon
-from ...widgets.page import NO_TARGET, Exportable, Page
+from ...widgets.page import NO_TARGET, PAGE_MARGIN, Exportable, Page
 from ...widgets.pickers import TargetPicker, ViewBar
 from .lane import Lane
 from .race_bar import RaceBar
@@ -56,12 +57,13 @@ class ComparePage(Page):
         self.run_button = button("Run", self._run_or_stop, "primary")
         self.run_button.setMinimumWidth(88)
         self.race_bar, self._legend = RaceBar(self.progress, self.race_button), Legend(state.theme)
-        heading = column(label("Compare", "figure"), label(PURPOSE, "muted"), spacing=0)
-        top = row((heading, 1), self.examples_button, self.add_button, self.run_button)
+        top = page_heading(
+            "Compare", PURPOSE, self.examples_button, self.add_button, self.run_button
+        )
         target = label("Target", "muted"), (TargetPicker(state), 3)
         looks = row(*target, STRETCH, self._legend, ViewBar(preferences))
         parts = top, looks, self.notice, (self._row, 1), self.race_bar
-        self.setLayout(column(*parts, margin=(20, 12, 16, 10)))
+        self.setLayout(column(*parts, margin=PAGE_MARGIN))
         self.feed.run_started.connect(self._note_start)
         self.feed.run_changed.connect(self._show_growth)
         self.feed.progressed.connect(self.progress.show_progress)
@@ -190,8 +192,8 @@ class ComparePage(Page):
         selecting = any(lane.transcript.textCursor().hasSelection() for lane in self.lanes)
         if not self.is_busy and not selecting:
             self.notice.tell(
-                "The chat page can step through this reply, round by round.",
-                {"Inspect it": partial(self.inspect_wanted.emit, run, token)},
+                "The chat can step through this reply, round by round.",
+                {"Step through it": partial(self.inspect_wanted.emit, run, token)},
             )
 
     def _dismiss(self, lane: Lane) -> None:
@@ -247,7 +249,8 @@ class ComparePage(Page):
         if self.is_busy:  # Run was pressed twice during the wait
             return
         if setup is None:
-            self.notice.tell(NO_TARGET)
+            open_models = partial(self.state.navigation.page_wanted.emit, "Models")
+            self.notice.tell(NO_TARGET, {"Open Models": open_models})
         elif not all(prompt.strip() for prompt, _ in lanes):
             self.notice.tell("Give every lane a prompt.")
         else:
@@ -281,7 +284,7 @@ class ComparePage(Page):
         self.progress.setVisible(not run.rounds)
         self.race_bar.show_clock(lane_ms(run))
         running = f"Lane {len(self._originals)} of {len(self.lanes)} is running. {HOW_IT_RUNS}"
-        self.race_bar.tell(running if run.rounds else "")
+        self.race_bar.tell(running if run.rounds and not run.finished else "")
         if run.finished:
             remember_in_background(run)
 
@@ -295,9 +298,8 @@ class ComparePage(Page):
         if idle:
             self.progress.hide()
         runs = sorted(self._originals, key=lambda run: len(run.started.guess_ms))
-        self._legend.show_run(
-            runs[-1] if runs and view.colouring == "drafter" else None, view.colouring
-        )
+        drafted = runs[-1] if runs and view.colouring == "drafter" else None
+        self._legend.show_run(drafted, view.colouring, is_formatted=view.is_formatted)
         self._legend.setVisible(view.is_coloured and bool(runs))
         for number, lane in enumerate(self.lanes, 1):
             lane.name.setText(f"Lane {number}")
@@ -311,28 +313,29 @@ class ComparePage(Page):
 
     def _show_result(self) -> None:
         """Of the lanes that have run. They come first, since a new lane is added at the end."""
-        bar, runs = self.race_bar, [lane.run for lane in self.lanes if lane.run]
-        bar.show_clock(max(map(lane_ms, runs), default=0))
+        runs = [lane.run for lane in self.lanes if lane.run]
+        self.race_bar.show_clock(max(map(lane_ms, runs), default=0))
         if not runs:
-            bar.tell(f"Give each lane a prompt and a set-up, and press Run. {HOW_IT_RUNS}")
-            bar.offer("Watch a recorded race", "play", partial(self.race_recording, "edit"))
+            watch = NextStep("Watch a recorded race", partial(self.race_recording, "edit"), "play")
+            self.race_bar.tell(f"Give each lane a prompt, and press Run. {HOW_IT_RUNS}", watch)
             return
         result = race_result(runs)
-        bar.tell(result.text)
+        self.race_bar.tell(result.text, self._step_after(result, runs))
         for place, lane in enumerate(self.lanes):
             lane.show_time(has_won=place == result.first)
+
+    def _step_after(self, result: RaceResult, runs: list[Run]) -> NextStep | None:
+        """None for a stopped replay, whose next step is the button that races again."""
         if result.fastest is None:
-            if not any(lane.is_recording for lane in self.lanes):
-                bar.offer("Run again", "play", self._run_or_stop)
-            return
+            is_replay = runs[0] in self._copies
+            return None if is_replay else NextStep("Run again", self._run_or_stop, "play")
         lane, name = self.lanes[result.fastest], f"lane {result.fastest + 1}"
         target = Path(self._preferences.now.target or "").name
         has_same_target = runs[result.fastest].started.engine.target.file == target
         if result.is_better_setup and lane.ran_with and has_same_target:
             adopt = partial(self._adopt, lane.ran_with)
-            bar.offer(f"Chat with {name}'s set-up", "message-square", adopt)
-        else:
-            bar.offer(f"Step through {name}", "scan-search", lane.inspect_wanted.emit)
+            return NextStep(f"Chat with {name}'s set-up", adopt, "message-square")
+        return NextStep(f"Step through {name}", lane.inspect_wanted.emit, "scan-search")
 
     def _adopt(self, configuration: Configuration) -> None:
         preferences = self._preferences

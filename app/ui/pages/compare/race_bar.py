@@ -1,12 +1,10 @@
 """Below the lanes: the race's clock, its result and the next step."""
 
-from collections.abc import Callable
-
 from PySide6.QtWidgets import QFrame, QWidget
 
 from ....runs.race import clock_text
-from ...widgets.basics import ProgressView, button, column, label, row, show_text
-from ...widgets.icons import with_icon
+from ...widgets.basics import ProgressView, column, label, row, show_text
+from ...widgets.guidance import NextStep, NextSteps
 
 CLOCK_TIP = (
     "Each lane's time runs from its first token to its last. Reading the prompt is left out."
@@ -18,21 +16,14 @@ class RaceBar(QFrame):
         super().__init__(objectName="card")
         self.clock = label(role="headline", toolTip=CLOCK_TIP, objectName="clock")
         self.result = label(wordWrap=True)
-        self._step: Callable[[], object] = lambda: None
-        self.next_step = button("", lambda: self._step())
-        self.next_step.setObjectName("nextStep")
+        self.steps = NextSteps()
         words = column(self.result, progress, spacing=0)
-        parts = self.clock, (words, 1), replay_button, self.next_step
+        parts = self.clock, (words, 1), replay_button, self.steps
         self.setLayout(row(*parts, spacing=10, margin=(14, 6, 10, 6)))
 
     def show_clock(self, ms: float) -> None:
         self.clock.setText(clock_text(ms))
 
-    def tell(self, text: str) -> None:
-        show_text(self.result, text)
-        self.next_step.hide()
-
-    def offer(self, text: str, icon: str, step: Callable[[], object]) -> None:
-        self._step = step
-        self.next_step.setText(text)
-        with_icon(self.next_step, icon, "accent").show()
+    def tell(self, text: str, step: NextStep | None = None) -> None:
+        show_text(self.result, text.replace("/", "/\N{WORD JOINER}"))  # or tokens/s may break
+        self.steps.offer([step] if step else [], "step")
