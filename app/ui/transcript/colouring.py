@@ -16,7 +16,7 @@ from .looks import WASHES, Look, fill_strip, look_of, mark, wash
 from .scene import Scene
 from .spans import Span
 
-STRIP_HEIGHT = 4
+STRIP_HEIGHT = 3
 
 
 def paint_washes(painter: QPainter, scene: Scene, colouring: Colouring) -> None:

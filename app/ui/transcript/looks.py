@@ -22,7 +22,7 @@ LINES = {
     "dash-dot": Qt.PenStyle.DashDotLine,
 }
 PIP_STRENGTH, PIP_RADIUS = 0.62, 1.4
-STRIP_STRENGTH = 0.28
+STRIP_DOT_STRENGTH = 0.25  # added in a formula's strip, in place of dots
 PADDING, SPACING = 5, 8  # of the legend's entries
 
 
@@ -147,9 +147,8 @@ def fill_strip(painter: QPainter, colours: Colours, box: QRect, look: Look) -> N
     """A token's part of the strip under a formula, where dots would run into a dotted line."""
     if look.colour:
         shape, colour = WASHES[look.cue], QColor(getattr(colours, look.colour, look.colour))
-        colour.setAlphaF(STRIP_STRENGTH)
-        thickness = (1 if shape.strength else 0) + (2 if shape.pips else 0)
-        painter.fillRect(box.left(), box.top(), box.width(), thickness, colour)
+        colour.setAlphaF(shape.strength + (STRIP_DOT_STRENGTH if shape.pips else 0))
+        painter.fillRect(box, colour)
 
 
 class Legend(QWidget):
