@@ -15,6 +15,7 @@ from ..state.theme import Theme
 from .document import LineDocument
 from .formatted import FormattedSource
 from .geometry import TextGeometry
+from .idle_timer import IdleTimer
 from .lines import LineSource
 from .scene import Scene
 from .scrolling import ScrollKeeper
@@ -26,7 +27,7 @@ from .writer import Writer
 
 COLUMN_EMS = 53  # about 780 pixels, and wider with the zoom
 SCROLL_BAR_WIDTH, SMALLEST_POINTS = 10, 5
-TYPESET_INTERVAL_MS, TYPESET_SECONDS = 6, 0.007
+TYPESET_SECONDS = 0.006
 PRELOAD_MS = 600
 NEARBY_CHARACTERS = 3000  # formulas this close to the view are typeset before they are reached
 
@@ -47,8 +48,7 @@ class ReplyText(QTextEdit):
         self._unfolded: WeakKeyDictionary[Run, bool] = WeakKeyDictionary()  # the user's choices
         self._scroll = ScrollKeeper(self)
         self._backlog = QTimer(self, singleShot=True, interval=1, timeout=self.refresh)
-        self._typesetting = QTimer(self, singleShot=True, interval=TYPESET_INTERVAL_MS)
-        self._typesetting.timeout.connect(self._place_formulas)
+        self._typesetting = IdleTimer(self, self._place_formulas)
         # While the window is idle, since the import would make a streaming reply stutter.
         QTimer.singleShot(PRELOAD_MS, loading_libraries)
         theme.changed.connect(self._rewrite)
@@ -222,7 +222,7 @@ class ReplyText(QTextEdit):
 
     def _typeset_near(self, scene: Scene) -> None:
         near = scene.start - NEARBY_CHARACTERS, scene.end + NEARBY_CHARACTERS
-        if not self._typesetting.isActive() and self._waiting_formulas(*near):
+        if self._waiting_formulas(*near):
             self._typesetting.start()
 
     def _place_formulas(self) -> None:
