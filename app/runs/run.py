@@ -324,11 +324,17 @@ class Run:
         return self.started.engine.is_timed_like(other.started.engine)
 
     @property
-    def _rerun_speed(self) -> float:
-        rerun = self.rerun
-        if not rerun or rerun.shared_with or rerun.finish_reason in ("cancelled", "error"):
-            return 0.0
-        return rerun._speed if self._is_timed_like(rerun) else 0.0
+    def timed_alone(self) -> "Run | None":
+        """Its rerun, or a lane with its prompt and the target alone, if that was timed fairly."""
+        others = [self.rerun] if self.rerun else []
+        if self.request.options.speculation != "off":
+            alone = (lane for lane in self.lanes if lane.request.options.speculation == "off")
+            others += (lane for lane in alone if lane.request.messages == self.request.messages)
+        for other in others:
+            is_whole = other.finish_reason not in ("cancelled", "error") and other._speed
+            if is_whole and not other.shared_with and self._is_timed_like(other):
+                return other
+        return None
 
     @property
     def baseline(self) -> Baseline | None:
@@ -336,7 +342,7 @@ class Run:
             return None
         lanes = [lane for lane in self.lanes if self._is_timed_like(lane) and not lane.shared_with]
         lanes = lanes or [self]
-        if reruns := [speed for lane in lanes if (speed := lane._rerun_speed)]:
+        if reruns := [alone._speed for lane in lanes if (alone := lane.timed_alone)]:
             return Baseline(statistics.median(reruns), "rerun")
         if timed := list(filter(None, (lane._plain_speed.timed for lane in lanes))):
             # Alone, the target makes at least as many passes a second as it did with drafts.
@@ -349,8 +355,8 @@ class Run:
         if not ((baseline := self.baseline) and self._speed):
             return None
         estimates = self._plain_speed.estimates
-        if self.rerun and self._rerun_speed:
-            estimates = [self._rerun_speed, *self._plain_speed.estimates_with(self.rerun.rounds)]
+        if alone := self.timed_alone:
+            estimates = [alone._speed, *self._plain_speed.estimates_with(alone.rounds)]
         return SpeedUp.of(self._speed, baseline.tokens_per_second, estimates, self._tokens_per_pass)
 
     @property

@@ -137,7 +137,8 @@ def _reason(run: Run, stats: Stats) -> tuple[Cause, str]:
     if stats.acceptance is None:
         return "few guesses", "No guess looked likely to save time, so each pass wrote one token."
     (cause, limit), speed_up = _bottleneck(run, stats), run.speed_up
-    if speed_up and not speed_up.is_gain:
+    # A rough timing leaves open whether there is any shortfall to explain.
+    if speed_up and (speed_up.is_loss or not (speed_up.is_gain or speed_up.is_rough)):
         outcome = "It was slower" if speed_up.is_loss else "It was not clearly faster"
         return cause, f"{outcome} because {limit}."
     rate = f"The target wrote {stats.tokens_per_pass:.2f} tokens in each pass, instead of one."
@@ -198,20 +199,21 @@ def _fixed_length(run: Run) -> Finding | None:
 
 
 def _why_it_is_rough(run: Run) -> Finding:
-    if not (run.rerun and run.baseline and run.baseline.source == "rerun"):
+    if not (alone := run.timed_alone):
         return Finding("The timings disagree, so the speed-up is rough.", "compare")
-    halves = speeds_of_halves(run.rerun.rounds)
+    halves = speeds_of_halves(alone.rounds)
     if not halves:
         return Finding("A reply this short gives only a rough speed-up.", "race")
     if (max(halves) / min(halves)) ** 2 > ROUGH:  # they account for half of a rough range
         return Finding("The target alone ran unevenly, so the speed-up is rough.", "compare")
-    return Finding("The two runs met different loads, so the speed-up is rough.", "regenerate")
+    return Finding(
+        "The machine was busier in one of the two runs, so the speed-up is rough.", "regenerate"
+    )
 
 
 def _after_a_steady_timing(run: Run, speed_up: SpeedUp, cause: Cause) -> Finding:
     if speed_up.is_gain:
-        is_confirmed = run.baseline and run.baseline.source == "rerun"
-        return Finding("", "inspect" if is_confirmed else "compare")
+        return Finding("", "inspect" if run.timed_alone else "compare")
     if cause == "slow drafter":
         return Finding("A smaller draft model would guess sooner.", "find a draft")
     return Finding("Another draft model or thread count may do better.", "tune")

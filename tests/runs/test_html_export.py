@@ -109,7 +109,8 @@ def test_a_browser_steps_through_the_rounds_and_fetches_nothing(tmp_path):
     (tmp_path / "page.html").write_bytes(to_html(Session.of([run])))
     with open_browser(tmp_path / "profile") as browser:
         browser.open(tmp_path / "page.html")
-        whole = browser.text_of(".reply")
+        whole = "one two three four five six seven eight <b> ten a"
+        assert browser.text_of(".reply") == whole
         browser.click(".step")
         assert browser.text_of(".reply") == "one"
         browser.press("ArrowRight", "ArrowRight")

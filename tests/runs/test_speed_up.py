@@ -21,6 +21,7 @@ from app.runs.run import Run
 from app.runs.session import Session
 from app.runs.speed_up import SpeedUp
 from app.runs.verdict import diagnose, explain
+from tests.support.changed_runs import changed_run
 from tests.support.made_up import made_up_events
 from tests.support.running import generate
 
@@ -72,7 +73,7 @@ def test_the_verdict_reads_alike_everywhere(load, words, tmp_path):
     run = run_under_load(**load)
     assert str(run.speed_up) == words
     assert words in to_markdown(Session.of([run])).decode()
-    assert ("in each pass" in explain(run)) == ("faster" in words)
+    assert ("slower because" in explain(run)) == ("slower" in words)
     (tmp_path / "export").write_bytes(to_json(Session.of([run])))
     assert open_session(tmp_path / "export").runs[0].stats == run.stats
 
@@ -116,6 +117,16 @@ def test_with_a_rerun_the_range_misses_the_truth_by_the_cost_tables_error_at_mos
     told = run.speed_up
     assert told.low <= told.value <= told.high <= run.stats.tokens_per_pass
     assert told.low / COST_TABLE_ERROR <= truth <= told.high * COST_TABLE_ERROR
+
+
+def test_a_lane_of_the_target_alone_counts_as_a_rerun_of_its_prompt():
+    alone = changed_run(rerun_under_load(), {"speculation": "off"})
+    other_prompt = replace(alone.started.request, messages=())
+    verdicts = [
+        str(Session.of([run_under_load(before=3), lane], as_lanes=True).runs[0].speed_up)
+        for lane in (alone, changed_run(alone, request=other_prompt))
+    ]
+    assert verdicts == ["1.58× faster", "1.53–2.95× faster"]  # capped at the tokens a pass
 
 
 def test_a_rough_loss_is_a_range_too():

@@ -44,12 +44,14 @@ class Browser:
         return [event["params"] for event in self.events if event["method"] == method]
 
     def evaluate(self, expression):
-        answer = self.call("Runtime.evaluate", expression=expression, returnByValue=True)
+        options = {"returnByValue": True, "awaitPromise": True}
+        answer = self.call("Runtime.evaluate", expression=expression, **options)
         assert "exceptionDetails" not in answer, answer
         return answer["result"].get("value")
 
     def text_of(self, selector):
-        """What is in view of it."""
+        """What shows of it, once a frame has been drawn: until then it may not be laid out."""
+        self.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
         return self.evaluate(f"document.querySelector({selector!r}).innerText")
 
     def click(self, selector):

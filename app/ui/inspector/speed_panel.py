@@ -119,8 +119,7 @@ def _empty_state(tour: Callable[[], object]) -> QWidget:
 
 
 def _is_worth_comparing(run: Run) -> bool:
-    is_measured = run.baseline and run.baseline.source == "rerun"
-    return len(run.rounds) > 1 and run.request.options.speculation != "off" and not is_measured
+    return len(run.rounds) > 1 and run.request.options.speculation != "off" and not run.timed_alone
 
 
 def _sameness(run: Run | None) -> str:

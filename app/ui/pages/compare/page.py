@@ -272,7 +272,7 @@ class ComparePage(Page):
         self._originals.append(run)
         for original in self._originals:
             original.lanes = list(self._originals)
-        self.content_changed.emit()
+        self._update()
 
     def _show_growth(self, run: Run) -> None:
         """Updates every lane's speed-up, since each new timing moves their shared baseline."""
