@@ -56,20 +56,21 @@ def beside(others: int) -> str:
     return "beside 1 other reply" if others == 1 else f"beside {others} other replies"
 
 
-def what_happened(finished: Round) -> str:
-    """What the target made of a round's guesses."""
-    count, accepted = len(finished.drafted), finished.accepted
+def what_happened(run: Run, number: int) -> str:
+    """What the target made of the guesses in the round with this index."""
+    count, accepted = len(run.rounds[number].drafted), run.rounds[number].accepted
     if not count:
         return "The target wrote one token by itself."
-    if accepted == count:
-        guesses = {1: "the guess", 2: "both guesses"}.get(count, f"all {count} guesses")
-        return f"The target accepted {guesses}, and added a bonus token."
     if not accepted:
         guess = "the guess" if count == 1 else "the first guess"
         return f"The target rejected {guess}, and wrote its own token instead."
-    if finished.guesses and not finished.rejected:
-        return f"The target accepted {accepted} of {count} guesses, and there the reply ended."
-    return f"The target accepted {accepted} of {count} guesses, and corrected the next."
+    guesses, then = f"{accepted} of {count} guesses", "corrected the next"
+    if accepted == count:
+        guesses = {1: "the guess", 2: "both guesses"}.get(count, f"all {count} guesses")
+        then = "added a bonus token"
+    if run.finished and len(run.tokens) < run.first_token_of(number + 1):
+        then = "there the reply ended"
+    return f"The target accepted {guesses}, and {then}."
 
 
 def why_it_stopped(run: Run, number: int) -> str:

@@ -116,7 +116,7 @@ def test_a_browser_steps_through_the_rounds_and_fetches_nothing(tmp_path):
         browser.press("ArrowRight", "ArrowRight")
         assert browser.text_of(".reply") == "one two three four five six seven"
         assert browser.text_of("#round") == f"Round 3 of {len(run.rounds)}"
-        assert browser.text_of("#outcome") == what_happened(run.rounds[2])
+        assert browser.text_of("#outcome") == what_happened(run, 2)
         assert browser.text_of("#columns .column:nth-child(2)").split("\n") == [
             *("Lookup, 50%", WRONG, "rejected", "·seven", "50%")
         ]

@@ -159,12 +159,15 @@ def test_a_guess_that_was_left_out_is_given_its_chance_with_those_before_it():
 
 
 def test_a_round_is_told_in_a_sentence():
-    assert [what_happened(finished) for finished in made_up_run().rounds[:4]] == [
+    run = made_up_run()
+    assert [what_happened(run, number) for number in range(4)] == [
         "The target wrote one token by itself.",
         "The target accepted all 3 guesses, and added a bonus token.",
         "The target accepted 1 of 3 guesses, and corrected the next.",
         "The target rejected the first guess, and wrote its own token instead.",
     ]
+    del run.tokens[4:]  # as when the last guess is the end of the reply
+    assert what_happened(run, 1) == "The target accepted all 3 guesses, and there the reply ended."
 
 
 def test_a_race_names_its_winner_and_the_margin():

@@ -91,7 +91,7 @@ def _rounds_json(run: Run) -> Markup:
     sentences: dict[str, int] = {}
     rounds = []
     for number, finished in enumerate(run.rounds[: run.tokens[-1].round + 1]):
-        told = what_happened(finished), why_it_stopped(run, number), round_times(finished)
+        told = what_happened(run, number), why_it_stopped(run, number), round_times(finished)
         places = [sentences.setdefault(sentence, len(sentences)) for sentence in told]
         rounds.append((run.first_token_of(number), places, list(map(_guess, finished.guesses))))
     record = {

@@ -38,7 +38,12 @@ class RoundStrip(QWidget):
         self._boxes: dict[int, QRectF] = {}  # of the columns in view
         theme.changed.connect(self.update)
 
+    def clear(self) -> None:
+        self.columns, self._boxes = [], {}
+        self.update()
+
     def show_token(self, run: Run, index: int) -> None:
+        self.clear()
         number = run.tokens[index].round
         self._first_token = run.first_token_of(number)
         self.columns, self._focus = run.pairs_of(number), index - self._first_token
@@ -46,7 +51,6 @@ class RoundStrip(QWidget):
             f"{guess.label}: {OUTCOMES[guess.outcome]}." for guess in run.rounds[number].guesses
         )
         self.setAccessibleDescription(" ".join(described))
-        self.update()
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         for at, box in self._boxes.items():

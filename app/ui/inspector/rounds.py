@@ -132,14 +132,13 @@ class Inspector(QFrame):
             reason = "You wrote the reply's start, and the target went on from there."
         self.title.setText(f"Round {number + 1:,} of {len(run.rounds):,}")
         self.strip.show_token(run, self._token)
-        self.outcome.setText(what_happened(finished))
+        self.outcome.setText(what_happened(run, number))
         self.times.setText(round_times(finished))
         self.strip.setToolTip(round_times(finished))
         self.reason.setText(reason)
 
     def _show_no_round(self, run: Run | None) -> None:
-        self.strip.columns = []
-        self.strip.update()
+        self.strip.clear()
         is_edited = run and run.prefill and run.finished
         self.title.setText("No rounds" if run and run.finished else "No round yet")
         self.outcome.setText("You wrote this reply, so nothing was guessed." if is_edited else "")
