@@ -44,18 +44,24 @@ def parser() -> MarkdownIt:
 
     inline = markdown.inline
     inline.terminator_re = re.compile(f"{inline.terminator_re.pattern}|{ADDRESS_START}")
-    for name, rule in (
-        ("newline", rules_inline.newline),
-        ("escape", rules_inline.escape),
-        ("backticks", rules_inline.backtick),
-        ("link", rules_inline.link),
-        ("image", rules_inline.image),
-        ("autolink", rules_inline.autolink),
-        ("entity", rules_inline.entity),
+    for name, rule, starts in (
+        ("newline", rules_inline.newline, "\n"),
+        ("escape", rules_inline.escape, "\\"),
+        ("backticks", rules_inline.backtick, "`"),
+        ("link", rules_inline.link, "["),
+        ("image", rules_inline.image, "!"),
+        ("autolink", rules_inline.autolink, "<"),
+        ("entity", rules_inline.entity, "&"),
     ):
-        inline.ruler.at(name, _noting_its_end(rule))
-    for own_rule in (inline_formula, _bare_address, _not_emphasis, _cell_break, _unfinished):
-        inline.ruler.before("escape", own_rule.__name__, _noting_its_end(own_rule))
+        inline.ruler.at(name, _noting_its_end(rule, starts))
+    for own_rule, starts in (
+        (inline_formula, "$\\"),
+        (_bare_address, "hw"),
+        (_not_emphasis, "*_"),
+        (_cell_break, "<"),
+        (_unfinished, "`![<&"),
+    ):
+        inline.ruler.before("escape", own_rule.__name__, _noting_its_end(own_rule, starts))
     inline.ruler2.push("unclosed_emphasis", _unclosed_emphasis)
     return markdown
 
@@ -65,10 +71,15 @@ def live_address(address: str) -> str:
     return address if re.match(r"https?://[^/]|mailto:.", address, re.IGNORECASE) else ""
 
 
-def _noting_its_end(rule: InlineRule) -> InlineRule:
-    """markdown-it keeps no inline positions. A rule's last token gets the end of what it read."""
+def _noting_its_end(rule: InlineRule, starts: str) -> InlineRule:
+    """markdown-it keeps no inline positions. A rule's last token gets the end of what it read.
+
+    The rule is only tried at one of the characters in `starts`.
+    """
 
     def noting(state: StateInline, silent: bool) -> bool:
+        if state.src[state.pos] not in starts:
+            return False
         count = len(state.tokens)
         if not rule(state, silent):
             return False

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Literal
 
 from msgspec import Struct
@@ -66,8 +66,8 @@ class Spans(list[Span]):
             run = span.run
             first = max(0, run.token_at(span.offset_at(start)))
             last = run.token_at(max(span.source, span.offset_at(end) - 1))
-            for index in range(first, min(last + 1, len(run.tokens))):
-                left, right = map(span.position_at, run.offsets[index : index + 2])
+            edges = map(span.position_at, run.offsets[first : last + 2])
+            for index, (left, right) in enumerate(pairwise(edges), first):
                 if found and found[:2] == (run, index) and found[3] == left:
                     found = run, index, found[2], right
                 elif left < right:
