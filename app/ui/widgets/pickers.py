@@ -29,7 +29,7 @@ LAYOUTS = {
     "Formatted": "formatted",
     "Tokens": "tokens",
     "With rejections": "rejected",
-    "Reading": "reading",
+    "No colours": "reading",
 }
 COLOURINGS = {f"By {name}": name for name in get_args(Colouring)}
 
