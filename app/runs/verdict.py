@@ -119,7 +119,7 @@ def _why_there_is_no_speed_up(run: Run, stats: Stats) -> Finding | None:
     if run.rounds[-1].draft_end == "off":
         return Finding(
             "Nothing was guessed: on this hardware, checking guesses could change the text, and "
-            "exact mode forbids that.",
+            "the setting “Same text as the target alone” forbids that.",
             "review exact mode",
         )
     return None
@@ -166,7 +166,7 @@ def _advice(run: Run, cause: Cause) -> Finding:
     """The first of these that applies. Its text is empty where the reason says enough."""
     speed_up = run.speed_up
     if run.rerun and compare(run, run.rerun).difference and not run.started.exact:
-        return Finding("Exact mode would give the same text as the target alone.", "exact mode")
+        return Finding("A setting guarantees the same text as the target alone.", "exact mode")
     if left_out(run):
         return Finding(LEFT_OUT, "draft anyway")
     if fixed := _fixed_length(run):

@@ -102,7 +102,7 @@ CASES = {
     ),
     "forbidden": (
         lambda: changed_run(made_up_run(), rounds={"draft_end": "off"}),
-        "exact mode forbids",
+        "forbids that",
         "review exact mode",
     ),
     "dropped": (

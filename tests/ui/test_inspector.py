@@ -93,7 +93,7 @@ def instrument(qtbot, open_window):
         actions[name] = QAction(window, triggered=lambda _=False, name=name: asked.append(name))
     panel, inspector = (
         SpeedPanel(selection, window.state, actions),
-        Inspector(selection, window.state.theme),
+        Inspector(selection, window.state.theme, window.state.navigation),
     )
     for part in (panel, inspector):
         part.setParent(window)

@@ -23,7 +23,7 @@ ICONS = {"earlier round": "chevron-left", "play": "play", "later round": "chevro
 class Inspector(QFrame):
     dismissed = Signal()
 
-    def __init__(self, selection: Selection, theme: Theme) -> None:
+    def __init__(self, selection: Selection, theme: Theme, navigation: Navigation) -> None:
         super().__init__(objectName="card", accessibleName="Round inspector")
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         self._selection = selection
@@ -49,7 +49,7 @@ class Inspector(QFrame):
             for name, icon in ICONS.items()
         }
         self._rejection = action_button(actions["rejection"], "small")
-        corner = corner_buttons("round inspector", self._ask_for_tour, self.dismissed.emit)
+        corner = corner_buttons("round inspector", navigation.tour_wanted.emit, self.dismissed.emit)
         controls = row(*self._controls.values(), self._rejection, corner, spacing=0)
         top = row(self.title, (self.slider, 1), controls, spacing=10)
         words = column(self.outcome, row((self.reason, 1), self.times), spacing=0)
@@ -96,11 +96,6 @@ class Inspector(QFrame):
         self.step(1)
         if self._round == self.slider.maximum():
             self._set_playing(False)
-
-    def _ask_for_tour(self) -> None:
-        """Of the window's state the inspector needs only this, so it is looked up."""
-        if navigation := self.window().findChild(Navigation):
-            navigation.tour_wanted.emit()
 
     @property
     def _token(self) -> int:

@@ -56,7 +56,7 @@ class ChatPage(Page):
         self.pair_bar = self.toolbar.pair_bar
         self.card = ComposerCard(state, self.composer, actions)
         self.history = HistoryPanel(state.conversation, theme, actions["new"])
-        self.inspector = Inspector(self.selection, theme)
+        self.inspector = Inspector(self.selection, theme, state.navigation)
         self.panel = SpeedPanel(self.selection, state, self.replies.named_actions)
         self.draft_hint, self.own_model = DraftHint(state), OwnModelOffer(state)
         self._views = QStackedWidget()

@@ -30,6 +30,7 @@ DISPENSABLE = (
     re.compile(r"[-_.](instruct|chat|it)\b", re.IGNORECASE),
     re.compile(r"[-_.](UD-)?(I?Q\d\w*|B?F(16|32)|MXFP4)$", re.IGNORECASE),
     re.compile(r"(?<=^Auto)matic(?=:)"),
+    re.compile(r"^Auto: "),
 )
 
 
