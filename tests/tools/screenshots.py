@@ -37,9 +37,10 @@ QUESTIONS = (
 def recordings():
     for example in load_examples():
         if (name := example.category.lower()) in RECORDINGS:
-            options = ("--temperature", 0, "--max-tokens", 160, "--compare")
+            options = ("--temperature", 0, "--compare")
             job = ("generate", "--prompt", example.prompt, "--log", recording_path(name))
             print(draftscope(*job, *options).stderr)
+            assert open_session(recording_path(name)).turns[0].finish_reason == "end"
 
 
 def pictures():

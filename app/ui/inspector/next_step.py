@@ -35,7 +35,9 @@ STEPS: dict[Step, StepAction] = {
     "automatic length": StepAction(
         "Regenerate with automatic length", "refresh-cw", "regenerate", {"draft_tokens": None}
     ),
-    "exact mode": StepAction("Regenerate with the same text", "equal", "regenerate", {"exact": True}),
+    "exact mode": StepAction(
+        "Regenerate with the same text", "equal", "regenerate", {"exact": True}
+    ),
     "review exact mode": StepAction("Open that setting", "settings", reveals="exact"),
     "token limit": StepAction("Raise the token limit", "settings", reveals="max_tokens"),
     "find a draft": StepAction("Find a draft model", "boxes", page="Models"),

@@ -7,7 +7,7 @@ from PySide6.QtCore import QRect, Qt
 from PySide6.QtGui import QColor, QFontMetrics, QPainter
 
 from ...runs.run import Run
-from ...runs.wording import run_footer
+from ...runs.wording import run_details, run_footer
 from ..widgets.icons import paint_icon
 from .document import PlacedLine
 from .message_actions import ActionsFor, MessageAction
@@ -75,7 +75,8 @@ def _footer(
     if not is_users_own and (room := row.right() - left - 2 * PADDING) >= LEAST_FIGURES:
         words, metrics = run_footer(line.run), QFontMetrics(styles.font_for("small"))
         shown = metrics.elidedText(words, Qt.TextElideMode.ElideRight, room)
-        figures = MessageAction("speed", "", f"{words}\nClick for this reply's speed.", shown)
+        tip = "\n".join([words, *run_details(line.run), "Click for this reply's speed."])
+        figures = MessageAction("speed", "", tip, shown)
         box = QRect(left, row.top(), _width(figures, styles), row.height())
         buttons.append(PaintedButton("figures", index, line.run, figures, box))
     return buttons

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from ...chat.parts import PartSpan
 from ...runs.markdown.blocks import References, references_in
 from ...runs.run import Run
-from ...runs.wording import PART_NAMES
-from ...system.units import format_duration
+from ...runs.wording import PART_NAMES, reasoning_title
 from .chunks import MarkdownChunks, PlainChunks
 from .flattening import Nesting, fence_line
 from .lines import BLOCK_GAP, Batch, Line, Piece
@@ -70,13 +69,3 @@ class FormattedSource:
         words = "Reasoning…" if is_growing else reasoning_title(self._run, spans[index])
         icon = UNFOLDED if self._is_unfolded() else FOLDED
         return Line("toggle", [Piece(words, style="quiet")], indent=1, gap=BLOCK_GAP, icon=icon)
-
-
-def reasoning_title(run: Run, span: PartSpan) -> str:
-    def written_ms(token: int) -> float:
-        return run.rounds[run.tokens[token].round].end_ms if token >= 0 else 0.0
-
-    first, last = run.token_at(span.start), run.token_at(span.end - 1)
-    seconds = (written_ms(last) - written_ms(first - 1)) / 1000
-    # Reasoning that the user wrote took the model no time.
-    return f"Reasoned for {format_duration(max(0.1, seconds))}" if last >= 0 else "Reasoning"

@@ -5,21 +5,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 
 from pygments.lexer import Lexer
-from pygments.lexers import get_all_lexers, get_lexer_by_name
-from pygments.token import Token
+from pygments.lexers import get_lexer_by_name
 
+from ...runs.code_styles import known_languages, style_of
 from ...runs.markdown.tree import TextPiece
 from .lines import Line, Piece
-
-STYLES = {
-    Token.Keyword: "keyword",
-    Token.Operator.Word: "keyword",
-    Token.Name.Tag: "keyword",
-    Token.Name.Function: "definition",
-    Token.Name.Class: "definition",
-    Token.Literal: "literal",
-    Token.Comment: "comment",
-}
 
 
 class LexerNotReadyError(Exception):
@@ -29,7 +19,7 @@ class LexerNotReadyError(Exception):
 def highlighted(code: Sequence[TextPiece], language: str) -> list[Line]:
     """`code` has a piece for each line."""
     plain = [Line("code", [Piece(line.text, line.start)]) for line in code]
-    if not code or language not in _languages():
+    if not code or language not in known_languages():
         return plain
     loading = _lexer(language)
     if not loading.done():
@@ -44,7 +34,7 @@ def highlighted(code: Sequence[TextPiece], language: str) -> list[Line]:
             if index:
                 row, column = row + 1, 0
             if part:
-                _append(lines[row].pieces, Piece(part, code[row].start + column, _style(kind)))
+                _append(lines[row].pieces, Piece(part, code[row].start + column, style_of(kind)))
                 column += len(part)
     if done < len(whole):
         return plain
@@ -56,16 +46,6 @@ def _append(pieces: list[Piece], piece: Piece) -> None:
         pieces[-1] = pieces[-1]._replace(text=pieces[-1].text + piece.text)
     else:
         pieces.append(piece)
-
-
-@cache
-def _style(kind: object) -> str:
-    return next((style for family, style in STYLES.items() if kind in family), "")  # type: ignore[operator]
-
-
-@cache
-def _languages() -> frozenset[str]:
-    return frozenset(alias for _, aliases, *_ in get_all_lexers(plugins=False) for alias in aliases)
 
 
 @cache

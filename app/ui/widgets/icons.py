@@ -30,7 +30,7 @@ def icon_image(name: str, colour: str, pixels: int) -> QImage:
 
 def paint_icon(painter: QPainter, box: QRect, name: str, colour: str) -> None:
     """For widgets that paint themselves. `box` is square."""
-    pixels = round(box.width() * painter.device().devicePixelRatio())
+    pixels = round(box.width() * painter.deviceTransform().m11())
     painter.drawImage(box, icon_image(name, colour, pixels))
 
 

@@ -104,6 +104,7 @@ class ChatPage(Page):
         self.pair_bar.verdict.clicked.connect(self._explain_pair)
         self.history.failed.connect(self.notice.show_error)
         self.examples.chosen.connect(self.messenger.send_text)
+        self.transcript.may_grow = lambda _run: self.is_busy  # a crash leaves a reply with no end
         self.transcript.actions_for = self.replies.buttons_for
         self.transcript.action_chosen.connect(self._act_on_message)
         self.transcript.token_chosen.connect(selection.choose)
@@ -306,6 +307,7 @@ class ChatPage(Page):
     def _show_busy(self, busy: bool) -> None:
         self.player.stop()
         self.card.show_busy(busy)
+        self.transcript.refresh()
         self.progress.hide()
         if busy:
             self.notice.hide()

@@ -216,7 +216,7 @@ class RequestsView(QWidget):
     def _show_view(self) -> None:
         view = self._preferences.now.view
         self.transcript.set_view(view)
-        self._legend.show_run(self.run, view.colouring)
+        self._legend.show_run(self.run, view.colouring, is_formatted=view.is_formatted)
         self._legend.setVisible(view.is_coloured)
 
     def _choose_token(self, run: Run, token: int) -> None:
