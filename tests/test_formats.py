@@ -25,9 +25,10 @@ from app.protocol.requests import Setup
 from app.protocol.settings import Options, Placement
 from app.runs.export.as_json import schema, to_json
 from app.runs.export.formats import FORMATS, export_session
-from app.runs.journal import Journal
+from app.runs.journal import Journal, journal_bytes
 from app.runs.opening import open_session
 from app.server.settings import ServerSettings
+from app.ui.state.chat_notes import ChatNotes
 from app.ui.state.desk import Desk
 from app.ui.state.preferences import Preferences
 from tests.support.running import ROOT, files_limited_to
@@ -74,6 +75,28 @@ def test_a_session_that_shared_its_passes_opens_without_a_verdict(suffix):
     assert json.loads(to_json(session)) == json.loads((V1 / "shared.json").read_bytes())
     [run] = session.runs
     assert (run.prompt_read.shared_with, run.stats.shared_with, run.stats.speed_up) == (2, 2, None)
+
+
+def test_a_chat_with_edited_replies_opens_whole(tmp_path):
+    stored = open_session(V1 / "edited.jsonl")
+    assert journal_bytes(stored) == (V1 / "edited.jsonl").read_bytes()
+    for name in FORMATS:
+        export_session(stored, name, tmp_path / name)
+    for session in (stored, open_session(tmp_path / "json")):
+        [shown] = session.turns
+        assert [(run.text, run.prefill) for run in session.versions(shown)] == [
+            ("A colour is", ""),
+            ("The sky is a brilliant blue", "The sky is"),
+            ("Green.", "Green."),
+        ]
+        assert (session.messages(shown)[-1].content, session.is_comparison) == ("Green.", False)
+
+
+def test_pins_and_the_places_of_targets_open(home):
+    shutil.copytree(V1, home)
+    notes = ChatNotes.load()
+    assert notes.pinned == ["20270101-090000-abcdef.jsonl"]
+    assert notes.target_paths == {"1a": b"/models/t.gguf"}
 
 
 def test_the_published_schema_is_current():
