@@ -17,27 +17,37 @@ from ..system import paths
 from ..system.reading import read_bytes
 from ..system.store import Versioned, require_known_version
 from ..system.writing import explaining_write_errors, write_output
-from .session import FORMAT_VERSION, MAX_SESSION_BYTES, Session, SessionStarted
+from .session import FORMAT_VERSION, MAX_SESSION_BYTES, Session, SessionStarted, Source
 
 
 class Journal:
-    """Records a session. A stored one goes on in its file, unless another writer has touched it."""
+    """Records a session. A stored one goes on in its file, or in a copy if another writer may."""
 
     def __init__(self, session: Session, path: Path | None = None) -> None:
         self._session = session
-        self.path, self._size = session.source or (path or new_path(), 0)
-        self._unwritten, self._is_discarded = bytearray(), False
+        source = session.source or Source(path or new_path(), size=0, has_ended=True)
+        self.path, self._size, self._may_append = source
+        self._unwritten, self._is_deleted = bytearray(), False
         self._lock = threading.Lock()  # the client's thread appends while the window's renames
 
     def append(self, event: RunEvent) -> None:
         """What a full disk refuses is kept, and goes out with the next event."""
         with self._lock:
-            if self._is_discarded:
+            if self._is_deleted:
                 return
             if isinstance(event, RunStarted):
-                self._make_current()
+                self._choose_file()
+                if not self._size:
+                    self._unwritten = bytearray(journal_bytes(self._session))
+            elif self._size and not os.path.isfile(self.path):
+                return  # the rest of a run, with no header, would make a damaged file
             self._unwritten += _line(event)
             self._write()
+
+    def choose_file(self) -> None:
+        """Settles `path` for the next run, whose cached prompts are kept under that name."""
+        with self._lock:
+            self._choose_file()
 
     def catch_up(self) -> None:
         """Tries again to write what was refused."""
@@ -77,19 +87,23 @@ class Journal:
                 path.parent.mkdir(parents=True, exist_ok=True)
             write_output(path, content)
             self.path, self._size, self._unwritten = path, len(content), bytearray()
+            if revised.has_ended:
+                self._may_append = True
 
-    def discard(self) -> None:
-        """For a chat that is deleted: the end of its reply must not bring the file back."""
+    def delete(self) -> None:
+        """Deletes the file. The end of a reply that is under way does not bring it back."""
         with self._lock:
-            self._is_discarded, self._unwritten = True, bytearray()
+            with explaining_write_errors(self.path):
+                self.path.unlink(missing_ok=True)
+            self._is_deleted, self._unwritten = True, bytearray()
 
     def _is_current(self) -> bool:
         return os.path.isfile(self.path) and self.path.stat().st_size == self._size
 
-    def _make_current(self) -> None:
-        if not self._is_current():
-            self.path = new_path() if self._size else self.path
-            self._size, self._unwritten = 0, bytearray(journal_bytes(self._session))
+    def _choose_file(self) -> None:
+        if self._size and not (self._may_append and self._is_current()):
+            self.path, self._size, self._may_append = new_path(), 0, True
+            self._unwritten = bytearray()  # the new file gets the whole session
 
 
 def journal_bytes(session: Session) -> bytes:

@@ -13,7 +13,7 @@ from .export.as_json import from_json
 from .journal import read_journal
 from .run import Run
 from .served import is_served
-from .session import MAX_SESSION_BYTES, Session
+from .session import MAX_SESSION_BYTES, Session, Source
 
 JOURNAL_START = re.compile(r'(?<!\\)"type"\s*:\s*"session"')
 OWN_JOURNAL_START = b'{"type":"session"'
@@ -47,9 +47,8 @@ def open_session(path: Path) -> Session:
         for run in lanes:
             run.lanes = lanes
     # A chat must not append to a served session's file, which the storage cap may delete.
-    is_chat = is_stored and path.suffix == ".jsonl" and not is_served(path)
-    if is_chat and is_whole and all(run.finished for run in session.runs):
-        session.source = stored, size
+    if is_stored and path.suffix == ".jsonl" and not is_served(path):
+        session.source = Source(stored, size, has_ended=is_whole and session.has_ended)
     return session
 
 

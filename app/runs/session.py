@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
@@ -23,6 +24,14 @@ class SessionStarted(Struct, frozen=True, kw_only=True, tag="session"):
     title: str = ""
 
 
+class Source(NamedTuple):
+    """The journal that a stored chat was read from."""
+
+    path: Path
+    size: int  # as it was read
+    has_ended: bool  # False after a crash, and while another window is writing a reply to it
+
+
 class Session:
     """An edit or a regeneration starts a branch, so a reply stays until it is deleted."""
 
@@ -30,7 +39,7 @@ class Session:
         self.created_at = created_at or datetime.now(UTC).isoformat(timespec="seconds")
         self.title = title
         self.runs: list[Run] = []
-        self.source: tuple[Path, int] | None = None  # its journal, and the size that was read
+        self.source: Source | None = None
         self.opened_from: Path | None = None
         self._newest: Run | None = None
         self._lanes: list[Run] = []
@@ -83,6 +92,11 @@ class Session:
     def take_runs_of(self, other: "Session") -> None:
         """Stays the same chat, to whatever follows it, with the other's runs and branch."""
         self.runs, self._newest, self._lanes = other.runs, other._newest, other._lanes
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether its last run has. An earlier one without an end will never get one."""
+        return not self.runs or self.runs[-1].finished is not None
 
     @property
     def replies(self) -> list[Run]:

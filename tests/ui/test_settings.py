@@ -324,3 +324,15 @@ def test_a_new_chat_takes_the_publishers_sampling_but_a_command_does_not(
     draftscope("generate", "--target", model, "--prompt", "Hi", "--log", tmp_path / "log")
     [run] = open_session(tmp_path / "log").runs
     assert replace(run.request.options.sampling, seed=None) == Sampling()
+
+
+def test_a_typed_system_prompt_outlasts_a_change_of_target(open_window, pair):
+    window = open_window(pair[0])
+    preferences, box = window.preferences, field(window, "system_prompt")
+    box.setPlainText("This model's own.")
+    window.settings.defaults.model_button.click()
+    preferences.choose_target(str(pair[1]))
+    assert box.toPlainText() == ""
+    box.setPlainText("Saved nowhere.")
+    preferences.choose_target(str(pair[0]))
+    assert box.toPlainText() == "Saved nowhere."

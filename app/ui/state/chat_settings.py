@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 from PySide6.QtCore import QObject, Signal
@@ -9,8 +10,9 @@ from PySide6.QtCore import QObject, Signal
 from ...gguf.model_file import open_model
 from ...gguf.profile import Profile
 from ...protocol.errors import DraftscopeError
+from ...protocol.requests import Request
 from ...protocol.settings import Options, Sampling
-from .conversation import Conversation
+from .conversation import Conversation, OpenChat
 from .preferences import ChatDefaults, LivePreferences
 from .presets import Presets, SystemPrompts
 
@@ -24,14 +26,19 @@ class ChatSettings(QObject):
         super().__init__(conversation)
         self._preferences, self._conversation = preferences, conversation
         self._session = conversation.session
+        # A chat that is returned to may have settings that none of its replies has recorded.
+        self._as_left = WeakKeyDictionary[OpenChat, ChatDefaults]()
         self._target: str | None = None
         self.profile: Profile | None = None  # the target's
         self.presets = Presets(preferences, lambda: self.publishers)
         self.system_prompts = SystemPrompts(preferences)
         preferences.update(usual=preferences.now.usual or self.current)
         preferences.changed.connect(self._follow_target)
+        conversation.leaving.connect(self._note_leaving)
         conversation.replaced.connect(self._follow_session)
-        self._follow_target()
+        self._read_target()
+        if preferences.now.target not in (None, preferences.now.defaults_from):
+            self._start_afresh()
         self._recognise_names()
 
     @property
@@ -79,30 +86,38 @@ class ChatSettings(QObject):
         self._preferences.update(by_model=others)
 
     def _follow_target(self) -> None:
+        """An empty chat takes the new target's defaults, but keeps a system prompt of its own."""
         now = self._preferences.now
         if now.target == self._target:
             return
-        self._target, self.profile = now.target, None
-        with suppress(DraftscopeError, OSError):  # the pair's verdict tells of a bad file
-            self.profile = open_model(Path(now.target)).profile if now.target else None
+        has_own_prompt = now.system_prompt != self.for_new_chats.system_prompt
+        self._read_target()
         if now.target != now.defaults_from and not self._session.runs:
-            self._start_afresh()
+            self._start_afresh(now.system_prompt if has_own_prompt else None)
         self.target_changed.emit()
+
+    def _read_target(self) -> None:
+        self._target, self.profile = self._preferences.now.target, None
+        with suppress(DraftscopeError, OSError):  # the pair's verdict tells of a bad file
+            self.profile = open_model(Path(self._target)).profile if self._target else None
+
+    def _note_leaving(self) -> None:
+        self._as_left[self._conversation.chat] = self.current
 
     def _follow_session(self) -> None:
         if self._session is self._conversation.session:
             return
         self._session = self._conversation.session
-        if not (turns := self._session.turns):
+        if as_left := self._as_left.get(self._conversation.chat):
+            self._use(as_left)
+        elif turns := self._session.turns:
+            self._use(_settings_of(turns[-1].request))
+        else:
             self._start_afresh()
-            return
-        request = turns[-1].request
-        has_system = request.messages and request.messages[0].role == "system"
-        system = request.messages[0].content if has_system else ""
-        self._use(ChatDefaults(system, request.options.sampling))
 
-    def _start_afresh(self) -> None:
-        self._use(self.for_new_chats)
+    def _start_afresh(self, own_prompt: str | None = None) -> None:
+        chosen = self.for_new_chats
+        self._use(chosen if own_prompt is None else replace(chosen, system_prompt=own_prompt))
         self._preferences.update(defaults_from=self._target)
 
     def _use(self, chosen: ChatDefaults) -> None:
@@ -113,3 +128,8 @@ class ChatSettings(QObject):
     def _recognise_names(self) -> None:
         self.presets.recognise()
         self.system_prompts.recognise()
+
+
+def _settings_of(request: Request) -> ChatDefaults:
+    has_system = request.messages and request.messages[0].role == "system"
+    return ChatDefaults(request.messages[0].content if has_system else "", request.options.sampling)

@@ -66,6 +66,10 @@ class OpenChat:
     is_waiting: bool = False  # the engine has not taken `last_turn` yet
 
     @property
+    def waiting_turn(self) -> Turn | None:
+        return self.last_turn if self.is_waiting else None
+
+    @property
     def title(self) -> str:
         runs = self.session.runs
         first = ComposedMessage.of(runs[0].started.request) if runs else None
@@ -81,7 +85,7 @@ class Conversation(QObject):
 
     leaving = Signal()  # just before another chat comes into view
     replaced = Signal()  # another chat, or other turns of this one
-    refused = Signal(object)  # a Turn that ended before the engine took it
+    refused = Signal(object, object)  # an OpenChat, and its Turn that the engine never took
     failed_elsewhere = Signal(object, object)  # the OpenChat, and its DraftscopeError
     writing_changed = Signal()  # which chats are being written, or have an unread reply
 
@@ -128,7 +132,10 @@ class Conversation(QObject):
         self.replaced.emit()
 
     def save(self) -> None:
+        """Before quitting, when an edit that still waits for the engine will get no turn."""
         for chat in (self.chat, *self._elsewhere):
+            if (turn := chat.waiting_turn) and turn.edit:
+                _keep_edit(chat, turn.edit)
             _save(chat)
 
     def rename(self, path: Path, title: str) -> None:
@@ -140,8 +147,8 @@ class Conversation(QObject):
     def delete(self, path: Path) -> None:
         """Deletes a stored chat, which may be open or being written. The engine forgets it."""
         if chat := self.chat_at(path):
+            chat.journal.delete()  # first, so that a chat that cannot be deleted goes on
             self._elsewhere.get(chat, self.feed).abandon()
-            chat.journal.discard()
         delete_stored(path)
         self._client.forget_prompts(cache_folder.owner_of(path))
         if chat is self.chat:
@@ -156,8 +163,9 @@ class Conversation(QObject):
         if not revised.runs:
             self.delete(self.journal.path)
             return
+        owner = cache_folder.owner_of(self.journal.path)
         self.journal.rewrite(revised)
-        self._client.forget_prompts(cache_folder.owner_of(self.journal.path))
+        self._client.forget_prompts(owner)
         self.session.take_runs_of(revised)
         self.chat.last_turn = None
         self.replaced.emit()
@@ -196,7 +204,7 @@ class Conversation(QObject):
         if turn.continues:
             continuation = Continuation(turn.continues)
             request = continuation.request(options.max_tokens)
-            self.feed.submit(setup, request, self.journal, continuation, continuation.provenance)
+            self._submit(setup, request, continuation.provenance, continuation)
             return True
         system = system_prompt if system_prompt.strip() else ""
         prompt, attachments = turn.writing.rendered()
@@ -214,7 +222,7 @@ class Conversation(QObject):
             follows=self.session.runs.index(turn.follows) if turn.follows else None,
             attachments=attachments or msgspec.UNSET,
         )
-        self.feed.submit(setup, request, self.journal, provenance=provenance)
+        self._submit(setup, request, provenance)
         return True
 
     def draft_anyway(self, run: Run, drafter: str, setup: Setup) -> None:
@@ -229,7 +237,7 @@ class Conversation(QObject):
             self.chat.last_turn = None
             request = changed(request, options=options, time_baseline=True)
             provenance = changed(run.provenance, lane=msgspec.UNSET)
-            self.feed.submit(setup, request, self.journal, provenance=provenance)
+            self._submit(setup, request, provenance)
 
     def compare(self, run: Run, chosen: Setup) -> None:
         """Reruns it with the target alone, placed as it was then, whatever is chosen now."""
@@ -240,7 +248,17 @@ class Conversation(QObject):
                 setup = baseline_setup(run, chosen)
             self.chat.last_turn = None
             provenance = baseline_provenance(run, self.session.runs.index(run))
-            self.feed.submit(setup, baseline_request(run), self.journal, provenance=provenance)
+            self._submit(setup, baseline_request(run), provenance)
+
+    def _submit(
+        self,
+        setup: Setup,
+        request: Request,
+        provenance: Provenance,
+        continuation: Continuation | None = None,
+    ) -> None:
+        self.journal.choose_file()
+        self.feed.submit(setup, request, self.journal, continuation, provenance)
 
     def _can_follow(self, run: Run | None) -> bool:
         return not self.feed.is_busy and (run is None or run in self.session.runs)
@@ -265,6 +283,8 @@ class Conversation(QObject):
 
     def _add(self, chat: OpenChat, run: Run) -> None:
         chat.is_waiting = False
+        if chat.last_turn:  # the chat holds its message now, even if the turn is tried again
+            chat.last_turn = replace(chat.last_turn, is_typed=False)
         chat.session.add(run)
         self.writing_changed.emit()
         target, setup = run.started.engine.target.id, self._client.setup
@@ -273,14 +293,11 @@ class Conversation(QObject):
 
     def _note_refusal(self, chat: OpenChat) -> None:
         """What the user wrote is not lost: an edit is saved, and a message is handed back."""
-        turn, was_waiting, chat.is_waiting = chat.last_turn, chat.is_waiting, False
-        if not (turn and was_waiting):
-            return
-        if not turn.edit:
-            self.refused.emit(turn)
-        elif chat.session.runs[-1].prefill != turn.edit.text:
-            with suppress(DraftscopeError):  # the refusal's own error is told next
-                _add_edit(chat, *turn.edit)
+        turn, chat.is_waiting = chat.waiting_turn, False
+        if turn and not turn.edit:
+            self.refused.emit(chat, turn)
+        elif turn and turn.edit:
+            _keep_edit(chat, turn.edit)
             if chat is self.chat:
                 self.replaced.emit()
 
@@ -293,6 +310,14 @@ def _save(chat: OpenChat) -> None:
     """A last chance for a chat that the disk refused. That refusal has been told already."""
     with suppress(DraftscopeError):
         chat.journal.catch_up()
+
+
+def _keep_edit(chat: OpenChat, edit: ReplyEdit) -> None:
+    """Saves an edit that no model went on from, unless a version already begins with it."""
+    kept = (version.prefill.rstrip(" ") for version in chat.session.versions(edit.run))
+    if edit.text not in kept:
+        with suppress(DraftscopeError):  # the journal keeps the lines, and tries again
+            _add_edit(chat, *edit)
 
 
 def _add_edit(chat: OpenChat, run: Run, text: str) -> None:

@@ -2,9 +2,12 @@
 
 import os
 import shutil
+from pathlib import Path
 
+import pytest
 from PySide6.QtCore import QPoint, Qt
 
+from app.protocol.errors import DraftscopeError
 from app.runs.journal import Journal
 from app.runs.opening import open_session
 from app.runs.session import Session
@@ -15,6 +18,7 @@ from tests.support.driving import (
     agree,
     chat_titles,
     click_chat,
+    field,
     press,
     send,
     set_fields,
@@ -40,6 +44,13 @@ def choose_from_menu(qtbot, window, title, text):
     assert history.menu.isVisible()
     history.menu.close()
     action.trigger()
+
+
+def send_to_wait(qtbot, window, text):
+    """While another chat's reply is being written."""
+    qtbot.keyClicks(window.chat.composer, text)
+    qtbot.keyClick(window.chat.composer, Qt.Key.Key_Return)
+    qtbot.waitUntil(lambda: window.conversation.chat.is_waiting)
 
 
 def test_the_context_menu_pins_renames_and_deletes_a_chat_that_is_not_open(qtbot, open_window):
@@ -121,6 +132,88 @@ def test_a_message_refused_out_of_view_returns_and_a_deleted_chat_does_not(
     assert window.chat.notice.message.text().startswith("In the chat “Too long for it”: ")
     assert window.chat.composer.text() == "Too long for it"
     assert (list(home.glob("sessions/*")), chat_titles(window)) == ([], [])
+
+
+def test_a_refused_message_returns_though_another_waits_in_the_composer(qtbot, open_window, pair):
+    window = open_window(*pair)
+    set_fields(window, context=60_000)
+    send(qtbot, window, "First", wait=False)
+    first = window.conversation.journal.path
+    for text, context in (("Too long for it", 20), ("Short", 100)):
+        press(qtbot, window, "Ctrl+N")
+        set_fields(window, context=context, max_tokens=3)
+        send_to_wait(qtbot, window, text)
+    window.conversation.delete(first)
+    wait_until_idle(qtbot, window)
+    assert [run.request.prompt for run in window.conversation.session.runs] == ["Short"]
+    assert window.chat.composer.text() == "Too long for it"
+
+
+def test_a_chat_that_waits_keeps_its_settings(qtbot, open_window, pair):
+    window = open_window(*pair)
+    set_fields(window, context=60_000)
+    send(qtbot, window, "First", wait=False)
+    press(qtbot, window, "Ctrl+N")
+    field(window, "system_prompt").setPlainText("Be brief.")
+    set_fields(window, top_k=7)
+    send_to_wait(qtbot, window, "Second")
+    for title, settings in (("First", ("", 40)), ("Second", ("Be brief.", 7))):
+        click_chat(qtbot, window, title)
+        now = window.preferences.now
+        assert (now.system_prompt, now.options.sampling.top_k) == settings
+
+
+def test_what_waits_its_turn_outlasts_quitting_once(qtbot, open_window, pair):
+    edited = stored_chat("Another", 1e9)
+    window = open_window(*pair)
+    conversation = window.conversation
+    set_fields(window, context=60_000)
+    run, first = send(qtbot, window, "First", wait=False), conversation.journal.path
+    click_chat(qtbot, window, "Another")
+    qtbot.waitUntil(lambda: conversation.journal.path == edited)
+    window.chat.messenger.go_on_from_edit(conversation.session.runs[0], "My own words")
+    press(qtbot, window, "Ctrl+N")
+    send_to_wait(qtbot, window, "Second")
+    window.close()
+    assert open_session(first).runs[0].text.startswith(run.text)
+    assert [run.text for run in open_session(edited).runs] == ["A reply", "My own words"]
+    assert open_window().chat.composer.text() == "Second"
+
+
+def test_a_chat_that_cannot_be_deleted_is_still_saved(qtbot, open_window, pair, monkeypatch):
+    def refuse(path, missing_ok):
+        raise PermissionError(13, "Permission denied")
+
+    window = open_window(*pair)
+    set_fields(window, max_tokens=3)
+    send(qtbot, window, "One")
+    path = window.conversation.journal.path
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "unlink", refuse)
+        with pytest.raises(DraftscopeError):
+            window.conversation.delete(path)
+    send(qtbot, window, "Two")
+    assert [run.request.prompt for run in open_session(path).runs] == ["One", "Two"]
+
+
+def test_a_chat_that_a_crash_cut_short_is_changed_in_its_own_file(qtbot, open_window, pair, home):
+    window = open_window(*pair)
+    set_fields(window, max_tokens=3)
+    for text in ("Secret", "Two"):
+        send(qtbot, window, text)
+    path = window.conversation.journal.path
+    window.close()
+    path.write_bytes(path.read_bytes()[:-9])
+
+    window = open_window()
+    wait_until_idle(qtbot, window)
+    conversation = window.conversation
+    conversation.rename(path, "Renamed")
+    conversation.delete_message(conversation.session.turns[0])
+    assert (list(home.glob("sessions/*")), b"Secret" in path.read_bytes()) == ([path], False)
+    assert open_session(path).title == "Renamed"
+    conversation.delete(path)
+    assert (list(home.glob("sessions/*")), conversation.session.runs) == ([], [])
 
 
 def test_a_chat_offers_its_own_model_and_an_eject_frees_it(qtbot, open_window, pair, tmp_path):

@@ -110,3 +110,24 @@ def test_a_notice_goes_with_its_cause_and_offers_the_model_that_it_needs(
     notice.buttons["Use that model"].click()
     wait_until_idle(qtbot, window)
     assert window.conversation.session.turns[0].text == "abcdefg"
+
+
+def test_a_half_edited_message_is_kept_when_its_chat_is_left(qtbot, open_window):
+    for typed, kept in (("", "Unsent"), (", changed", "Unsent\n\nA prompt, changed")):
+        window = open_window(session=Session.of([made_up_run(prompt="A prompt")]))
+        chat = window.chat
+        chat.composer.setPlainText("Unsent")
+        click_under(qtbot, window, window.conversation.session.turns[0], "edit")
+        qtbot.keyClicks(chat.composer, typed)
+        press(qtbot, window, "Ctrl+N")
+        assert (chat.composer.text(), chat.card.edit_banner.isVisible()) == (kept, False)
+
+
+def test_a_stored_message_is_not_handed_back_when_its_reply_cannot_go_on(qtbot, open_window, pair):
+    window = open_window(*pair)
+    set_fields(window, context=60)
+    send(qtbot, window, "Go")
+    window.chat.notice.buttons["Double the context"].click()
+    window.chat.stop()
+    wait_until_idle(qtbot, window)
+    assert window.chat.composer.text() == ""

@@ -23,6 +23,7 @@ from .composer import Composer
 from .own_model import path_of_target
 
 LONGEST_TITLE = 40
+NOTHING = ComposedMessage()
 
 
 class Messenger(QObject):
@@ -36,7 +37,8 @@ class Messenger(QObject):
         self._notice_shown: tuple[str, object] | None = None  # ours, and the models it was about
         self.edited: Run | None = None
         self._told: tuple[Run, int] | None = None  # how many of its dropped drafters were
-        self._set_aside = ComposedMessage()
+        # What returns to the composer once that holds neither an edit nor a waiting message.
+        self._set_aside = NOTHING
         self._is_sending_typed = False  # until the engine takes the composer's text, or refuses it
         self._restore()
         conversation = state.conversation
@@ -52,7 +54,7 @@ class Messenger(QObject):
         state.preferences.changed.connect(self._withdraw_outdated_notice)
         feed.run_started.connect(self._note_start)
         feed.run_changed.connect(self._note_end)
-        feed.busy_changed.connect(lambda: self._hold_typed(False))
+        feed.ended.connect(self._release_typed)
         for signal in (feed.failed, state.engine.died):
             signal.connect(self._show_error)
 
@@ -67,25 +69,23 @@ class Messenger(QObject):
     def send_text(self, text: str) -> None:
         """Whatever is half typed stays."""
         if not self._conversation.feed.is_busy:
-            if self._composer.writing == ComposedMessage():
+            if self._composer.writing == NOTHING:
                 self._composer.show_writing(ComposedMessage(text))
                 self.send()
             else:
                 self._send(self._conversation.next_turn(ComposedMessage(text)))
 
     def edit(self, run: Run) -> None:
-        if not self.edited:
-            self._set_aside = self._composer.writing
-        self.edited = run
+        self._leave_edit()
+        self.edited, self._set_aside = run, self._composer.writing
         self._composer.show_writing(ComposedMessage.of(run.started.request))
         self._composer.setFocus()
         self.editing_changed.emit(True)
 
     def end_edit(self) -> None:
-        if self.edited:
-            self.edited, typed, self._set_aside = None, self._set_aside, ComposedMessage()
-            self._composer.show_writing(typed)
-            self.editing_changed.emit(False)
+        """Discards it, at the user's wish."""
+        if self.edited and not self._is_sending_typed:
+            self._free_composer()
 
     def regenerate(self, run: Run) -> None:
         self._send(self._conversation.in_place_of(run))
@@ -162,12 +162,41 @@ class Messenger(QObject):
     def _let_typed_go(self) -> None:
         """A message that waits for the engine stays with its chat, and frees the composer."""
         if self._is_sending_typed:
-            self._hold_typed(False)
-            self._composer.show_writing(ComposedMessage())
+            self._free_composer()
 
-    def _take_back(self, turn: Turn) -> None:
-        if turn.is_typed and not self._is_sending_typed:
+    def _release_typed(self) -> None:
+        """The engine refused the composer's text, which can be changed again."""
+        if self._is_sending_typed and self.edited:
+            self._hold_typed(False)
+        elif self._is_sending_typed:
+            self._free_composer(self._composer.writing)
+
+    def _take_back(self, chat: OpenChat, turn: Turn) -> None:
+        if not turn.is_typed or self._is_in_composer(chat):
+            return
+        if self.edited or self._is_sending_typed:
+            self._set_aside = _joined([self._set_aside, turn.writing])
+        else:
             self._composer.show_writing(_joined([self._composer.writing, turn.writing]))
+
+    def _is_in_composer(self, chat: OpenChat) -> bool:
+        """Whether the composer holds the message that this chat waits with."""
+        return chat is self._conversation.chat and self._is_sending_typed
+
+    def _leave_edit(self) -> None:
+        """An edit that the user neither sent nor cancelled stays, as plain text, if it changed."""
+        if self.edited and not self._is_sending_typed:
+            writing = self._composer.writing
+            is_changed = writing != ComposedMessage.of(self.edited.started.request)
+            self._free_composer(writing if is_changed else NOTHING)
+
+    def _free_composer(self, kept: ComposedMessage = NOTHING) -> None:
+        """Ends an edit or a wait. The composer gets what was set aside, and then `kept`."""
+        writing = _joined([self._set_aside, kept])
+        self.edited, self._set_aside = None, NOTHING
+        self._hold_typed(False)
+        self._composer.show_writing(writing)
+        self.editing_changed.emit(False)
 
     def _tell(self, message: str, ways_on: Actions | None = None, details: str = "") -> None:
         self._notice.tell(message, ways_on, details)
@@ -185,14 +214,14 @@ class Messenger(QObject):
     def _hold_typed(self, held: bool) -> None:
         self._is_sending_typed = held
         self._composer.setReadOnly(held)
+        self._keep()
 
     def _keep(self) -> None:
         """With the messages that wait in other chats, since no file holds those yet."""
         waiting = [
-            chat.last_turn.writing
+            turn.writing
             for chat in self._conversation.being_written
-            if chat.is_waiting and chat.last_turn and chat.last_turn.is_typed
-            if not (chat is self._conversation.chat and self._is_sending_typed)
+            if (turn := chat.waiting_turn) and turn.is_typed and not self._is_in_composer(chat)
         ]
         aside = _joined([self._set_aside, *waiting])
         self._desk.update(unsent=self._composer.writing, set_aside=aside)
@@ -203,20 +232,19 @@ class Messenger(QObject):
 
     def _forget_session(self) -> None:
         """An edit, and a notice about a reply, belong to the chat that was open."""
-        self.end_edit()
+        self._leave_edit()
         if self._notice_shown:
             self._notice.withdraw(self._notice_shown[0])
-        chat = self._conversation.chat
-        turn = chat.last_turn if chat.is_waiting else None
-        if turn and turn.is_typed and self._composer.writing == ComposedMessage():
-            self._composer.show_writing(turn.writing)  # as it was when the user left
+        turn = self._conversation.chat.waiting_turn
+        if turn and turn.is_typed and self._composer.writing == NOTHING:
             self._hold_typed(True)
+            self._composer.show_writing(turn.writing)  # as it was when the user left
 
     def _note_start(self, run: Run) -> None:
         if self._is_sending_typed:
-            self._composer.show_writing(ComposedMessage(json_schema=run.request.json_schema))
-            self._hold_typed(False)
-            self.end_edit()
+            # A schema stays for the next message, but that of an earlier one ends with its edit.
+            schema = UNSET if self.edited else run.request.json_schema
+            self._free_composer(ComposedMessage(json_schema=schema))
         if run.started.notices and run.provenance.baseline_for is None:
             self._tell(" ".join(run.started.notices))
 
