@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 from .analysis import drafters_with_weights, left_out, speed_up_by_length
 from .baseline import compare
 from .plain_speed import speeds_of_halves
+from .revision import has_recorded_prompt
 from .run import Run, Stats
 from .speed_up import ROUGH, SpeedUp
 from .wording import beside
@@ -98,7 +99,7 @@ def diagnose(run: Run) -> Finding:
             f"The prompt took {prompt_share:.0%} of the wait, and guessing cannot shorten that."
         )
     # Once an earlier message is deleted, a reply's prompt is gone, and it cannot be repeated.
-    is_impossible = advice.step in ("compare", "draft anyway") and not run.started.prompt_tokens
+    is_impossible = advice.step in ("compare", "draft anyway") and not has_recorded_prompt(run)
     return Finding(
         " ".join(filter(None, sentences)), "regenerate" if is_impossible else advice.step
     )
