@@ -13,7 +13,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 from PIL import Image, ImageQt
 from PySide6.QtCore import QEventLoop, QTimer
-from PySide6.QtTest import QTest
 
 from app.experiments.prompts import load_examples
 from app.runs.opening import open_session
@@ -46,15 +45,18 @@ def recordings():
 def pictures():
     window, frames = open_window(), []
     window.preferences.update(theme="light")
+    window.preferences.update_view(history=False, speed=True)
     window.conversation.show(open_session(recording_path("code")))
-    QTest.qWait(2000)
+    wait(2000)
     window.chat.replay()
     while window.chat.player.is_playing:
         frames.append(window.grab())
-        QTest.qWait(FRAME_MS - 15)
+        wait(FRAME_MS - 15)
+    frames += [window.grab()] * 8
+    window.preferences.update_view(inspector=True)
     for _ in range(3):
         window.chat.inspector.next_rejection()
-        QTest.qWait(200)
+        wait(200)
         frames += [window.grab()] * 6
     images = [ImageQt.fromqpixmap(frame).convert("RGB") for frame in frames]
     palette = images[-1].quantize(255, Image.Quantize.MAXCOVERAGE)
@@ -68,17 +70,22 @@ def pictures():
     )
     window.preferences.update(theme="dark")
     window.preferences.update_view(layout="rejected")
-    QTest.qWait(500)
+    wait(500)
     window.grab().save(str(ROOT / "docs/images/window-dark.png"))
     window.close()
+
+
+def wait(ms: int) -> None:
+    """QTest.qWait would keep the GIL from the window's other threads."""
+    loop = QEventLoop()
+    QTimer.singleShot(ms, loop.quit)
+    loop.exec()
 
 
 def run_until(is_done: Callable[[], object]) -> None:
     """Looks seldom, so that the cores are left to the model."""
     while not is_done():
-        loop = QEventLoop()
-        QTimer.singleShot(FRAME_MS, loop.quit)
-        loop.exec()
+        wait(FRAME_MS)
 
 
 def ask(address: str, question: str) -> None:

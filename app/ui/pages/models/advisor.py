@@ -275,6 +275,8 @@ class Advisor(QStackedWidget):
             return STILL_GUESSES
         if any(isinstance(draft, Advice) and draft.fit == "too large" for draft in drafts):
             return f"No draft model that would help fits in the memory beside it. {STILL_GUESSES}"
+        if any(isinstance(draft, Advice) and draft.gain_is == "measured" for draft in drafts):
+            return "In your replies, guesses copied from earlier text did as well as a draft model."
         return f"No draft model is expected to speed it up. {STILL_GUESSES}"
 
     def _name_pair_button(self, draft: Advice | str) -> None:
