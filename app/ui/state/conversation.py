@@ -172,7 +172,7 @@ class Conversation(QObject):
 
     def save_edit(self, run: Run, text: str) -> None:
         """Adds the user's text as a new version of the reply."""
-        if run in self.session.runs:
+        if self._can_follow(run):
             try:
                 _add_edit(self.chat, run, text)
             finally:

@@ -131,3 +131,16 @@ def test_a_stored_message_is_not_handed_back_when_its_reply_cannot_go_on(qtbot, 
     window.chat.stop()
     wait_until_idle(qtbot, window)
     assert window.chat.composer.text() == ""
+
+
+def test_an_edit_is_not_saved_into_a_reply_that_starts_behind_it(qtbot, open_window, pair):
+    window = open_window(*pair)
+    set_fields(window, max_tokens=3)
+    first = send(qtbot, window, "Go")
+    editor = open_editor(qtbot, window, first, "Mine")
+    window.chat.messenger.regenerate(first)
+    assert (editor.save_button.isEnabled(), editor.continue_button.isEnabled()) == (False, False)
+    wait_until_idle(qtbot, window)
+    editor.save_button.click()
+    runs = open_session(window.conversation.journal.path).runs
+    assert [run.prefill for run in runs] == ["", "", "Mine"]

@@ -104,7 +104,9 @@ class Messenger(QObject):
         """A word's token holds the space before it, so a space at the end would mislead."""
         edit = ReplyEdit(run, text.rstrip(" "))
         if self._preferences.setup:
-            self._send(replace(self._conversation.in_place_of(run), edit=edit))
+            # It waits for no automatic draft, since nothing would hold the text meanwhile.
+            turn = replace(self._conversation.in_place_of(run), edit=edit)
+            self._send_now(turn, self._conversation.session)
         else:
             self.save_edit(run, text)
             self._ask_for_target()

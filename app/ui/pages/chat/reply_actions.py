@@ -145,6 +145,7 @@ class ReplyActions(QObject):
         editor = ReplyEditor(self._page, run)
         editor.saved.connect(partial(self._messenger.save_edit, run))
         editor.continued.connect(partial(self._messenger.go_on_from_edit, run))
+        self._conversation.feed.busy_changed.connect(editor.show_busy)
         editor.open()
 
     def _ask_to_delete(self, run: Run) -> None:

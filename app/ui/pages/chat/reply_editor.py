@@ -23,6 +23,7 @@ class ReplyEditor(QDialog):
     def __init__(self, parent: QWidget, run: Run) -> None:
         super().__init__(parent.window(), windowTitle="Edit the reply")
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        self._is_chat_busy = False
         self.edit = QPlainTextEdit(run.answer, accessibleName="Reply", tabChangesFocus=True)
         self.edit.moveCursor(QTextCursor.MoveOperation.End)
         self.save_button = button("Save", lambda: self._finish(self.saved))
@@ -44,9 +45,15 @@ class ReplyEditor(QDialog):
         else:
             super().reject()
 
+    def show_busy(self, busy: bool) -> None:
+        """A message that was waiting may start behind the dialog, and then no version can."""
+        self._is_chat_busy = busy
+        self._enable_buttons()
+
     def _enable_buttons(self) -> None:
+        can_finish = bool(typed_text(self.edit).strip()) and not self._is_chat_busy
         for finishing in (self.save_button, self.continue_button):
-            finishing.setEnabled(bool(typed_text(self.edit).strip()))
+            finishing.setEnabled(can_finish)
 
     def _finish(self, signal: SignalInstance) -> None:
         signal.emit(typed_text(self.edit))
