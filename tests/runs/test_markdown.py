@@ -85,7 +85,12 @@ def outline(text, **options):
         ("www.x.org <a@x.org>", "<https://www.x.org:www.x.org> <mailto:a@x.org:a@x.org>"),
         ("[a][1]\n\n[1]: http://x.y", "<http://x.y:a><http://x.y:1>: <http://x.y:http://x.y>"),
         ("![cat](http://x.y/c.png)", "<image http://x.y/c.png:cat>"),
-        ("[a](javascript:b) [c](file:///d) [e](f.md) <ftp://g>", "a c e ftp://g"),
+        ("[Use](#use) [](http://x.y)", "Use [](<http://x.y:http://x.y>)"),
+        ("**3**x, **O**f, *2*3*4*", "<bold:3>x, <bold:O>f, <italic:2*3*4>"),
+        ("__init__ __two words__ ___both___", "__init__ <bold:two words> <bold italic:both>"),
+        ("**重要：**这是**“引用”**的", "<bold:重要：>这是<bold:“引用”>的"),
+        ("So $$\nx\n$$\nand $$y$$", "So {{x}}and {{y}}"),
+        (r"\begin{cases}a\\b\end{cases}", r"{{\begin{cases}a\\b\end{cases}}}"),
         (r"$a_1$, \(b*c*d\), $ e + f $, the $n$th", "{a_1}, {b*c*d}, {e + f}, the {n}th"),
         ("so $$a$$ and\n\\[\nb\n- c\n=\n\\]", "so {{a}} and{{b\n- c\n=}}"),
         (r"$5 or $x$, \$y\$, \[1\]", "$5 or {x}, $y$, [1]"),
@@ -101,6 +106,11 @@ def test_markup_is_read(text, shown):
     [
         "snake_case_name, 2*3*4, x**2 + y**2, __init__ and a.__len__()",
         "$5 and $10, $5-$10, 5 $ or 10 $, $HOME/$USER",
+        "Price ($) and tax ($), from $$ to $$$",
+        "$rows[$i] and $row->get($key)",
+        "$5, or US$ 6",
+        "[a](javascript:b) [c](file:///d) [e](f.md) <ftp://g>",
+        "std::vector<std::string>, handlers[i](event), [](int x) {}, [&]() {}",
         "<b>not</b> <script>x</script> a<br>b C:\\new",
         '{\n  "a": [1]\n}',
     ],
@@ -115,6 +125,28 @@ def test_lists_and_tables_keep_their_shape():
     assert (tasks.is_ordered, numbered.items[0].number) == (False, "7)")
     assert table.alignments == ["left", "center", "right"]
     assert table.rows[1][1:] == [[], []]
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("| In ($) | Out ($) |\n|-|-|\n| $$ | $ |", [["In ($)", "Out ($)"], ["$$", "$"]]),
+        ("a | b\n-|-\n`x|y` | $|z|$", [["a", "b"], ["x|y", "$|z|$"]]),
+        ("|a|b|\n|-|-|\n| 1 | 2 | 3 |\n|4|5||", [["a", "b"], ["1", "2 | 3"], ["4", "5"]]),
+        ("1. Compare:\n|a|b|\n|-|-|\n|1|2|", [["a", "b"], ["1", "2"]]),
+    ],
+    ids=["dollars", "no outer pipes", "extra cells", "under an item"],
+)
+def test_a_table_as_models_write_it_loses_no_cell(text, rows):
+    def written(cell):
+        return "".join(text[piece.start : piece.end] for piece in cell)
+
+    assert [list(map(written, row)) for row in parse(text)[-1].rows] == rows
+
+
+def test_a_formula_that_never_closes_leaves_the_blocks_after_it():
+    text = "$$ is the price\n- a\n- b"
+    assert [len(parse(text, unfinished=unfinished)) for unfinished in (False, True)] == [2, 1]
 
 
 @settings(max_examples=400)
@@ -143,6 +175,7 @@ def test_half_written_markup_is_never_shown():
         shown = "".join(piece.text for piece in pieces if isinstance(piece, TextPiece))
         assert not set(shown) & set("#*_`~[]()$|\\^-/"), text[:end]
     assert outline("A **bol", unfinished=True) == "A <bold:bol>"
+    assert outline("这是**重", unfinished=True) == "这是<bold:重>"
     assert outline("It is $5 a", unfinished=True) == "It is $5 a"
 
 

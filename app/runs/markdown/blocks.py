@@ -9,7 +9,7 @@ from markdown_it.common.utils import normalizeReference
 from markdown_it.token import Token
 
 from .inlines import InlineReader
-from .maths_syntax import formula_end
+from .pipes import HIDDEN_PIPE, hide_pipes
 from .syntax import parser
 from .tree import (
     Alignment,
@@ -32,9 +32,6 @@ References = Mapping[str, Mapping[str, str]]
 
 DEFINITION = re.compile(r"^ {0,3}\[([^\[\]\n]{1,200})\]: *<?((?:https?://|mailto:)[^\s>]+)", re.M)
 TASK = re.compile(r"\[([ xX])\](?:[ \t]+|\Z)")
-TABLE_ROW = re.compile(r"^[ >]*\|.*[$`\\].*", re.MULTILINE)
-FORMULA_OR_CODE = re.compile(r"`[^`]*`|\\\(|(?<!\\)\$")
-HIDDEN_PIPE = "\0"  # a pipe inside a formula or code, which must not end its cell
 # A last line that does not yet show what it will be: marks alone, or a fence with its language.
 UNDECIDED_LINE = re.compile(
     r"[-|:>\s]*|[-+*_=#>|`~\s\d.)]{0,16}(?:\[[ xX]?\]? ?)?|[\s>]*(?:```|~~~)[^`]{0,80}"
@@ -72,27 +69,15 @@ def _without_undecided_end(text: str) -> str:
     return text.rstrip("*_~`$\\")
 
 
-def _hiding_pipes(row: re.Match[str]) -> str:
-    line, position = row[0], 0
-    while found := FORMULA_OR_CODE.search(line, position):
-        start = found.start()
-        end = found.end() if found[0][0] == "`" else formula_end(line, start, len(line))
-        if end:
-            inside = re.sub(r"(?<!\\)\|", HIDDEN_PIPE, line[start:end])
-            line = line[:start] + inside + line[end:]
-        position = end or found.end()
-    return line
-
-
 class BlockReader:
     def __init__(self, text: str, origin: int, references: References, *, unfinished: bool) -> None:
         self._text, self._origin, self._references = text, origin, references
         # Each replacement keeps the text's length, and so its offsets.
-        masked = TABLE_ROW.sub(_hiding_pipes, text.replace("\r", " ").replace("\0", "\ufffd"))
+        masked = hide_pipes(text.replace("\r", " ").replace("\0", "\ufffd"))
         self._lines = masked.split("\n")
         self._starts = [origin, *(origin + n for n in accumulate(len(x) + 1 for x in self._lines))]
         tokens: list[Token] = []
-        parser().block.parse(masked, parser(), {}, tokens)
+        parser().block.parse(masked, parser(), {"unfinished": unfinished}, tokens)
         self._tokens = iter(tokens)
         self._growing_line = len(self._lines) - (1 if self._lines[-1] else 2) if unfinished else -1
 

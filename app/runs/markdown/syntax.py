@@ -8,6 +8,7 @@ from markdown_it import MarkdownIt, rules_block, rules_inline
 from markdown_it.rules_block import StateBlock
 from markdown_it.rules_inline import StateInline
 
+from .emphasis import cjk_friendly_emphasis, not_emphasis, unclosed_emphasis
 from .maths_syntax import displayed_lines, inline_formula
 
 InlineRule = Callable[[StateInline, bool], bool]
@@ -15,11 +16,7 @@ InlineRule = Callable[[StateInline, bool], bool]
 DEEPEST, MOST_COLUMNS = 16, 24  # beyond either, the markup stays text
 ADDRESS_START = r"(?<![A-Za-z0-9/@.])(?:https?://|www\.)(?=\w)"
 ADDRESS = re.compile(ADDRESS_START + r"[^\s<>\"`\u3000-\u303f\uff00-\uffef]{1,2000}")
-# CommonMark would read these as emphasis, and so change their meaning: 2*3*4, x**2, __init__.
-NOT_EMPHASIS = re.compile(
-    r"(?:(?<=\d)|(?<=\b[A-Za-z]))\*\*?(?=\d|[A-Za-z]\b)"
-    r"|__(?:init|main|name)__|(?<=\w\.)__[a-z_]{1,30}__|__[a-z_]{1,30}__(?=\(|\.py)"
-)
+EMPTY_LINK = re.compile(r"\[(?=\]\(|[^\[\]\n]{0,200}\]\(\s*\))")  # [](int x), handlers[0]()
 CELL_BREAK = re.compile(r"<br ?/?>", re.IGNORECASE)
 UNFINISHED_CODE = re.compile(r"(`+)([^`\n]*)\Z")
 UNFINISHED_LINK = re.compile(
@@ -34,7 +31,7 @@ def parser() -> MarkdownIt:
     markdown = MarkdownIt("commonmark", {"html": False, "maxNesting": DEEPEST + 4})
     # A link's definition stays in view, since it is often a reply's list of sources.
     markdown.enable(["table", "strikethrough"]).disable(["reference", "fragments_join"])
-    markdown.validateLink = lambda url: True  # type: ignore[method-assign]  # see `live_address`
+    markdown.validateLink = _is_link  # type: ignore[method-assign, assignment]
 
     blocks = markdown.block.ruler
     blocks.at("table", _table, {"alt": ["paragraph"]})
@@ -57,18 +54,25 @@ def parser() -> MarkdownIt:
     for own_rule, starts in (
         (inline_formula, "$\\"),
         (_bare_address, "hw"),
-        (_not_emphasis, "*_"),
+        (not_emphasis, "*_"),
+        (_not_a_link, "["),
         (_cell_break, "<"),
         (_unfinished, "`![<&"),
     ):
         inline.ruler.before("escape", own_rule.__name__, _noting_its_end(own_rule, starts))
-    inline.ruler2.push("unclosed_emphasis", _unclosed_emphasis)
+    inline.ruler.at("emphasis", cjk_friendly_emphasis)
+    inline.ruler2.push("unclosed_emphasis", unclosed_emphasis)
     return markdown
 
 
 def live_address(address: str) -> str:
     """Empty for an address that a click must not open."""
     return address if re.match(r"https?://[^/]|mailto:.", address, re.IGNORECASE) else ""
+
+
+def _is_link(address: str) -> bool:
+    """Any other stays as written. Its address would be lost, and it may be code: <std::string>."""
+    return bool(live_address(address)) or address.startswith("#")
 
 
 def _noting_its_end(rule: InlineRule, starts: str) -> InlineRule:
@@ -97,7 +101,13 @@ def _too_deep(state: StateBlock, first: int, end: int, silent: bool) -> bool:
 
 def _table(state: StateBlock, first: int, end: int, silent: bool) -> bool:
     pipes = state.src.count("|", state.bMarks[first], state.eMarks[first])
-    return 0 < pipes <= MOST_COLUMNS + 1 and rules_block.table(state, first, end, silent)
+    if not 0 < pipes <= MOST_COLUMNS + 1:
+        return False
+    # A table under a list item ends the list, where CommonMark would take it for the item's text.
+    indent, state.blkIndent = state.blkIndent, min(state.blkIndent, state.sCount[first])
+    is_table = rules_block.table(state, first, end, silent)
+    state.blkIndent = indent
+    return is_table
 
 
 def _bare_address(state: StateInline, silent: bool) -> bool:
@@ -115,12 +125,13 @@ def _bare_address(state: StateInline, silent: bool) -> bool:
     return True
 
 
-def _not_emphasis(state: StateInline, silent: bool) -> bool:
-    if not (found := NOT_EMPHASIS.match(state.src, state.pos, state.posMax)):
+def _not_a_link(state: StateInline, silent: bool) -> bool:
+    """CommonMark allows a link without a label or an address, and so would hide its brackets."""
+    if not EMPTY_LINK.match(state.src, state.pos, state.posMax):
         return False
     if not silent:
-        state.pending += found[0]
-    state.pos = found.end()
+        state.pending += "["
+    state.pos += 1
     return True
 
 
@@ -146,14 +157,3 @@ def _unfinished(state: StateInline, silent: bool) -> bool:
         return False
     state.pos = state.posMax
     return True
-
-
-def _unclosed_emphasis(state: StateInline) -> None:
-    """At the end of a growing reply, emphasis counts from its opening mark."""
-    if not state.env.get("unfinished"):
-        return
-    for delimiter in state.delimiters:
-        token = state.tokens[delimiter.token]
-        if delimiter.open and not delimiter.close and token.type == "text" and token.content:
-            kind = {0: "s", 1: "em"}.get(delimiter.length, "strong")  # 0 is for ~~
-            token.type, token.nesting, token.markup = f"{kind}_open", 1, token.content
