@@ -201,6 +201,29 @@ def test_a_formula_knows_its_baseline_and_its_style():
     assert displayed.height > 1.3 * inline.height
 
 
+@pytest.mark.parametrize(
+    ("latex", "same"),
+    [
+        (r"a \not= b", r"a \neq b"),
+        (r"\text{if $x$ is \$5}", r"\text{if }x\text{ is \$5}"),
+        (r"\frac{a}{b} \pmod n", r"\frac{a}{b} \quad(\text{mod}\;n)"),
+        (r"\frac{a}{b} \lVert x \rVert", r"\frac{a}{b} \| x \|"),
+    ],
+)
+def test_two_spellings_of_a_formula_are_as_large(latex, same):
+    one, other = (typeset(spelling, is_displayed=True) for spelling in (latex, same))
+    assert (one.width, one.height) == pytest.approx((other.width, other.height), abs=0.3)
+
+
+def test_a_bracket_grows_only_if_it_is_told_to():
+    def height(latex):
+        return typeset(latex, is_displayed=True).height
+
+    assert height(r"\sum_i^n \lfloor x \rfloor") == pytest.approx(height(r"\sum_i^n x"), abs=0.05)
+    for bracket in (r"\{", r"\|", r"\lfloor", r"\langle"):
+        assert height(rf"\Bigl{bracket} x") > 1.3 * height(f"{bracket} x")
+
+
 def test_a_paused_formula_does_not_hold_up_another_thread():
     latex, caller = r"\frac{a}{b} + c", getcurrent()
     job = greenlet(lambda: typeset(latex, is_displayed=True, pause=caller.switch))

@@ -20,13 +20,18 @@ REWRITES = (
     (r"\\(begin|end)\{(?:aligned|align|gather|gathered)\*?\}", r"\\\1{align*}"),
     (r"\\(?:begin|end)\{equation\*?\}|\\label\{[^{}]*\}|\\no(?:number|tag)\b", ""),
     (r"\\bmod\b", r"\\;\\text{mod}\\;"),
+    (r"\\pmod\s*(\{[^{}]*\}|\w)", r"\\quad(\\text{mod}\\;\1)"),
+    (r"\\begin\{Vmatrix\}", r"\\left\\|\\begin{matrix}"),
+    (r"\\end\{Vmatrix\}", r"\\end{matrix}\\right\\|"),
+    (r"\\not\s*=", r"\\neq "),
     (r"\\mathrm\{([A-Za-z])\}", r"\\text{\1}"),
     (r"\\tag\{([^{}]*)\}", r"\\qquad\\text{(\1)}"),
 )
+TEXT = re.compile(r"\\text\{[^{}]*\}")
 # latex2mathml's characters, and those that ziamath's font draws properly.
 SYMBOLS = {"-": "−"}
 ACCENTS = {"^": "\u0302", "~": "\u0303"}
-FIXED_SIZE = "↑↓⟨⟩"
+FIXED_SIZE = "↑↓⟨⟩⌊⌋⌈⌉‖"  # unless after \left or \right; ziamath would stretch them to their row
 SHAPES = ("path", "rect", "ellipse")
 GEOMETRY = ("d", "x", "y", "width", "height", "rx", "ry", "cx", "cy", "stroke-width")
 
@@ -85,6 +90,7 @@ def typeset(
         from latex2mathml.converter import convert_to_element
 
         _pause.set(pause)
+        latex = TEXT.sub(_maths_out_of_text, latex)
         for pattern, replacement in REWRITES:
             latex = re.sub(pattern, replacement, latex)
         try:
@@ -103,8 +109,17 @@ def typeset(
             return None
 
 
+def _maths_out_of_text(text: re.Match[str]) -> str:
+    """latex2mathml would draw the dollar signs of a formula within text."""
+    return re.sub(r"(?<!\\)\$([^$]+)(?<!\\)\$", r"}\1\\text{", text[0]).replace(r"\text{}", "")
+
+
 def _prepare(element: Element) -> None:
+    from latex2mathml.symbols_parser import convert_symbol
+
     text = html.unescape(element.text or "")
+    if "minsize" in element.attrib and text.startswith("\\") and (code := convert_symbol(text)):
+        text = chr(int(code, 16))  # latex2mathml leaves the command after a \big
     if element.tag != "mtext" and re.match(r"\\.", text):
         raise ValueError(f"{text} is an unknown command")
     if element.tag == "mtext":
@@ -112,15 +127,21 @@ def _prepare(element: Element) -> None:
     elif element.tag == "mo" and text in ACCENTS:
         is_narrow_hat = text == "^" and element.get("stretchy") == "false"
         text = "ˆ" if is_narrow_hat else ACCENTS[text]
-    elif text and text in FIXED_SIZE and not element.get("fence"):
+    elif text and text in FIXED_SIZE and not _is_sized(element):
         element.set("stretchy", "false")
     element.text = SYMBOLS.get(text, text) or None
     if element.tag == "mtable" and element.get("columnspacing", "").startswith("0em 2em"):
         element.set("columnspacing", "0em 0.3em")
+    elif element.tag == "mtable":
+        element.attrib.setdefault("columnspacing", "0.8em")
     for index, child in enumerate(element):
         _prepare(child)
         if child.tag == "mrow" and len(child) == 1 and child[0].tag != "mo" and not child.attrib:
             element[index] = child[0]  # a row of one only adds to the work
+
+
+def _is_sized(delimiter: Element) -> bool:
+    return delimiter.get("fence") == "true" or "minsize" in delimiter.attrib
 
 
 def _work(element: Element) -> int:
