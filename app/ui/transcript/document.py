@@ -19,6 +19,7 @@ from .typesetter import TYPESETTER
 # single characters of two.
 SAME_WIDTH = re.compile(r"[^\U00010000-\U0010ffff]+|.", re.DOTALL)
 SHOWN = PLACEHOLDERS | {ord("\r"): ord(" "), ord("\n"): ord(" ")}
+SHORT_TEXT = re.compile(r"[^\u2e80-\U0010ffff]{0,20}")  # CJK may break anywhere
 IN_TABLES = ("prompt", "row")
 END, KEEP_ANCHOR = QTextCursor.MoveOperation.End, QTextCursor.MoveMode.KeepAnchor
 
@@ -175,12 +176,13 @@ class LineDocument:
     def _fill_row(self, run: Run, line: Line, grid: Grid) -> int:
         cursor, (table, columns, first_line) = self._cursor, grid
         row = len(self.lines) - first_line
-        cell_format = self._cell_formats[row == 0 and columns.has_header]
+        is_header = row == 0 and columns.has_header
         for column, (pieces, side) in enumerate(zip(line.cells, columns.alignments, strict=True)):
             cell = table.cellAt(row, column)
-            cell.setFormat(cell_format)
+            cell.setFormat(self._cell_formats[is_header])
             cursor.setPosition(cell.firstPosition())
-            cursor.setBlockFormat(self.styles.cell_block(side))
+            wraps = _may_wrap(pieces, is_header=is_header)
+            cursor.setBlockFormat(self.styles.cell_block(side, wraps=wraps))
             self._write_pieces(run, pieces, line.kind)
         return table.cellAt(row, 0).firstPosition()
 
@@ -201,10 +203,8 @@ class LineDocument:
 
     def _write_text(self, run: Run, piece: Piece, kind: LineKind) -> None:
         cursor, source, style = self._cursor, piece.source, piece.style
-        start, shown = (
-            cursor.position(),
-            piece.text if style == "break" else piece.text.translate(SHOWN),
-        )
+        start = cursor.position()
+        shown = piece.text if style == "break" else piece.text.translate(SHOWN)
         cursor.insertText(shown, self.styles.characters(f"{style} {kind}"))
         if piece.token is not None:
             self.spans.append(Span(start, cursor.position(), run, "guess", piece.token, 0))
@@ -220,6 +220,15 @@ class LineDocument:
                     span.part = "prompt"
                 self.spans.append(span)
                 start, source = end, source + len(text)
+
+
+def _may_wrap(cell: list[Piece], *, is_header: bool) -> bool:
+    """Qt would squeeze a column until its words and numbers break in the middle.
+
+    So a short header stays on one line, and so does a cell that is one word.
+    """
+    text = "".join(piece.text for piece in cell)
+    return not SHORT_TEXT.fullmatch(text) or (" " in text and not is_header)
 
 
 def _source_of(formula_source: str, start: int, style: str) -> Piece:

@@ -1,5 +1,6 @@
 """Maps between positions in Qt's document and offsets in the runs' texts."""
 
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from itertools import groupby, pairwise
@@ -10,6 +11,10 @@ from msgspec import Struct
 from ...runs.markdown.tree import Formula
 from ...runs.markdown.typesetting import Typeset
 from ...runs.run import Run
+
+OPENING_MARKS = re.compile(r"(?:[*_~`\[]|!\[)+\Z")
+CLOSING_MARKS = re.compile(r"(?:[*_~`]|\]\([^\s)]*\))+")
+LONGEST_OPENING = 10
 
 
 class Span(Struct, gc=False):
@@ -98,21 +103,30 @@ class Spans(list[Span]):
             first = 0 if start < own[0].start else spans[0].offset_at(start)
             last = len(text) if end > own[-1].end else spans[-1].offset_at(end)
             if part == "reply":
-                first, last = _with_line_marks(text, first, last, own)
+                first, last = _with_outer_marks(text, first, last, own)
             texts.append(text[first:last])
         return "\n\n".join(texts)
 
 
-def _with_line_marks(text: str, first: int, last: int, spans: list[Span]) -> tuple[int, int]:
-    """A selection of several whole lines takes their outer marks too, such as a table's pipes."""
+def _with_outer_marks(text: str, first: int, last: int, spans: list[Span]) -> tuple[int, int]:
+    """Widens a selection over the hidden marks at its ends, if it holds their counterparts.
 
-    def is_hidden(start: int, end: int) -> bool:
-        return not any(span.source < end and start < span.source_end for span in spans)
+    Several lines take their outer marks, such as a table's pipes, and "a** b" becomes "**a** b".
+    """
 
-    if "\n" not in text[first:last]:
+    def shown(start: int, end: int) -> int:
+        return sum(max(0, min(end, span.source_end) - max(start, span.source)) for span in spans)
+
+    if shown(first, last) == last - first:
         return first, last
-    line_start, line_end = text.rfind("\n", 0, first) + 1, f"{text}\n".find("\n", last)
+    opening = OPENING_MARKS.search(text, max(0, first - LONGEST_OPENING), first)
+    closing = CLOSING_MARKS.match(text, last)
+    starts = [opening.start(), first] if opening else [first]
+    ends = [closing.end(), last] if closing else [last]
+    if "\n" in text[first:last]:
+        starts.insert(0, text.rfind("\n", 0, first) + 1)
+        ends.insert(0, f"{text}\n".find("\n", last))
     return (
-        line_start if is_hidden(line_start, first) else first,
-        line_end if is_hidden(last, line_end) else last,
+        next(start for start in starts if not shown(start, first)),
+        next(end for end in ends if not shown(last, end)),
     )

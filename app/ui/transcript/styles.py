@@ -146,8 +146,9 @@ class Styles:
         cell.setBottomBorderBrush(QColor(self.colours.faint if is_header else self.colours.border))
         return cell
 
-    def cell_block(self, alignment: Alignment) -> QTextBlockFormat:
-        if alignment not in self._blocks:
-            self._blocks[alignment] = block = self._spaced(CODE_LEADING)
+    def cell_block(self, alignment: Alignment, *, wraps: bool) -> QTextBlockFormat:
+        if (key := (alignment, wraps)) not in self._blocks:
+            self._blocks[key] = block = self._spaced(CODE_LEADING)
             block.setAlignment(ALIGNMENTS[alignment])
-        return self._blocks[alignment]
+            block.setNonBreakableLines(not wraps)
+        return self._blocks[key]

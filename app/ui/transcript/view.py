@@ -81,9 +81,8 @@ class Transcript(ReplyText):
         # A prompt's actions stand in the right half of the line with the model's name.
         is_on_right = point.x() > self.viewport().width() / 2
         line = above[-1]
-        return line.run, "prompt" if line.kind == "prompt" or (
-            line.kind == "name" and is_on_right
-        ) else "reply"
+        is_prompt = line.kind == "prompt" or (line.kind == "name" and is_on_right)
+        return line.run, "prompt" if is_prompt else "reply"
 
     def action_box(self, run: Run, name: str) -> QRect | None:
         """In the viewport's coordinates, even if it is out of view."""

@@ -36,6 +36,7 @@ PARTS = ["# ", "**", "*", "_", "`", "```", "py", "\n", "\n\n", "- ", "1. ", "> "
 PARTS += ["a", " b", " some more words", "🦊", "\r\n", "\0", "\u2029", "<think>", "</think>", "---"]
 PARTS += ["\\", "$", "$x$", "$\\bad$", "\n$$\nx\n$$\n", "[a]", "(http://x.y)", "&amp;", "- [ ] "]
 PARTS += ["\n| a | b |\n|-|-:|\n", "| c | $x$ |\n", "\n[a]: http://x.y\n", "\n   "]
+PARTS += ["$$", "`a|b`", "中", "]()"]
 
 
 def contents(transcript):
@@ -71,6 +72,17 @@ def test_a_long_cell_wraps_in_its_own_column(transcript):
     assert transcript.horizontalScrollBar().maximum() == 0
 
 
+def test_a_wide_table_scrolls_and_breaks_no_word_that_has_a_cell(transcript):
+    row = "".join(f"| 8,030,000,{n:03} " for n in range(12))
+    show(transcript, made_up_run(f"{row}|\n{'|-' * 12}|\n\n{LONG_CELL}last"))
+    cell, geometry = transcript.document().find("8,030,000,005"), transcript.text_geometry()
+    assert len(list(geometry.boxes(cell.selectionStart(), cell.selectionEnd()))) == 1
+    assert transcript.horizontalScrollBar().maximum() > 0
+    prose = transcript.document().find(f"{LONG_CELL}last")
+    lines = geometry.boxes(prose.selectionStart(), prose.selectionEnd())
+    assert max(line.right() for line in lines) <= transcript.viewport().width()
+
+
 @pytest.mark.parametrize("layout", ["formatted", "tokens", "rejected"])
 def test_every_token_is_where_it_is_shown_and_copies_are_exact(transcript, layout):
     run = made_up_run(SAMPLE)
@@ -99,6 +111,9 @@ def test_a_selection_copies_the_source_of_its_cells_and_formulas(transcript):
     show(transcript, made_up_run(f"So _very_ $x^2$ &amp; more.\n\n{table}\n\nAfter"))
     assert between("ry", "more") == "ry_ $x^2$ &amp; more"
     assert between("name", "two") == table
+    assert between("very", "more") == "_very_ $x^2$ &amp; more"
+    assert between("So", "very") == "So _very_"
+    assert between("very", "very") == "very"
 
 
 def test_a_formula_is_typeset_in_the_background_in_the_themes_ink(qtbot, transcript, theme):
