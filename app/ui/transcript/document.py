@@ -19,7 +19,9 @@ from .typesetter import TYPESETTER
 # single characters of two.
 SAME_WIDTH = re.compile(r"[^\U00010000-\U0010ffff]+|.", re.DOTALL)
 SHOWN = PLACEHOLDERS | {ord("\r"): ord(" "), ord("\n"): ord(" ")}
-SHORT_TEXT = re.compile(r"[^\u2e80-\U0010ffff]{0,20}")  # CJK may break anywhere
+# A word or a short phrase. CJK is left out, since it may break anywhere.
+SHORT_CELL = re.compile(r"[^\s\u2e80-\U0010ffff]{0,20}|[^\u2e80-\U0010ffff]{0,10}")
+FEW_COLUMNS = 3  # so many always have room
 IN_TABLES = ("prompt", "row")
 END, KEEP_ANCHOR = QTextCursor.MoveOperation.End, QTextCursor.MoveMode.KeepAnchor
 
@@ -176,14 +178,17 @@ class LineDocument:
     def _fill_row(self, run: Run, line: Line, grid: Grid) -> int:
         cursor, (table, columns, first_line) = self._cursor, grid
         row = len(self.lines) - first_line
-        is_header = row == 0 and columns.has_header
+        cell_format = self._cell_formats[row == 0 and columns.has_header]
         for column, (pieces, side) in enumerate(zip(line.cells, columns.alignments, strict=True)):
             cell = table.cellAt(row, column)
-            cell.setFormat(self._cell_formats[is_header])
+            cell.setFormat(cell_format)
             cursor.setPosition(cell.firstPosition())
-            wraps = _may_wrap(pieces, is_header=is_header)
+            # Qt would squeeze a column until its words and numbers break in the middle.
+            wraps = not SHORT_CELL.fullmatch("".join(piece.text for piece in pieces))
             cursor.setBlockFormat(self.styles.cell_block(side, wraps=wraps))
             self._write_pieces(run, pieces, line.kind)
+            if wraps and len(line.cells) > FEW_COLUMNS:
+                cursor.insertBlock(self.styles.cell_strut())
         return table.cellAt(row, 0).firstPosition()
 
     def _write_pieces(self, run: Run, pieces: list[Piece], kind: LineKind) -> None:
@@ -220,15 +225,6 @@ class LineDocument:
                     span.part = "prompt"
                 self.spans.append(span)
                 start, source = end, source + len(text)
-
-
-def _may_wrap(cell: list[Piece], *, is_header: bool) -> bool:
-    """Qt would squeeze a column until its words and numbers break in the middle.
-
-    So a short header stays on one line, and so does a cell that is one word.
-    """
-    text = "".join(piece.text for piece in cell)
-    return not SHORT_TEXT.fullmatch(text) or (" " in text and not is_header)
 
 
 def _source_of(formula_source: str, start: int, style: str) -> Piece:

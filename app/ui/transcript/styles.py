@@ -21,6 +21,7 @@ from .lines import BLOCK_GAP, Columns, Line, LineKind
 # In ems.
 INDENT, LEADING, CODE_LEADING, CODE_PADDING = 1.6, 0.36, 0.22, 0.85
 BUBBLE_PADDING, BUBBLE_CLEARANCE = 0.65, 6
+NARROWEST_CELL = 7
 SIZES = {"h1": 1.4, "h2": 1.22, "h3": 1.08, "code": 0.92, "tokens": 0.92, "small": 0.86}
 BOLD_STYLES = {"bold", "definition", "h1", "h2", "h3", "h4"}
 ALIGNMENTS: dict[Alignment, Qt.AlignmentFlag] = {
@@ -145,6 +146,13 @@ class Styles:
         cell.setBottomBorderStyle(QTextFrameFormat.BorderStyle.BorderStyle_Solid)
         cell.setBottomBorderBrush(QColor(self.colours.faint if is_header else self.colours.border))
         return cell
+
+    def cell_strut(self) -> QTextBlockFormat:
+        """A column can have no minimum width. This block has no height, and a margin that wide."""
+        strut = QTextBlockFormat()
+        strut.setLineHeight(0, QTextBlockFormat.LineHeightTypes.FixedHeight.value)
+        strut.setLeftMargin(round(self.em * NARROWEST_CELL))
+        return strut
 
     def cell_block(self, alignment: Alignment, *, wraps: bool) -> QTextBlockFormat:
         if (key := (alignment, wraps)) not in self._blocks:
