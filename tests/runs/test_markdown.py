@@ -110,7 +110,7 @@ def test_markup_is_read(text, shown):
         "$rows[$i] and $row->get($key)",
         "$5, or US$ 6",
         "[a](javascript:b) [c](file:///d) [e](f.md) <ftp://g>",
-        "std::vector<std::string>, handlers[i](event), [](int x) {}, [&]() {}",
+        "std::vector<std::string>, handlers[i](event), [](int x) {}, [&]() {}, ![]()",
         "<b>not</b> <script>x</script> a<br>b C:\\new",
         '{\n  "a": [1]\n}',
     ],
@@ -144,6 +144,11 @@ def test_a_table_as_models_write_it_loses_no_cell(text, rows):
     assert [list(map(written, row)) for row in parse(text)[-1].rows] == rows
 
 
+def test_the_source_of_a_quoted_formula_lines_up_with_its_tokens():
+    [formula] = pieces_in(parse("> $$\n> x\n> $$"))
+    assert (formula.start, formula.source, formula.latex) == (2, "$$\n  x\n  $$", "x")
+
+
 def test_a_formula_that_never_closes_leaves_the_blocks_after_it():
     text = "$$ is the price\n- a\n- b"
     assert [len(parse(text, unfinished=unfinished)) for unfinished in (False, True)] == [2, 1]
@@ -162,6 +167,7 @@ def test_every_piece_is_where_it_says(marks, unfinished):
             )
         elif isinstance(piece, Formula):
             assert source[0] + source[-1] in ("$$", "\\)", "\\]")
+            assert len(piece.source) == len(source)
 
 
 def test_half_written_markup_is_never_shown():

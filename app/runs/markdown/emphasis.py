@@ -6,7 +6,9 @@ from markdown_it.rules_inline import StateInline, emphasis
 
 # CommonMark would read these as emphasis, and so change their meaning.
 OPERATOR = re.compile(r"(?:(?<=\d)|(?<=\b[A-Za-z]))\*\*?(?=\d|[A-Za-z]\b)")  # 2*3*4, x**2
-DUNDER = re.compile(r"__(?:init|main|name)__|(?<=\w\.)__[a-z_]{1,30}__|__[a-z_]{1,30}__(?=\(|\.py)")
+DUNDER = re.compile(
+    r"__(?:init|main|name)__|(?<=\w\.)__[a-z][a-z_]{0,30}__|__[a-z][a-z_]{0,30}__(?=\(|\.py)"
+)
 OPENED_WORD = re.compile(r"(?<![\w*)\]])(\*\*?)[\w.,]+\Z")
 LONGEST_WORD = 20
 CJK = re.compile(r"[\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff]")

@@ -48,7 +48,7 @@ class InlineReader:
             case "softbreak" | "hardbreak":
                 self._add_break(start, end)
             case "formula":
-                source, is_displayed = self._content[start:end], token.meta["is_displayed"]
+                source, is_displayed = self._source(start, end), token.meta["is_displayed"]
                 self._add(Formula(token.content, source, *self._range(start, end), is_displayed))
             case "pending":
                 self._add(TextPiece(PENDING, *self._range(start, end), ("pending",)))
@@ -71,6 +71,11 @@ class InlineReader:
 
     def _range(self, start: int, end: int) -> tuple[int, int]:
         return self._offsets[start], self._offsets[end - 1] + 1
+
+    def _source(self, start: int, end: int) -> str:
+        """As long as its range in the reply: spaces stand for a list's indent or a quote's mark."""
+        written = dict(zip(self._offsets[start:end], self._content[start:end], strict=True))
+        return "".join(written.get(offset, " ") for offset in range(*self._range(start, end)))
 
     def _add_break(self, start: int, end: int) -> None:
         self._add(LineBreak(*self._range(start, end)))

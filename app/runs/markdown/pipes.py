@@ -10,7 +10,8 @@ from .maths_syntax import formula_end
 
 HIDDEN_PIPE = "\0"
 ROW = r"[^|\n]*\|.*"
-TABLE = re.compile(rf"^({ROW})\n((?=.*\|)(?=.*-)[-|:> \t]+)$((?:\n{ROW})*)", re.MULTILINE)
+DELIMITER_ROW = r"(?=.*\|)(?=.*-)[-|:> \t]+$"
+TABLE = re.compile(rf"^({ROW})\n({DELIMITER_ROW})((?:\n{ROW}$(?!\n{DELIMITER_ROW}))*)", re.M)
 PIPE = re.compile(r"(?<!\\)\|")
 BEFORE_FIRST_CELL = re.compile(r"[\s>]*\|?")
 FORMULA_OR_CODE = re.compile(r"`[^`]*`|\\\(|(?<!\\)\$")

@@ -16,7 +16,8 @@ InlineRule = Callable[[StateInline, bool], bool]
 DEEPEST, MOST_COLUMNS = 16, 24  # beyond either, the markup stays text
 ADDRESS_START = r"(?<![A-Za-z0-9/@.])(?:https?://|www\.)(?=\w)"
 ADDRESS = re.compile(ADDRESS_START + r"[^\s<>\"`\u3000-\u303f\uff00-\uffef]{1,2000}")
-EMPTY_LINK = re.compile(r"\[(?=\]\(|[^\[\]\n]{0,200}\]\(\s*\))")  # [](int x), handlers[0]()
+# [](int x), handlers[0](), ![]()
+EMPTY_LINK = re.compile(r"\[(?=\]\()|!?\[(?=[^\[\]\n]{0,200}\]\(\s*\))")
 CELL_BREAK = re.compile(r"<br ?/?>", re.IGNORECASE)
 UNFINISHED_CODE = re.compile(r"(`+)([^`\n]*)\Z")
 UNFINISHED_LINK = re.compile(
@@ -55,7 +56,7 @@ def parser() -> MarkdownIt:
         (inline_formula, "$\\"),
         (_bare_address, "hw"),
         (not_emphasis, "*_"),
-        (_not_a_link, "["),
+        (_not_a_link, "!["),
         (_cell_break, "<"),
         (_unfinished, "`![<&"),
     ):
@@ -127,11 +128,11 @@ def _bare_address(state: StateInline, silent: bool) -> bool:
 
 def _not_a_link(state: StateInline, silent: bool) -> bool:
     """CommonMark allows a link without a label or an address, and so would hide its brackets."""
-    if not EMPTY_LINK.match(state.src, state.pos, state.posMax):
+    if not (found := EMPTY_LINK.match(state.src, state.pos, state.posMax)):
         return False
     if not silent:
-        state.pending += "["
-    state.pos += 1
+        state.pending += found[0]
+    state.pos = found.end()
     return True
 
 

@@ -24,7 +24,7 @@ class Formula(Struct, frozen=True):
     """An inline piece, or a block if it is displayed. A heading or a cell keeps it inline."""
 
     latex: str
-    source: str  # as the model wrote it, with its delimiters
+    source: str  # as the model wrote it, with its delimiters; as long as its range
     start: int
     end: int
     is_displayed: bool

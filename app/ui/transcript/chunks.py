@@ -25,8 +25,9 @@ from .lines import CHUNK_CHARACTERS, ITEM_GAP, Batch, Line, LineKind, break_poin
 
 CHUNK_LINES = 60  # short lines, such as a table's rows, cost more than their characters
 WHOLE_LINES = re.compile(rf"(?:.*\n){{{CHUNK_LINES}}}")
-ITEM_MARKS = re.compile(r"[\s>]*(?:(?:[-+*]|\d+[.)])\s+[\s>]*)*")
-AFTER_BLANK_LINE = re.compile(r"\n\s*\n[ \t]*\Z")
+ITEM_MARKS = re.compile(r"[\s>]*(?:(?:[-+*]|\d+[.)])\s+[\s>]*)*", re.ASCII)
+CODE_INDENT = re.compile(r" {5,}\Z")  # after an item's mark
+AFTER_BLANK_LINE = re.compile(r"\n[ \t\r]*\n[ \t]*\Z")
 LONGEST_CONTEXT_LINE = 200
 NARROWEST_COLUMN, WIDEST_COLUMN = 8, 50  # in characters, when a long table's width is shared out
 
@@ -134,7 +135,8 @@ class MarkdownChunks:
             start = block.items[-1].start if isinstance(block, ItemList) else block.start
             line, following, *_ = f"{text[start - origin :]}\n".split("\n", 2)
             if isinstance(block, ItemList):
-                context[start] = f"{_marks(line)}#\n"  # an empty heading
+                marks = CODE_INDENT.sub(" ", _marks(line).expandtabs(4))
+                context[start] = f"{marks}#\n"  # an empty heading
             elif isinstance(block, CodeListing) and block.is_open:
                 context[start], margin = f"{line[:LONGEST_CONTEXT_LINE]}\n", _marks(line)
             elif isinstance(block, PipeTable) and not is_closed:

@@ -36,7 +36,7 @@ PARTS = ["# ", "**", "*", "_", "`", "```", "py", "\n", "\n\n", "- ", "1. ", "> "
 PARTS += ["a", " b", " some more words", "🦊", "\r\n", "\0", "\u2029", "<think>", "</think>", "---"]
 PARTS += ["\\", "$", "$x$", "$\\bad$", "\n$$\nx\n$$\n", "[a]", "(http://x.y)", "&amp;", "- [ ] "]
 PARTS += ["\n| a | b |\n|-|-:|\n", "| c | $x$ |\n", "\n[a]: http://x.y\n", "\n   "]
-PARTS += ["$$", "`a|b`", "中", "]()"]
+PARTS += ["$$", "`a|b`", "中", "]()", "\n|a|b|c|d|\n|-|-|-|-|\n"]
 
 
 def contents(transcript):
@@ -72,11 +72,12 @@ def test_a_long_cell_wraps_in_its_own_column(transcript):
     assert transcript.horizontalScrollBar().maximum() == 0
 
 
-def test_a_wide_table_scrolls_and_breaks_no_word_that_has_a_cell(transcript):
+def test_a_wide_table_scrolls_and_breaks_no_word(transcript):
     row = "".join(f"| 8,030,000,{n:03} " for n in range(12))
-    show(transcript, made_up_run(f"{row}|\n{'|-' * 12}|\n\n{LONG_CELL}last"))
-    cell, geometry = transcript.document().find("8,030,000,005"), transcript.text_geometry()
-    assert len(list(geometry.boxes(cell.selectionStart(), cell.selectionEnd()))) == 1
+    show(transcript, made_up_run(f"{row}| its dependable notes |\n{'|-' * 13}|\n\n{LONG_CELL}last"))
+    geometry = transcript.text_geometry()
+    for word in map(transcript.document().find, ("8,030,000,005", "dependable")):
+        assert len(list(geometry.boxes(word.selectionStart(), word.selectionEnd()))) == 1
     assert transcript.horizontalScrollBar().maximum() > 0
     prose = transcript.document().find(f"{LONG_CELL}last")
     lines = geometry.boxes(prose.selectionStart(), prose.selectionEnd())
@@ -169,7 +170,8 @@ def test_a_streamed_reply_ends_as_one_that_is_written_at_once(
         if span.part == "reply" and span.is_verbatim:
             shown = units[2 * span.start : 2 * span.end].decode("utf-16-le")
             source = text[span.source : span.source_end]
-            assert all(a == b or not b.isprintable() for a, b in zip(shown, source, strict=True))
+            pairs = zip(shown, source, strict=True)
+            assert all(a == b or not b.isprintable() or a + b == " >" for a, b in pairs)
     assert copied(transcript) in (f"Hi\n\n{text}", "Hi")
     assert "end" in transcript.toPlainText() or any(
         mark in text for mark in ("```", "|", "<think>")
