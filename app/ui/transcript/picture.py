@@ -58,12 +58,17 @@ def _card(run: Run, transcript: Transcript, view: View, theme: Theme, width: int
 
 
 def _write(transcript: Transcript, run: Run, view: View) -> None:
-    transcript.offers_copying = False
+    transcript.offers_copying, transcript.fills_its_width = False, True
     transcript.setVerticalScrollBarPolicy(NO_BAR)
+    transcript.setHorizontalScrollBarPolicy(NO_BAR)
     transcript.may_grow = lambda _run: False
     transcript.set_view(view)
     transcript.show_runs([run])
     transcript.finish_writing()
-    if (height := math.ceil(transcript.document().size().height())) > TALLEST:
+    document, card = transcript.document(), transcript.parentWidget()
+    # A table that the window would scroll sideways widens its card.
+    if card and (hidden := math.ceil(document.size().width() - document.textWidth())) > 0:
+        card.setFixedWidth(card.width() + hidden)
+    if (height := math.ceil(document.size().height())) > TALLEST:
         raise InputError(TOO_LONG)
     transcript.setFixedHeight(height + 4)

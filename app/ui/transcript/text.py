@@ -43,6 +43,7 @@ class ReplyText(QTextEdit):
         self._prompts, self._footers = prompts, footers
         # False for a run that has no recorded end and will get none, as after a crash.
         self.may_grow: Callable[[Run], bool] = lambda _run: True
+        self.fills_its_width = False  # rather than a column in the middle
         self._runs: list[Run] = []
         self._cut_off: Run | None = None  # such a run, if it was written as one that has ended
         self._unfolded: WeakKeyDictionary[Run, bool] = WeakKeyDictionary()  # the user's choices
@@ -173,7 +174,7 @@ class ReplyText(QTextEdit):
     def _centre_column(self) -> None:
         """The viewport is the column, so a wide window can be resized without a new layout."""
         column = COLUMN_EMS * self._document.styles.em + 2 * round(self.document().documentMargin())
-        side = max(0, self.width() - column) // 2
+        side = 0 if self.fills_its_width else max(0, self.width() - column) // 2
         self.setViewportMargins(side, 0, max(0, side - SCROLL_BAR_WIDTH), 0)
 
     @property

@@ -3,13 +3,16 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 from PySide6.QtCore import QPoint
 from PySide6.QtGui import QColor, QTextCursor
 from PySide6.QtWidgets import QApplication
 
 from app.runs.colours import LIGHT
 from app.runs.run import Run
+from app.ui.state.preferences import View
 from app.ui.transcript import chunks
+from app.ui.transcript.picture import picture_of
 from tests.support.made_up import WRONG, made_up_events, made_up_run
 from tests.support.transcripts import LEFT, box_of, copied, in_greyscale, show, stream
 
@@ -82,6 +85,17 @@ def test_a_wide_table_scrolls_and_breaks_no_word(transcript):
     prose = transcript.document().find(f"{LONG_CELL}last")
     lines = geometry.boxes(prose.selectionStart(), prose.selectionEnd())
     assert max(line.right() for line in lines) <= transcript.viewport().width()
+
+
+def test_a_picture_is_as_wide_as_its_table(theme):
+    def picture(columns):
+        run = made_up_run(f"{'| 8,030,000,000 ' * columns}|\n{'|-' * columns}|")
+        return picture_of([run], View(), theme)
+
+    wide = Image.fromqimage(picture(20)).convert("L")
+    assert picture(2).width() == picture(3).width() < wide.width / 2
+    last_column = wide.crop((wide.width - 400, 150, wide.width - 200, wide.height))
+    assert last_column.getextrema()[0] < 90
 
 
 @pytest.mark.parametrize("layout", ["formatted", "tokens", "rejected"])
