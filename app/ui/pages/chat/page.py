@@ -36,7 +36,7 @@ from .toolbar import LEAST_WIDTH, ChatToolbar
 
 COLUMN_WIDTH = 800  # of what stands under the transcript, whose text is about as wide
 LEAST_MARGIN = 4  # under the composer, where the legend is hidden
-LEAST_CONVERSATION, PANEL_WIDTH = 520, 340
+LEAST_CONVERSATION, PANEL_WIDTH = 480, 340
 
 
 class ChatPage(Page):

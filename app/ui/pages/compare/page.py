@@ -263,7 +263,7 @@ class ComparePage(Page):
             self.race_bar.show_clock(0)
             self._originals, journal = [], Journal(Session())
             self._source = journal.path
-            jobs = lane_jobs(lanes, setup, self._preferences.now.options)
+            jobs = lane_jobs(lanes, setup, self.state.chat_settings.options)
             for lane_setup, request, provenance in jobs:
                 self.feed.submit(lane_setup, request, journal, provenance=provenance)
             self.progress.show_progress(Progress("Starting"))
