@@ -48,7 +48,7 @@ def test_a_family_is_inferred_from_its_template_and_kept_with_the_run(tmp_path):
     rows = csv.DictReader((tmp_path / "csv").read_text("utf-8-sig").splitlines())
     assert [row["part"] for row in rows] == ["reasoning"] * 5 + ["answer"] * 2
     assert "Reasoning:\n\n```text\nSo.\n" in (tmp_path / "md").read_text()
-    assert "<summary>Reasoning" in (tmp_path / "html").read_text()
+    assert "Reasoned for" in (tmp_path / "html").read_text()
 
 
 def test_the_switch_reaches_the_template_which_may_open_the_block(load, tmp_path, pair):

@@ -5,6 +5,7 @@ from contextlib import closing
 import pytest
 
 from app.decoding.control.costs import PassCosts, PassLoad
+from app.decoding.control.policy import SHARED_IS_NOT_EXACT
 from app.protocol.errors import DraftscopeError
 from tests.support import tiny
 from tests.support.concurrent import (
@@ -188,7 +189,7 @@ def test_on_stock_kernels_shared_replies_say_they_are_not_exact_and_exact_ones_t
         runs = finish(engine, *(Job(engine, prompt=n, max_tokens=9, exact=exact) for n in "ab"))
         for run in runs:
             assert run.started.exact == bool(exact)
-            assert any("not exact" in notice for notice in run.started.notices) == (not exact)
+            assert (SHARED_IS_NOT_EXACT in run.started.notices) == (not exact)
             assert any(finished.shared_with for finished in run.rounds) == (not exact)
 
 

@@ -47,8 +47,9 @@ def choose_policy(
     if length != 0 and max(sizes) == 1:
         length = 0
         notices.append(
-            "No batch of this model gives the logits of single tokens on this device, so exact "
-            "mode does not speculate. Switch it off (--no-exact), or try a Q8_0 file on the CPU."
+            "No batch of this model gives the logits of single tokens on this device, so for the "
+            "same text as the target alone it does not speculate. Do without that (--no-exact), or "
+            "try a Q8_0 file on the CPU."
         )
     if length is None:
         controller = CostAwareController(drafters, costs, acceptance, sizes, is_end, earlier_tokens)

@@ -76,6 +76,7 @@ class AttachmentChips(QWidget):
         self.buttons: list[QPushButton] = []
         self.setLayout(self._row)
         composer.extras_changed.connect(self._redraw)
+        self._redraw()  # an unsent message may be back already
 
     def _redraw(self) -> None:
         for old in self.buttons:
