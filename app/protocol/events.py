@@ -180,6 +180,7 @@ class Loaded(Struct, frozen=True, kw_only=True, tag="loaded"):
     build: Build
     hardware: Hardware
     has_head: bool = False
+    projector: str | UnsetType = UNSET  # its file's name, where the target can see
 
     @property
     def speeds_key(self) -> str:
@@ -216,6 +217,7 @@ class PromptRead(Struct, frozen=True, kw_only=True, tag="prompt_read"):
     baseline_pass_ms: list[Ms] = []
     shared_with: Count | UnsetType = UNSET  # as a round's
     cached_characters: Count | UnsetType = UNSET  # of the rendered prompt; unset for none
+    encoder_ms: Ms | UnsetType = UNSET  # of `target_ms`; unset where no image had to be encoded
 
 
 class RoundFinished(Struct, frozen=True, tag="round"):

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from .events import Build, Device, Loaded, Progress, RunEvent
-from .requests import BuiltPrompt, Request, Setup
+from .requests import AUTO_PROJECTOR, BuiltPrompt, Request, Setup
 from .settings import KernelChoice, Sampling
 
 ENGINE_FLAG = "--engine-process"
@@ -54,6 +54,7 @@ class BuildPrompt(Struct, frozen=True, tag=True):
     target: str
     request: Request
     context: int
+    projector: str | None = AUTO_PROJECTOR  # it is loaded only to count images' tokens
 
 
 class Tokenize(Struct, frozen=True, tag=True):

@@ -8,10 +8,12 @@ from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
 from .drafters import Speculation, allowed_drafters, uses_draft_file
+from .images import Image
 from .settings import Options, Placement
 
 Role = Literal["system", "user", "assistant", "tool"]
 
+AUTO_PROJECTOR = "auto"  # in place of a path: the matching mmproj- file beside the target
 MAX_PROMPT_BYTES = 16_000_000
 MAX_SCHEMA_BYTES = 1_000_000
 EXTRA_LEFT_OUT = "The oldest of the extra files were left out, since the context is full."
@@ -35,11 +37,19 @@ class Message(Struct, frozen=True):
     reasoning_content: str | UnsetType = UNSET  # if unset, any reasoning is still in the content
     tool_calls: tuple[ToolCall, ...] | UnsetType = UNSET
     tool_call_id: str | UnsetType = UNSET  # the call that a tool's message answers
+    images: tuple[Image, ...] | UnsetType = UNSET  # in the order of their places
 
 
-def messages_for(prompt: str, system: str, earlier: Iterable[Message] = ()) -> tuple[Message, ...]:
+def messages_for(
+    prompt: str, system: str, earlier: Iterable[Message] = (), images: Iterable[Image] = ()
+) -> tuple[Message, ...]:
     opening = [Message("system", well_formed(system))] if system else []
-    return (*opening, *earlier, Message("user", well_formed(prompt)))
+    last = Message("user", well_formed(prompt), images=tuple(images) or UNSET)
+    return (*opening, *earlier, last)
+
+
+def images_in(messages: Iterable[Message]) -> list[Image]:
+    return [image for message in messages for image in message.images or ()]
 
 
 class Tools(Struct, frozen=True, omit_defaults=True):
@@ -74,9 +84,11 @@ class BuiltPrompt(Struct, frozen=True, tag=True):
     """A request's prompt, as a process that holds only the vocabulary has built it."""
 
     text: str
-    tokens: list[int]
+    tokens: list[int]  # of the text alone
     notices: list[str]
     turn_start: int
+    image_places: list[tuple[int, int]] = []  # as RenderedPrompt's
+    image_tokens: int = 0  # what the images add to `tokens`
 
 
 class Request(Struct, frozen=True, kw_only=True, tag="generate"):
@@ -141,6 +153,7 @@ class Setup(Struct, frozen=True, kw_only=True, tag="load"):
     draft: str | None = None
     placement: Placement = Placement()
     head: bool = True  # load the target's own head, if it has one
+    projector: str | None = AUTO_PROJECTOR  # by which the target sees images
 
     def trimmed_for(self, speculation: Speculation) -> "Setup":
         """Without the draft or the head, where no drafter that needs them may run."""
