@@ -6,10 +6,11 @@ import psutil
 import pytest
 from filelock import FileLock
 from hypothesis import HealthCheck, settings
+from msgspec.structs import replace
 
 from app.llama.runtime import Runtime
 from app.models import conversion, starter
-from app.protocol.requests import Setup
+from app.protocol.requests import AUTO_PROJECTOR, Setup
 from app.protocol.settings import Placement
 from app.system.progress import Monitor
 from tests.support import tiny
@@ -65,9 +66,10 @@ def runtime():
 def load(runtime):
     """Loads a pair into this process, which is quicker than starting an engine for it."""
 
-    def load(target, draft=None, stop=None, parallel=1, **placement):
+    def load(target, draft=None, stop=None, parallel=1, projector=AUTO_PROJECTOR, **placement):
         placed = Placement(**{"threads": 1, **placement})
         setup = Setup(target=str(target), draft=draft and str(draft), placement=placed)
+        setup = replace(setup, projector=projector and str(projector))
         return loaded_runner(setup, runtime, stop, parallel)
 
     return load

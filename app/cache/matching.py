@@ -32,7 +32,7 @@ def longest_match(wanting: Resident, others: Iterable[Resident], store: Store) -
     if wanting.is_storable:
         blocks, in_store = _stored_blocks(store, chain, in_memory // BLOCK, recipe)
     shared = max(in_memory, in_store)
-    length, checkpoints = recipe.resumable(shared), None
+    length, checkpoints = wanting.resumable(shared), None
     if wanting.is_storable and wanting.sequence.model.needs_checkpoints:
         checkpoints = checkpoints_along(store, chain, length, recipe)
         length = checkpoints[-1].end if checkpoints else 0

@@ -57,6 +57,8 @@ class PromptCache:
     def release(self, sequence: KvSequence, *, keep: bool = True) -> None:
         """Without `keep`, as after a failure that may have spoilt it, it is dropped."""
         resident = self._residents.pop(sequence, None)
+        if keep:  # part of an image is of no use
+            sequence.rewind(sequence.images.whole_spans(len(sequence.tokens)))
         if resident:
             resident.is_running, resident.last_used = False, time.time()
         if not (resident and resident.reused is not None and keep and sequence.tokens):
@@ -158,11 +160,11 @@ class PromptCache:
 
     def _rewind_to_match(self, resident: Resident, match: Match) -> None:
         """A last block may reach beyond the match, and a damaged one leaves it short."""
-        sequence, recipe = resident.sequence, resident.terms.recipe
-        length = recipe.resumable(min(match.length, len(sequence.tokens)))
+        sequence = resident.sequence
+        length = resident.resumable(min(match.length, len(sequence.tokens)))
         if match.checkpoints is None or not isinstance(sequence, ModelSequence):
-            while (reached := sequence.rewind(length)) != recipe.resumable(reached):
-                length = recipe.resumable(reached)
+            while (reached := sequence.rewind(length)) != resident.resumable(reached):
+                length = resident.resumable(reached)
             return
         for entry in reversed(match.checkpoints):
             if entry.end <= length and (parts := self.store.read(entry)):
@@ -174,10 +176,10 @@ class PromptCache:
         sequence.prompt_length = len(resident.prompt)
         if not sequence.model.needs_checkpoints:
             return
-        stops, recipe = dict(resident.terms.stops), resident.terms.recipe
+        stops = dict(resident.terms.stops)
         if fork := fork_stop(match.shared, len(sequence.tokens)):
             stops[fork] = "lasting"
-        resident.stops |= {recipe.resumable(stop): kind for stop, kind in stops.items()}
+        resident.stops |= {resident.resumable(stop): kind for stop, kind in stops.items()}
         sequence.stops.update(stop for stop in resident.stops if stop > len(sequence.tokens))
         sequence.on_stop = partial(save_checkpoint, self.store, resident, sequence)
 

@@ -46,6 +46,13 @@ class Resident:
     def is_storable(self) -> bool:
         return self.terms.reuses and not self.sequence.model.pool.holds_one_sequence
 
+    def resumable(self, length: int) -> int:
+        """The last point up to `length` from which it can go on: by its recipe, and in no image."""
+        recipe, images = self.terms.recipe, self.sequence.images
+        while (earlier := images.whole_spans(recipe.resumable(length))) < length:
+            length = earlier
+        return length
+
     def supersedes(self, other: "Resident") -> bool:
         """Whether the other holds nothing that this one lacks."""
         tokens, terms = other.sequence.tokens, self.terms

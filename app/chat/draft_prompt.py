@@ -40,7 +40,7 @@ class DraftPromptBuilder:
     def build(self, request: Request, target_prompt: RenderedPrompt) -> DraftPrompt:
         target_markers, draft_markers = target_prompt.dialect.markers, self._prompts.markers
         will_reason = self._will_reason(request, target_prompt)
-        messages = request.messages
+        messages = tuple(replace(message, images=UNSET) for message in request.messages)
         if will_reason and not draft_markers:
             system = tuple(takewhile(lambda message: message.role == "system", messages))
             messages = (*system, *EXAMPLE_OF_REASONING, *messages[len(system) :])

@@ -1,7 +1,7 @@
 """From a conversation to the target's prompt tokens."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain
@@ -12,13 +12,15 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from ..protocol.errors import InputError, PromptError, PromptTooLongError
+from ..protocol.images import Image
 from ..protocol.markers import Markers
-from ..protocol.requests import MAX_PROMPT_BYTES, Message, Request, ToolCall, well_formed
+from ..protocol.requests import MAX_PROMPT_BYTES, Message, Request, ToolCall, images_in, well_formed
 from ..protocol.settings import Reasoning
 from ..system.sequences import common_prefix
 from ..system.units import format_bytes
 from .dialect import FUNCTION_DESCRIPTION, SAMPLE_FUNCTION, Dialect
 from .families import candidate_markers
+from .images import CANNOT_SEE, ImageSigns, with_notes_for_images
 from .infill import infill_tokens
 from .parts import ReplyParser
 from .template import CHATML, GREETING, TRANSCRIPT, ChatTemplate
@@ -46,16 +48,26 @@ NO_SWITCH = "This model's chat template has no switch for reasoning, so that set
 @dataclass(frozen=True)
 class RenderedPrompt:
     text: str
-    tokens: list[int]
+    tokens: list[int]  # of the text alone
     notices: list[str]
     dialect: Dialect
     turn_start: int  # the tokens before the generation prompt, which the next turn will keep
+    # For each image: the index of the token that follows it, and its number in the request.
+    image_places: Sequence[tuple[int, int]] = ()
+    image_tokens: int = 0  # what the images add to `tokens`
 
 
 class PromptBuilder:
-    def __init__(self, tokenizer: ChatTokenizer, template_source: str, context: int) -> None:
+    def __init__(
+        self,
+        tokenizer: ChatTokenizer,
+        template_source: str,
+        context: int,
+        count_image: Callable[[Image], int] | None = None,
+    ) -> None:
+        """`count_image` gives an image's tokens, for a model that can see."""
         self._tokenizer = tokenizer
-        self.context = context
+        self.context, self.count_image = context, count_image
         self._notices: list[str] = []
         if not template_source:
             chatml = "<|im_start|>" in tokenizer.controls
@@ -76,9 +88,17 @@ class PromptBuilder:
     def build(self, request: Request) -> RenderedPrompt:
         if built := request.built_prompt:
             dialect = self._raw_dialect if request.options.raw else self._dialect
-            tokens = self.fitting(built.tokens)
-            return RenderedPrompt(built.text, tokens, built.notices, dialect, built.turn_start)
-        return self._raw(request) if request.options.raw else self._chat(request)
+            tokens = self.fitting(built.tokens, built.image_tokens)
+            images = built.image_places, built.image_tokens
+            return RenderedPrompt(
+                built.text, tokens, built.notices, dialect, built.turn_start, *images
+            )
+        build = self._raw if request.options.raw else self._chat
+        if self.count_image or not images_in(request.messages):
+            return build(request)
+        prompt = build(replace(request, messages=with_notes_for_images(request.messages)))
+        prompt.notices.append(CANNOT_SEE)
+        return prompt
 
     def _chat(self, request: Request) -> RenderedPrompt:
         input_text = _input_text(request)
@@ -88,9 +108,12 @@ class PromptBuilder:
         mark, reasoning = _unused_character(input_text), request.options.reasoning
         extra = self._marked_values(request.template_values or {}, mark)
         generation_prompt = self._generation_prompt(reasoning, extra)
-        text = self._render(request, mark, extra)
+        signs = _signs_for(request, input_text + mark)
+        text = self._render(replace(request, messages=signs.messages), mark, extra)
         self._refuse_huge(text)
-        tokens = self._checked(self._tokenizer.encode_marked(text, mark))
+        tokens, places, image_tokens = self._with_images_apart(
+            signs, signs.encode(text, partial(self._tokenizer.encode_marked, mark=mark))
+        )
         ending = self._tokenizer.encode_marked(generation_prompt, mark)
         common_suffix = common_prefix(tokens[::-1], ending[::-1])
         turn_start = len(tokens) - max(1, common_suffix)
@@ -98,7 +121,22 @@ class PromptBuilder:
         is_unmet = reasoning == "on" or (reasoning == "off" and self.markers)
         if is_unmet and not self._has_reasoning_switch:
             notices.append(NO_SWITCH)
-        return RenderedPrompt(text.replace(mark, ""), tokens, notices, self._dialect, turn_start)
+        text = signs.labelled(text.replace(mark, ""))
+        return RenderedPrompt(
+            text, tokens, notices, self._dialect, turn_start, places, image_tokens
+        )
+
+    def _with_images_apart(
+        self, signs: ImageSigns, encoded: list[int]
+    ) -> tuple[list[int], list[tuple[int, int]], int]:
+        """The checked tokens of the text, the images' places, and how many tokens those add."""
+        tokens, places = signs.take_out(self._checked(encoded))
+        if not (places and self.count_image):
+            return tokens, [], 0
+        if places[-1][0] == len(tokens):  # the first pass of a reply reads the last token again
+            raise PromptError("The prompt ends with an image. Add some text after it.")
+        image_tokens = sum(self.count_image(signs.images[number]) for _, number in places)
+        return self.fitting(tokens, image_tokens), places, image_tokens
 
     def _generation_prompt(self, reasoning: Reasoning, extra: dict[str, Any]) -> str:
         """What `add_generation_prompt` appends, such as the header of the assistant's turn."""
@@ -133,9 +171,11 @@ class PromptBuilder:
 
     def _raw(self, request: Request) -> RenderedPrompt:
         tokenizer, notices = self._tokenizer, list[str]()
+        signs = _signs_for(request, _input_text(request))
+        places, image_tokens = list[tuple[int, int]](), 0
         text = "".join(
             f"{message.content}\n\n" if message.role == "system" else message.content
-            for message in request.messages
+            for message in signs.messages
         )
         if request.prompt_tokens:
             self._refuse_huge("".join(part for part in request.prompt_tokens if type(part) is str))
@@ -152,10 +192,14 @@ class PromptBuilder:
         else:
             self._refuse_huge(text)
             encode = tokenizer.encode_special if request.parse_special else tokenizer.encode
-            tokens = self._checked(encode(text))
+            tokens, places, image_tokens = self._with_images_apart(
+                signs, signs.encode(text, encode)
+            )
+            text = signs.labelled(text)
         if request.prompt_tokens or request.infill:
             text = b"".join(map(tokenizer.spelling, self.fitting(tokens))).decode(errors="replace")
-        return RenderedPrompt(text, tokens, notices, self._raw_dialect, len(tokens) - 1)
+        dialect, last = self._raw_dialect, len(tokens) - 1
+        return RenderedPrompt(text, tokens, notices, dialect, last, places, image_tokens)
 
     def first_turn(self, request: Request, prompt: RenderedPrompt) -> RenderedPrompt:
         """The prompt as it was when the conversation began."""
@@ -165,10 +209,10 @@ class PromptBuilder:
         opening = request.messages[: roles.index("assistant")]
         return self.build(replace(request, messages=opening, built_prompt=UNSET))
 
-    def fitting(self, tokens: list[int]) -> list[int]:
+    def fitting(self, tokens: list[int], image_tokens: int = 0) -> list[int]:
         """Refuses tokens that leave no room for a reply."""
-        if len(tokens) >= self.context:
-            raise self._too_long(len(tokens))
+        if len(tokens) + image_tokens >= self.context:
+            raise self._too_long(len(tokens) + image_tokens)
         return tokens
 
     @cached_property
@@ -287,6 +331,11 @@ def encode_mixed(
         else:
             raise PromptError(f"A prompt's token ids must be from 0 to {tokenizer.size - 1}.")
     return tokens
+
+
+def _signs_for(request: Request, used: str) -> ImageSigns:
+    has_images = any(message.images for message in request.messages)
+    return ImageSigns(request.messages, _unused_character(used) if has_images else "")
 
 
 def _unused_character(text: str) -> str:

@@ -194,8 +194,22 @@ class ChatTemplate:
                 family.adapt_turns(self.source, turns, functions)
         return turns
 
+    @cached_property
+    def _wants_parts(self) -> bool:
+        """Some vision models' templates, as SmolVLM's, drop a content that is no list of parts."""
+
+        def shows(content: object) -> bool:
+            with suppress(Exception):
+                turns = [{"role": "user", "content": content}]
+                return HIDDEN_KEY in self._template.render(messages=turns)
+            return False
+
+        return not shows(HIDDEN_KEY) and shows([{"type": "text", "text": HIDDEN_KEY}])
+
     def _turn(self, message: Message) -> Turn:
         turn: Turn = {"role": message.role, "content": message.content}
+        if self._wants_parts:
+            turn["content"] = [{"type": "text", "text": message.content}]
         if not (reasoning := message.reasoning_content):
             return turn
         if self._wants_thinking_blocks:

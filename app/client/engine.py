@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from ..gguf.model_file import open_model
 from ..gguf.pairing import check_setup
+from ..gguf.projectors import chosen_projector
 from ..protocol.errors import CancelledError, DraftscopeError, EngineDiedError
 from ..protocol.events import Loaded
 from ..protocol.pipe import Load, Report, SaveCache
@@ -31,6 +32,7 @@ class Engine:
         self.loaded: Loaded | None = None
         self.setup: Setup | None = None  # what `loaded` answers, unless a draft failed to load
         self._started_for: Load | None = None  # what the process loaded its target for
+        self._projector: Path | None = None  # the one that it found then
         self._failed_drafts: dict[object, DraftscopeError] = {}
         self._unrotated: set[tuple[str, str | None]] = set()  # pairs that need NO_ROTATION
         self._contexts: dict[str, tuple[Setup, int]] = {}  # of each target's last load
@@ -42,7 +44,8 @@ class Engine:
     def is_ready_for(self, wanted: Load) -> bool:
         started = self._started_for
         has_room = started is not None and wanted.parallel <= started.parallel
-        return has_room and wanted.setup == self.setup and self.is_alive
+        is_same = wanted.setup == self.setup and _projector(wanted.setup) == self._projector
+        return has_room and is_same and self.is_alive
 
     def load(self, wanted: Load, cancel: threading.Event, report: Callable[[Report], None]) -> None:
         if self.is_ready_for(wanted):
@@ -55,6 +58,7 @@ class Engine:
                 raise CancelledError
             environment = NO_ROTATION if (setup.target, setup.draft) in self._unrotated else {}
             self.process, self._started_for = EngineProcess(**environment), wanted
+            self._projector = _projector(setup)
         self.setup = None
         try:
             for answer in self._run(wanted, cancel):
@@ -104,6 +108,8 @@ class Engine:
         setup, started = wanted.setup, self._started_for.setup
         if wanted.parallel > self._started_for.parallel or setup.needs_reload_from(started):
             return True
+        if _projector(setup) != self._projector:  # it may have been downloaded meanwhile
+            return True
         return setup.head and not started.head and open_model(Path(setup.target)).profile.has_head
 
     def _may_need_no_rotation(self, setup: Setup, error: DraftscopeError) -> bool:
@@ -118,6 +124,10 @@ class Engine:
             for _ in process.run(SaveCache(), give_up, patience_seconds=0):
                 if time.monotonic() > deadline:
                     give_up.set()
+
+
+def _projector(setup: Setup) -> Path | None:
+    return chosen_projector(Path(setup.target), setup.projector)
 
 
 def _draft_key(setup: Setup) -> object:

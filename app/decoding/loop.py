@@ -142,13 +142,15 @@ class Generation:
             self._drop(error)
 
     def _roll_back(self, length: int) -> None:
+        """`length` counts the text alone, as the reply's history does."""
+        length += self.prefill.images.added_tokens
         if length < len(self.target.tokens):
             began_ms = self._own_ms()
             self.target.roll_back(length)
             self.costs.observe_rollback(self._own_ms() - began_ms)
 
     def _read_prompt(self, emit: Emit, time_baseline: bool) -> None:
-        prompt, began_ms = self.reply.history, self._now_ms()
+        prompt, began_ms = self.prefill.prompt, self._now_ms()
         for loaded in self.find_prefix(prompt):
             emit(Progress("Loading the cached prompt", loaded, len(prompt), "tokens"))
         cached = len(self.target.tokens)
@@ -177,7 +179,7 @@ class Generation:
             began_ms = self._now_ms()
             self.sampler.pick(self.target.evaluate(history[-1:], 1)[0], history)
             times_ms.append(round(self._now_ms() - began_ms, 3))
-            self.target.roll_back(len(history) - 1)
+            self.target.roll_back(self.prefill.images.index_of(len(history) - 1))
             if len(times_ms) >= 3 and sum(times_ms) > BASELINE_BUDGET_MS:
                 break
         return [] if self._count_others() else times_ms

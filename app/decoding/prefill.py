@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
+from .image_layout import NO_IMAGES, ImageLayout
 from .interfaces import LanguageModel
 
 
@@ -56,6 +57,7 @@ class Prefill:
     recipe: Recipe = ANY_PASSES
     exact_sizes: Collection[int] = (1,)  # for what follows a fixed recipe's chunks
     stops: Collection[int] = ()  # where passes must end, so that checkpoints can be saved
+    images: ImageLayout = NO_IMAGES
 
     def read(self) -> Iterator[int]:
         """Reads all but the last token. Yields how many are cached, before each pass."""
@@ -64,8 +66,14 @@ class Prefill:
         while (done := len(self.target.tokens)) < end:
             yield done
             room = min([end, *(stop for stop in self.stops if stop > done)]) - done
-            if done < chunked:
-                size = min(self.chunk, chunked - done, room)
+            if span := self.images.next_span(done):
+                room = min(room, span.start - done)
+            if span and span.start <= done:
+                size = span.end - done
+            elif done < chunked:
+                # After an image, a fixed recipe returns to the multiples of its chunk.
+                size = self.chunk - done % self.chunk if self.recipe.is_fixed else self.chunk
+                size = min(size, chunked - done, room)
             else:
                 size = next(pieces(room, self.exact_sizes))
             self.target.evaluate(self.prompt[done : done + size], 0)

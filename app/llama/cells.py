@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Self
 
+from ..decoding.image_layout import NO_IMAGES
 from .context import Bytes, SavedState
 from .model import Model
 
@@ -16,6 +17,7 @@ class KvSequence:
     def __init__(self, model: Model) -> None:
         self.model, self.context = model, model.context
         self.tokens: list[int] = []
+        self.images = NO_IMAGES  # of the prompt that `tokens` begin; only a target's has any
         self.is_reading = False  # it waits for a pass over a prompt
         self._id: int | None = None
         self._pinned = 0  # cells before this position also belong to its twin
@@ -35,7 +37,7 @@ class KvSequence:
     def keep_cells(self, length: int) -> None:
         """Of the first tokens. With a recurrent state or a window, a checkpoint must follow."""
         if length < len(self.tokens):
-            self.remove_cells_from(self._cell_of(length))
+            self.remove_cells_from(self.position_of(length))
             del self.tokens[length:]
 
     def go_idle(self) -> None:
@@ -48,13 +50,16 @@ class KvSequence:
 
     def fork_from(self, other: Self, length: int) -> None:
         """Shares the other's first cells. A recurrent state must then come from a checkpoint."""
-        self.model.ctx.share(other.id, self.id, 0, self._cell_of(length))
+        self.model.ctx.share(other.id, self.id, 0, self.position_of(length))
         self.model.drop_recurrent_state(self.id)
         self.tokens = other.tokens[:length]
         self.pin_cells()
 
     def save_block(self, start: int, end: int) -> list[Bytes]:
-        """The cells of these tokens, without any recurrent state."""
+        """The cells of these tokens, without any recurrent state.
+
+        Under M-RoPE an image's cells all go with the block in which it ends.
+        """
         model = self.model
         parts: list[Bytes] = []
         for first, last in self._slices(start, end):
@@ -69,14 +74,14 @@ class KvSequence:
     def load_block(self, tokens: Sequence[int], parts: Sequence[Bytes]) -> bool:
         """Appends what `save_block` gave. False, with nothing appended, if there is no room."""
         model, start, seq_id = self.model, len(self.tokens), self.id
-        states = map(SavedState, parts[::2], parts[1::2])
-        for (_, last), state in zip(self._slices(start, start + len(tokens)), states, strict=False):
+        for state in map(SavedState, parts[::2], parts[1::2]):
             if not model.restore(model.scratch_id, state):
-                self.remove_cells_from(self._cell_of(start))
+                self.remove_cells_from(self.position_of(start))
                 return False
-            model.ctx.share(model.scratch_id, seq_id, 0, last)
+            model.ctx.share(model.scratch_id, seq_id, 0, -1)
             model.ctx.remove_from(model.scratch_id, 0)
-            self._pin_up_to(last)
+            # The block may reach beyond this prompt, into another image, so llama.cpp is asked.
+            self._pin_up_to(model.ctx.next_position(seq_id))
         self.tokens += tokens
         return True
 
@@ -95,7 +100,7 @@ class KvSequence:
 
     def pin_cells(self) -> None:
         """Must follow each addition to `tokens`."""
-        self._pin_up_to(self._cell_of(len(self.tokens)))
+        self._pin_up_to(self.position_of(len(self.tokens)))
 
     def _pin_up_to(self, end: int) -> None:
         """A cell leaves the window only after the length has passed a multiple of the window."""
@@ -104,11 +109,12 @@ class KvSequence:
             self.model.ctx.share(self.id, self.model.twin_of(self.id), self._pinned, end)
             self._pinned = end
 
-    def _cell_of(self, token_index: int) -> int:
-        return max(0, token_index - self.cell_offset)
+    def position_of(self, token_index: int) -> int:
+        return max(0, self.images.position_of(token_index) - self.cell_offset)
 
     def _slices(self, start: int, end: int) -> Iterator[tuple[int, int]]:
         """llama.cpp saves only a sequence's last window, so no slice may be longer than one."""
-        first, last, window = self._cell_of(start), self._cell_of(end), self.model.pinned_window
+        first, last = self.position_of(start), self.position_of(end)
+        window = self.model.pinned_window
         cuts = range(first - first % window + window, last, window) if window else ()
         return pairwise([first, *cuts, last])

@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import llama_cpp
@@ -29,6 +29,17 @@ class CacheFullError(DraftscopeError):
     """A pass found too few free cells, and changed nothing."""
 
 
+class ImageRows(NamedTuple):
+    """What a projector gives for an image's cells, in place of tokens' embeddings."""
+
+    embeddings: States
+    positions: NDArray[np.int32]  # four for each cell, of which only M-RoPE reads the last three
+    is_causal: bool
+
+    def after(self, count: int) -> "ImageRows":
+        return ImageRows(self.embeddings[count:], self.positions[count:], self.is_causal)
+
+
 @dataclass(eq=False)
 class BatchSpan:
     """One sequence's part of a pass."""
@@ -38,6 +49,7 @@ class BatchSpan:
     start: int  # the first token's position
     rows: int  # how many of the last tokens get logits
     states: States | None = None  # a head's input beside each token
+    image: ImageRows | None = field(default=None, kw_only=True)  # it must have its pass to itself
 
 
 class SavedState(NamedTuple):
@@ -78,6 +90,7 @@ class Context:
             action = f"make a context of {info.context} tokens for {info.file}"
             raise weights.runtime.failure(action, REMEDY, DraftscopeError)
         self.handle, self._thread_pools = handle, weights.runtime.thread_pools
+        self.most_tokens: int = min(llama_cpp.llama_n_batch(handle), parameters.n_ubatch)
         self.set_threads(info.threads)
         self._memory = llama_cpp.llama_get_memory(handle)
         self._batch = llama_cpp.llama_batch_ext_init(handle)
@@ -87,6 +100,9 @@ class Context:
 
     def process(self, spans: Sequence[BatchSpan]) -> None:
         """One pass of at most a chunk of tokens. After an error, its cells may be in the cache."""
+        if spans[0].image:
+            (span,) = spans
+            return self._process_image(span.seq_id, spans[0].image, len(span.tokens))
         batch, position, file = self._batch, ctypes.c_int32(), self._weights.info.file
         llama_cpp.llama_batch_ext_clear(batch)
         for span in spans:
@@ -100,7 +116,15 @@ class Context:
                     self._set_state(batch, index, _embedding(span.states[offset]))
                 if offset >= len(span.tokens) - span.rows:
                     llama_cpp.llama_batch_ext_set_output_logits(batch, index, True)
-        self._run(llama_cpp.LLAMA_PROCESS_TYPE_DECODE)
+        return self._run(llama_cpp.LLAMA_PROCESS_TYPE_DECODE)
+
+    def _process_image(self, seq_id: int, image: ImageRows, cells: int) -> None:
+        self._add_rows(seq_id, image.embeddings[:cells], image.positions, as_outputs=False)
+        llama_cpp.llama_set_causal_attn(self.handle, image.is_causal)
+        try:
+            self._run(llama_cpp.LLAMA_PROCESS_TYPE_DECODE)
+        finally:
+            llama_cpp.llama_set_causal_attn(self.handle, True)
 
     def inject(self, seq_id: int, features: States, start: int) -> None:
         """DFlash turns the target's features straight into cells of its cache."""
@@ -109,17 +133,23 @@ class Context:
 
     def encode(self, seq_id: int, features: States) -> States:
         """EAGLE-3 fuses each position's features into a state."""
-        start = llama_cpp.llama_memory_seq_pos_max(self._memory, seq_id) + 1
-        self._add_features(seq_id, features, start, as_outputs=True)
+        self._add_features(seq_id, features, self.next_position(seq_id), as_outputs=True)
         self._run(llama_cpp.LLAMA_PROCESS_TYPE_ENCODE)
         return self.states(len(features)).copy()
 
     def _add_features(self, seq_id: int, features: States, start: int, *, as_outputs: bool) -> None:
+        positions = np.zeros((len(features), 4), np.int32)  # M-RoPE reads all four
+        positions[:, :3] = np.arange(start, start + len(features))[:, np.newaxis]
+        self._add_rows(seq_id, features, positions, as_outputs=as_outputs)
+
+    def _add_rows(
+        self, seq_id: int, rows: States, positions: NDArray[np.int32], *, as_outputs: bool
+    ) -> None:
         llama_cpp.llama_batch_ext_clear(self._batch)
-        for index, row in enumerate(features):
+        for index, row in enumerate(rows):
             if llama_cpp.llama_batch_ext_add_embd(self._batch, seq_id, _embedding(row)) < 0:
                 raise DraftscopeError(f"{self._weights.info.file} does not fit this target.")
-            position = (ctypes.c_int32 * 4)(*[start + index] * 3)  # M-RoPE reads all four
+            position = np.ctypeslib.as_ctypes(positions[index])
             llama_cpp.llama_batch_ext_set_pos(self._batch, index, position)
             llama_cpp.llama_batch_ext_set_output_logits(self._batch, index, as_outputs)
 
@@ -164,6 +194,9 @@ class Context:
     def first_position(self, seq_id: int) -> int:
         """In a window-sized cache, the oldest that has not been overwritten."""
         return int(llama_cpp.llama_memory_seq_pos_min(self._memory, seq_id))
+
+    def next_position(self, seq_id: int) -> int:
+        return int(llama_cpp.llama_memory_seq_pos_max(self._memory, seq_id)) + 1
 
     def remove_from(self, seq_id: int, position: int) -> bool:
         """False if a recurrent state cannot go back so far. From 0 it always can."""

@@ -42,7 +42,7 @@ class Eagle3Sequence(ChainSequence):
             self.remove_cells_from(cell)
             try:
                 if 0 < start < informed:
-                    features = self._target.features.array[cell : end - 1]
+                    features = self._target.features.array[self._target_indices(cell, end - 1)]
                     states = self.model.ctx.encode(self.id, features)
                 else:
                     states = self._own_state(start - 1)[np.newaxis]
@@ -80,17 +80,18 @@ class DFlashSequence(HeadSequence):
         self.mask, self.block = head.mask, head.block
 
     def follow(self, length: int) -> None:
-        length = min(length, len(self._target.tokens))
+        length = min(length, self._target.text_length)
         while (start := len(self.tokens)) < length:
             self.model.weights.stop.check()
             end = min(length, start + self.model.chunk)
-            features = self._target.features.array[start:end]
+            indices = self._target_indices(start, end)
+            features = self._target.features.array[indices]
             try:
                 self.model.with_room(partial(self.model.ctx.inject, self.id, features, start))
             except DraftscopeError:
                 self.remove_cells_from(start)
                 raise
-            self.tokens += self._target.tokens[start:end]
+            self.tokens += [self._target.tokens[index] for index in indices]
             self.pin_cells()
 
     def evaluate(self, tokens: Sequence[int], rows: int) -> Logits:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 import llama_cpp
 import numpy as np
@@ -21,7 +22,7 @@ class Head(Model, ABC):
     name = "head"  # its key in DRAFTERS
     has_cache = True
 
-    def __init__(self, weights: Weights, target: Model, **settings: object) -> None:
+    def __init__(self, weights: Weights, target: Model, **settings: Any) -> None:
         super().__init__(weights, is_target=False, ctx_other=target.ctx.handle, **settings)
         self.target = target
         self.keep_hidden(every_token=False)
@@ -45,6 +46,11 @@ class Head(Model, ABC):
 
 
 class HeadSequence(KvSequence, ABC):
+    """It holds the text alone. The target's states bring it what the target saw in any image.
+
+    So its cached cells may stem from the same text with another image, which costs only guesses.
+    """
+
     def __init__(self, head: Head, target: ModelSequence) -> None:
         super().__init__(head)
         self._target = target
@@ -54,6 +60,10 @@ class HeadSequence(KvSequence, ABC):
 
     def roll_back(self, length: int) -> None:
         self.rewind(length)
+
+    def _target_indices(self, start: int, end: int) -> list[int]:
+        """Where the target has these tokens of the text."""
+        return list(map(self._target.images.index_of, range(start, end)))
 
 
 class ChainSequence(HeadSequence):
@@ -72,7 +82,7 @@ class ChainSequence(HeadSequence):
     def evaluate(self, tokens: Sequence[int], rows: int) -> Logits:
         self.model.weights.stop.check()
         wanted = [*self.tokens, *tokens]
-        informed = min(len(wanted), len(self._target.tokens) + 1)
+        informed = min(len(wanted), self._target.text_length + 1)
         if (read_informed := len(self.tokens) - self._guessed) != informed:
             self.rewind(min(read_informed, informed - 1))
         self._advance(wanted, informed)
@@ -97,9 +107,9 @@ class ChainSequence(HeadSequence):
         return np.array([self._state_before(position) for position in positions])
 
     def _state_before(self, position: int) -> States:
-        hidden = self._target.hidden.array
-        if 0 < position <= min(len(self._target.tokens), len(hidden)):
-            return np.asarray(hidden[position - 1])
+        hidden, index = self._target.hidden.array, self._target.images.index_of(position - 1)
+        if 0 <= index < min(len(self._target.tokens), len(hidden)):
+            return np.asarray(hidden[index])
         return self._own_state(position - 1)
 
     def _note_read(self, wanted: list[int], end: int, informed: int, work: Work) -> None:
@@ -199,6 +209,7 @@ class AssistantSequence(ChainSequence):
         target = self._target
         for position in range(max(len(self.tokens), informed - 1), len(wanted)):
             state = self._states_before(range(position, position + 1))
-            work = Work(target.id, [wanted[position]], len(target.tokens), 1, state)
+            after_target = target.position_of(len(target.tokens))
+            work = Work(target.id, [wanted[position]], after_target, 1, state)
             self.model.submit(work)
             self._note_read(wanted, position + 1, informed, work)

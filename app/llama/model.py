@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import llama_cpp
 import numpy as np
@@ -33,8 +33,13 @@ class Work(BatchSpan):
 
 
 class Model:
-    def __init__(self, weights: Weights, *, is_target: bool, **settings: object) -> None:
-        """`settings` are fields of llama_context_params, which only a head has."""
+    def __init__(
+        self, weights: Weights, *, is_target: bool, largest_image: int = 0, **settings: Any
+    ) -> None:
+        """`settings` are fields of llama_context_params, which only a head has.
+
+        `largest_image` is in cells, for a model that must read each image in one pass.
+        """
         self.weights, self.info, self.tokenizer = weights, weights.info, weights.tokenizer
         self.is_target, is_head = is_target, "ctx_other" in settings
         self.is_recurrent = weights.is_recurrent and not is_head
@@ -63,7 +68,7 @@ class Model:
             "n_rs_seq": SNAPSHOTS if rolls_back_state and not has_journal else 0,
             "swa_full": not keeps_window_only,
         }
-        self.ctx = Context(weights, self.chunk, **defaults | settings)
+        self.ctx = Context(weights, max(self.chunk, largest_image), **defaults | settings)
         self.journal = StateJournal(kernels, self.ctx) if kernels and has_journal else None
         if kernels and not is_target and self.tokenizer.size >= SMALLEST_VOCABULARY:
             self.ctx.shortlist = VocabularyShortlist(kernels, self.tokenizer.size)

@@ -27,8 +27,8 @@ class Runtime:
 
     def __init__(self) -> None:
         self._errors: deque[str] = deque(maxlen=4)
-        self._callback = llama_cpp.llama_log_callback(self._log)
-        llama_cpp.llama_log_set(self._callback, ctypes.c_void_p(0))
+        self.log_callback = llama_cpp.llama_log_callback(self._log)
+        llama_cpp.llama_log_set(self.log_callback, ctypes.c_void_p(0))
         ggml = libraries()  # first, or llama.cpp would look for backends in the working folder
         llama_cpp.llama_backend_init()
         self.thread_pools = ThreadPools()

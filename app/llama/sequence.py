@@ -5,12 +5,13 @@ from typing import Self
 
 import numpy as np
 
+from ..decoding.image_layout import ImageSpan
 from ..decoding.interfaces import Logits
 from ..gguf.memory import CHECKPOINTS, WINDOW_CHECKPOINTS
 from ..protocol.errors import DraftscopeError
 from .cells import KvSequence
 from .checkpoints import Checkpoints
-from .context import PARTIAL, Bytes, SavedState, States
+from .context import PARTIAL, Bytes, ImageRows, SavedState, States
 from .model import Model, Work
 
 SPOILT = "A pass for other replies failed, and spoilt this one's state. Try again."
@@ -42,10 +43,16 @@ class ModelSequence(KvSequence):
         # A prompt's passes end at these lengths, where the prompt cache wants a checkpoint.
         self.stops: set[int] = set()
         self.on_stop: Callable[[], object] = self.checkpoint
+        self.rows_of: Callable[[ImageSpan], ImageRows] | None = None  # while `images` are read
         self._checkpoints = Checkpoints(CHECKPOINTS if model.is_recurrent else WINDOW_CHECKPOINTS)
         self._last_pass = self._last_pass_start = 0  # its number in the model, and its position
         self._state_since = 0  # the model's passes when its recurrent state was last written
         self._was_reading = False
+
+    @property
+    def text_length(self) -> int:
+        """Without its images, as heads see it."""
+        return self.images.text_length(len(self.tokens))
 
     def evaluate(self, tokens: Sequence[int], rows: int) -> Logits:
         self.model.weights.stop.check()
@@ -69,7 +76,12 @@ class ModelSequence(KvSequence):
         start = len(self.tokens)
         while (done := len(self.tokens) - start) < len(tokens):
             stops = (stop - start for stop in self.stops if stop > len(self.tokens))
-            self._run(tokens[done : min([done + self.model.chunk, *stops])], 0)
+            end, span = min([len(tokens), *stops]), self.images.next_span(len(self.tokens))
+            if span and span.start <= len(self.tokens):
+                self._read_image(span, tokens[done : min(end, span.end - start)])
+            else:
+                end = min(end, span.start - start) if span else end
+                self._run(tokens[done : min(end, done + self.model.chunk)], 0)
             if len(self.tokens) in self.stops:
                 self.stops.remove(len(self.tokens))
                 self.on_stop()
@@ -93,7 +105,7 @@ class ModelSequence(KvSequence):
 
     def restore_checkpoint(self, length: int, state: SavedState) -> bool:
         """Goes back to `length`, where `state` was saved. If that fails, it is left empty."""
-        is_restored = self.model.restore(self.id, state, PARTIAL) and self.remove_cells_from(length)
+        is_restored = self.model.restore(self.id, state, PARTIAL) and self._remove_from(length)
         self._cut(length if is_restored else 0)
         if is_restored:
             self._checkpoints.add(length, state)
@@ -102,6 +114,7 @@ class ModelSequence(KvSequence):
     def go_idle(self) -> None:
         """The prompt cache has the checkpoints, and a fork must not share a recurrent state."""
         self.stops.clear()
+        self.rows_of = None
         if self.model.needs_checkpoints and not self.model.pool.holds_one_sequence:
             self._checkpoints.forget_after(0)
             self.model.drop_recurrent_state(self.id)
@@ -129,7 +142,7 @@ class ModelSequence(KvSequence):
     def close(self) -> None:
         super().close()
         self._checkpoints.forget_after(0)
-        self._last_pass = 0
+        self._last_pass, self.rows_of = 0, None
         # At once, since `on_stop` makes a cycle, which may wait long for the garbage collector.
         self.hidden.clear()
         self.features.clear()
@@ -148,16 +161,32 @@ class ModelSequence(KvSequence):
         """
         return not self.model.is_target or self._was_reading or rows > self.model.snapshots + 1
 
-    def _run(self, tokens: Sequence[int], rows: int) -> Work:
+    def _read_image(self, span: ImageSpan, tokens: Sequence[int]) -> None:
+        assert self.rows_of
+        self.is_reading = True  # so that a request with the same image waits for these cells
+        try:
+            rows = self.rows_of(span).after(len(self.tokens) - span.start)
+        finally:
+            self.is_reading = False
+        self._run(tokens[: self.model.chunk] if rows.is_causal else tokens, 0, rows)
+        self._last_pass = 0  # snapshots count in positions, which an image's cells may share
+
+    def _remove_from(self, length: int) -> bool:
+        return self.remove_cells_from(self.position_of(length))
+
+    def _run(self, tokens: Sequence[int], rows: int, image: ImageRows | None = None) -> Work:
         start = len(self.tokens)
-        work = Work(self.id, tokens, start, rows, prompt_left=self.prompt_length - start)
+        work = Work(self.id, tokens, self.position_of(start), rows, image=image)
+        work.prompt_left = self.prompt_length - start
         self.is_reading = not rows
         try:
             self.model.submit(work)
         except DraftscopeError:
             # A pass that broke off leaves its cells behind, and a recurrent state half updated.
-            if work.broke_off and (self.model.is_recurrent or not self.remove_cells_from(start)):
-                self._return_to_checkpoint()
+            if work.broke_off:
+                del self.tokens[(start := self.images.whole_spans(start)) :]
+                if self.model.is_recurrent or not self._remove_from(start):
+                    self._return_to_checkpoint()
             raise
         finally:
             self.is_reading = False
@@ -178,19 +207,19 @@ class ModelSequence(KvSequence):
         """False where that takes a checkpoint."""
         if length >= len(self.tokens):
             return True
-        model = self.model
+        model, position = self.model, self.position_of(length)
         self._checkpoints.forget_after(length)
         is_in_last_pass = self._last_pass == model.passes and length >= self._last_pass_start
         if length and not is_in_last_pass:
             # The next pass moves the snapshots, and may overwrite cells that have left the window.
-            first_needed = max(0, length + 1 - model.window)
+            first_needed = max(0, position + 1 - model.window)
             if model.is_recurrent or (
                 model.window and model.ctx.first_position(self.id) > first_needed
             ):
                 return False
-        if length and model.journal and not model.journal.roll_back(self.id, length):
+        if length and model.journal and not model.journal.roll_back(self.id, position):
             return False
-        if not self.remove_cells_from(length):  # the pass was too long to leave snapshots
+        if not self.remove_cells_from(position):  # the pass was too long to leave snapshots
             return False
         del self.tokens[length:]
         return True

@@ -147,14 +147,14 @@ def dry_run(runtime: Runtime, file: ModelFile) -> None:
 
 
 @contextmanager
-def vocabulary_of(runtime: Runtime, file: ModelFile) -> Iterator[Tokenizer]:
-    """Loads the tokenizer alone, with none of the weights."""
+def vocabulary_of(runtime: Runtime, file: ModelFile) -> Iterator[tuple[Any, Tokenizer]]:
+    """Loads a model with none of its weights. Gives its handle and its tokenizer."""
     parameters, devices = llama_cpp.llama_model_default_params(), pointers([])
     parameters.devices, parameters.vocab_only = ctypes.cast(devices, ctypes.c_void_p), True
     if not (model := llama_cpp.llama_model_load_from_file(os.fsencode(file.path), parameters)):
         raise _refusal(runtime, file)
     try:
-        yield _tokenizer(model, file)
+        yield model, _tokenizer(model, file)
     finally:
         llama_cpp.llama_model_free(model)
 

@@ -19,12 +19,15 @@ def choose_batch(model: Model, waiting: Sequence[Work], *, beside_reply: bool) -
     rounds = [work for work in waiting if work.rows]
     prompts = sorted((work for work in waiting if not work.rows), key=lambda w: w.prompt_left)
     most = usual if rounds or beside_reply else model.chunk
-    for work in prompts:
+    for work in filter(_can_be_cut, prompts):
         work.tokens = work.tokens[:most]
-    if prompts and rounds and prompts[0].prompt_left > usual:
+    if prompts and rounds and prompts[0].prompt_left > usual and _can_be_cut(prompts[0]):
         prompts[0].tokens = prompts[0].tokens[: int(PROMPT_SHARE * usual)]
     # A recurrent model cannot put a prompt beside a round, so there the two take turns.
     oldest = next(work for work in waiting if work.rows or work is prompts[0])
+    if oldest.image:  # its pass is its own, and so it takes turns with all others
+        return [oldest]
+    prompts = [work for work in prompts if not work.image]
     is_prompts_turn = model.is_recurrent and not oldest.rows
     batch: list[Work] = []
     tokens = rows = 0
@@ -41,3 +44,7 @@ def choose_batch(model: Model, waiting: Sequence[Work], *, beside_reply: bool) -
             batch.append(work)
             tokens, rows = tokens + len(work.tokens), rows + work.rows
     return batch
+
+
+def _can_be_cut(prompt: Work) -> bool:
+    return not prompt.image or prompt.image.is_causal

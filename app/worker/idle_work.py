@@ -73,8 +73,10 @@ class IdleWork:
         assert isinstance(drafter, PricedDrafter)
         try:
             if DRAFTERS[name].reads_states:  # a head can read only as far as the target's states
-                list(run.acquire_target([*history, 0]))  # the last token is never looked up
-                history = history[: len(run.target.tokens) + 1]
+                run.target.images = images = finished.target.images
+                # The last token is never looked up.
+                list(run.acquire_target([*images.expanded(history), 0]))
+                history = history[: run.target.text_length + 1]
             drafter.start(history, Sampler(Sampling()))
             while drafter.prefill_chunk(history):
                 pass

@@ -21,6 +21,7 @@ from ..gguf.memory import (
 from ..gguf.model_file import ModelFile, open_draft
 from ..gguf.offload import AskedOffload, plan_offload, smaller_offload
 from ..gguf.pool import default_context, further_sequences_bytes, plan_pool, tokens_that_fit
+from ..gguf.projectors import largest_non_causal_image, projector_bytes
 from ..llama.devices import DeviceHandle, local_gpus, remote_devices
 from ..llama.feature_heads import DFlashHead, Eagle3Head
 from ..llama.heads import AssistantHead, Head, LayerHead, MtpHead
@@ -57,8 +58,11 @@ class Loader:
         self.remote, self._gpus = remote_devices(placement.rpc), local_gpus()
         self._kernels, self._cache = placement.kernels, placement.cache
 
-    def target(self, file: ModelFile, setup: Setup, parallel: int) -> tuple[Model, MtpHead | None]:
-        """With its built-in head, and leaving room for the draft."""
+    def target(
+        self, file: ModelFile, projector: Path | None, setup: Setup, parallel: int
+    ) -> tuple[Model, MtpHead | None]:
+        """With its built-in head, and leaving room for the draft and the projector."""
+        vision_bytes = projector_bytes(projector) if projector else 0
         place, with_head = setup.placement, setup.head and file.profile.has_head
         draft = _draft_file(setup, file)
         cache = possible_cache(file.profile, self._cache, is_target=True)
@@ -68,6 +72,7 @@ class Loader:
         if free_bytes := _free_bytes(devices):
             if self._gpus and draft and place.draft_gpu_layers != 0:
                 free_bytes -= set_aside_for_draft(draft, least, _free_bytes(self._gpus))
+            free_bytes -= vision_bytes if self._gpus else 0
             free_bytes = max(1, free_bytes - further_sequences_bytes(file, parallel, cache))
         asked = AskedOffload(place.gpu_layers, place.cpu_experts)
         if self.remote and asked.cpu_experts is None:  # each layer's would cost a round trip
@@ -82,7 +87,8 @@ class Loader:
             needed_bytes = partial(
                 estimate_bytes, file.profile, draft.profile if draft else None, cache=cache
             )
-            fitting = tokens_that_fit(needed_bytes, COMFORTABLE_SHARE * available_bytes())
+            room_bytes = COMFORTABLE_SHARE * available_bytes() - vision_bytes
+            fitting = tokens_that_fit(needed_bytes, room_bytes)
         context = least
         if not place.context and (is_lazy or layers):  # or it would take the RAM unasked
             context = default_context(file.profile.context, fitting)
@@ -93,7 +99,8 @@ class Loader:
         )
 
         def build(weights: Weights, undo: ExitStack) -> tuple[Model, MtpHead | None]:
-            model = self._warm_model(weights, undo, is_target=True)
+            largest_image = largest_non_causal_image(projector) if projector else 0
+            model = self._warm_model(weights, undo, is_target=True, largest_image=largest_image)
             return model, LayerHead(weights, model) if with_head else None
 
         smallest = plan_pool(file, least, parallel, 0, cache, is_lazy=False)
@@ -167,12 +174,14 @@ class Loader:
                     raise
             loading = replace(loading, offload=smaller)
 
-    def _warm_model(self, weights: Weights, undo: ExitStack, *, is_target: bool) -> Model:
+    def _warm_model(
+        self, weights: Weights, undo: ExitStack, *, is_target: bool, largest_image: int = 0
+    ) -> Model:
         """The first pass pages the weights in, and on a GPU each size may compile kernels.
 
         Neither must be mistaken for the cost of a pass, or land in the first reply.
         """
-        model = Model(weights, is_target=is_target)
+        model = Model(weights, is_target=is_target, largest_image=largest_image)
         undo.callback(model.ctx.close)
         sizes = (1, *SIZES) if self._gpus and model.info.gpu_layers else (1,)
         for done, size in enumerate(sizes):

@@ -5,12 +5,15 @@ from collections.abc import Collection
 from importlib import import_module
 from pathlib import Path
 
+from msgspec import UNSET
+
 from ..cache.prompt_cache import PromptCache
 from ..cache.replies import ReplyStore
 from ..decoding.drafters.base import Drafter
 from ..decoding.drafters.model import DraftCosts
 from ..decoding.sampling import NotANumberError
 from ..gguf.model_file import open_draft, open_model
+from ..gguf.projectors import chosen_projector
 from ..llama.heads import Head
 from ..llama.model import Model
 from ..llama.runtime import Runtime
@@ -22,6 +25,7 @@ from ..system.machine import default_threads, hardware
 from .loader import Loader
 from .scheduler import Scheduler
 from .sequences import MakeDrafter, RunSequences
+from .vision import Vision
 
 
 class LoadedPair:
@@ -32,7 +36,9 @@ class LoadedPair:
     ) -> None:
         self._loader = Loader(runtime, scheduler.stop, setup.placement, emit)
         self.file = open_model(Path(setup.target))
-        self.target, self.own_head = self._loader.target(self.file, setup, parallel)
+        projector = chosen_projector(self.file.path, setup.projector)
+        self.target, self.own_head = self._loader.target(self.file, projector, setup, parallel)
+        self.vision = Vision(projector, self.target, scheduler) if projector else None
         self._build = runtime.build(self.target.weights.kernels)
         self.scheduler, self.cache = scheduler, PromptCache()
         self.replies = ReplyStore(self.cache.store.disk, self.target.info.id.fingerprint)
@@ -48,6 +54,8 @@ class LoadedPair:
         place, self._loader.report = setup.placement, emit
         self.cache.store.disk.open(place.prompt_cache_mb * 1_000_000)
         threads = place.threads or default_threads()
+        if self.vision and threads != self.target.info.threads:
+            self.vision.unload()
         for model in filter(None, (self.target, self.own_head)):
             model.set_threads(threads)
         choice = setup.draft, place.draft_threads or threads, place.draft_gpu_layers
@@ -95,6 +103,7 @@ class LoadedPair:
             build=self._build,
             hardware=hardware(),
             has_head=any(DRAFTERS[name].reads_states for name in self._makers),
+            projector=self.vision.name if self.vision else UNSET,
         )
 
     @property

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from ..cache.residents import Terms
 from ..cache.stops import foreseen_stops, text_starts
+from ..chat.images import IMAGE_LABEL
 from ..chat.parts import ReplyParser
 from ..chat.prompt import PromptBuilder, RenderedPrompt
 from ..decoding.calibration import calibration_path
@@ -18,6 +19,7 @@ from ..decoding.constraint import Constraint
 from ..decoding.control.costs import PassCosts
 from ..decoding.control.policy import Policy, choose_policy
 from ..decoding.drafters.base import Drafter
+from ..decoding.image_layout import NO_IMAGES, ImageLayout
 from ..decoding.loop import Generation
 from ..decoding.prefill import ANY_PASSES, Prefill, Recipe
 from ..decoding.reply import InfillReply, Reply
@@ -26,7 +28,8 @@ from ..llama.runtime import Runtime
 from ..protocol.drafters import DRAFTERS, allowed_drafters
 from ..protocol.errors import CancelledError, InputError
 from ..protocol.events import LONGEST_FORECAST, Emit, Progress, PromptRead, RunEvent, RunStarted
-from ..protocol.requests import Request, Setup
+from ..protocol.images import IMAGE_CELL
+from ..protocol.requests import Request, Setup, images_in
 from ..protocol.settings import Options
 from ..protocol.stored_request import StoredRequest
 from ..system.limits import memory_limit
@@ -37,6 +40,7 @@ from .measuring import guess_ms
 from .pair import LoadedPair
 from .scheduler import Scheduler
 from .sequences import RunSequences
+from .vision import PromptImages
 
 STAYS_MAPPED = (
     "The target does not fit in the free memory, so it is read from its file as it runs, which is "
@@ -61,7 +65,10 @@ class Runner:
         wants_ours = setup.placement.kernels == "auto" and self._target.info.uses_cpu
         self._kernels_problem = runtime.kernels_problem if wants_ours else ""
         template = self.pair.file.header.text("tokenizer.chat_template")
-        self._prompts = PromptBuilder(self._target.tokenizer, template, self._target.context)
+        count_image = self.pair.vision.token_count if self.pair.vision else None
+        self._prompts = PromptBuilder(
+            self._target.tokenizer, template, self._target.context, count_image
+        )
         self.idle_work = IdleWork(self.pair)
         self._forgettings = 0  # a reply that is being written during one leaves nothing behind
         self._logits_processors = LogitsProcessors(self._target.tokenizer, self._target.context)
@@ -84,8 +91,10 @@ class Runner:
         asked = replace(request, options=request.options.seeded())
         request = asked.with_edit_as_prefill()
         prompt, forgettings = self._prompts.build(request), self._forgettings
-        tokens = self._prompts.fitting([*prompt.tokens, *(request.reply_so_far or ())])
+        tokens = [*prompt.tokens, *(request.reply_so_far or ())]
+        self._prompts.fitting(tokens, prompt.image_tokens)
         run = self.pair.new_run(recalls=request.recall is True)
+        images = self._place_images(request, prompt, run, emit)
         run.chat = None if request.options.raw else (request, prompt)
         drafters = self._allowed_drafters(request.options, run)
         sampling = self._logits_processors.for_request(request, prompt, constraint)
@@ -103,13 +112,13 @@ class Runner:
             may_share=request.may_share and self._target.pool.parallel > 1,
             earlier_tokens=_earlier_tokens(request),
         )
-        run.terms = self._terms(request, prompt, exact=policy.exact)
+        run.terms = self._terms(request, prompt, run.target.images, exact=policy.exact)
         notices = [*self._notices(request), *prompt.notices, *sampling.notices]
         with self._scheduler.admitted(alone=run.terms.recipe.is_fixed):
-            emit(started := self._started(asked, prompt, policy, costs, notices))
+            emit(started := self._started(asked, prompt, run.target.images, policy, costs, notices))
             reply = self._reply(request, prompt, tokens, started)
             generation = self._generation(request, run, policy, sampling.sampler, costs, reply)
-            report = partial(self._report, prompt, emit)
+            report = partial(self._report, prompt, images, emit)
             _run_and_release(generation, run, report, time_baseline=request.time_baseline)
         if not reply.is_empty and forgettings == self._forgettings:
             if request.recall is True:
@@ -126,13 +135,36 @@ class Runner:
         self.idle_work.forget_conversations()
         self.pair.cache.forget(owner)
         self.pair.replies.forget(owner)
+        if self.pair.vision:
+            self.pair.vision.forget_images()
 
-    def _report(self, prompt: RenderedPrompt, emit: Emit, event: Progress | RunEvent) -> None:
-        """Adds where in the prompt's text the cache ended, which takes the tokenizer to tell."""
+    def _place_images(
+        self, request: Request, prompt: RenderedPrompt, run: RunSequences, emit: Emit
+    ) -> PromptImages | None:
+        if not (self.pair.vision and prompt.image_places):
+            return None
+        attached = images_in(request.messages)
+        images = PromptImages(self.pair.vision, attached, prompt.image_places, emit)
+        run.target.images, run.target.rows_of = images.layout, images.rows_of
+        return images
+
+    def _report(
+        self,
+        prompt: RenderedPrompt,
+        images: PromptImages | None,
+        emit: Emit,
+        event: Progress | RunEvent,
+    ) -> None:
+        """Adds the encoder's time, and where in the prompt's text the cache ended."""
+        if isinstance(event, PromptRead) and images and images.encoder_ms:
+            event = replace(event, encoder_ms=round(images.encoder_ms, 3))
         if isinstance(event, PromptRead) and event.cached_tokens:
+            layout = images.layout if images else NO_IMAGES
             # Counted from the end, since the text may lack the first token's BOS.
-            read = map(self._target.tokenizer.spelling, prompt.tokens[event.cached_tokens :])
-            characters = len(prompt.text) - len(b"".join(read).decode(errors="replace"))
+            unread = prompt.tokens[layout.text_length(event.cached_tokens) :]
+            text = b"".join(map(self._target.tokenizer.spelling, unread)).decode(errors="replace")
+            new_images = {span.image for span in layout.spans if span.end > event.cached_tokens}
+            characters = len(prompt.text) - len(text) - len(IMAGE_LABEL) * len(new_images)
             event = replace(event, cached_characters=max(0, characters))
         emit(event)
 
@@ -159,7 +191,8 @@ class Runner:
             parser.feed(b"".join(map(dialect.piece, so_far)).decode(errors="replace"))
         if options.max_tokens:
             options = replace(options, max_tokens=max(1, options.max_tokens - len(so_far)))
-        parts = tokens, options, self._target.context, dialect, dialect.turn_end, parser
+        context = self._target.context - prompt.image_tokens
+        parts = tokens, options, context, dialect, dialect.turn_end, parser
         if not request.infill:
             return Reply(*parts)
         reply = InfillReply(*parts)
@@ -173,13 +206,15 @@ class Runner:
             raise InputError(DRAFTERS[wanted].if_missing)
         return drafters
 
-    def _terms(self, request: Request, prompt: RenderedPrompt, *, exact: bool) -> Terms:
+    def _terms(
+        self, request: Request, prompt: RenderedPrompt, images: ImageLayout, *, exact: bool
+    ) -> Terms:
         calibration, recipe = self._calibrator.calibration, ANY_PASSES
         if exact and not calibration.batch_invariant:
             chunked = len(prompt.tokens) - 1
             if calibration.exactness_is_free:  # small passes are cheap, so later turns use them
                 chunked = min(chunked, self._prompts.first_turn(request, prompt).turn_start)
-            recipe = Recipe(self._target.chunk, chunked)
+            recipe = Recipe(self._target.chunk, images.index_of(chunked))
         last_role = (
             request.messages[-1].role if request.messages and not request.options.raw else ""
         )
@@ -187,13 +222,17 @@ class Runner:
         if last_role and self._target.needs_checkpoints:
             spelling = self._target.tokenizer.spelling
             starts = text_starts(request, list(map(spelling, prompt.tokens[: prompt.turn_start])))
-        stops = foreseen_stops(prompt.tokens, prompt.turn_start, last_role, starts)
+        # Another question about the last image parts from this prompt right after it.
+        starts = [*map(images.index_of, starts), *(span.end for span in images.spans[-1:])]
+        tokens, turn_start = images.expanded(prompt.tokens), images.index_of(prompt.turn_start)
+        stops = foreseen_stops(tokens, turn_start, last_role, starts)
         return Terms(request.cache_owner, request.reuse_cache, recipe, stops)
 
     def _started(
         self,
         request: Request,
         prompt: RenderedPrompt,
+        images: ImageLayout,
         policy: Policy,
         costs: PassCosts,
         notices: list[str],
@@ -203,7 +242,7 @@ class Runner:
             request=StoredRequest.of(request),
             engine=self._loaded,
             rendered_prompt=prompt.text,
-            prompt_tokens=prompt.tokens,
+            prompt_tokens=[max(IMAGE_CELL, token) for token in images.expanded(prompt.tokens)],
             exact=policy.exact,
             pass_ms={size: round(costs.ms(size), 3) for size in range(1, LONGEST_FORECAST + 2)},
             guess_ms=guess_ms(policy.controller.drafters),
@@ -227,7 +266,13 @@ class Runner:
             run.lookup.start(tokens, sampler)
         exact_sizes = self._calibrator.calibration.exact_sizes
         prefill = Prefill(
-            target, tokens, target.model.chunk, run.terms.recipe, exact_sizes, target.stops
+            target,
+            target.images.expanded(tokens),
+            target.model.chunk,
+            run.terms.recipe,
+            exact_sizes,
+            target.stops,
+            target.images,
         )
         return Generation(
             target,

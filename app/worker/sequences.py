@@ -65,12 +65,12 @@ class RunSequences:
     def _swap(self, wait_for_room: Callable[[], None]) -> int:
         """Returns the target's new sequence id."""
         target = self.target
-        tokens, prompt_length = list(target.tokens), target.prompt_length
+        tokens, prompt_length, rows_of = list(target.tokens), target.prompt_length, target.rows_of
         self._cache.swap_out(target)
         wait_for_room()
         # The last token of a prompt is never looked up, so any will do.
         list(self._acquire(target, [*tokens, 0], self.terms))
-        target.prompt_length = prompt_length
+        target.prompt_length, target.rows_of = prompt_length, rows_of
         target.read(tokens[len(target.tokens) :])
         return target.id
 

@@ -5,7 +5,10 @@ from collections import Counter
 from random import Random
 
 import pytest
+from msgspec.structs import replace
 
+from app.protocol.images import IMAGE_CELL
+from app.protocol.requests import images_in
 from app.system import cache_folder
 from tests.support import tiny
 from tests.support.architectures import ARCHITECTURES
@@ -18,6 +21,8 @@ from tests.support.concurrent import (
     record_logits,
     save_cache,
 )
+from tests.support.running import as_message
+from tests.support.vision import picture, seeing_pair
 
 CONTEXT, POOL_CELLS, PARALLEL, ACTIONS = 1024, 1280, 3, 150
 SEEDS = range(int(os.environ.get("DRAFTSCOPE_TEST_SEEDS", "1")))
@@ -29,12 +34,21 @@ CASES = [
     *((f"{kind} head", {}) for kind in HEADS),
     *((name, {"kernels": "stock"}) for name in ("llama", "gemma3", "qwen35")),
 ]
+# Tiles; non-causal images; and M-RoPE, with and without a recurrent state.
+CASES_WITH_IMAGES = [
+    *((name, {}) for name in ("llama", "gemma3", "qwen3vl", "qwen35", "qwen35 head")),
+    ("gemma4", {"window_cache": True}),
+    *((name, {"kernels": "stock"}) for name in ("gemma3", "qwen3vl", "qwen35")),
+]
+# The first two differ only in their pixels. The last has more cells than a pass, where it can.
+IMAGES = [picture(0, 48, 32), picture(1, 48, 32), picture(2, 128, 96)]
 
 
 class Machine:
     """Each action is something that clients, users or the system can do at any time."""
 
-    def __init__(self, start_engine, cold_engine, seed, exact):
+    def __init__(self, start_engine, cold_engine, seed, exact, images):
+        self._images = images
         self.random, self.seen = Random(seed), Counter()
         self._start_engine, self._cold, self._exact = start_engine, cold_engine, exact
         self.engine, self.jobs, self.chats, self.texts = start_engine(), [], [], []
@@ -60,9 +74,11 @@ class Machine:
     def edit(self):
         if self.chats:
             chat = self.random.choice(self.chats)
-            *earlier, (role, text) = chat[: self.random.randrange(1, len(chat))]
-            kept = text[: self.random.randrange(len(text) + 1)]
-            self._ask([*earlier, (role, kept), self._question()])
+            *earlier, edited = map(as_message, chat[: self.random.randrange(1, len(chat))])
+            kept = edited.content[: self.random.randrange(len(edited.content) + 1)]
+            if edited.images and self.random.random() < 0.5:
+                edited = replace(edited, images=self._some_images(kept))
+            self._ask([*earlier, replace(edited, content=kept), self._question()])
 
     def side_request(self):
         self._ask([self._question()], reuse_cache=self.random.random() < 0.5)
@@ -115,12 +131,15 @@ class Machine:
             assert (run.started.exact, run.finished.error) == (True, None)
             assert all("is full" in reason for reason in run.dropped)
             assert logits_of(run) == cold_logits(self._cold, **job.options)[: len(run.tokens)]
+            prompt = run.started.prompt_tokens
             self.seen.update(
+                reused_images=int(IMAGE_CELL in prompt[: run.prompt_read.cached_tokens]),
                 replies=1,
                 reused=int(run.prompt_read.cached_tokens > 100),
                 shared=int(any(finished.shared_with for finished in run.rounds)),
             )
-            self.texts.append([*run.started.prompt_tokens, *(token.id for token in run.tokens)])
+            if IMAGE_CELL not in prompt:
+                self.texts.append([*prompt, *(token.id for token in run.tokens)])
             if messages := job.options.get("messages"):
                 self.chats.append([*messages, ("assistant", self._text(30))])
 
@@ -128,10 +147,20 @@ class Machine:
         return "".join(self.random.choices("abcdefgh \n", k=length)).strip() or "a"
 
     def _question(self):
-        return "user", self._text(self.random.choice([2, 30, 150]))
+        question = as_message(("user", self._text(self.random.choice([2, 30, 150]))))
+        if self._images and self.random.random() < 0.6:
+            return replace(question, images=self._some_images(question.content))
+        return question
+
+    def _some_images(self, text):
+        places = sorted(self.random.choices([0, len(text)], k=self.random.choice([1, 1, 2])))
+        return tuple(replace(self.random.choice(self._images), at=at) for at in places)
 
     def _ask(self, messages, **options):
-        if sum(len(text) + 15 for _, text in messages) < CONTEXT - 80:
+        messages = list(map(as_message, messages))
+        length = sum(len(message.content) + 15 for message in messages)
+        length += sum(self._cold.pair.vision.token_count(image) for image in images_in(messages))
+        if length < CONTEXT - 80:
             self._start(messages=messages, **options)
 
     def _start(self, **options):
@@ -148,20 +177,26 @@ class Machine:
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize(("kind", "placement"), CASES, ids=str)
+@pytest.mark.parametrize(
+    ("kind", "placement", "has_images"),
+    [*((*case, False) for case in CASES), *((*case, True) for case in CASES_WITH_IMAGES)],
+    ids=str,
+)
 def test_every_reply_has_the_logits_of_a_cold_run(
-    load, tmp_path, monkeypatch, kind, placement, seed
+    load, tmp_path, monkeypatch, kind, placement, has_images, seed
 ):
     """The pool is too small for three long replies, so they are preempted too."""
     record_logits(monkeypatch)
     monkeypatch.setattr("app.worker.loader.tokens_that_fit", lambda *_: POOL_CELLS)
-    target, draft = tiny.target_and_draft(tmp_path, kind, template=TEMPLATE)
+    make_pair = seeing_pair if has_images else tiny.target_and_draft
+    target, draft = make_pair(tmp_path, kind, template=TEMPLATE)
     placement, is_stock = placement | {"context": CONTEXT}, "kernels" in placement
     machine = Machine(
         lambda: load(target, draft, parallel=PARALLEL, **placement),
         load(target, **placement),
         f"{kind} {seed}",
         exact=is_stock or None,
+        images=IMAGES if has_images else [],
     )
     for _ in range(ACTIONS):
         machine.act()
@@ -169,4 +204,5 @@ def test_every_reply_has_the_logits_of_a_cold_run(
     machine.check()
     assert machine.seen["replies"] > 20
     assert machine.seen["reused"] > 5
+    assert machine.seen["reused_images"] > 2 or not has_images
     assert machine.seen["shared"] == 0 if is_stock else machine.seen["shared"] > 5

@@ -32,6 +32,8 @@ def describe(writer, architecture, width, head, window=16):
     writer.add_layer_norm_rms_eps(1e-5)
     if head:
         writer.add_nextn_predict_layers(HEAD_LAYERS[architecture])
+    if architecture == "qwen3vl":  # M-RoPE, with no recurrent state
+        writer.add_rope_dimension_sections([6, 5, 5, 0])
     if architecture == "lfm2":
         writer.add_shortconv_l_cache(3)
     if architecture.startswith(("gemma", "mimo2")):

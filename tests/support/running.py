@@ -28,12 +28,16 @@ def text_of_length(length, seed):
     return "".join(Random(str(seed)).choices("abcdefgh", k=length))
 
 
+def as_message(turn):
+    return turn if isinstance(turn, Message) else Message(*turn)
+
+
 def request(prompt="Hi", *, messages=None, **options):
     """Greedy unless told otherwise; sampling settings, options and flags mix freely."""
     sampling = {name: options.pop(name) for name in Sampling.__struct_fields__ if name in options}
     flags = {name: options.pop(name) for name in Request.__struct_fields__ if name in options}
     return Request(
-        messages=tuple(Message(*turn) for turn in messages or [("user", prompt)]),
+        messages=tuple(map(as_message, messages or [("user", prompt)])),
         options=Options(sampling=Sampling(**{"temperature": 0, **sampling}), **options),
         **flags,
     )
