@@ -16,7 +16,7 @@ from . import tiny
 WIDTH, PATCH, LAYERS = 64, 4, 2
 # Tiles of 16 cells; one non-causal pass of 144; and two that keep an image's shape.
 PROJECTOR_OF = {"llama": "idefics3", "gemma3": "gemma3", "gemma4": "gemma4v"}
-KEEPS_SHAPE = "qwen3vl_merger"  # 8 × 8 pixels to a cell, and M-RoPE where the target has that
+KEEPS_SHAPE = "qwen3vl_merger"  # 8 by 8 pixels to a cell, and M-RoPE where the target has that
 IMAGE_SIZES = {"idefics3": 32, "gemma3": 48, "gemma4v": 48, KEEPS_SHAPE: 32}
 MERGED = {"idefics3": 2, "gemma3": 1, "gemma4v": 1, KEEPS_SHAPE: 2}  # patches along a cell's edge
 TILE_TOKENS = {"extra_controls": ["<fake_token_around_image>", "<global-img>"], "merges": ["Ċ Ċ"]}
