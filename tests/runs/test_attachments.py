@@ -8,10 +8,12 @@ from hypothesis import strategies as st
 from app.protocol.errors import InputError
 from app.protocol.requests import Message
 from app.protocol.stored_request import StoredRequest
-from app.runs.attachments import ComposedMessage, TextFile, code_blocks, edits_of
+from app.runs.attachments import ComposedMessage, TextFile, code_blocks, edits_of, read_attachment
 from app.runs.opening import open_session
 from app.runs.patches import FilePatch, as_text
+from tests.support.pdfs import SCAN, lines, pdf_bytes
 from tests.support.running import ROOT
+from tests.support.vision import picture_bytes
 
 TEXT = st.text("a`\n é🦊", max_size=20)
 
@@ -106,3 +108,32 @@ def test_a_stored_chat_keeps_its_files_form():
     [file] = ComposedMessage.of(run.started.request).files
     patch = FilePatch.of(file, "a = 1\nb = 3\n").content
     assert patch.endswith(b" \xef\xbb\xbfa = 1\r\n-b = 2\r\n+b = 3\r\n")
+
+
+def test_each_kind_of_file_attaches_whatever_it_is_called(tmp_path):
+    contents = {
+        "a": b"Some notes\n",
+        "b.txt": picture_bytes(),
+        "c": pdf_bytes(lines("Hello"), SCAN),
+    }
+    parts = []
+    for name, content in contents.items():
+        (tmp_path / name).write_bytes(content)
+        parts += read_attachment(tmp_path / name, can_see=True)
+    notes, image, pdf, scan = parts
+    assert [part.name for part in parts] == ["a", "b.txt", "c.pdf", "c, page 2"]
+    assert (notes.extent, pdf.extent) == ("1 line", "2 pages")
+
+    writing = ComposedMessage("What?", (notes, pdf), images=(image, scan))
+    message = writing.message()
+    assert message.images == (image, scan)
+    assert "c.pdf:\n```\n[Page 1]\nHello\n" in message.content
+    stored = StoredRequest(messages=(message,), attachments=writing.rendered()[1])
+    assert ComposedMessage.of(stored) == writing
+    assert not ComposedMessage(images=(image,)).is_blank
+
+
+def test_a_reply_is_never_an_edit_of_a_pdf():
+    text = "The quick brown fox\n"
+    assert edits_of([TextFile("a.txt", text)], text)
+    assert not edits_of([TextFile("a.PDF", text)], text)
