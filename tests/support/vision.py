@@ -26,6 +26,8 @@ def seeing_pair(folder, kind="qwen3vl", **options):
     """As `tiny.target_and_draft`, with the target's projector beside it."""
     architecture = kind.partition(" ")[0]
     projector = PROJECTOR_OF.get(architecture, KEEPS_SHAPE)
+    if kind == "gemma3":  # all its layers slide, and the reply must reach back to the image
+        options = {"window": 160} | options
     if kind == "llama":
         options |= TILE_TOKENS
     elif architecture == "llama":  # its head has the plain vocabulary
