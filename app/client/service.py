@@ -14,9 +14,10 @@ from ..protocol.errors import CancelledError, DraftscopeError, warn
 from ..protocol.events import Loaded, Progress, RoundFinished, RunEvent, RunFinished, RunStarted
 from ..protocol.pipe import Forget, Load, Report
 from ..protocol.provenance import Provenance
-from ..protocol.requests import Request, Setup
+from ..protocol.requests import Request, Setup, images_in
 from ..runs.continuation import Continuation
 from ..runs.journal import Journal
+from ..runs.stored_images import KnownImages
 from ..system import cache_folder
 from ..system.failures import explained
 from ..system.progress import Monitor
@@ -274,6 +275,9 @@ class EngineClient:
         )
         try:
             for report in handle.continuation.spliced(reports) if handle.continuation else reports:
+                if isinstance(report, RunStarted) and isinstance(question, Request):
+                    # Else each turn's record would hold its own copy of every earlier image.
+                    report = KnownImages(images_in(question.messages)).put_back_into(report)
                 if handle.provenance and isinstance(report, RunStarted):
                     stored = report.request.with_provenance(handle.provenance)
                     report = replace(report, request=stored)

@@ -13,12 +13,13 @@ from typing import Literal
 import msgspec
 from msgspec import UNSET, UnsetType
 
-from ..protocol.errors import InputError
-from ..protocol.requests import well_formed
+from ..protocol.errors import InputError, warn
+from ..protocol.requests import images_in, well_formed
 from ..protocol.stored_request import StoredRequest
 from ..runs.served import served_requests
 from ..system import paths
 from ..system.reading import read_text
+from ..system.units import counted
 
 MAX_BYTES = 25_000_000
 MAX_PROMPTS = 100_000
@@ -174,9 +175,16 @@ def workload_prompts(workload: Workload) -> list[Prompt]:
 
 
 def served_prompts() -> list[Prompt]:
-    """The server's latest stored requests, without duplicates."""
+    """The server's latest stored requests, without duplicates.
+
+    Those with images are left out: drafters and peers are given a prompt's tokens, which lack them.
+    """
     found: dict[bytes, Prompt] = {}
+    with_images = 0
     for stored in served_requests():
+        if images_in(stored.messages):
+            with_images += 1
+            continue
         request = stored.to_request()
         kinds = {
             "infill": request.infill,
@@ -192,6 +200,14 @@ def served_prompts() -> list[Prompt]:
         found.setdefault(identity, Prompt(request.prompt, category, stored))
         if len(found) == MAX_SERVED:
             break
+    if with_images and not found:
+        raise InputError(
+            "Every request that the server has stored has images, and only text can be timed here. "
+            "Choose other prompts."
+        )
+    if with_images:
+        left_out = counted(with_images, "stored request")
+        warn(f"This leaves out {left_out} with images, since only text can be timed here.")
     if not found:
         raise InputError("The server has stored no requests yet. Use it with its storage on.")
     return interleave_categories(list(found.values()))

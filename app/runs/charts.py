@@ -101,15 +101,19 @@ def passes_chart(run: Run | None) -> Chart:
 
 
 def time_chart(run: Run | None) -> Chart:
-    seconds = []
+    seconds, names = [], ["prompt", "guessing", "target", "other"]
     if run and run.rounds:
         stats = run.stats
         other_ms = max(0.0, stats.generation_ms - stats.draft_ms - stats.verify_ms)
-        seconds = [ms / 1000 for ms in (stats.prompt_ms, stats.draft_ms, stats.verify_ms, other_ms)]
+        times = [stats.prompt_ms, stats.draft_ms, stats.verify_ms, other_ms]
+        if run.encoder_ms:
+            times[:1] = run.encoder_ms, max(0.0, stats.prompt_ms - run.encoder_ms)
+            names.insert(0, "images")
+        seconds = [ms / 1000 for ms in times]
     bars = Series("", "bars", "accent", range(len(seconds)), seconds)
     is_shared = run and (run.shared_with or run.is_prompt_shared)
     title = "Seconds, with other replies' work" if is_shared else "Where the seconds went"
-    return Chart(title, "", [bars], ("prompt", "guessing", "target", "other"))
+    return Chart(title, "", [bars], tuple(names))
 
 
 def position_chart(run: Run | None) -> Chart:

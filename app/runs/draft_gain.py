@@ -67,8 +67,9 @@ def _is_ordinary(run: Run) -> bool:
     is_timed = run.stats.generation_ms > 0 and 1 in pass_ms and min(pass_ms.values()) > 0
     is_whole = run.finished and run.finish_reason != "error" and not run.dropped
     is_long = len(run.tokens) >= FEWEST_TOKENS
+    # A draft cannot see, so a reply about an image would wrong it.
     return bool(by_default and is_timed and is_whole and is_long) and not (
-        is_helped or run.shared_with
+        is_helped or run.shared_with or run.has_images
     )
 
 

@@ -113,6 +113,7 @@ def _caught_up(known: StoredSession) -> StoredSession:
                 if request := line.request:
                     writing = ComposedMessage.of(request)
                     texts += [writing.text, *(attached.name for attached in writing.files)]
+                    texts += [image.name for image in writing.images]
                     texts.append(request.edited_reply or "")
                     has_lanes = request.lane is not UNSET
                 opening = opening or next(filter(None, texts), "")

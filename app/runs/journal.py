@@ -13,11 +13,13 @@ from msgspec.structs import replace
 
 from ..protocol.errors import InputError
 from ..protocol.events import RunEvent, RunStarted
+from ..protocol.requests import images_in
 from ..system import paths
 from ..system.reading import read_bytes
 from ..system.store import Versioned, require_known_version
 from ..system.writing import explaining_write_errors, write_output
 from .session import FORMAT_VERSION, MAX_SESSION_BYTES, Session, SessionStarted, Source
+from .stored_images import KnownImages
 
 
 class Journal:
@@ -28,6 +30,8 @@ class Journal:
         source = session.source or Source(path or new_path(), size=0, has_ended=True)
         self.path, self._size, self._may_append = source
         self._unwritten, self._is_deleted = bytearray(), False
+        messages = (message for run in session.runs for message in run.request.messages)
+        self._images = KnownImages(images_in(messages))  # those in the file, or on their way there
         self._lock = threading.Lock()  # the client's thread appends while the window's renames
 
     def append(self, event: RunEvent) -> None:
@@ -38,7 +42,9 @@ class Journal:
             if isinstance(event, RunStarted):
                 self._choose_file()
                 if not self._size:
-                    self._unwritten = bytearray(journal_bytes(self._session))
+                    self._images = KnownImages()
+                    self._unwritten = bytearray(journal_bytes(self._session, self._images))
+                event = self._images.left_out_of(event)
             elif self._size and not os.path.isfile(self.path):
                 return  # the rest of a run, with no header, would make a damaged file
             self._unwritten += _line(event)
@@ -81,12 +87,13 @@ class Journal:
     def rewrite(self, revised: Session) -> None:
         """Replaces the file, all or nothing. No run may be under way."""
         with self._lock:
-            content = journal_bytes(revised)
+            content = journal_bytes(revised, images := KnownImages())
             path = new_path() if self._size and not self._is_current() else self.path
             with explaining_write_errors(path):
                 path.parent.mkdir(parents=True, exist_ok=True)
             write_output(path, content)
             self.path, self._size, self._unwritten = path, len(content), bytearray()
+            self._images = images
             if revised.has_ended:
                 self._may_append = True
 
@@ -106,8 +113,14 @@ class Journal:
             self._unwritten = bytearray()  # the new file gets the whole session
 
 
-def journal_bytes(session: Session) -> bytes:
-    events = (event for run in session.runs for event in run.events())
+def journal_bytes(session: Session, images: KnownImages | None = None) -> bytes:
+    """`images` learns of those that the result holds."""
+    images = images or KnownImages()
+    events = (
+        images.left_out_of(event) if isinstance(event, RunStarted) else event
+        for run in session.runs
+        for event in run.events()
+    )
     return b"".join(map(_line, (session.header, *events)))
 
 
@@ -142,9 +155,11 @@ def read_journal(path: Path, first: str | bytes, lines: Iterator[str | bytes]) -
     require_known_version(path, version, FORMAT_VERSION)
     header = msgspec.json.decode(first, type=SessionStarted)
     session, decoder = Session(header.created_at, header.title), msgspec.json.Decoder(RunEvent)
+    images = KnownImages()
     for number, line in enumerate(lines, start=2):
         try:
-            session.apply(decoder.decode(line))
+            event = decoder.decode(line)
+            session.apply(images.put_back_into(event) if isinstance(event, RunStarted) else event)
         except (msgspec.DecodeError, IndexError) as error:
             if next(lines, None):
                 raise ValueError(f"line {number}: {error}") from error

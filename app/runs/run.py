@@ -24,6 +24,7 @@ from ..protocol.events import (
     RunStarted,
     Token,
 )
+from ..protocol.requests import images_in
 from .plain_speed import TIME_RESOLUTION_MS, PlainSpeed
 from .speed_up import Baseline, SpeedUp
 
@@ -271,6 +272,16 @@ class Run:
         """Whether the prompt's time, which ends with the first round, includes others' work."""
         timed = [self.prompt_read, *self.rounds[:1]]
         return any(step.shared_with for step in timed if step)
+
+    @property
+    def has_images(self) -> bool:
+        """In any message of its prompt."""
+        return bool(images_in(self.request.messages))
+
+    @property
+    def encoder_ms(self) -> float:
+        """Of the prompt's time. 0 where the cache had every image."""
+        return (self.prompt_read and self.prompt_read.encoder_ms) or 0.0
 
     @property
     def context_used(self) -> int:

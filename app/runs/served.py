@@ -13,6 +13,7 @@ from ..protocol.stored_request import StoredRequest
 from ..system import cache_folder, paths
 from .journal import Journal, new_path
 from .session import Session
+from .stored_images import KnownImages
 
 SUFFIX = "-served.jsonl"
 MAX_SESSIONS = 1000
@@ -39,7 +40,8 @@ def served_requests() -> Iterator[StoredRequest]:
         with suppress(OSError, ValueError, RecursionError):
             _, started, *_, last = path.read_bytes().splitlines()
             if msgspec.json.decode(last, type=RunFinished).reason not in ("cancelled", "error"):
-                yield msgspec.json.decode(started, type=RunStarted).request
+                event = msgspec.json.decode(started, type=RunStarted)
+                yield KnownImages().put_back_into(event).request
 
 
 class ServedStore:

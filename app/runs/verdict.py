@@ -93,16 +93,20 @@ def diagnose(run: Run) -> Finding:
     sentences = [reason, advice.text]
     if run.prefill:
         sentences.append("Its start was typed in, and the figures leave that out.")
-    prompt_share = stats.prompt_ms / max(1.0, stats.prompt_ms + stats.generation_ms)
-    if prompt_share > LONG_PROMPT_SHARE and not run.is_prompt_shared:
-        sentences.append(
-            f"The prompt took {prompt_share:.0%} of the wait, and guessing cannot shorten that."
-        )
+    sentences.append(_long_prompt(run, stats))
     # Once an earlier message is deleted, a reply's prompt is gone, and it cannot be repeated.
     is_impossible = advice.step in ("compare", "draft anyway") and not has_recorded_prompt(run)
     return Finding(
         " ".join(filter(None, sentences)), "regenerate" if is_impossible else advice.step
     )
+
+
+def _long_prompt(run: Run, stats: Stats) -> str:
+    wait_ms = max(1.0, stats.prompt_ms + stats.generation_ms)
+    if (share := stats.prompt_ms / wait_ms) <= LONG_PROMPT_SHARE or run.is_prompt_shared:
+        return ""
+    encoder = f" (the image encoder alone {run.encoder_ms / wait_ms:.0%})" if run.encoder_ms else ""
+    return f"The prompt took {share:.0%} of the wait{encoder}, and guessing cannot shorten that."
 
 
 def _why_there_is_no_speed_up(run: Run, stats: Stats) -> Finding | None:

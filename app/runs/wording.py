@@ -144,7 +144,7 @@ def token_lines(run: Run, index: int) -> list[str]:
 def request_notes(request: StoredRequest, *, with_files: bool = True) -> list[str]:
     """What came with a prompt, beside its text."""
     files = ComposedMessage.of(request).files if with_files else ()
-    notes = [f"Attached: {file.name}, {counted(file.line_count, 'line')}" for file in files]
+    notes = [f"Attached: {file.name}, {file.extent}" for file in files]
     earlier = len(request.messages) - 1 if request.served else 0
     extras = {
         counted(earlier, "earlier message"): earlier,
@@ -196,13 +196,18 @@ def run_details(run: Run) -> list[str]:
     if run.speed_up and stats.baseline:
         lines.append(f"The target alone: {stats.baseline.tokens_per_second:.1f} tokens/s")
     if run.rounds:
-        lines.append(f"The first token came after {stats.prompt_ms / 1000:.1f} s")
+        lines.append(f"The first token came after {prompt_time(run)}")
     lines += part_lines(run)
     if run.started.exact and stats.drafted and not run.rerun:  # a rerun shows it directly
         lines.append("Same text as the target alone")
     if run.finish_reason == "stop":
         lines.append("Ended at a stop string")
     return lines
+
+
+def prompt_time(run: Run) -> str:
+    encoder = f" ({run.encoder_ms / 1000:.1f} s in the image encoder)" if run.encoder_ms else ""
+    return f"{run.stats.prompt_ms / 1000:.1f} s{encoder}"
 
 
 def _length_and_speed(run: Run) -> list[str]:
@@ -265,8 +270,9 @@ def setup_facts(run: Run) -> dict[str, str]:
         settings.append(f"reasoning {options.reasoning}")
     settings += [f"stop {stop!r}" for stop in options.stop]
     settings += [name for name, on in (("exact", run.started.exact), ("raw", options.raw)) if on]
+    projector = f" with {engine.projector}" if engine.projector and run.has_images else ""
     return {
-        "target": _model(engine.target),
+        "target": _model(engine.target) + projector,
         "draft": _model(engine.draft) if engine.draft else "none",
         "settings": ", ".join(settings),
         "build": f"Draftscope {build.draftscope}, llama-cpp-python {build.llama_cpp_python}, "

@@ -20,7 +20,8 @@ LEDGER = "trials.jsonl"
 # A ledger from before a setting existed was measured with these values, and resumes with them.
 LATER_DEFAULTS = re.compile(
     rb',("kernels":"stock"|"reasoning":"auto"|"cache_type":"f16"|"window_cache":false'
-    rb'|"cpu_experts":null|"prompt_cache_mb":\d+)'  # any cap, which changes no measurement
+    rb'|"cpu_experts":null|"projector":"auto"'
+    rb'|"prompt_cache_mb":\d+)'  # any cap, which changes no measurement
 )
 
 

@@ -37,18 +37,21 @@ from ..wording import (
 )
 from .html_charts import chart_svg
 from .html_reply import FormulaSheet, ReplyRenderer, icon
+from .images import ImageSheet
 
 
 def to_html(session: Session) -> bytes:
     formulas, script = FormulaSheet(), paths.resource("pages/stepping.js").read_text("utf-8")
+    images = ImageSheet()
     replies = [
-        _reply(run, formulas) | {"label": label}
+        _reply(run, formulas) | {"label": label, "images": images.shown_with(run)}
         for run, label in zip(session.replies, _labels(session), strict=True)
     ]
     return render_page(
         "session.html",
         title=session.title,
         replies=replies,
+        has_images=bool(images.urls),
         formulas=formulas.definitions,
         meanings=MEANINGS,
         outcomes=OUTCOMES,

@@ -16,6 +16,7 @@ from ...system.store import Versioned, require_known_version
 from ..baseline import Sameness, compare
 from ..run import PartStats, Run, Stats
 from ..session import FORMAT_VERSION, Session
+from ..stored_images import KnownImages
 
 
 class ExportedRun(Struct, kw_only=True):
@@ -57,7 +58,8 @@ class Export(Struct, kw_only=True):
 
 
 def to_json(session: Session) -> bytes:
-    runs = [_exported(run) for run in session.runs]
+    images = KnownImages()
+    runs = [_exported(run, images) for run in session.runs]
     export = Export(**msgspec.structs.asdict(session.header), runs=runs)
     return msgspec.json.encode(export) + b"\n"
 
@@ -74,13 +76,10 @@ def from_json(path: Path, content: str) -> Session:
     version = msgspec.json.decode(content, type=Versioned).format_version
     require_known_version(path, version, FORMAT_VERSION)
     export = msgspec.json.decode(content, type=Export)
-    session = Session(export.created_at, export.title)
+    session, images = Session(export.created_at, export.title), KnownImages()
     for run in export.runs:
-        session.apply(
-            events.RunStarted(
-                **{name: getattr(run, name) for name in events.RunStarted.__struct_fields__}
-            )
-        )
+        fields = {name: getattr(run, name) for name in events.RunStarted.__struct_fields__}
+        session.apply(images.put_back_into(events.RunStarted(**fields)))
         if run.prompt_read:
             session.apply(run.prompt_read)
         ends = list(accumulate(finished.accepted + 1 for finished in run.rounds))
@@ -91,12 +90,12 @@ def from_json(path: Path, content: str) -> Session:
     return session
 
 
-def _exported(run: Run) -> ExportedRun:
+def _exported(run: Run, images: KnownImages) -> ExportedRun:
     if not run.finished:  # as it would stand had it been stopped here
         run = copy.copy(run)
         run.finished = events.RunFinished(run.finish_reason)
     return ExportedRun(
-        **msgspec.structs.asdict(run.started),
+        **msgspec.structs.asdict(images.left_out_of(run.started)),
         prompt_read=run.prompt_read,
         text=run.generated_text,
         reasoning=run.reasoning,

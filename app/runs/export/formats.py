@@ -1,9 +1,11 @@
 """Writes a session in any format. CSV and Markdown are made here, and the others in as_*.py."""
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
+from ...protocol.requests import images_in
 from ...system.writing import Inputs, csv_bytes, write_output
 from ..attachments import fence_for
 from ..baseline import compare
@@ -11,6 +13,7 @@ from ..session import Session
 from ..verdict import explain
 from ..wording import part_lines, run_figures, setup_facts
 from .as_json import to_json
+from .images import ImageSheet, ShownImage
 
 Format = Literal["json", "csv", "html", "md", "png", "svg"]
 FORMATS: dict[Format, str] = {
@@ -25,6 +28,7 @@ HEADER = (
     *("run", "position", "id", "text", "origin", "round", "probability", "drafter", "guess"),
     *("guess_probability", "round_draft_ms", "round_verify_ms", "round_end_ms"),
     *("target", "draft", "settings", "build", "hardware", "part", "round_shared_with"),
+    "prompt_images",
 )
 
 
@@ -57,9 +61,10 @@ def _rows(session: Session) -> Iterator[Sequence[object]]:
     yield HEADER
     for number, run in enumerate(session.runs):
         source = setup_facts(run).values()
+        images = len(images_in(run.request.messages))
         if run.prefill:  # no token wrote it, so the row has no figures
             blank = dict.fromkeys(HEADER, "")
-            edit = {"run": number, "text": run.prefill, "origin": "user"}
+            edit = {"run": number, "text": run.prefill, "origin": "user", "prompt_images": images}
             yield list((blank | edit | setup_facts(run)).values())
         parts = [part for part, tokens in run.tokens_by_part() for _ in tokens]
         for position, token in enumerate(run.tokens):
@@ -71,17 +76,18 @@ def _rows(session: Session) -> Iterator[Sequence[object]]:
                 *(finished.draft_ms, finished.verify_ms, finished.end_ms, *source),
                 parts[position],
                 finished.shared_with or 0,
+                images,
             )
 
 
 def to_markdown(session: Session) -> bytes:
-    parts = ["# Draftscope session"]
+    parts, images = ["# Draftscope session"], ImageSheet()
     for number, run in enumerate(session.replies, 1):
         request = run.request
         parts.append(f"## Reply {number}")
         if request.messages and request.messages[0].role == "system":
             parts += ["System prompt:", _fenced(request.messages[0].content)]
-        parts += ["Prompt:", _fenced(request.prompt)]
+        parts += ["Prompt:", *map(_image, images.shown_with(run)), _fenced(request.prompt)]
         if run.prefill and run.tokens:
             parts += ["The user wrote the start of the reply:", _fenced(run.prefill)]
         if run.reasoning:
@@ -96,7 +102,18 @@ def to_markdown(session: Session) -> bytes:
         if run.rerun:
             facts.append(compare(run, run.rerun).sentence())
         parts.append(_fenced("\n".join(facts)))
+    parts += [f"[image-{number}]: {url}" for number, url in enumerate(images.urls, 1)]
     return ("\n\n".join(parts) + "\n").encode()
+
+
+def _image(image: ShownImage) -> str:
+    """A reference: the data stands once, at the end, where it keeps out of the text's way."""
+    name = re.sub(r"[^\w .,-]|_", _as_entity, image.name)
+    return f"![{name}][image-{image.number}]" if image.number else f"The session has lost {name}."
+
+
+def _as_entity(character: re.Match[str]) -> str:
+    return f"&#{ord(character[0])};"
 
 
 def _fenced(text: str) -> str:
