@@ -68,10 +68,11 @@ def bench(
     from ..experiments.bench.runner import run_benchmark
     from ..experiments.bench.summary import summarise
 
+    projector = flags.projector_choice()
     with monitored() as (monitor, line), closing(EngineClient()) as client:
         setup = choose_setup(flags.target, None, placement, monitor)
         benchmark = Benchmark(
-            setup=replace(setup, draft=None),
+            setup=replace(setup, draft=None, projector=projector),
             options=options,
             configurations=_configurations(setup, options, flags.draft or [], config or []),
             prompts=prompt_set,

@@ -20,8 +20,9 @@ def setup_from(
     flags: CommonFlags, options: Options, placement: Placement, monitor: Monitor, *, tuned: bool
 ) -> Setup:
     """For the commands that take one draft. With `tuned`, the winner's will replace it."""
-    draft = flags.one_draft()
+    draft, projector = flags.one_draft(), flags.projector_choice()
     setup = choose_setup(flags.target, None if draft == AUTO else draft, placement, monitor)
+    setup = replace(setup, projector=projector)
     if draft == AUTO and not tuned:
         return replace(setup, draft=automatic_draft(setup, options.speculation, monitor))
     return setup

@@ -5,12 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial, wraps
 from inspect import Parameter, Signature, signature
+from pathlib import Path
 from typing import Annotated, Any, get_origin
 
 from typer import Option
 
+from ..models.library import require_utf8
 from ..protocol.errors import InputError
-from ..protocol.requests import well_formed
+from ..protocol.requests import AUTO_PROJECTOR, well_formed
 from ..protocol.settings import (
     DEFAULT_CONTEXT,
     MAX_CONTEXT,
@@ -66,6 +68,7 @@ ContextFlag = Annotated[
 JsonFlag = Annotated[bool, Option("--json", help="Print one JSON value.")]
 TunedFlag = Annotated[bool, Option("--tuned", help="Use what `tune --apply` stored.")]
 DRAFT_HELP = "The small model that guesses, or a head. auto takes the best in the library, or none."
+PROJECTOR_HELP = "The mmproj file by which the target sees. auto finds its own; none turns it off."
 _model = partial(Option, metavar="GGUF", rich_help_panel="Models")
 
 
@@ -76,6 +79,9 @@ class CommonFlags:
         str | None, _model(help="A path or library name. Default: the starter pair.")
     ] = None
     draft: Annotated[list[str] | None, _model(help=DRAFT_HELP)] = None
+    projector: Annotated[str, _model(help=PROJECTOR_HELP, metavar="GGUF|auto|none")] = (
+        AUTO_PROJECTOR
+    )
     system: Annotated[str | None, Option(help="A system prompt.", rich_help_panel="Reply")] = None
 
     def one_draft(self) -> str | None:
@@ -84,6 +90,17 @@ class CommonFlags:
                 "This command takes one --draft. To compare several, use bench or tune."
             )
         return self.draft[0] if self.draft else None
+
+    def projector_choice(self) -> str | None:
+        """As a set-up holds it."""
+        if (word := self.projector.strip().lower()) in (AUTO_PROJECTOR, "none"):
+            return AUTO_PROJECTOR if word == AUTO_PROJECTOR else None
+        if not (path := Path(self.projector).expanduser()).is_file():
+            raise InputError(
+                f"--projector is {self.projector!r}, which is not a file. Give the path of an "
+                "mmproj file, auto or none."
+            )
+        return str(require_utf8(path.absolute()))
 
     def settings(self) -> tuple[Options, Placement]:
         values = dict(self.values)

@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
+from msgspec.structs import replace
 from typer import Option
 
 from ..client.service import EngineClient
@@ -49,7 +50,9 @@ def tune(
     found: deque[Findings] = deque(maxlen=1)
     try:
         with monitored() as (monitor, _), closing(EngineClient()) as client:
+            projector = flags.projector_choice()
             setup = choose_setup(flags.target, None, placement, monitor)
+            setup = replace(setup, projector=projector)
             chosen = automatic_draft(setup, "auto", monitor) if AUTO in named else None
             if chosen and chosen not in drafts:
                 drafts.append(chosen)
