@@ -17,9 +17,13 @@ HEADER_BYTES = 1024
 HEADER = re.compile(rb"(\xef\xbb\xbf)?\s*%PDF-\d")
 PAGE_MARK = re.compile(r"^\[Page (\d+)[^]\n]*\]$", re.MULTILINE)
 LINE_END_HYPHEN = "\ufffe"  # PDFium's, in place of the hyphen and the line break
+OTHER_LINE_END_HYPHENS = re.compile(r"\x02|[\xad\u2010]\r\n(?=\w)")  # browsers print U+2010
 SPELLINGS = str.maketrans(
     {"ﬀ": "ff", "ﬁ": "fi", "ﬂ": "fl", "ﬃ": "ffi", "ﬄ": "ffl", "ﬅ": "st", "ﬆ": "st"}
-    | {"\xad": "", "\xa0": " ", "\x02": LINE_END_HYPHEN}
+    | {"\xad": "", "\xa0": " "}
+)
+BROKEN_WORD = re.compile(
+    rf"(?P<earlier>-?)\b(?P<before>\w+){LINE_END_HYPHEN}\n?(?=(?P<after>\w*)(?P<later>-?))"
 )
 SHORT_TEXT = 40  # guessed, in characters: a page number, or a scanner's name
 
@@ -118,20 +122,22 @@ def _joined(texts: Sequence[str], notes: dict[int, str]) -> str:
     pages = []
     for number, text in enumerate(texts, 1):
         mark = f"[Page {number}{notes.get(number, '')}]" if len(texts) > 1 or notes else ""
-        lines = (line.rstrip() for line in text.translate(SPELLINGS).splitlines())
+        spelt = OTHER_LINE_END_HYPHENS.sub(LINE_END_HYPHEN, text).translate(SPELLINGS)
+        lines = (line.rstrip() for line in spelt.splitlines())
         pages.append("\n".join([mark, *lines]).strip("\n"))
     whole = re.sub(r"[\x00-\x08\x0e-\x1f]", "", "\n\n".join(pages))
     return _with_words_joined(whole) + "\n"
 
 
 def _with_words_joined(text: str) -> str:
-    """A line's last hyphen goes, unless it is in a name or the word has it elsewhere too."""
+    """A line's last hyphen goes, unless its word is a name or a compound, here or elsewhere."""
     compounds = {word.lower() for word in re.findall(r"\b(?=(\w+-\w+))", text)}
 
     def hyphen(found: re.Match[str]) -> str:
-        before, after = found[1], found[2]
+        before, after = found["before"], found["after"]
         is_name = after[:1].isdigit() or (after[:1].isupper() and not before.isupper())
-        return f"{before}-" if is_name or f"{before}-{after}".lower() in compounds else before
+        has_more = found["earlier"] or found["later"]
+        stays = is_name or has_more or f"{before}-{after}".lower() in compounds
+        return f"{found['earlier']}{before}{'-' if stays else ''}"
 
-    joined = re.sub(rf"\b(\w+){LINE_END_HYPHEN}\n?(?=(\w*))", hyphen, text)
-    return joined.replace(LINE_END_HYPHEN, "-")
+    return BROKEN_WORD.sub(hyphen, text).replace(LINE_END_HYPHEN, "-")

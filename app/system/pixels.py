@@ -85,13 +85,11 @@ def _needs_no_change(jpeg: Pixels) -> bool:
 
 
 def _rewritten(opened: Pixels, content: bytes) -> tuple[bytes, Size]:
-    is_scaled = _bounded(opened.size) != opened.size
+    size = _bounded(opened.size)
+    is_scaled = size != opened.size
     is_lossy = opened.format in ("JPEG", "MPO") or _is_lossy_webp(content)
-    size = _bounded(stored_size := opened.size)
     opened.draft(None, size)  # a JPEG decodes sooner at a half, a quarter or an eighth
     opened.load()
-    if opened.format == "TIFF" and opened.size != stored_size:  # loading has turned it
-        size = _bounded(opened.size)
     pixels = _in_eight_bits(opened)
     if is_scaled:
         pixels = pixels.resize(size, Resampling.BICUBIC, reducing_gap=2)

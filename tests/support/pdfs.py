@@ -7,10 +7,10 @@ import PIL.Image
 import PIL.ImageDraw
 
 WIDTH, HEIGHT = 595, 842
-# Codes 1 and 2 are ligatures, as in TeX's fonts.
+# Codes 1 and 2 are ligatures, as in TeX's fonts, and 3 is Unicode's hyphen.
 FONT = (
     "<< /Type /Font /Subtype /Type1 /BaseFont /Helvetica "
-    "/Encoding << /BaseEncoding /WinAnsiEncoding /Differences [1 /fi /fl] >> >>"
+    "/Encoding << /BaseEncoding /WinAnsiEncoding /Differences [1 /fi /fl /uni2010] >> >>"
 )
 RESOURCES = "/Resources << /Font << /F 3 0 R >> /XObject << /Sheet 4 0 R /Blank 5 0 R >> >>"
 SCAN, BLANK_SCAN = (f"q {WIDTH} 0 0 {HEIGHT} 0 0 cm /{name} Do Q " for name in ("Sheet", "Blank"))

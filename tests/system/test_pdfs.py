@@ -37,6 +37,13 @@ def test_ligatures_are_spelt_out_and_broken_words_are_joined():
     )
 
 
+def test_a_compound_keeps_its_hyphens_and_a_browsers_hyphen_goes():
+    assert (
+        read(lines("state-of-the-", "art, up-", "to-date")).text == "state-of-the-art, up-to-date\n"
+    )
+    assert read(lines(r"through\003", "out")).text == "throughout\n"
+
+
 def test_what_was_typed_into_a_form_is_read():
     assert read(lines("Name:"), field="Ada Lovelace").text.split() == ["Name:", "Ada", "Lovelace"]
 
