@@ -8,13 +8,16 @@ from typer import Argument, Option, Typer
 
 from ..client.doctor import free_memory
 from ..gguf.memory import estimate_bytes
+from ..gguf.model_file import model_name, open_model
+from ..gguf.projectors import projector_beside
 from ..models import starter as starter_pair
 from ..models.advice import Advice, pair_warnings
 from ..models.downloads import DownloadRequest, download_model
 from ..models.hub.reference import parse_reference
 from ..models.inspection import check_pair, inspect_named
-from ..models.library import LibraryEntry, list_models
+from ..models.library import LibraryEntry, find_model, list_models
 from ..models.shortlist import DraftRanking, shortlist_for, with_hub_drafts
+from ..models.sight import missing_projector, projector_request
 from ..models.traits import traits_of
 from ..protocol.errors import InputError
 from ..protocol.settings import Placement
@@ -80,6 +83,10 @@ def list_(
         for entry in entries:
             if not entry.profile:
                 show(f"Cannot run {entry.path}: {entry.problem}")
+            elif entry.projector:
+                show(f"{entry.name} sees through {entry.projector}")
+            elif entry.usable and entry.profile.is_made_to_see:
+                show(missing_projector(Path(entry.path), entry.name).sentence_for_terminal)
 
 
 def _library_row(entry: LibraryEntry, names: dict[str, str]) -> list[str]:
@@ -105,7 +112,10 @@ def search(
         say("Nothing on the Hub matches. Try fewer words.")
     else:
         sizes = [
-            ", ".join(f"{file.quantisation} {format_bytes(file.size_bytes)}" for file in hit.files)
+            ", ".join(
+                f"{file.quantisation} {format_bytes(file.size_bytes + file.projector_bytes)}"
+                for file in hit.files
+            )
             for hit in hits
         ]
         rows = [[*hit.cells(), offered] for hit, offered in zip(hits, sizes, strict=True)]
@@ -171,8 +181,11 @@ def _show_fetched(fetched: Path | None, ranked: list[Advice], target_name: str) 
 def download(
     repository: Annotated[str, Argument(help="A repository id or address.")],
     file: Annotated[str | None, Argument(help="A GGUF's name, or a quantisation.")] = None,
+    text_only: Annotated[
+        bool, Option("--no-projector", help="Leave out a vision model's mmproj file.")
+    ] = False,
 ) -> None:
-    """Download a GGUF with all its shards, and print its path. Run it again to resume."""
+    """Download a GGUF with its shards and projector, and print its path. Run it again to resume."""
     reference = parse_reference(repository)
     if reference is None:
         raise InputError(f"{repository} is not a repository id. Write it as owner/name.")
@@ -181,12 +194,32 @@ def download(
         raise InputError(
             f"Name a file. `draftscope models search {reference.repository}` lists them."
         )
-    wanted = DownloadRequest(name=choice, repository=reference.repository, file=choice)
+    wanted = DownloadRequest(
+        name=choice, repository=reference.repository, file=choice, with_projector=not text_only
+    )
     if "." not in choice:
         wanted.file, wanted.quantisation = None, choice.upper()
     with monitored() as (monitor, _):
         path = download_model(wanted, monitor)
+    if wanted.projector:
+        say(f"Its projector, by which it sees images, is {wanted.folder / wanted.projector}.")
     show_path(path)
+
+
+@models.command()
+def projector(target: Annotated[str, Argument(help="A path or a library name.")]) -> None:
+    """Download the projector that a model lacks for seeing images, and print its path."""
+    path = open_model(find_model(target)).path
+    if not projector_beside(path):
+        if (wanted := projector_request(path, model_name(path))) is None:
+            raise InputError(
+                f"The repository that {path.name} came from is not known. If it has an mmproj "
+                f"file, put that beside the model as mmproj-{path.name}."
+            )
+        with monitored() as (monitor, _):
+            download_model(wanted, monitor)
+    if found := projector_beside(path):
+        show_path(found)
 
 
 @models.command()
@@ -214,6 +247,8 @@ def convert(
     from ..models import conversion
 
     with monitored() as (monitor, _):
-        conversion.convert(source, quant, output, monitor)
+        beside = conversion.convert(source, quant, output, monitor)
+    if beside:
+        say(f"Its projector, by which it sees images, is {beside}. Keep the two together.")
     if descriptor_of(output) != 1:  # if the model went to stdout, its path would corrupt it
         show_path(output)

@@ -99,10 +99,14 @@ def target_signature(header: Header) -> tuple[str, int, int]:
     return header.architecture, width, tokens
 
 
+def is_projector(header: Header) -> bool:
+    return header.text("general.type") == "mmproj" or header.architecture == "clip"
+
+
 def wrong_kind(header: Header) -> str | None:
     """What the file is and what to do about it, or None for a generative model."""
     kind, architecture = header.text("general.type"), header.architecture
-    if kind == "mmproj" or architecture == "clip":
+    if is_projector(header):
         return "It is a vision projector (mmproj). Choose the language model that it came with."
     if kind == "adapter" or header.text("adapter.type"):
         return "It is a LoRA adapter. Choose its base model, or a GGUF with the adapter merged in."

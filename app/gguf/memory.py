@@ -123,6 +123,7 @@ def estimate_bytes(
 ) -> int:
     tokens = context_for(target.context, context)
     total = ENGINE_BYTES + _model_bytes(target, tokens, cache, is_target=True)
+    total += target.vision_bytes  # a draft's projector is never loaded
     states = int(target.has_head or bool(draft and draft.drafter == "head"))
     if draft:  # a head reads the target's hidden states, which are kept for it
         its_tokens = tokens if draft.head_of else min(tokens, draft.context or tokens)

@@ -122,9 +122,9 @@ def _open(path: Path) -> ModelFile:
             f"It is split into {len(shards)} files, and this folder lacks "
             f"{', '.join(missing[:3])}{others}. Download every shard into the same folder.",
         )
-    header = _read_checked_header(shards[0], "It")
+    header = read_checked_header(shards[0], "It")
     for shard in shards[1:]:
-        header.tensors += _read_checked_header(shard, f"Its shard {shard.name}").tensors
+        header.tensors += read_checked_header(shard, f"Its shard {shard.name}").tensors
     if header.number("split.count", 1) > len(shards):
         raise UnusableModelError(
             path,
@@ -134,7 +134,7 @@ def _open(path: Path) -> ModelFile:
     return ModelFile(shards, header)
 
 
-def _read_checked_header(path: Path, subject: str) -> Header:
+def read_checked_header(path: Path, subject: str) -> Header:
     try:
         if problem := _bad_download(path):
             raise UnusableModelError(path, f"{subject} {problem}")

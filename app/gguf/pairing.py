@@ -7,10 +7,11 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ..protocol.requests import Setup
+from ..protocol.requests import AUTO_PROJECTOR, Setup
 from ..system.units import counted
 from .header import Header
 from .model_file import open_draft, open_model
+from .projector_file import require_own_projector
 
 VerdictKind = Literal["compatible", "mapped", "translated", "unusable"]
 
@@ -155,6 +156,8 @@ def check_setup(setup: Setup) -> Verdict | None:
     """Raises if the headers show that these models cannot run. Returns None without a draft."""
     setup.placement.check()
     target = open_model(Path(setup.target))
+    if setup.projector and setup.projector != AUTO_PROJECTOR:
+        require_own_projector(Path(setup.projector), target.profile, target.path.name)
     if setup.draft is None:
         return None
     draft = open_draft(Path(setup.draft), target)

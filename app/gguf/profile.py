@@ -25,6 +25,11 @@ REASONING_SWITCH = re.compile(r"enable_thinking|\b(if|and|not) thinking\b")
 # Such as <think>, <seed:think> or [THINK]. Jinja's own message["thinking"] has quotes.
 THINKING_TAG = re.compile(r"[<\[][\w|:]{0,20}think[\w|:{}]{0,20}[>\]]", re.IGNORECASE)
 USES_TOOLS = re.compile(r"\b(if|for \w+ in) \w{0,20}tools\b|\btools is\b|tool_calls")
+TILE_TOKEN = b"<fake_token_around_image>"  # SmolVLM has it, and SmolLM2, its base, does not
+SEEING_ARCHITECTURES = {
+    "gemma3n", "gemma4", "llama4", "qwen2vl", "qwen3vl", "qwen3vlmoe", "qwen35", "qwen35moe",
+}  # fmt: skip
+GEMMA_3_4B_WIDTH = 2560
 SAMPLING_KEYS = {"temperature": "temp", "repeat_penalty": "penalty_repeat"}
 SAMPLING_KEYS |= {name: name for name in ("top_k", "top_p", "min_p")}
 
@@ -59,6 +64,27 @@ class Profile(Struct, frozen=True, kw_only=True):
     experts_used: int = 1  # by a token
     expert_width: int = 0  # of an expert's hidden layer
     expert_parameters: int = 0  # of them all
+    name: str = ""  # general.name
+    deepstack_layers: int = 0  # that read rows of their own from Qwen3-VL's projector
+    has_tile_tokens: bool = False
+    # A header cannot tell these two, so they are 0 until a projector has been added.
+    projector_bytes: int = 0  # of its file
+    vision_bytes: int = 0  # the memory that it takes, with its scratch
+
+    @property
+    def can_see(self) -> bool:
+        return self.projector_bytes > 0
+
+    @property
+    def stored_bytes(self) -> int:
+        """What it takes on a disk, or to download."""
+        return self.size_bytes + self.projector_bytes
+
+    @property
+    def is_made_to_see(self) -> bool:
+        """Whether its family was released with a projector. Gemma 3 has none below 4B."""
+        is_large_gemma = self.architecture == "gemma3" and self.width >= GEMMA_3_4B_WIDTH
+        return self.architecture in SEEING_ARCHITECTURES or self.has_tile_tokens or is_large_gemma
 
     @property
     def is_mixture(self) -> bool:
@@ -127,6 +153,9 @@ class Profile(Struct, frozen=True, kw_only=True):
             experts_used=used,
             expert_width=_expert_width(header),
             expert_parameters=in_experts,
+            name=header.text("general.name"),
+            deepstack_layers=header.own("n_deepstack_layers"),
+            has_tile_tokens=TILE_TOKEN in tokens,
         )
 
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from ..client.doctor import free_memory_quickly
 from ..gguf.model_file import identify, open_model
+from ..gguf.projectors import projector_beside, with_projector
 from ..protocol.drafters import Speculation, allowed_drafters
 from ..protocol.settings import Placement
 from ..system.progress import Monitor
@@ -53,7 +54,7 @@ def choose_draft(
     allowed = {kind.name for kind in allowed_drafters(speculation) if kind.uses_file}
     if not allowed:
         return DraftChoice(None, NO_DRAFT, "The drafters chosen in the settings use none.")
-    profile = open_model(target).profile
+    profile = with_projector(open_model(target).profile, projector_beside(target))
     if "head" not in allowed:
         profile = replace(profile, has_head=False)
     rater = Rater(profile, identify(target), free_memory_quickly(monitor), placement)

@@ -14,6 +14,7 @@ from .hub.reference import Reference
 # Guessed, to estimate memory without headers. At the default context, a pair needs its weights,
 # plus FIXED_BYTES, plus caches of CACHE_BYTES + CACHE_SHARE * its weights.
 FIXED_BYTES, CACHE_BYTES, CACHE_SHARE = 300_000_000, 700_000_000, 0.07
+ENCODER_SCRATCH_BYTES = 500_000_000  # guessed likewise, for a model that can see
 LARGEST_DRAFT_SHARE = 0.2  # guessed: of the parameters that the target uses for a token
 # Models of one family may pad their vocabulary differently: Qwen2.5's lengths are 128 apart.
 VOCABULARY_PADDING = 128
@@ -31,6 +32,16 @@ class CatalogueModel(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     billion_parameters: float = 0  # given for drafts that are whole models
     head: str = ""  # how a head's file name begins, such as "mtp-"
     file: str | None = None
+    projector_gb: float = 0  # nominal, for a model that can see
+    checkpoint: str = ""  # the publisher's repository, to convert if no ready file can be had
+
+    @property
+    def can_see(self) -> bool:
+        return self.projector_gb > 0
+
+    @property
+    def size_bytes(self) -> int:
+        return int(1e9 * (self.size_gb + self.projector_gb))
 
     @property
     def reference(self) -> Reference:
@@ -57,11 +68,12 @@ class CatalogueEntry(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_f
 
     @property
     def size_bytes(self) -> int:
-        return int(1e9 * sum(model.size_gb for model in self.models))
+        return sum(model.size_bytes for model in self.models)
 
     def needed_bytes(self, context: int | None) -> int:
         bytes_per_token = (CACHE_BYTES + CACHE_SHARE * self.size_bytes) / DEFAULT_CONTEXT
-        return self.size_bytes + FIXED_BYTES + int(bytes_per_token * (context or DEFAULT_CONTEXT))
+        fixed_bytes = FIXED_BYTES + (ENCODER_SCRATCH_BYTES if self.target.can_see else 0)
+        return self.size_bytes + fixed_bytes + int(bytes_per_token * (context or DEFAULT_CONTEXT))
 
 
 class CataloguePair(CatalogueEntry, frozen=True, kw_only=True):
@@ -73,6 +85,13 @@ def load_entries() -> list[CatalogueEntry]:
     content = paths.resource("catalogue.json").read_bytes()
     entries = msgspec.json.decode(content, type=list[CatalogueEntry])
     return sorted(entries, key=lambda entry: entry.size_bytes)
+
+
+def suggested_entries() -> list[CatalogueEntry]:
+    """The smallest pair leads, since a model without a draft shows less of speculation."""
+    entries = [entry for entry in load_entries() if not entry.superseded]
+    first = next(entry for entry in entries if entry.draft)
+    return [first, *(entry for entry in entries if entry is not first)]
 
 
 def load_catalogue() -> list[CataloguePair]:

@@ -11,6 +11,7 @@ import filelock
 
 from ..client.process import run_apart
 from ..gguf.model_file import model_paths, open_model
+from ..gguf.projectors import projector_beside
 from ..protocol.errors import CancelledError, DraftscopeError, InputError
 from ..protocol.events import Progress
 from ..protocol.pipe import Quantise
@@ -18,11 +19,14 @@ from ..system.progress import Monitor
 from ..system.writing import (
     check_output,
     explaining_write_errors,
+    is_stream,
     require_free_space,
     scratch_parent,
     write_output,
 )
-from .convert.checkpoint import write_gguf
+from .convert.checkpoint import explaining_damage, write_gguf
+from .convert.config import read_config
+from .convert.projector import write_projector
 from .hub.checkpoints import checkpoint_folder
 from .hub.reference import parse_reference
 
@@ -45,7 +49,8 @@ QUANTISATIONS = {
 }
 
 
-def convert(source: str, quant: str, output: Path, monitor: Monitor) -> None:
+def convert(source: str, quant: str, output: Path, monitor: Monitor) -> Path | None:
+    """Returns the projector that it wrote beside the output, for a model that can see."""
     quant, path = quant.strip().upper(), Path(source).expanduser()
     if quant not in QUANTISATIONS:
         raise InputError(f"{quant} is not a known quantisation. Use {', '.join(QUANTISATIONS)}.")
@@ -53,34 +58,66 @@ def convert(source: str, quant: str, output: Path, monitor: Monitor) -> None:
     if path.suffix.lower() == ".safetensors" and path.is_file():
         path = path.parent
     if path.exists():
-        _convert_local(path, path.resolve().name, quant, output, monitor)
-    elif (reference := parse_reference(source)) and not reference.file:
-        convert_repository(reference.repository, quant, output, monitor)
-    else:
-        raise InputError(
-            f"{source} does not exist. Give a checkpoint folder, a GGUF file or a repository id "
-            "such as HuggingFaceTB/SmolLM2-135M-Instruct."
-        )
+        return _convert_local(path, path.resolve().name, quant, output, monitor)
+    if (reference := parse_reference(source)) and not reference.file:
+        return convert_repository(reference.repository, quant, output, monitor)
+    raise InputError(
+        f"{source} does not exist. Give a checkpoint folder, a GGUF file or a repository id "
+        "such as HuggingFaceTB/SmolLM2-135M-Instruct."
+    )
 
 
-def convert_repository(repository: str, quant: str, output: Path, monitor: Monitor) -> None:
+def convert_repository(repository: str, quant: str, output: Path, monitor: Monitor) -> Path | None:
     with checkpoint_folder(repository, monitor) as folder:
-        _convert_local(folder, repository.partition("/")[2], quant, output, monitor)
+        return _convert_local(folder, repository.partition("/")[2], quant, output, monitor)
 
 
-def _convert_local(source: Path, name: str, quant: str, output: Path, monitor: Monitor) -> None:
+def _convert_local(
+    source: Path, name: str, quant: str, output: Path, monitor: Monitor
+) -> Path | None:
     inputs = model_paths(source)
     if source.is_dir():  # a GGUF in the folder is an earlier output, and may be replaced
         inputs = [file for file in source.iterdir() if file.suffix.lower() != ".gguf"]
     check_output(output, inputs)
+    if projector := _projector_output(source, output):
+        check_output(projector, inputs)
     with explaining_write_errors(output), _scratch_folder(scratch_parent(output)) as scratch:
+        if projector:
+            with _recovering_errno(new_projector := scratch / "projector.tmp"):
+                _make_projector(source, name, quant, new_projector, monitor)
         if source.is_dir():
             with _recovering_errno(unquantised := scratch / "unquantised.tmp"):
                 write_gguf(source, name, unquantised, monitor)
             source = unquantised
         with _recovering_errno(result := scratch / "quantised.tmp"):
             _quantise(source, quant, result, f"Quantising {name} to {quant}", monitor)
+        if projector:  # first, so that the model never appears without it
+            write_output(projector, new_projector, inputs)
         write_output(output, result, inputs)
+    return projector
+
+
+def _projector_output(source: Path, output: Path) -> Path | None:
+    if source.is_dir():
+        with explaining_damage(source):
+            can_see = read_config(source).can_see
+        if can_see and is_stream(output):
+            raise InputError(
+                "This model can see, so its projector is written beside it, and "
+                f"{output} is no file. Give the name of a file to write."
+            )
+    else:
+        can_see = not is_stream(output) and projector_beside(source) is not None
+    return output.with_name(f"mmproj-{output.name}") if can_see else None
+
+
+def _make_projector(source: Path, name: str, quant: str, result: Path, monitor: Monitor) -> None:
+    """A GGUF's is copied as it is, since llama.cpp's quantiser does not read projectors."""
+    if source.is_dir():
+        write_projector(source, name, quant, result, monitor)
+    elif projector := projector_beside(source):
+        require_free_space(result.parents[1], projector.stat().st_size)
+        shutil.copyfile(projector, result)
 
 
 @contextmanager

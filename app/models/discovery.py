@@ -8,12 +8,12 @@ from pathlib import Path
 
 import msgspec
 
+from ..gguf.folders import files_under, is_gguf_name
 from ..gguf.model_file import model_name, shard_names
+from ..gguf.ollama import ollama_models
 from ..protocol.errors import InputError
 from ..system.reading import read_text
 
-OLLAMA_WEIGHTS = "application/vnd.ollama.image.model"
-OLLAMA_DEFAULT_PLACE = ("registry.ollama.ai", "ollama.com", "library")
 OLLAMA_SERVICE = Path("/usr/share/ollama/.ollama/models")
 LARGEST_JSON_BYTES = 1_000_000
 
@@ -25,28 +25,21 @@ class FoundModel:
     source: str
 
 
-class OllamaLayer(msgspec.Struct, rename="camel"):
-    media_type: str = ""
-    digest: str = ""
-    runner: str = ""
-
-
 class OtherAppFile(msgspec.Struct, rename="camel"):
     """The fields that we want from other apps' JSON files."""
 
-    layers: list[OllamaLayer] | None = None
-    manifests: list[OllamaLayer] | None = None  # Ollama's manifest list has one for each runner
     downloads_folder: str = ""
 
 
 def in_folder(root: Path, source: str) -> Iterator[FoundModel]:
     """A split model is found under its first shard that exists. `root` may be a single file."""
-    for path in [root] if os.path.isfile(root) else filter(_is_gguf_name, _files_under(root)):
+    ggufs = (path for path in files_under(root) if is_gguf_name(path.name))
+    for path in [root] if os.path.isfile(root) else ggufs:
         shards = [path.with_name(name) for name in shard_names(path.name)]
         if not any(_is_being_downloaded(shard) for shard in shards if not os.path.exists(shard)):
             first = next(filter(os.path.exists, shards), path)
             yield FoundModel(first.absolute(), model_name(path), source)
-    yield from _ollama(root, source)
+    yield from (FoundModel(model.weights, model.name, source) for model in ollama_models(root))
 
 
 def in_other_apps() -> Iterator[FoundModel]:
@@ -98,42 +91,6 @@ def _lm_studio(home: Path, config: Path) -> list[Path]:
     settings = [_read_json(folder / "settings.json") for folder in (config / "LM Studio", *homes)]
     chosen = [Path(file.downloads_folder) for file in settings if file.downloads_folder]
     return [*chosen, *(folder / "models" for folder in homes)]
-
-
-def _ollama(root: Path, source: str) -> Iterator[FoundModel]:
-    """Ollama stores weights as blobs named by their hash. A manifest's path gives the name."""
-
-    def blob(layer: OllamaLayer) -> Path:
-        return root / "blobs" / Path(layer.digest.replace(":", "-")).name
-
-    for folder in (root / "manifests-v2", root / "manifests"):
-        for path in _files_under(folder):
-            *place, tag = path.relative_to(folder).parts
-            name = "/".join(part for part in place if part not in OLLAMA_DEFAULT_PLACE)
-            top = _read_json(path)
-            listed = sorted(top.manifests or (), key=lambda entry: entry.runner != "llamacpp")
-            manifests = [top, *(_read_json(blob(entry)) for entry in listed)]
-            layers = (layer for manifest in manifests for layer in manifest.layers or ())
-            files = (blob(layer) for layer in layers if layer.media_type == OLLAMA_WEIGHTS)
-            if file := next(filter(os.path.isfile, files), None):
-                yield FoundModel(file.absolute(), f"{name}:{tag}", source)
-
-
-def _files_under(root: Path) -> Iterator[Path]:
-    """Follows links, which people use to keep models on another disk, but never in a cycle."""
-    visited = set()
-    for folder, folders, files in os.walk(root, followlinks=True):
-        if (real := os.path.realpath(folder)) in visited:
-            folders.clear()
-            continue
-        visited.add(real)
-        folders[:] = sorted(name for name in folders if name not in (".git", ".no_exist"))
-        yield from (Path(folder, name) for name in sorted(files))
-
-
-def _is_gguf_name(path: Path) -> bool:
-    """GPT4All marks unfinished files with a prefix, and macOS keeps metadata in ._ files."""
-    return path.suffix.lower() == ".gguf" and not path.name.startswith(("incomplete-", "._"))
 
 
 def _is_being_downloaded(path: Path) -> bool:

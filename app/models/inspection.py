@@ -1,12 +1,13 @@
 """A model under consideration, whether it is on this disk or still on the Hub."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..gguf.model_file import UnusableModelError, identify, model_name, open_model, require_own_head
 from ..gguf.pairing import OWN_HEAD, Verdict, Vocabulary, judge
 from ..gguf.profile import Profile
+from ..gguf.projectors import projector_beside, with_projector
 from ..protocol.errors import InputError
 from ..protocol.events import ModelId
 from ..system.progress import Monitor
@@ -28,16 +29,19 @@ class InspectedModel:
     file: str  # a path, or a name within the repository
     id: ModelId
     repository: str | None = None
+    projector: str | None = None  # its path, for a model on this disk
 
 
 def inspect_local(path: Path, name: str | None = None, *, or_head: bool = False) -> InspectedModel:
     model = open_model(path, or_head=or_head)
+    projector = projector_beside(model.path)
     return InspectedModel(
         name=name or model_name(path),
-        profile=model.profile,
+        profile=with_projector(model.profile, projector),
         vocabulary=Vocabulary.of(model.header),
         file=str(model.path),
         id=identify(path),
+        projector=str(projector) if projector else None,
     )
 
 
@@ -55,6 +59,20 @@ def inspect_remote(
         id=ModelId(path.name),
         repository=model.shards[0].repository,
     )
+
+
+def with_remote_projector(
+    inspected: InspectedModel, repository: "Repository", monitor: Monitor
+) -> InspectedModel:
+    """Its profile counts the projector that a download would bring."""
+    from .hub.headers import fetch_projector
+
+    for file in repository.projectors_for(inspected.file)[:1]:
+        if (projector := fetch_projector(file, monitor)) and not projector.misfit(
+            inspected.profile
+        ):
+            return replace(inspected, profile=projector.added_to(inspected.profile))
+    return inspected
 
 
 def resolve(repository: "Repository", reference: Reference) -> "RemoteModel":
@@ -76,7 +94,8 @@ def inspect_named(text: str, monitor: Monitor, *, or_head: bool = False) -> Insp
         from .hub.repository import fetch_repository
 
         repository = fetch_repository(reference.repository, monitor)
-        return inspect_remote(resolve(repository, reference), monitor, or_head=or_head)
+        inspected = inspect_remote(resolve(repository, reference), monitor, or_head=or_head)
+        return with_remote_projector(inspected, repository, monitor)
     return inspect_local(path, or_head=or_head)
 
 

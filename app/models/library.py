@@ -10,10 +10,12 @@ import msgspec
 from msgspec import Struct
 
 from .. import __version__
+from ..gguf.folders import stamp_of
 from ..gguf.kinds import wrong_kind
-from ..gguf.model_file import UnusableModelError, open_model, shard_names
+from ..gguf.model_file import UnusableModelError, model_paths, open_model
 from ..gguf.pairing import Vocabulary, judge, may_share_tokenizer
 from ..gguf.profile import Profile
+from ..gguf.projectors import projectors_of, with_projector
 from ..protocol.drafters import DRAFTERS
 from ..protocol.errors import DraftscopeError, InputError
 from ..protocol.events import Progress
@@ -39,6 +41,7 @@ class LibraryEntry(Struct, kw_only=True):
     problem: str | None
     profile: Profile | None
     pairs_with: list[str] = []  # by path: models with its tokenizer, its heads, or its targets
+    projector: str | None = None  # the path of the file by which it sees images
 
     def cells(self) -> list[str]:
         """Name, architecture, parameters, quantisation, size, context and source."""
@@ -46,7 +49,7 @@ class LibraryEntry(Struct, kw_only=True):
         if model:
             kind = DRAFTERS[model.drafter].file_kind if model.head_of else model.architecture
             facts = [kind, format_parameters(model.parameters), model.quantisation]
-            facts += [format_bytes(model.size_bytes), f"{model.context:,}"]
+            facts += [format_bytes(model.stored_bytes), f"{model.context:,}"]
         return [self.name, *facts, self.source]
 
 
@@ -94,6 +97,10 @@ class HeaderCache(Stored):
             except UnusableModelError as error:
                 self.files[key] = Examined(stamp, error.problem, None)
         return self.files[key]
+
+    def projectors(self, model: Path) -> list[Path]:
+        """Best first. No header of a model is read again."""
+        return list(projectors_of(model, lambda path: self.examined(path).profile))
 
 
 @contextmanager
@@ -161,7 +168,7 @@ def list_models(only: Sequence[Path] = (), monitor: Monitor | None = None) -> li
                 if known.needs_dry_run:
                     monitor.report(Progress("Checking new models (once)", done, len(found)))
                     known.note_dry_run(dry_runner.problem(model.path))
-        entries = list(starmap(_entry, found))
+        entries = _with_projectors(list(starmap(_entry, found)), cache)
         _link_pairs(entries, Tokenizers(cache))
     return sorted(entries, key=lambda entry: (not entry.usable, entry.name.lower()))
 
@@ -172,13 +179,39 @@ def is_ours(path: Path) -> bool:
 
 
 def delete_model(path: Path) -> None:
+    """With its projector, unless another model needs that."""
     if not is_ours(path):
         raise InputError(
             f"{path.name} is not in Draftscope's folder. Delete it where it came from."
         )
+    files = [*model_paths(path), *_projectors_only_of(path)]
     with explaining_write_errors(path):
-        for name in shard_names(path.name):
-            path.with_name(name).unlink(missing_ok=True)
+        for file in files:
+            file.unlink(missing_ok=True)
+
+
+def _projectors_only_of(path: Path) -> list[Path]:
+    """The one in use goes if no other model uses it, and a spare one if no other could."""
+    with header_cache() as cache:
+        if not (own := cache.projectors(path)):
+            return []
+        itself = {shard.resolve() for shard in model_paths(path)}
+        others = [found.path for found in find_models() if found.path.resolve() not in itself]
+        theirs = [[file.resolve() for file in cache.projectors(other)] for other in others]
+    in_use = {files[0] for files in theirs if files}
+    spare = {file for files in theirs for file in files[1:]} - {own[0].resolve()}
+    return [file for file in own if is_ours(file) and file.resolve() not in in_use | spare]
+
+
+def _with_projectors(entries: list[LibraryEntry], cache: HeaderCache) -> list[LibraryEntry]:
+    """A projector that has a model is a part of that model's entry, and has none of its own."""
+    paired = set[str]()
+    for entry in entries:
+        if entry.usable and entry.profile and (projectors := cache.projectors(Path(entry.path))):
+            entry.projector = well_formed(str(projectors[0]))
+            entry.profile = with_projector(entry.profile, projectors[0])
+            paired.update(map(os.path.realpath, projectors))
+    return [entry for entry in entries if os.path.realpath(entry.path) not in paired]
 
 
 def _entry(found: FoundModel, known: Examined) -> LibraryEntry:
@@ -193,12 +226,7 @@ def _entry(found: FoundModel, known: Examined) -> LibraryEntry:
 
 
 def _stamp(path: Path) -> list[int]:
-    stamp = []
-    for name in shard_names(path.name):
-        with suppress(OSError):
-            status = path.with_name(name).stat()
-            stamp += [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-    return stamp
+    return [number for shard in model_paths(path) for number in stamp_of(shard)]
 
 
 def _link_pairs(entries: list[LibraryEntry], tokenizers: Tokenizers) -> None:

@@ -2,23 +2,33 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
 from ..client.doctor import free_memory
 from ..gguf.memory import FreeMemory, best_fitting, estimate_bytes
 from ..gguf.model_file import model_name
+from ..gguf.profile import Profile
 from ..protocol.events import ModelId
 from ..protocol.settings import Placement
 from ..system.progress import Monitor
 from .advice import Advice, best_first, local_drafts, rank
 from .hub.reference import Reference
 from .hub_drafts import hub_drafts
-from .inspection import InspectedModel, inspect_local, inspect_remote, resolve
+from .inspection import (
+    InspectedModel,
+    inspect_local,
+    inspect_remote,
+    resolve,
+    with_remote_projector,
+)
 from .library import LibraryEntry
 from .rating import Rater
 from .suggestion import Suggestion, suggest_draft
+
+if TYPE_CHECKING:
+    from .hub.repository import RemoteFile, RemoteModel
 
 # A little over Q8_0's size. Larger types are slower, for next to no gain in quality.
 LARGEST_SENSIBLE_BYTES_PER_WEIGHT = 1.15
@@ -83,16 +93,15 @@ def shortlist_remote(
 
     repository = fetch_repository(reference.repository, monitor)
     sample = resolve(repository, reference)
-    inspected, models = inspect_remote(sample, monitor), repository.quantisations_of(sample)
+    inspected = with_remote_projector(inspect_remote(sample, monitor), repository, monitor)
+    models = repository.quantisations_of(sample)
     targets = [
         replace(
             inspected,
             name=model_name(Path(model.name)),
             file=model.name,
             id=ModelId(Path(model.name).name),
-            profile=msgspec.structs.replace(
-                inspected.profile, size_bytes=model.size_bytes, quantisation=model.quantisation
-            ),
+            profile=_resized(inspected.profile, model, repository.projector_for(model)),
         )
         for model in models
     ]
@@ -103,6 +112,18 @@ def shortlist_remote(
     if not reference.file and not reference.quantisation:
         shortlist.chosen = _best_quantisation(shortlist, context)
     return shortlist
+
+
+def _resized(sample: Profile, model: "RemoteModel", projector: "RemoteFile | None") -> Profile:
+    """Another quantisation may also come with another of the projector."""
+    growth = projector.size_bytes - sample.projector_bytes if projector and sample.can_see else 0
+    return msgspec.structs.replace(
+        sample,
+        size_bytes=model.size_bytes,
+        quantisation=model.quantisation,
+        projector_bytes=sample.projector_bytes + growth,
+        vision_bytes=sample.vision_bytes + growth,
+    )
 
 
 def _best_quantisation(shortlist: Shortlist, context: int | None) -> int:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ..gguf.profile import Profile
 from ..protocol.drafters import DRAFTERS
-from ..system.units import format_parameters
+from ..system.units import format_bytes, format_parameters
 
 
 class Trait(NamedTuple):
@@ -12,6 +12,10 @@ class Trait(NamedTuple):
     meaning: str
 
 
+VISION = Trait("Vision", "It can see images, through its projector (mmproj).")
+NO_PROJECTOR = Trait(
+    "No projector", "Its family can see images, but that needs an mmproj file, which it lacks."
+)
 REASONING = Trait("Reasoning", "It can think before it answers, going by its chat template.")
 TOOLS = Trait("Tools", "Its chat template has tool calls, which agents and other programs use.")
 EXPERTS = Trait("Experts", "A mixture of experts, and so quick for its size.")
@@ -30,6 +34,9 @@ def traits_of(model: Profile) -> list[Trait]:
         kind = DRAFTERS[model.drafter].file_kind
         return [HEAD._replace(meaning=f"{kind}: it guesses for one model, and cannot chat alone.")]
     traits = []
+    if model.can_see:
+        weights, memory = map(format_bytes, (model.projector_bytes, model.vision_bytes))
+        traits.append(_adding(VISION, f"That is {weights}, and takes up to {memory} of memory."))
     if model.has_reasoning_switch:
         traits.append(_adding(REASONING, "You can switch that off."))
     elif model.reasons:

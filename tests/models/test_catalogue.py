@@ -3,9 +3,9 @@ import re
 import pytest
 from msgspec.structs import replace
 
+from app.gguf.names import QUANT_IN_NAME
 from app.gguf.profile import Profile
 from app.models.catalogue import drafts_for, load_catalogue, load_entries
-from app.models.hub.reference import QUANT_IN_NAME
 from app.models.hub.repository import HEAD_NAME, fetch_repository
 from app.models.inspection import resolve
 from app.system.progress import Monitor

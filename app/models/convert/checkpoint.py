@@ -49,7 +49,7 @@ def write_gguf(folder: Path, name: str, output: Path, monitor: Monitor) -> None:
     for key, values in computed.items():
         writer.add_tensor_info(key, values.shape, values.dtype, values.nbytes)
     for tensor in tensors:
-        _add_tensor_info(writer, tensor)
+        add_tensor_info(writer, tensor, tensor.stored_type)
     with closing(writer):
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
@@ -63,9 +63,11 @@ def write_gguf(folder: Path, name: str, output: Path, monitor: Monitor) -> None:
             done_bytes += tensor.stored_bytes
 
 
-def _add_tensor_info(writer: gguf.GGUFWriter, tensor: Tensor) -> None:
+def add_tensor_info(
+    writer: gguf.GGUFWriter, tensor: Tensor, kind: gguf.GGMLQuantizationType
+) -> int:
+    """Returns the bytes that it will take."""
+    size_bytes = tensor.bytes_as(kind)
     # Any dtype but uint8 makes the writer take the shape as elements rather than bytes.
-    elements = np.dtype(np.float32)
-    writer.add_tensor_info(
-        tensor.name, tensor.shape, elements, tensor.stored_bytes, tensor.stored_type
-    )
+    writer.add_tensor_info(tensor.name, tensor.shape, np.dtype(np.float32), size_bytes, kind)
+    return size_bytes

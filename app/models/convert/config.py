@@ -18,6 +18,10 @@ ARCHITECTURES = {
     "granite": gguf.MODEL_ARCH.GRANITE,
     "granitemoe": gguf.MODEL_ARCH.GRANITE_MOE,
 }
+VISION_TYPES = ("idefics3", "smolvlm")  # SmolVLM and SmolVLM2: a Llama with a SigLIP encoder
+# Their text_config may leave out whatever has the default of Transformers.
+TEXT_DEFAULTS = {"model_type": "llama", "num_attention_heads": 32}
+PREPROCESSOR_FILE = "preprocessor_config.json"
 LARGEST_JSON_BYTES = 200_000_000
 USE_READY_GGUF = "Download a ready GGUF of this model instead."
 
@@ -39,6 +43,7 @@ class Rope(msgspec.Struct):
 class ModelType(msgspec.Struct):
     model_type: str = "unnamed"
     quantization_config: object = None
+    text_config: dict[str, object] | None = None
 
 
 class GenerationConfig(msgspec.Struct):
@@ -71,6 +76,7 @@ class Config(msgspec.Struct):
     logits_scaling: float = 1.0
     num_local_experts: int = 8
     num_experts_per_tok: int = 2
+    can_see: bool = False  # ours: the checkpoint also has a vision encoder
 
     @property
     def key_heads(self) -> int:
@@ -98,14 +104,17 @@ def read_json_text(path: Path) -> str:
 def read_config(folder: Path) -> Config:
     content = read_json_text(folder / "config.json")
     kind = msgspec.json.decode(content, type=ModelType)
-    if kind.model_type not in ARCHITECTURES:
+    values, can_see = msgspec.json.decode(content), kind.model_type in VISION_TYPES
+    if can_see:
+        values = TEXT_DEFAULTS | (kind.text_config or {})
+    if (model_type := values.get("model_type", kind.model_type)) not in ARCHITECTURES:
         raise InputError(
-            "The converter reads Llama, SmolLM3, Qwen2, Qwen3, Granite and Granite MoE models, and "
-            f"this one is {kind.model_type!r}. {USE_READY_GGUF}"
+            "The converter reads Llama, SmolLM3, SmolVLM, Qwen2, Qwen3, Granite and Granite MoE "
+            f"models, and this one is {model_type!r}. {USE_READY_GGUF}"
         )
     if kind.quantization_config:
         raise InputError("This checkpoint is already quantised. Convert the original weights.")
-    config = msgspec.json.decode(content, type=Config)
+    config = msgspec.convert(values | {"can_see": can_see}, Config)
     if config.rope.kind not in ("default", "linear", "yarn", "llama3"):
         raise InputError(
             f"The converter does not know {config.rope.kind!r} RoPE scaling. {USE_READY_GGUF}"

@@ -1,6 +1,7 @@
 """A checkpoint's weights, under llama.cpp's names and in its row order."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ INDEX_FILE = "model.safetensors.index.json"
 F32 = gguf.GGMLQuantizationType.F32
 # Granite's experts: for each, the rows of its gate and then those of its up projection.
 FUSED_EXPERTS = re.compile(r"model\.layers\.(\d+)\.block_sparse_moe\.input_linear\.weight")
+VISION_PARTS = ("model.vision_model.", "model.connector.")
 
 
 class Index(msgspec.Struct):
@@ -46,11 +48,20 @@ class Tensor:
 
     @property
     def stored_bytes(self) -> int:
-        return int(np.prod(self.shape)) * gguf.GGML_QUANT_SIZES[self.stored_type][1]
+        return self.bytes_as(self.stored_type)
+
+    def bytes_as(self, kind: gguf.GGMLQuantizationType) -> int:
+        block_elements, block_bytes = gguf.GGML_QUANT_SIZES[kind]
+        return int(np.prod(self.shape)) // block_elements * block_bytes
 
     @property
     def _source_type(self) -> gguf.GGMLQuantizationType:
         return gguf.GGMLQuantizationType[self.source.dtype]
+
+    def values(self) -> NDArray[Any]:
+        """As F32, in the source's order."""
+        data = np.asarray(self.source.mmap_bytes())
+        return gguf.quants.dequantize(data, self._source_type).reshape(self.shape)
 
     def read(self) -> NDArray[Any]:
         data = np.asarray(self.source.mmap_bytes())
@@ -77,21 +88,42 @@ def weight_files(folder: Path) -> list[Path]:
 def list_tensors(folder: Path, config: Config) -> list[Tensor]:
     names = gguf.get_tensor_name_map(ARCHITECTURES[config.model_type], config.num_hidden_layers)
     tensors = []
+    for original, source in _sources(folder):
+        tied = original == "lm_head.weight" and config.tie_word_embeddings
+        is_vision = config.can_see and original.startswith(VISION_PARTS)
+        if tied or is_vision or original.endswith("rotary_emb.inv_freq"):
+            continue
+        name = original.replace("model.text_model.", "model.")  # SmolVLM's
+        if not (found := _tensors_in(name, source, names, config)):
+            raise _unknown_tensor(original, source)
+        tensors += found
+    return tensors
+
+
+def list_vision_tensors(folder: Path, layers: int) -> list[Tensor]:
+    names, tensors = gguf.get_tensor_name_map(gguf.MODEL_ARCH.MMPROJ, layers), []
+    for original, source in _sources(folder):
+        if original.startswith(VISION_PARTS):
+            if not (name := names.get_name(original, try_suffixes=(".weight", ".bias"))):
+                raise _unknown_tensor(original, source)
+            tensors.append(Tensor(name, source))
+    return tensors
+
+
+def _sources(folder: Path) -> Iterator[tuple[str, LocalTensor]]:
     for file in weight_files(folder):
         for original, source in SafetensorsLocal(file).tensors.items():
-            tied = original == "lm_head.weight" and config.tie_word_embeddings
-            if tied or original.endswith("rotary_emb.inv_freq"):
-                continue
-            found = _tensors_in(original, source, names, config)
-            if not found or source.dtype not in ("F32", "F16", "BF16"):
-                raise InputError(
-                    f"The converter does not know the {source.dtype} tensor {original!r}. "
-                    + USE_READY_GGUF
-                )
+            if source.dtype not in ("F32", "F16", "BF16"):
+                raise _unknown_tensor(original, source)
             if source.data_range.offset + source.data_range.size > file.stat().st_size:
                 raise InputError(f"{file} is cut short. Download it again.")
-            tensors += found
-    return tensors
+            yield original, source
+
+
+def _unknown_tensor(original: str, source: LocalTensor) -> InputError:
+    return InputError(
+        f"The converter does not know the {source.dtype} tensor {original!r}. {USE_READY_GGUF}"
+    )
 
 
 def _tensors_in(

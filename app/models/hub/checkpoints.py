@@ -11,14 +11,20 @@ from huggingface_hub import try_to_load_from_cache
 from ...system import paths
 from ...system.progress import Monitor
 from ..convert.checkpoint import explaining_damage
-from ..convert.config import read_config
+from ..convert.config import PREPROCESSOR_FILE, read_config
 from ..convert.tensors import INDEX_FILE, weight_files
 from .connection import NotOnHubError, explaining_hub_errors
 from .download import download, exclusive_lock
 from .repository import fetch_repository
 
 REQUIRED_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json")
-OPTIONAL_FILES = ("chat_template.jinja", "chat_template.json", "generation_config.json", INDEX_FILE)
+OPTIONAL_FILES = (
+    "chat_template.jinja",
+    "chat_template.json",
+    "generation_config.json",
+    INDEX_FILE,
+    PREPROCESSOR_FILE,
+)
 
 
 def cached_checkpoint(repository: str) -> Path | None:
@@ -29,6 +35,9 @@ def cached_checkpoint(repository: str) -> Path | None:
         return None
     folder = Path(config).parent
     needed = [*(folder / name for name in REQUIRED_FILES), *weight_files(folder)]
+    with explaining_damage(folder):
+        if read_config(folder).can_see:
+            needed.append(folder / PREPROCESSOR_FILE)
     return folder if all(path.exists() for path in needed) else None
 
 

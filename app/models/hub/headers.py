@@ -4,6 +4,7 @@ from functools import partial
 
 from ...gguf.header import Header, HeaderCutShortError, HeaderError, parse_header
 from ...gguf.model_file import UnusableModelError, require_model
+from ...gguf.projector_file import ProjectorFile
 from ...system.progress import Monitor
 from .repository import RemoteFile, RemoteModel
 
@@ -21,6 +22,14 @@ def fetch_header(model: RemoteModel, monitor: Monitor, *, or_head: bool = False)
     header.tensors += [tensor for other in others for tensor in other.tensors]
     require_model(header, model.name, or_head=or_head)
     return header
+
+
+def fetch_projector(file: RemoteFile, monitor: Monitor) -> ProjectorFile | None:
+    """None for a file that is no projector of images."""
+    try:
+        return ProjectorFile.of(_header_of(file, monitor), file.size_bytes, file.name)
+    except (HeaderError, UnusableModelError):
+        return None
 
 
 def _header_of(file: RemoteFile, monitor: Monitor) -> Header:

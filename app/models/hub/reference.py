@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from urllib.parse import unquote
 
+from ...gguf.names import QUANT_IN_NAME
+
 REFERENCE = re.compile(
     r"(?:(?:https?://)?(?:www\.)?(?:huggingface|hf)\.co/|hf://)?"
     r"(?P<repository>\w[\w.-]*/[\w.-]+)"
@@ -12,9 +14,6 @@ REFERENCE = re.compile(
     r"|/(?:tree/[^?#]*)?)?"
     r"(?:[?#].*)?",
     re.IGNORECASE,
-)
-QUANT_IN_NAME = re.compile(
-    r"(?<![A-Z0-9])((?:UD[-_.])?(?:I?Q\d(?:_[A-Z0-9]{1,3}){1,3}|TQ\d_\d|BF16|FP?16|FP?32|MXFP4|NVFP4|FP?8(?:_E\dM\d)?))(?![A-Z0-9])"
 )
 
 
@@ -33,11 +32,6 @@ def parse_reference(text: str) -> Reference | None:
     return Reference(
         found["repository"], file and unquote(file), quantisation and quantisation.upper()
     )
-
-
-def quantisation_in(file_name: str) -> str:
-    found = QUANT_IN_NAME.findall(file_name.upper())
-    return re.sub("^UD.", "UD-", found[-1]) if found else "unknown"
 
 
 def search_words(model_name: str) -> str:

@@ -11,9 +11,10 @@ from huggingface_hub.hf_api import RepoSibling
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
 from ...gguf.model_file import model_name, shard_names
+from ...gguf.names import QUANT_IN_NAME, quantisation_in
+from ...gguf.projector_names import SUBFOLDER, is_named_for_another, is_projector_name, preference
 from ...system.progress import Monitor
 from .connection import NotOnHubError, explaining_hub_errors, hub_api, stall_seconds
-from .reference import QUANT_IN_NAME, quantisation_in
 
 # A model with its head built in has MTP within its name; a head's own file begins with it.
 HEAD_NAME = re.compile(r"^mtp-|(^|[-_.])(eagle3|dflash)[-_.]", re.IGNORECASE)
@@ -117,6 +118,27 @@ class Repository:
     def heads(self) -> list[RemoteModel]:
         """Its MTP, EAGLE-3 and DFlash files, smallest first."""
         return self._complete_models(HEAD_NAME.search)
+
+    def projectors_for(self, model: str) -> list[RemoteFile]:
+        """Those in the folder of the file `model` or above it, best first, going by names."""
+        path = PurePosixPath(model)
+        if COMPANION_NAME.search(path.name):
+            return []
+        folders = [place for folder in path.parents for place in (folder, folder / SUBFOLDER)]
+        others = [PurePosixPath(other.name).name for other in self.models()]
+        found = [
+            file
+            for file in map(PurePosixPath, self.files)
+            if is_projector_name(file.name)
+            and file != path
+            and file.parent in folders
+            and not is_named_for_another(file.name, path.name, others)
+        ]
+        found.sort(key=lambda file: preference(file, path))
+        return [self.files[str(file)] for file in found]
+
+    def projector_for(self, model: RemoteModel) -> RemoteFile | None:
+        return next(iter(self.projectors_for(model.name)), None)
 
     def _complete_models(self, is_wanted: Callable[[str], object]) -> list[RemoteModel]:
         groups = {

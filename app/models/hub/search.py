@@ -23,6 +23,8 @@ class Quantised(Struct, frozen=True):
     file: str
     quantisation: str
     size_bytes: int
+    projector: str | None = None  # the file that a download brings with it
+    projector_bytes: int = 0
 
 
 class Hit(Struct, kw_only=True):
@@ -34,6 +36,7 @@ class Hit(Struct, kw_only=True):
     files: list[Quantised] = []
     reasons: bool = False  # these two go by the chat template, where the Hub gives it
     calls_tools: bool = False
+    sees: bool = False  # by its files, or by the Hub's tags until those are known
 
     def cells(self) -> list[str]:
         """Repository, parameters, downloads, licence and access."""
@@ -89,9 +92,12 @@ def add_files(hits: list[Hit], monitor: Monitor) -> list[Hit]:
 
 
 def _with_files(hit: Hit, repository: Repository) -> Hit:
-    hit.files = [
-        Quantised(model.name, model.quantisation, model.size_bytes) for model in repository.models()
-    ]
+    hit.files = []
+    for model in repository.models():
+        projector = repository.projector_for(model)
+        brought = (projector.name, projector.size_bytes) if projector else (None, 0)
+        hit.files.append(Quantised(model.name, model.quantisation, model.size_bytes, *brought))
+    hit.sees = any(file.projector for file in hit.files)
     return hit
 
 
@@ -105,6 +111,7 @@ def _hit(info: ModelInfo) -> Hit:
         parameters=parameters if isinstance(parameters, int) else None,
         reasons=isinstance(template, str) and template_reasons(template),
         calls_tools=isinstance(template, str) and template_calls_tools(template),
+        sees="image-text-to-text" in (info.tags or ()),
     )
 
 

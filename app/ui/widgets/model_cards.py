@@ -12,6 +12,8 @@ from ..state.shared import WindowState
 from .cards import Badge, Card
 
 TRAIT_ICONS = {
+    traits.VISION.name: "eye",
+    traits.NO_PROJECTOR.name: "eye-off",
     traits.REASONING.name: "brain",
     traits.TOOLS.name: "wrench",
     traits.EXPERTS.name: "network",
@@ -40,6 +42,8 @@ def fit_badge(free: FreeMemory, needed_bytes: int, model: Profile | None = None)
 def model_badges(model: Profile, free: FreeMemory | None, placement: Placement) -> list[Badge]:
     """The fit is that of the model alone, with the context and the hardware of the settings."""
     badges = trait_badges(traits.traits_of(model))
+    if model.is_made_to_see and not (model.can_see or model.head_of):
+        badges += trait_badges([traits.NO_PROJECTOR])
     if free and not model.head_of:
         needed_bytes = estimate_bytes(model, None, placement.context, placement.cache)
         badges.append(fit_badge(free.usable_for(model, placement), needed_bytes, model))
@@ -62,8 +66,8 @@ def library_card(entry: LibraryEntry, state: WindowState) -> Card:
     return Card(
         title=entry.name,
         detail=" · ".join(facts if entry.source == OURS else [*facts, entry.source]),
-        corner=format_bytes(model.size_bytes),
+        corner=format_bytes(model.stored_bytes),
         marks=[mark for mark, paths in uses if entry.path in paths],
         badges=model_badges(model, state.library.free, now.placement),
-        tip=entry.path,
+        tip=f"{entry.path}\nProjector: {entry.projector}" if entry.projector else entry.path,
     )

@@ -43,6 +43,7 @@ from ...widgets.cards import Badge, Card
 from ...widgets.guidance import EmptyView, NextStep, NextSteps
 from ...widgets.model_cards import FITS, model_badges
 from ...widgets.table import CardTable
+from .projector_note import ProjectorNote
 from .summary import ModelSummary, name_chat_button, wrapping_label
 
 USUAL = "\0usual"  # in place of a draft: the one that the target had, or else the automatic one
@@ -105,7 +106,8 @@ class Advisor(QStackedWidget):
         self.files.setToolTip(
             "A smaller file is faster and needs less memory, but writes less well."
         )
-        self.summary = ModelSummary(lambda: self._ask_for(USUAL), self.files)
+        self.projector = ProjectorNote(state.downloads)
+        self.summary = ModelSummary(lambda: self._ask_for(USUAL), self.projector, self.files)
         self.drafts = CardTable("Draft models", self._marked_card)
         self.drafts.setFixedHeight(0)  # until it has rows
         self.reason, self.warnings = wrapping_label(), wrapping_label(tone="warning")
@@ -191,7 +193,7 @@ class Advisor(QStackedWidget):
             model = target.profile
             free = shortlist.free.usable_for(model, self._placement)
             fit = FITS[free.fit(self._needed_bytes(target))].text
-            self.files.addItem(f"{model.quantisation} · {format_bytes(model.size_bytes)} · {fit}")
+            self.files.addItem(f"{model.quantisation} · {format_bytes(model.stored_bytes)} · {fit}")
         self.files.setCurrentIndex(shortlist.chosen)
         self.files.setVisible(shortlist.targets[0].repository is not None)
         self._drafting.hide()
@@ -205,7 +207,7 @@ class Advisor(QStackedWidget):
 
     @property
     def _missing_bytes(self) -> int:
-        return self._target.profile.size_bytes if self._target.repository else 0
+        return self._target.profile.stored_bytes if self._target.repository else 0
 
     def _rank(self) -> None:
         """Comparing vocabularies takes long enough to belong off the UI thread."""
@@ -215,6 +217,7 @@ class Advisor(QStackedWidget):
             facts += f" · a context of up to {model.context:,} tokens" if model.context else ""
             badges = model_badges(model, shortlist.free, placement)
             self.summary.show_model(target.name, facts, badges)
+            self.projector.describe(target)
             self.summary.offer_chat(self._missing_bytes)
             self._ranking.start(lambda _: shortlist.ranked(target, placement))
 
@@ -320,13 +323,19 @@ class Advisor(QStackedWidget):
         elif self._suggestion and self._is_suggested(advice):
             self._ask_for(self._suggestion.wanted)
         else:
-            self._ask_for(advice.path or _request(advice.name, advice.repository, advice.file))
+            wanted = _request(advice.name, advice.repository, advice.file, with_projector=False)
+            self._ask_for(advice.path or wanted)
 
     def _ask_for(self, draft: DownloadRequest | str | None) -> None:
         target = self._target
-        wanted = target.repository and _request(target.name, target.repository, target.file)
-        self.pair_wanted.emit(wanted or target.file, draft)
+        can_see = target.profile.can_see
+        wanted = _request(target.name, target.repository, target.file, with_projector=can_see)
+        self.pair_wanted.emit(wanted if target.repository else target.file, draft)
 
 
-def _request(name: str, repository: str | None, file: str) -> DownloadRequest:
-    return DownloadRequest(name=name, repository=repository or "", file=file)
+def _request(
+    name: str, repository: str | None, file: str, *, with_projector: bool
+) -> DownloadRequest:
+    return DownloadRequest(
+        name=name, repository=repository or "", file=file, with_projector=with_projector
+    )

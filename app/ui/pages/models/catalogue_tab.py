@@ -8,17 +8,18 @@ from PySide6.QtWidgets import QFrame, QWidget
 
 from ....client.doctor import free_memory
 from ....gguf.memory import FreeMemory
+from ....gguf.names import quantisation_in
 from ....models.automatic import AUTO, STILL_GUESSES
-from ....models.catalogue import CatalogueEntry, CatalogueModel, DraftKind, load_entries
-from ....models.downloads import catalogue_request
-from ....models.hub.reference import quantisation_in
+from ....models.catalogue import CatalogueEntry, CatalogueModel, DraftKind, suggested_entries
+from ....models.downloads import catalogue_request, converted_path
+from ....models.traits import VISION
 from ....system.units import format_bytes
 from ...state.shared import WindowState
 from ...state.task import Task
 from ...widgets.basics import STRETCH, column, label, row, scrolling
 from ...widgets.cards import Badge, Card
 from ...widgets.guidance import NextStep, link
-from ...widgets.model_cards import fit_badge
+from ...widgets.model_cards import fit_badge, trait_badges
 from ...widgets.table import CardTable
 from .summary import ModelSummary, wrapping_label
 
@@ -30,7 +31,11 @@ DRAFT_KINDS: dict[DraftKind, str] = {
     "lookup": f"No draft model is known to help it. {STILL_GUESSES}",
 }
 DOWNLOADED = Badge("Downloaded", "check", "It is on this computer.", "good")
-ESTIMATES = "Smallest first. Sizes and fit are estimates, made without the network."
+ESTIMATES = "The starter pair, then smallest first. Sizes and fit are estimates, made offline."
+
+
+def _abilities(entry: CatalogueEntry) -> list[Badge]:
+    return trait_badges([VISION] if entry.target.can_see else [])
 
 
 class CatalogueTab(QWidget):
@@ -43,7 +48,7 @@ class CatalogueTab(QWidget):
         self._free: FreeMemory | None = None
         self._survey = Task(self, succeeded=self._show_fit)
         self.table = CardTable("Suggested models", self._card)
-        self.table.fill([entry for entry in load_entries() if not entry.superseded], "")
+        self.table.fill(suggested_entries(), "")
         self.setLayout(column((self.table, 1), label(ESTIMATES, "small", wordWrap=True)))
         self.summary = ModelSummary(self._get_pair)
         self.note, self.draft = wrapping_label(), wrapping_label()
@@ -74,6 +79,8 @@ class CatalogueTab(QWidget):
         """Where it is, if it was downloaded."""
         folder = catalogue_request(model).folder
         for entry in self._state.library.entries:
+            if model.checkpoint and entry.usable and Path(entry.path) == converted_path(model):
+                return entry.path
             if entry.profile and Path(entry.path).is_relative_to(folder):
                 if model.file:  # a head can share its target's repository and quantisation
                     is_it = Path(entry.path) == folder / model.file
@@ -96,7 +103,7 @@ class CatalogueTab(QWidget):
             detail=entry.note,
             corner=format_bytes(entry.size_bytes),
             marks=[DOWNLOADED] if self._path_of(entry.target) else [],
-            badges=self._fit(entry),
+            badges=[*_abilities(entry), *self._fit(entry)],
             tip=entry.note,
         )
 
@@ -107,8 +114,8 @@ class CatalogueTab(QWidget):
         target, fit = entry.target, self._fit(entry)
         missing = [model for model in entry.models if not self._path_of(model)]
         facts = f"{target.quantisation}, from {target.repository}"
-        self.summary.show_model(target.name, facts, fit)
-        self.summary.offer_chat(int(1e9 * sum(model.size_gb for model in missing)))
+        self.summary.show_model(target.name, facts, [*_abilities(entry), *fit])
+        self.summary.offer_chat(sum(model.size_bytes for model in missing))
         self.note.setText(entry.note)
         sentence = DRAFT_KINDS[entry.kind]
         if draft := entry.draft:

@@ -21,6 +21,7 @@ from ...widgets.table import CardTable
 
 KINDS = {  # the badge that a model must have
     "All models": "",
+    "Vision": traits.VISION.name,
     "Reasoning": traits.REASONING.name,
     "Tools": traits.TOOLS.name,
     "Experts": traits.EXPERTS.name,
@@ -170,7 +171,10 @@ class LibraryTab(QWidget):
                 self._library.forget(folder)
 
     def _ask_to_delete(self, entry: LibraryEntry) -> None:
-        question = f"Delete {entry.name} from the disk? This cannot be undone."
+        users = [known for known in self._library.entries if known.projector == entry.projector]
+        goes_too = entry.projector and is_ours(Path(entry.projector)) and len(users) == 1
+        what = f"{entry.name} and its projector" if goes_too else entry.name
+        question = f"Delete {what} from the disk? This cannot be undone."
         confirm(self, question, partial(self._delete, entry), "Delete")
 
     def _delete(self, entry: LibraryEntry) -> None:
@@ -186,4 +190,4 @@ class LibraryTab(QWidget):
 
 
 def _size_bytes(entry: LibraryEntry) -> int:
-    return entry.profile.size_bytes if entry.profile else 0
+    return entry.profile.stored_bytes if entry.profile else 0

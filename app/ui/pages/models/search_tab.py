@@ -83,7 +83,7 @@ class SearchTab(QWidget):
 
 def _card(hit: "Hit") -> Card:
     downloads = "" if hit.downloads is None else counted(hit.downloads, "download")
-    found = {traits.REASONING: hit.reasons, traits.TOOLS: hit.calls_tools}
+    found = {traits.VISION: hit.sees, traits.REASONING: hit.reasons, traits.TOOLS: hit.calls_tools}
     return Card(
         title=hit.id,
         detail=" · ".join(filter(None, (downloads, hit.licence))),
