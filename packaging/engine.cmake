@@ -1,4 +1,4 @@
-# Included in llama.cpp's own project by engine.py and build_peer.py. It changes no source.
+# Included in llama.cpp's own project by quick_build.cmake and build_peer.py. It changes no source.
 
 function(draftscope_adjust)
     if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")

@@ -10,7 +10,15 @@ from typing import NamedTuple
 
 import prebuilt
 from backends import cmake_arguments, default_backend, require_toolkit
-from engine import OWN_PLATFORM, ROOT, EngineBuilder, engine_requirement, pip, requirements
+from engine import (
+    OWN_PLATFORM,
+    ROOT,
+    EngineBuilder,
+    engine_requirement,
+    has_mtmd,
+    pip,
+    requirements,
+)
 from steps import StepError, StepRunner
 from system_packages import ensure_system_packages, install_arm_tools, mingw, missing_compiler
 
@@ -18,6 +26,7 @@ from app.kernels import build as kernels  # backends has put the checkout on the
 
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+SITE_PACKAGES = "Lib/site-packages" if os.name == "nt" else "lib/python*/site-packages"
 BACKEND_STAMP, WORK = VENV / "backend.stamp", VENV / "work"
 STARTER_QUESTION = "Fetch the starter models (2 GB, from huggingface.co) meanwhile? [Y/n] "
 
@@ -45,10 +54,13 @@ def install(options: InstallOptions) -> None:
     backend = options.backend or built_for()[0] or ("cpu" if options.testing else default_backend())
     reinstalls_engine = options.compile or options.wheels
     has_engine = built_for() == (backend, engine_requirement()) and not reinstalls_engine
+    without_mtmd = _libraries_without_mtmd() if has_engine else None
+    if without_mtmd and not _can_link_to(without_mtmd):
+        has_engine, without_mtmd = False, None
     ensure_system_packages(compiler=not (has_engine and has_packages), window=options.window)
     if options.testing:
         install_arm_tools()
-    if has_engine and has_packages and not options.starter:
+    if has_engine and has_packages and not (without_mtmd or options.starter):
         kernels.build()
         return
     wants_starter = _asked_for_starter(options)
@@ -61,6 +73,8 @@ def install(options: InstallOptions) -> None:
         compiled = pool.submit(_compile_kernels, runner)
         starter = pool.submit(_fetch_starter, runner, packages) if wants_starter else None
         wheel = None if has_engine else _engine_wheel(runner, backend, options)
+        if without_mtmd:
+            EngineBuilder(runner, PYTHON, WORK).add_mtmd(without_mtmd, mingw())
         packages.result()
         compiled.result()
         with runner.step("Installing Draftscope", 6) as step:
@@ -74,6 +88,17 @@ def install(options: InstallOptions) -> None:
         # Converting needs llama.cpp, which the first try may not have had yet, so try once more.
         if starter and starter.result() and (problem := _fetch_starter(runner, packages)):
             runner.say(f"{problem} The window offers the starter models again.")
+
+
+def _libraries_without_mtmd() -> Path | None:
+    """The folder of the installed libraries, if they lack mtmd and a compiler can add it."""
+    folder = next(VENV.glob(f"{SITE_PACKAGES}/llama_cpp/lib"), None)
+    return folder if folder and not has_mtmd(folder) and not missing_compiler() else None
+
+
+def _can_link_to(libraries: Path) -> bool:
+    """Visual Studio needs import libraries, which a wheel lacks. MinGW links to its own DLLs."""
+    return sys.platform != "win32" or (bool(mingw()) and (libraries / "libllama.dll").exists())
 
 
 def _engine_wheel(runner: StepRunner, backend: str, options: InstallOptions) -> Path:

@@ -15,8 +15,10 @@ NOTE = """Each folder holds the licence of one part of this bundle.
 
 Qt and PySide6 are under the LGPL, version 3. They are separate libraries in the bundle, and you may
 replace them. Their source is at https://code.qt.io.
-llama.cpp and ggml are under the MIT licence, copyright the ggml authors; its text is that in the
-llama_cpp_python folder.
+llama.cpp, ggml and mtmd are under the MIT licence, copyright the ggml authors; its text is in the
+llama_cpp_python folder. mtmd holds parts of stb_image, by Sean Barrett, and of miniaudio, by David
+Reid, whose authors put them in the public domain.
+The licences of PDFium and of the libraries in it are in the pypdfium2 folder.
 """
 
 
@@ -31,7 +33,9 @@ def python_packages(folder: Path) -> None:
         own.mkdir(parents=True, exist_ok=True)
         (own / "METADATA").write_text(package.read_text("METADATA") or "", "utf-8")
         for file in package.files or ():
-            if LICENCE_NAME.search(file.name) and file.suffix not in (".py", ".pyc"):
+            # PDFium's are named after its parts, and only their folder says what they are.
+            is_filed = file.parts[0].endswith(".dist-info") and file.parts[1] == "licenses"
+            if (is_filed or LICENCE_NAME.search(file.name)) and file.suffix not in (".py", ".pyc"):
                 copy(Path(str(file.locate())), own, "-".join(file.parts[1:]))
     for licence in (Path(sysconfig.get_path("stdlib")), Path(sys.base_prefix)):
         if (licence / "LICENSE.txt").exists():

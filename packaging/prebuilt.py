@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 from backends import TOOLKITS
-from engine import ENGINE, engine_requirement, pip
+from engine import ENGINE, engine_requirement, has_mtmd, pip
 from steps import StepError, StepRunner
 from system_packages import missing_compiler
 
@@ -64,6 +64,7 @@ def lacking(folder: Path, backend: str) -> list[str]:
         "RPC": libraries.call("llama_supports_rpc", ctypes.c_bool),
         "AVX2": "AVX2 = 1" in features or platform.machine().lower() not in ("x86_64", "amd64"),
         "a place for Draftscope's kernels": all(hasattr(libraries, name) for name in CPU_FUNCTIONS),
+        "the library for images": has_mtmd(folder),
         backend: backend not in TOOLKITS or any(folder.glob(f"*ggml-{backend}.*")),
     }
     return [name for name, is_there in has.items() if not is_there]
