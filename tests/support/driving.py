@@ -1,5 +1,7 @@
 """Drives the window with keys, drops and dialogs, as a user does."""
 
+import time
+
 from PySide6.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
 from PySide6.QtGui import QDropEvent, QKeySequence
 from PySide6.QtWidgets import QApplication, QFileDialog, QMessageBox
@@ -84,11 +86,19 @@ def agree(window):
     return question
 
 
-def drop(window, *paths):
+def copied_files(*paths):
     data = QMimeData()
     data.setUrls([QUrl.fromLocalFile(str(path)) for path in paths])
-    keys = Qt.KeyboardModifier.NoModifier
+    return data
+
+
+def drop(window, *paths, wait=True):
+    """Waits until the files are read."""
+    data, keys = copied_files(*paths), Qt.KeyboardModifier.NoModifier
     window.dropEvent(QDropEvent(QPointF(), Qt.DropAction.CopyAction, data, LEFT, keys))
+    while wait and window.chat.composer.reader.waiting:
+        QApplication.processEvents()
+        time.sleep(0.002)
 
 
 def export(qtbot, window, monkeypatch, path, keys="Ctrl+E"):

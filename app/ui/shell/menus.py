@@ -21,14 +21,14 @@ MENUS = {
         *("settings", "eject", SEPARATOR, "quit"),
     ),
     "&Chat": (
-        *("composer", "attach", "schema", SEPARATOR),
+        *("composer", "attach", "paste", "schema", SEPARATOR),
         *("earlier turn", "later turn", SEPARATOR),
         *("find", "next match", "earlier match", "search"),
     ),
     "&Reply": (
         *("continue", "regenerate", "edit", "edit reply", "delete message", SEPARATOR),
         *("earlier version", "version", SEPARATOR),
-        *("copy", "copy prompt", "copy code", "diff", SEPARATOR),
+        *("copy", "copy prompt", "copy code", "diff", "images", SEPARATOR),
         *("baseline", "draft anyway", "inspect", "reasoning"),
     ),
     "&View": (

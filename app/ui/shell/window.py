@@ -19,7 +19,6 @@ from ...runs.run import Run
 from ...runs.session import Session
 from ...system import paths
 from ...system.reading import first_bytes
-from ..pages.chat.composer import local_paths
 from ..pages.chat.page import ChatPage
 from ..pages.welcome.page import WelcomePage
 from ..settings.panel import SettingsPanel
@@ -28,9 +27,10 @@ from ..state.shared import WindowState
 from ..state.task import Task
 from ..widgets.actions import PAGES, add_actions
 from ..widgets.basics import Actions, framed, row
+from ..widgets.exporting import ask_and_export, exportable_picture
 from ..widgets.page import JobPage, Page
+from ..widgets.pasting import attachables_in, can_attach, local_paths
 from .body import WindowBody
-from .exporting import ask_and_export, exportable_picture
 from .menus import ShortcutList, add_menus, show_about
 from .rail import PageRail
 from .status import Status
@@ -269,17 +269,17 @@ class Window(QMainWindow):
         ask_and_export(self, self._page.exportable(), self._inputs, self.exporting)
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
-        event.setAccepted(bool(local_paths(event.mimeData())))
+        event.setAccepted(can_attach(event.mimeData()))
 
     def dropEvent(self, event: QDropEvent) -> None:
-        """Opens a session, adds models to the library in place, and attaches any other file."""
+        """Opens a session, adds models to the library in place, and attaches anything else."""
         dropped = local_paths(event.mimeData())
         models = [path for path in dropped if _holds_models(path)]
         if len(dropped) == 1 and looks_like_session(dropped[0]):
             self.open_path(dropped[0])
-        elif texts := [path for path in dropped if path not in models]:
+        elif others := [item for item in attachables_in(event.mimeData()) if item not in models]:
             self.show_chat()
-            self.chat.composer.attach(texts)
+            self.chat.composer.attach(others)
         if models:
             self.state.library.add(models)
             self.models.tabs.setCurrentWidget(self.models.library_tab)

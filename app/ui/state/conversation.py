@@ -14,6 +14,7 @@ from ...client.service import EngineClient
 from ...models.measured import remember_in_background
 from ...protocol.errors import DraftscopeError
 from ...protocol.events import RunFinished
+from ...protocol.images import Image
 from ...protocol.provenance import Provenance
 from ...protocol.requests import Message, Request, Setup, messages_for
 from ...protocol.settings import Options
@@ -28,6 +29,7 @@ from ...runs.session import Session
 from ...system import cache_folder
 from .chat_notes import note_target, set_pinned
 from .engine import RunFeed
+from .scans import CANNOT_SEE, optional_scans, without_images
 
 FORCED_DRAFT_TOKENS = 3  # guessed: a usual length for other tools
 
@@ -74,7 +76,9 @@ class OpenChat:
         runs = self.session.runs
         first = ComposedMessage.of(runs[0].started.request) if runs else None
         first = first or (self.last_turn.writing if self.last_turn else ComposedMessage())
-        return self.session.title or first.text or "New chat"
+        attached: list[TextFile | Image] = [*first.files, *first.images]
+        names = (first.text.strip(), *(item.name for item in attached))
+        return self.session.title or next(filter(None, names), "New chat")
 
 
 class Conversation(QObject):
@@ -196,7 +200,9 @@ class Conversation(QObject):
         turns = self.session.leading_to(run)
         return [file for turn in turns for file in ComposedMessage.of(turn.started.request).files]
 
-    def send(self, turn: Turn, setup: Setup, options: Options, system_prompt: str) -> bool:
+    def send(
+        self, turn: Turn, setup: Setup, options: Options, system_prompt: str, *, can_see: bool
+    ) -> bool:
         """False if it was not taken."""
         if not self._can_follow(turn.follows):
             return False
@@ -207,9 +213,12 @@ class Conversation(QObject):
             self._submit(setup, request, continuation.provenance, continuation)
             return True
         system = system_prompt if system_prompt.strip() else ""
-        prompt, attachments = turn.writing.rendered()
+        writing = turn.writing
+        if not can_see:
+            writing = without_images(writing, optional_scans(writing), CANNOT_SEE)
+        message, (_, attachments) = writing.message(), writing.rendered()
         request = Request(
-            messages=messages_for(prompt, system, turn.earlier),
+            messages=messages_for(message.content, system, turn.earlier, message.images or ()),
             # A schema's grammar starts at the reply's start, and an edit is already past that.
             json_schema=msgspec.UNSET if turn.edit else turn.writing.json_schema,
             edited_reply=turn.edit.text if turn.edit else msgspec.UNSET,

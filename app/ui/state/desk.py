@@ -11,6 +11,7 @@ from ...experiments.configuration import Configuration
 from ...protocol.errors import DraftscopeError
 from ...runs.attachments import ComposedMessage
 from ...system.store import Stored
+from .unsent_images import delete_all_but, restored, stored_apart
 
 SAVE_DELAY_MS = 300
 
@@ -51,7 +52,10 @@ class Desk(Stored, kw_only=True):
 class LiveDesk(QObject):
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
-        self.now = Desk.load()
+        stored = Desk.load()
+        self.now = replace(
+            stored, unsent=restored(stored.unsent), set_aside=restored(stored.set_aside)
+        )
         self._timer = QTimer(self, singleShot=True, interval=SAVE_DELAY_MS, timeout=self._write)
 
     def update(self, **changes: Any) -> None:
@@ -68,4 +72,6 @@ class LiveDesk(QObject):
 
     def _write(self) -> None:
         with suppress(DraftscopeError):  # the chat and the settings tell of a full disk
-            self.now.save()
+            unsent, set_aside = stored_apart(self.now.unsent), stored_apart(self.now.set_aside)
+            replace(self.now, unsent=unsent, set_aside=set_aside).save()
+            delete_all_but([*unsent.images, *set_aside.images])

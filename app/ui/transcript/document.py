@@ -9,6 +9,7 @@ from PySide6.QtGui import QTextBlockFormat, QTextCursor, QTextDocument, QTextTab
 
 from ...runs.markdown.typesetting import Typeset
 from ...runs.run import Run
+from .bubble_images import blank_for
 from .formulas import OBJECT, add_blank_image, place_for
 from .lines import NOWHERE, PLACEHOLDERS, Columns, Line, LineKind, Piece
 from .spans import Span, Spans
@@ -193,7 +194,11 @@ class LineDocument:
 
     def _write_pieces(self, run: Run, pieces: list[Piece], kind: LineKind) -> None:
         for piece in pieces:
-            if not (formula := piece.formula):
+            if piece.image:
+                start = self._cursor.position()
+                self._cursor.insertText(OBJECT, blank_for(piece.image))
+                self.spans.append(Span(start, start + 1, run, "image", 0, 0, image=piece.image))
+            elif not (formula := piece.formula):
                 self._write_text(run, piece, kind)
             elif TYPESETTER.knows(formula) and not TYPESETTER.result(formula):
                 self._write_text(run, _source_of(piece.text, piece.source, piece.style), kind)

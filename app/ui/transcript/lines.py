@@ -4,10 +4,12 @@ from typing import Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 
+from ...protocol.images import Image
 from ...runs.markdown.tree import Alignment, Formula
 
 CHUNK_CHARACTERS = 2400  # characters laid out at a time, which bounds the cost of an update
 NOWHERE = -1
+UNMARKED_SPACE = "\u2004"  # the token view draws a dot for an ordinary one
 # Qt would drop or interpret these characters. Each is replaced by one, so offsets stay the same.
 PLACEHOLDERS = str.maketrans(
     {code: 0x2400 + code for code in range(32) if code not in (9, 10)}
@@ -32,6 +34,12 @@ LineKind = Literal[
 ]
 
 
+class ShownImage(NamedTuple):
+    image: Image
+    width: int  # of its thumbnail
+    height: int
+
+
 class Piece(NamedTuple):
     text: str
     source: int = NOWHERE  # its offset in the reply; decoration has none, and is never copied
@@ -40,6 +48,7 @@ class Piece(NamedTuple):
     source_end: int = NOWHERE  # only where the text is not the source's own, as for an entity
     link: str = ""
     formula: Formula | None = None
+    image: ShownImage | None = None
 
 
 class Columns(NamedTuple):

@@ -59,6 +59,7 @@ def _card(run: Run, transcript: Transcript, view: View, theme: Theme, width: int
 
 def _write(transcript: Transcript, run: Run, view: View) -> None:
     transcript.offers_copying, transcript.fills_its_width = False, True
+    transcript.waits_for_thumbnails = True
     transcript.setVerticalScrollBarPolicy(NO_BAR)
     transcript.setHorizontalScrollBarPolicy(NO_BAR)
     transcript.may_grow = lambda _run: False

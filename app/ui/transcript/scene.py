@@ -1,4 +1,4 @@
-"""What lies in a part of the viewport: lines, code frames, bubbles and formulas."""
+"""What lies in a part of the viewport: lines, code frames, bubbles, images and formulas."""
 
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -8,6 +8,8 @@ from typing import NamedTuple
 from PySide6.QtCore import QPointF, QRect, QRectF
 from PySide6.QtGui import QTextDocument
 
+from ...protocol.images import Image
+from ...runs.run import Run
 from .document import LineDocument, PlacedLine
 from .formulas import formula_box
 from .geometry import TextGeometry
@@ -28,6 +30,12 @@ class CodeFrame(NamedTuple):
         heading = self.heading or QRectF()
         side = heading.height()
         return QRectF(heading.right() - side - 2, heading.top(), side, side).adjusted(3, 3, -3, -3)
+
+
+class PlacedImage(NamedTuple):
+    run: Run
+    image: Image
+    box: QRect
 
 
 class Scene:
@@ -88,6 +96,14 @@ class Scene:
             if span.formula:
                 place = QRectF(self.geometry.first_box(span.start))
                 yield span, formula_box(span, place, self.geometry.baseline, self.styles)
+
+    def images(self) -> Iterator[PlacedImage]:
+        for span in self.spans():
+            if span.image:
+                image, width, height = span.image
+                left = self.geometry.first_box(span.start).left()
+                top = round(self.geometry.baseline) - height
+                yield PlacedImage(span.run, image, QRect(left, top, width, height))
 
     def code_frames(self) -> Iterator[CodeFrame]:
         lines, em = self.document.lines, self.styles.em

@@ -11,6 +11,7 @@ from msgspec import Struct
 from ...runs.markdown.tree import Formula
 from ...runs.markdown.typesetting import Typeset
 from ...runs.run import Run
+from .lines import ShownImage
 
 OPENING_MARKS = re.compile(r"(?:[*_~`\[]|!\[)+\Z")
 CLOSING_MARKS = re.compile(r"(?:[*_~`]|\]\([^\s)]*\))+")
@@ -27,13 +28,14 @@ class Span(Struct, gc=False):
     start: int
     end: int
     run: Run
-    part: Literal["prompt", "reply", "guess"]
+    part: Literal["prompt", "reply", "guess", "image"]
     source: int  # an offset in the prompt or the reply; for a guess, its token
     characters: int
     style: str = ""
     link: str = ""
     formula: Formula | None = None
     typeset: Typeset | None = None  # None until the formula has been near the view
+    image: ShownImage | None = None
 
     @property
     def is_verbatim(self) -> bool:
@@ -95,7 +97,7 @@ class Spans(list[Span]):
     def source_text(self, start: int, end: int) -> str:
         """The exact characters behind a selection, with the markup that lies inside it."""
         texts = []
-        written = (span for span in self.within(start, end) if span.part != "guess")
+        written = (span for span in self.within(start, end) if span.part in ("prompt", "reply"))
         for (run, part), group in groupby(written, key=lambda span: (span.run, span.part)):
             spans = list(group)
             text = run.text if part == "reply" else run.request.prompt

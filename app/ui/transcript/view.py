@@ -6,16 +6,19 @@ from PySide6.QtCore import QEvent, QPoint, QPointF, QRect, Qt, QTimer, QUrl, Sig
 from PySide6.QtGui import QContextMenuEvent, QDesktopServices, QMouseEvent, QPainter, QPaintEvent
 from PySide6.QtWidgets import QApplication, QMenu, QToolTip
 
+from ...protocol.requests import images_in
 from ...runs.run import Run
 from ..state.theme import Theme
 from ..widgets.basics import plain_tip
 from ..widgets.icons import icon
+from ..widgets.image_viewer import ImageViewer, copy_image
+from ..widgets.thumbnails import REPAINT_MS, described, paint_thumbnail
 from .backdrop import paint_backdrop
 from .buttons import PaintedButton, buttons_in, buttons_of, paint_button
 from .colouring import STRIP_HEIGHT, paint_marks, paint_selected, paint_washes, strip_of
 from .formulas import paint_formula
 from .message_actions import ActionsFor, Side
-from .scene import Scene
+from .scene import PlacedImage, Scene
 from .spans import Span
 from .text import ReplyText
 from .tooltips import token_tooltip
@@ -30,6 +33,7 @@ class Pointed(NamedTuple):
     button: PaintedButton | None = None
     span: Span | None = None
     token: tuple[Run, int] | None = None
+    image: PlacedImage | None = None
 
     @property
     def link(self) -> str:
@@ -48,6 +52,9 @@ class Transcript(ReplyText):
         self.setAcceptDrops(False)  # the window handles drops
         self.actions_for: ActionsFor = lambda _run, _side: []
         self.offers_copying = True
+        self.waits_for_thumbnails = False  # as a picture must, which is painted only once
+        self._repaint = QTimer(self, singleShot=True, interval=REPAINT_MS)
+        self._repaint.timeout.connect(self.viewport().update)
         self._selected: tuple[Run, int] | None = None
         self._must_reveal = False  # the selected token, once it is written
         self._hovered, self._pressed = Pointed(), Pointed()
@@ -102,6 +109,13 @@ class Transcript(ReplyText):
             menu.addAction(
                 "Copy the link's address", lambda: QApplication.clipboard().setText(link)
             )
+        if placed := self._pointed_at(point).image:
+            menu.addSeparator()
+            menu.addAction(icon("images"), "Open the image", lambda: self._open_image(placed))
+            menu.addAction(icon("copy"), "Copy the image", lambda: copy_image(self, placed.image))
+            menu.addAction(
+                icon("download"), "Save the image…", lambda: self._open_image(placed).save()
+            )
         if message := self.message_at(point):
             menu.addSeparator()
             run = message[0]
@@ -119,7 +133,7 @@ class Transcript(ReplyText):
         self.context_menu(event.pos()).popup(event.globalPos())
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
-        if not self._pressed.button:
+        if not (self._pressed.button or self._pressed.image):
             super().mouseMoveEvent(event)
         point, self._tip_place = event.position().toPoint(), event.globalPosition().toPoint()
         if event.buttons():
@@ -135,7 +149,7 @@ class Transcript(ReplyText):
     def mousePressEvent(self, event: QMouseEvent) -> None:
         is_left = event.button() == Qt.MouseButton.LeftButton
         self._pressed = self._pointed_at(event.position().toPoint()) if is_left else Pointed()
-        if not self._pressed.button:
+        if not (self._pressed.button or self._pressed.image):
             super().mousePressEvent(event)
 
     def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
@@ -151,6 +165,10 @@ class Transcript(ReplyText):
         if pressed.button:
             if pointed.button and pointed.button.key == pressed.button.key:
                 self._click(pointed.button)
+            return
+        if pressed.image:
+            if pointed.image == pressed.image:
+                self._open_image(pressed.image)
             return
         super().mouseReleaseEvent(event)
         if self.textCursor().hasSelection():
@@ -172,6 +190,9 @@ class Transcript(ReplyText):
                 paint_washes(painter, scene, view.colouring)
             for span, box in scene.formulas():
                 paint_formula(painter, span, box, scene.styles)
+            for _, image, place in scene.images():
+                if not paint_thumbnail(painter, place, image, wait=self.waits_for_thumbnails):
+                    self._repaint.start()
         super().paintEvent(event)
         with QPainter(self.viewport()) as painter:
             if not view.is_formatted:
@@ -197,6 +218,9 @@ class Transcript(ReplyText):
         for button in buttons_in(scene, self.actions_for):
             if button.box.contains(point):
                 return Pointed(button)
+        for placed in scene.images():
+            if placed.box.contains(point):
+                return Pointed(image=placed)
         for formula, box in scene.formulas():
             if box.adjusted(0, 0, 0, STRIP_HEIGHT + 1).contains(point):
                 parts = strip_of(formula, box)
@@ -207,7 +231,7 @@ class Transcript(ReplyText):
         layout = self.document().documentLayout()
         position = layout.hitTest(QPointF(point) + self._scrolled, Qt.HitTestAccuracy.ExactHit)
         span = next(iter(self.spans.within(position, position + 1)), None)
-        if not span or span.part == "prompt" or span.formula:
+        if not span or span.part in ("prompt", "image") or span.formula:
             return Pointed()
         index = span.source if span.part == "guess" else span.run.token_at(span.offset_at(position))
         return Pointed(None, span, (span.run, index) if index >= 0 else None)
@@ -218,7 +242,7 @@ class Transcript(ReplyText):
             self._hovered_prompt = prompt
             self.viewport().update()
         shape = Qt.CursorShape.IBeamCursor
-        if pointed.link or (pointed.button and pointed.button.action.enabled):
+        if pointed.link or pointed.image or (pointed.button and pointed.button.action.enabled):
             shape = Qt.CursorShape.PointingHandCursor
         elif pointed.button:
             shape = Qt.CursorShape.ArrowCursor
@@ -236,6 +260,8 @@ class Transcript(ReplyText):
         pointed, tip = self._hovered, ""
         if pointed.button:
             tip = plain_tip(pointed.button.action.tip)
+        elif pointed.image:
+            tip = plain_tip(described(pointed.image.image))
         elif pointed.link:
             tip = plain_tip(pointed.link)
         elif pointed.token and pointed.span and self._view.is_coloured:
@@ -255,6 +281,12 @@ class Transcript(ReplyText):
             self.toggle_reasoning(button.run)
         else:
             self.action_chosen.emit(button.run, button.action.name)
+
+    def _open_image(self, placed: PlacedImage) -> ImageViewer:
+        images = images_in(placed.run.request.messages[-1:])
+        viewer = ImageViewer(self, images, images.index(placed.image))
+        viewer.open()
+        return viewer
 
     def _untick(self) -> None:
         self._ticked = None

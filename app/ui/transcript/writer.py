@@ -3,17 +3,18 @@
 import time
 from collections.abc import Callable
 
+from ...protocol.requests import images_in
 from ...runs.attachments import ComposedMessage
 from ...runs.run import Run
 from ...runs.wording import request_notes
+from .bubble_images import image_line
 from .document import LineDocument
 from .flattening import BLANK
 from .highlighting import LexerNotReadyError
-from .lines import CHUNK_CHARACTERS, Line, LineSource, Piece, verbatim
+from .lines import CHUNK_CHARACTERS, UNMARKED_SPACE, Line, LineSource, Piece, verbatim
 
 SLICE_SECONDS = 0.008
 LONGEST_PROMPT, MOST_PROMPT_LINES = 2 * CHUNK_CHARACTERS, 200
-UNMARKED_SPACE = "\u2004"  # the token view draws a dot for an ordinary one
 FOOTER_GAP = 0.7
 
 
@@ -94,6 +95,8 @@ def _prompt_lines(run: Run) -> list[Line]:
         )
         for index, note in enumerate(request_notes(run.started.request))
     ]
+    if images := images_in(run.request.messages[-1:]):
+        lines.insert(0, image_line(images))
     prompt, start = message.text, len(run.request.prompt) - len(message.text)
     shown = "\n".join(prompt[:LONGEST_PROMPT].split("\n")[:MOST_PROMPT_LINES])
     if shown:

@@ -50,6 +50,7 @@ ACTIONS = {
     ),
     "copy": DeclaredAction("Copy the reply", "Ctrl+Shift+C"),
     "copy prompt": DeclaredAction("Copy your message", ""),
+    "images": DeclaredAction("Open your message's images", "Ctrl+Shift+M"),
     "edit": DeclaredAction("Edit your message", "Ctrl+Up"),
     "edit reply": DeclaredAction("Edit the reply…", "Ctrl+Shift+Up"),
     "delete message": DeclaredAction("Delete the reply and your message…", ""),
@@ -65,7 +66,8 @@ ACTIONS = {
     ),
     "earlier version": DeclaredAction("The version before", "Alt+Left"),
     "version": DeclaredAction("Next version", "Alt+Right"),
-    "attach": DeclaredAction("Attach text files…", "Ctrl+U"),
+    "attach": DeclaredAction("Attach files…", "Ctrl+U", "Attach images, PDFs or text files"),
+    "paste": DeclaredAction("Paste into the message", "Ctrl+V"),
     "schema": DeclaredAction(
         "Schema and prediction…", "Ctrl+J", "Hold the reply to a JSON schema, or predict it"
     ),
@@ -112,6 +114,8 @@ ICONS = {  # Lucide's names
     "tour": "graduation-cap",
     "shortcuts": "keyboard",
     "attach": "paperclip",
+    "paste": "clipboard-paste",
+    "images": "images",
     "schema": "braces",
     "copy": "copy",
     "copy prompt": "copy",

@@ -95,7 +95,7 @@ def test_a_dropped_file_is_sent_kept_in_an_edit_and_shown_as_a_diff(qtbot, open_
     (tmp_path / "<b>&.json").write_text("one = 1\ntwo = 2\n", "utf-16", newline="\r\n")
     (tmp_path / "photo.png").write_bytes(b"\x89PNG\0\0")
     drop(window, tmp_path / "photo.png", tmp_path / "<b>&.json")
-    assert "photo.png is not a text file" in chat.notice.message.text()
+    assert "photo.png is damaged" in chat.notice.message.text()
     run = send(qtbot, window, "Rename it")
     assert run.request.prompt == "<b>&.json:\n```json\none = 1\ntwo = 2\n```\n\nRename it"
     assert "Attached: <b>&.json, 2 lines\nRename it" in chat.transcript.toPlainText()
@@ -108,7 +108,7 @@ def test_a_dropped_file_is_sent_kept_in_an_edit_and_shown_as_a_diff(qtbot, open_
     diff.close()
     chat.messenger.edit(run)
     assert (chat.composer.text(), len(chat.composer.files)) == ("Rename it", 1)
-    chat.card.attached.buttons[0].click()
+    chat.card.attached.chips[0].remove_button.click()
     assert chat.composer.files == ()
 
 

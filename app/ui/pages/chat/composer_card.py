@@ -1,34 +1,19 @@
 """The card around the composer: what is attached, the switches, and the button that sends."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 
-from msgspec import UNSET
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QAction, QMouseEvent
-from PySide6.QtWidgets import QFrame, QPushButton, QWidget
+from PySide6.QtWidgets import QFrame
 
 from ....protocol.settings import SETTINGS
-from ....system.units import counted
 from ...state.shared import WindowState
 from ...widgets.actions import icon_action_button
-from ...widgets.basics import (
-    STRETCH,
-    Choice,
-    button,
-    column,
-    framed,
-    label,
-    plain_tip,
-    row,
-    select,
-    set_tone,
-)
+from ...widgets.basics import Choice, button, column, framed, label, row, select, set_tone
 from ...widgets.icons import with_icon
+from .attachment_strip import AttachmentStrip
 from .composer import Composer
 
-LONGEST_NAME = 180  # pixels
-EXTRA_LABELS = {"json_schema": "JSON schema", "prediction": "Prediction"}
 EDITING = "You are editing an earlier message. Sending keeps the old version too."
 SEND_STATES = {"Send": ("arrow-up", "Enter"), "Stop": ("square", "Esc")}  # an icon and a key
 
@@ -41,7 +26,7 @@ class ComposerCard(QFrame):
     ) -> None:
         super().__init__(objectName="composer")
         self._composer = composer
-        self.attached, self.reasoning_switch = AttachmentChips(composer), ReasoningSwitch(state)
+        self.attached, self.reasoning_switch = AttachmentStrip(composer), ReasoningSwitch(state)
         self.send_button = button("", lambda: None, "primary")
         self.send_button.setObjectName("send")
         cancel = button("Cancel", self.edit_cancelled.emit, "small")
@@ -65,42 +50,6 @@ class ComposerCard(QFrame):
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         self._composer.setFocus()
-
-
-class AttachmentChips(QWidget):
-    """A chip for each attached file, the schema and the prediction. A click removes that item."""
-
-    def __init__(self, composer: Composer) -> None:
-        super().__init__(visible=False, minimumWidth=1)
-        self._composer, self._row = composer, row(STRETCH, spacing=4)
-        self.buttons: list[QPushButton] = []
-        self.setLayout(self._row)
-        composer.extras_changed.connect(self._redraw)
-        self._redraw()  # an unsent message may be back already
-
-    def _redraw(self) -> None:
-        for old in self.buttons:
-            old.hide()
-            old.deleteLater()
-        composer, self.buttons = self._composer, []
-        for file in composer.files:
-            about = f"{file.name}, {counted(file.line_count, 'line')}"
-            self.buttons.append(self._button(file.name, about, partial(composer.detach, file)))
-        for field, name in EXTRA_LABELS.items():
-            if getattr(composer.writing, field):
-                remove = partial(composer.update_extras, **{field: UNSET})
-                self.buttons.append(self._button(name, name, remove))
-        for place, new in enumerate(self.buttons):
-            self._row.insertWidget(place, new)
-        self.setVisible(bool(self.buttons))
-
-    def _button(self, name: str, about: str, remove: Callable[[], None]) -> QPushButton:
-        short = self.fontMetrics().elidedText(name, Qt.TextElideMode.ElideMiddle, LONGEST_NAME)
-        tip = plain_tip(f"{about}. Click to remove it.")
-        chip = with_icon(button(short.replace("&", "&&"), remove, "chip", tip), "x")
-        chip.setAccessibleName(f"Remove {name}")
-        chip.setMinimumWidth(1)
-        return chip
 
 
 class ReasoningSwitch(Choice):

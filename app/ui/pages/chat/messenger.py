@@ -8,6 +8,8 @@ from textwrap import shorten
 from msgspec import UNSET
 from PySide6.QtCore import QObject, Signal
 
+from ....chat.images import CANNOT_SEE
+from ....models.sight import can_see
 from ....protocol.errors import DraftscopeError, EngineDiedError, PromptTooLongError, reported_to
 from ....protocol.requests import Setup
 from ....protocol.settings import MAX_CONTEXT
@@ -16,6 +18,7 @@ from ....runs.attachments import ComposedMessage
 from ....runs.run import Run
 from ....runs.session import Session
 from ...state.conversation import OpenChat, ReplyEdit, Turn
+from ...state.scans import needs_sight
 from ...state.shared import WindowState
 from ...widgets.basics import Actions, Notice
 from ...widgets.page import NO_TARGET
@@ -28,6 +31,7 @@ NOTHING = ComposedMessage()
 
 class Messenger(QObject):
     editing_changed = Signal(bool)
+    refused_unseen = Signal()  # a message has images, and the target cannot see
 
     def __init__(self, state: WindowState, composer: Composer, notice: Notice) -> None:
         super().__init__(composer)
@@ -43,7 +47,7 @@ class Messenger(QObject):
         self._restore()
         conversation = state.conversation
         composer.submitted.connect(self.send)
-        composer.failed.connect(notice.show_error)
+        composer.reader.failed.connect(notice.show_error)
         for signal in (composer.textChanged, composer.extras_changed, conversation.writing_changed):
             signal.connect(self._keep)
         feed = conversation.feed
@@ -59,6 +63,9 @@ class Messenger(QObject):
             signal.connect(self._show_error)
 
     def send(self) -> None:
+        self._composer.reader.when_read(self._send_typed)
+
+    def _send_typed(self) -> None:
         """The text stays in the composer until the engine takes it, so a refusal loses nothing."""
         writing, conversation = self._composer.writing, self._conversation
         if not writing.is_blank and self.edited:
@@ -77,6 +84,7 @@ class Messenger(QObject):
 
     def edit(self, run: Run) -> None:
         self._leave_edit()
+        self._composer.reader.when_read(None)
         self.edited, self._set_aside = run, self._composer.writing
         self._composer.show_writing(ComposedMessage.of(run.started.request))
         self._composer.setFocus()
@@ -85,6 +93,7 @@ class Messenger(QObject):
     def end_edit(self) -> None:
         """Discards it, at the user's wish."""
         if self.edited and not self._is_sending_typed:
+            self._composer.reader.cancel()
             self._free_composer()
 
     def regenerate(self, run: Run) -> None:
@@ -148,11 +157,14 @@ class Messenger(QObject):
         if (setup := self._preferences.setup) is None:
             self._ask_for_target()
             return
+        if not (sees := can_see(setup.target)) and needs_sight(turn.writing):
+            self.refused_unseen.emit()
+            return
         options, system_prompt = (
             self._state.chat_settings.options,
             self._preferences.now.system_prompt,
         )
-        if self._conversation.send(turn, setup, options, system_prompt):
+        if self._conversation.send(turn, setup, options, system_prompt, can_see=sees):
             self._hold_typed(turn.is_typed and turn.writing == self._composer.writing)
 
     def _ask_for_target(self) -> None:
@@ -215,7 +227,7 @@ class Messenger(QObject):
 
     def _hold_typed(self, held: bool) -> None:
         self._is_sending_typed = held
-        self._composer.setReadOnly(held)
+        self._composer.hold(held)
         self._keep()
 
     def _keep(self) -> None:
@@ -234,6 +246,7 @@ class Messenger(QObject):
 
     def _forget_session(self) -> None:
         """An edit, and a notice about a reply, belong to the chat that was open."""
+        self._composer.reader.when_read(None)
         self._leave_edit()
         if self._notice_shown:
             self._notice.withdraw(self._notice_shown[0])
@@ -247,8 +260,10 @@ class Messenger(QObject):
             # A schema stays for the next message, but that of an earlier one ends with its edit.
             schema = UNSET if self.edited else run.request.json_schema
             self._free_composer(ComposedMessage(json_schema=schema))
-        if run.started.notices and run.provenance.baseline_for is None:
-            self._tell(" ".join(run.started.notices))
+        # The line above the composer has said that already, with a way out.
+        notices = [notice for notice in run.started.notices if notice != CANNOT_SEE]
+        if notices and run.provenance.baseline_for is None:
+            self._tell(" ".join(notices))
 
     def _note_end(self, run: Run) -> None:
         if run.finished and run.finished.error:
@@ -292,10 +307,11 @@ class Messenger(QObject):
 
 
 def _joined(parts: Sequence[ComposedMessage]) -> ComposedMessage:
-    """Their texts and files one after another, with the last schema and the last prediction."""
+    """Their texts, files and images one after another, with the last schema and prediction."""
     return ComposedMessage(
         "\n\n".join(part.text for part in parts if part.text),
         tuple(dict.fromkeys(file for part in parts for file in part.files)),
         next((part.json_schema for part in reversed(parts) if part.json_schema), UNSET),
         next((part.prediction for part in reversed(parts) if part.prediction), UNSET),
+        tuple(dict.fromkeys(image for part in parts for image in part.images)),
     )

@@ -33,6 +33,7 @@ from .own_model import OwnModelOffer
 from .reply_actions import ReplyActions
 from .schema_dialog import SchemaDialog
 from .toolbar import LEAST_WIDTH, ChatToolbar
+from .unseen import ChatSightBanner
 
 COLUMN_WIDTH = 800  # of what stands under the transcript, whose text is about as wide
 LEAST_MARGIN = 4  # under the composer, where the legend is hidden
@@ -59,6 +60,7 @@ class ChatPage(Page):
         self.inspector = Inspector(self.selection, theme, state.navigation)
         self.panel = SpeedPanel(self.selection, state, self.replies.named_actions)
         self.draft_hint, self.own_model = DraftHint(state), OwnModelOffer(state)
+        self.sight_banner = ChatSightBanner(state, self.composer, self.messenger)
         self._views = QStackedWidget()
         self._replayed: list[Run] = []
         self._pair_problem: str | None = None  # or whatever else the notice says of the pair
@@ -72,7 +74,7 @@ class ChatPage(Page):
         self._views.addWidget(self.transcript)
         key = row(STRETCH, self.legend, STRETCH)
         key.addStrut(LEAST_MARGIN)
-        banners = self.own_model, self.draft_hint, self.notice
+        banners = self.own_model, self.draft_hint, self.sight_banner, self.notice
         parts = self.inspector, *banners, self.progress, self.card, key
         below = framed(column(*parts, spacing=5), "bare")
         below.setMaximumWidth(COLUMN_WIDTH)
@@ -121,6 +123,7 @@ class ChatPage(Page):
     def _slots(self) -> Actions:
         return {
             "attach": self.composer.ask_to_attach,
+            "paste": self._paste,
             "schema": self.open_schema_dialog,
             "find": self.find_bar.open,
             "next match": partial(self.find_bar.step, 1),
@@ -152,10 +155,12 @@ class ChatPage(Page):
             super().keyPressEvent(event)
 
     def handle_escape(self) -> bool:
-        """Closes the search, or ends an edit. Returns False if Esc should stop a reply instead."""
+        """Closes the search, or ends a reading or an edit. False if Esc should stop a reply."""
         if self.find_bar.isVisible() and (self.find_bar.words.hasFocus() or not self.is_busy):
             self.find_bar.dismiss()
             self.composer.setFocus()
+        elif self.composer.reader.waiting and not self.is_busy:
+            self.composer.reader.cancel()
         elif self.messenger.edited and not self.is_busy:
             self.messenger.end_edit()
         else:
@@ -185,6 +190,10 @@ class ChatPage(Page):
                     self.transcript.unfold_reasoning(run)
                 self.find_bar.open(words)
                 return
+
+    def _paste(self) -> None:
+        self.composer.setFocus()
+        self.composer.paste()
 
     def _search_history(self) -> None:
         self.show_history(True)

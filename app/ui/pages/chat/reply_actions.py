@@ -7,6 +7,7 @@ from PySide6.QtCore import QObject, Signal
 from PySide6.QtWidgets import QApplication
 
 from ....protocol.errors import reported_to
+from ....protocol.requests import images_in
 from ....runs.analysis import left_out
 from ....runs.attachments import ComposedMessage, TextFile, code_blocks, edits_of
 from ....runs.continuation import is_cut_short
@@ -16,6 +17,7 @@ from ...state.selection import Selection
 from ...transcript.message_actions import MessageAction, Side
 from ...widgets.actions import ACTIONS, ICONS, add_actions
 from ...widgets.basics import confirm
+from ...widgets.image_viewer import ImageViewer
 from ...widgets.page import Page
 from .diff_view import DiffView
 from .messenger import Messenger
@@ -49,6 +51,7 @@ class ReplyActions(QObject):
             "diff": self._show_diff,
             "copy": lambda run: _copy(run.answer or run.text),
             "copy prompt": lambda run: _copy(ComposedMessage.of(run.started.request).text),
+            "images": self._open_images,
             "copy code": self._copy_code,
             "edit": messenger.edit,
             "edit reply": self._edit_reply,
@@ -103,6 +106,8 @@ class ReplyActions(QObject):
         always = {"copy", "copy prompt", "copy code"}
         if run.tokens:
             always.add("inspect")
+        if images_in(run.request.messages[-1:]):
+            always.add("images")
         if self._conversation.feed.is_busy or not (versions := self._versions(run)):
             return always
         if run not in self._possible:
@@ -136,6 +141,9 @@ class ReplyActions(QObject):
     def _show_diff(self, run: Run) -> None:
         edits, colours = self._edits_of(run), self._page.state.theme.colours
         DiffView(self._page, edits, colours, is_whole=not is_cut_short(run)).open()
+
+    def _open_images(self, run: Run) -> None:
+        ImageViewer(self._page, images_in(run.request.messages[-1:])).open()
 
     def _copy_code(self, run: Run) -> None:
         if blocks := code_blocks(run.answer):

@@ -1,23 +1,28 @@
 """One column of the comparison: what to run, and how it went."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from PySide6.QtCore import Signal
 from PySide6.QtGui import QResizeEvent
-from PySide6.QtWidgets import QBoxLayout, QFrame, QPlainTextEdit, QProgressBar, QSizePolicy
+from PySide6.QtWidgets import QBoxLayout, QFrame, QProgressBar, QSizePolicy
 
 from ....experiments.configuration import Configuration
 from ....gguf.model_file import model_name
 from ....protocol.drafters import uses_draft_file
+from ....protocol.errors import InputError
+from ....protocol.images import Image
 from ....protocol.requests import well_formed
 from ....protocol.settings import SETTINGS
 from ....runs.race import clock_text, has_finished, lane_ms
 from ....runs.run import Run
 from ....runs.verdict import explain
 from ....runs.wording import setup_facts
+from ....system.images import MAX_IMAGES
 from ...inspector.summary import SpeedSummary
 from ...state.shared import WindowState
 from ...transcript.view import Transcript
+from ...widgets.attachment_reader import Attached, AttachmentReader
 from ...widgets.basics import (
     CENTRE,
     choice,
@@ -32,6 +37,8 @@ from ...widgets.basics import (
 )
 from ...widgets.fields import NumberField
 from ...widgets.icons import icon_button
+from ...widgets.image_tiles import TileStrip
+from ...widgets.pasting import AttachingEdit
 from ...widgets.pickers import DraftPicker
 
 ONE_LINE_WIDTH = 440  # from here on, the settings fit side by side
@@ -43,6 +50,7 @@ TRACK_STEPS = 1000
 class Lane(QFrame):
     removed = Signal()
     inspect_wanted = Signal()
+    images_changed = Signal()
 
     def __init__(self, prompt: str, configuration: Configuration, state: WindowState) -> None:
         super().__init__(objectName="card", minimumWidth=210)
@@ -54,7 +62,10 @@ class Lane(QFrame):
         self.run: Run | None = None
         self.ran_with: Configuration | None = None  # what wrote `run`, if this machine has it
         self.name, self.time = label(role="strong"), label(role="strong")
-        self.prompt = QPlainTextEdit(prompt, placeholderText="Prompt", tabChangesFocus=True)
+        self.prompt = AttachingEdit(prompt, placeholderText="Prompt", tabChangesFocus=True)
+        self.images: tuple[Image, ...] = ()
+        self.strip, self.reader = TileStrip(), AttachmentReader(self, self._attach)
+        self.prompt.attach_wanted.connect(self.reader.add)
         self.prompt.setAccessibleName("Prompt")
         self.prompt.setFixedHeight(2 * self.fontMetrics().lineSpacing() + 21)
         self.draft = DraftPicker(state, "No draft model")
@@ -91,7 +102,7 @@ class Lane(QFrame):
         self._settings = framed(self._settings_line, "bare")
         buttons = row(self.inspect_button, self.remove_button, spacing=0)
         top = row(self.name, (self.time, 1), buttons)
-        setup = top, self.prompt, self._settings, self.recorded
+        setup = top, self.strip, self.prompt, self._settings, self.recorded
         reply = self.verdict, (self.transcript, 1), (self._waiting, 1), self.explanation
         track = column(self.track, margin=(0, 4, 0, 0))
         self.setLayout(column(*setup, track, *reply, spacing=4, margin=(10, 3, 8, 8)))
@@ -112,6 +123,22 @@ class Lane(QFrame):
     def configuration(self) -> Configuration:
         speculation, length = self.drafters.currentData(), self.length.value()
         return Configuration(draft=self._draft, speculation=speculation, draft_tokens=length)
+
+    def set_images(self, images: Sequence[Image]) -> None:
+        self.images = tuple(images)
+        self.strip.show_images(self.images, self._detach)
+        self.images_changed.emit()
+
+    def _attach(self, attached: Attached) -> None:
+        """A file's text goes into the prompt, as if it had been pasted."""
+        new = (item for item in attached if isinstance(item, Image))
+        if len(images := list(dict.fromkeys([*self.images, *new]))) > MAX_IMAGES:
+            raise InputError(f"A lane holds at most {MAX_IMAGES} images. Remove some first.")
+        self.prompt.insertPlainText("".join(i.text for i in attached if not isinstance(i, Image)))
+        self.set_images(images)
+
+    def _detach(self, image: Image) -> None:
+        self.set_images([other for other in self.images if other != image])
 
     def show_source(self, recording: Run | None) -> None:
         """For a recording, shows the models that made it in place of the lane's settings."""

@@ -1,8 +1,10 @@
 """Runs several prompts, drafts or settings one after another, and races their recordings."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
 from PySide6.QtCore import Signal
 from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QMenu
@@ -10,8 +12,11 @@ from PySide6.QtWidgets import QMenu
 from ....experiments.configuration import BASELINE, Configuration, lane_jobs
 from ....experiments.prompts import load_examples
 from ....models.measured import remember_in_background
+from ....models.sight import can_see
 from ....protocol.drafters import uses_draft_file
 from ....protocol.events import Progress
+from ....protocol.images import Image
+from ....protocol.requests import images_in, messages_for
 from ....runs.journal import Journal
 from ....runs.opening import open_session
 from ....runs.race import RaceResult, lane_ms, race_result
@@ -29,6 +34,7 @@ from ...widgets.guidance import NextStep, page_heading
 from ...widgets.icons import with_icon
 from ...widgets.page import NO_TARGET, PAGE_MARGIN, Exportable, Page
 from ...widgets.pickers import TargetPicker, ViewBar
+from ...widgets.sight_banner import SightBanner, UnseenImages
 from .lane import Lane
 from .race_bar import RaceBar
 
@@ -49,6 +55,7 @@ class ComparePage(Page):
         self._copies: list[Run] = []  # by lane: the growing copies that a replay shows
         self._source: Path | None = None  # where the runs are stored
         self.progress, self._row = ProgressView(), row()
+        self.sight_banner = SightBanner(state)
         self.examples_button = with_icon(button("Examples", lambda: None), "clapperboard")
         self.examples_button.setMenu(self._examples_menu())
         self.add_button = with_icon(button("Add a lane", self._add_like_last), "plus")
@@ -62,7 +69,7 @@ class ComparePage(Page):
         )
         target = label("Target", "muted"), (TargetPicker(state), 3)
         looks = row(*target, STRETCH, self._legend, ViewBar(preferences))
-        parts = top, looks, self.notice, (self._row, 1), self.race_bar
+        parts = top, looks, self.sight_banner, self.notice, (self._row, 1), self.race_bar
         self.setLayout(column(*parts, margin=PAGE_MARGIN))
         self.feed.run_started.connect(self._note_start)
         self.feed.run_changed.connect(self._show_growth)
@@ -123,7 +130,7 @@ class ComparePage(Page):
                 speculation=options.speculation,
                 draft_tokens=options.draft_tokens,
             )
-            lane = self._add(run.request.prompt, settings, has_own_draft=True)
+            lane = self._add(run.request.prompt, settings, _images_of(run), has_own_draft=True)
             is_available = Path(now.target or "").name == engine.target.file and file in (
                 "",
                 *drafts,
@@ -150,7 +157,7 @@ class ComparePage(Page):
         self._clear()
         for run in runs:
             configuration = self._default_configuration if run.started.guess_ms else BASELINE
-            self._add(run.request.prompt, configuration).show_source(run)
+            self._add(run.request.prompt, configuration, _images_of(run)).show_source(run)
             run.lanes = list(runs)
         self._originals = runs
         self._replay()
@@ -168,10 +175,15 @@ class ComparePage(Page):
     def _add_like_last(self) -> None:
         last = self.lanes[-1]
         last.show_source(None)
-        self._add(last.text, last.configuration, has_own_draft=last.has_own_draft)
+        self._add(last.text, last.configuration, last.images, has_own_draft=last.has_own_draft)
 
     def _add(
-        self, prompt: str, configuration: Configuration, *, has_own_draft: bool = False
+        self,
+        prompt: str,
+        configuration: Configuration,
+        images: Sequence[Image] = (),
+        *,
+        has_own_draft: bool = False,
     ) -> Lane:
         lane = Lane(prompt, configuration, self.state)
         lane.has_own_draft = has_own_draft
@@ -180,9 +192,16 @@ class ComparePage(Page):
         lane.inspect_wanted.connect(lambda: self.inspect_wanted.emit(lane.run, 0))
         self.lanes.append(lane)
         self._row.addWidget(lane, 1)
+        lane.reader.failed.connect(self.notice.show_error)
+        lane.images_changed.connect(self._show_unseen)
+        lane.set_images(images)
         self._offer_drafts()
         self._update()
         return lane
+
+    def _show_unseen(self) -> None:
+        has_images = any(lane.images for lane in self.lanes)
+        self.sight_banner.show_unseen(UnseenImages("", stops_sending=True) if has_images else None)
 
     def _offer_drafts(self) -> None:
         for lane in self.lanes:
@@ -207,6 +226,7 @@ class ComparePage(Page):
         self._originals = [run for index, run in enumerate(self._originals) if index != place]
         lane.hide()
         lane.deleteLater()
+        self._show_unseen()
         self._update()
 
     def _clear(self) -> None:
@@ -251,8 +271,12 @@ class ComparePage(Page):
         if setup is None:
             open_models = partial(self.state.navigation.page_wanted.emit, "Models")
             self.notice.tell(NO_TARGET, {"Open Models": open_models})
-        elif not all(prompt.strip() for prompt, _ in lanes):
+        elif reading := next((lane for lane in self.lanes if lane.reader.waiting), None):
+            reading.reader.when_read(self._run)
+        elif not all(lane.text.strip() or lane.images for lane in self.lanes):
             self.notice.tell("Give every lane a prompt.")
+        elif any(lane.images for lane in self.lanes) and not can_see(setup.target):
+            self.sight_banner.show_unseen(UnseenImages("Nothing was run.", stops_sending=True))
         else:
             for lane in self.lanes:
                 lane.show_run(None)
@@ -264,8 +288,9 @@ class ComparePage(Page):
             self._originals, journal = [], Journal(Session())
             self._source = journal.path
             jobs = lane_jobs(lanes, setup, self.state.chat_settings.options)
-            for lane_setup, request, provenance in jobs:
-                self.feed.submit(lane_setup, request, journal, provenance=provenance)
+            for lane, (lane_setup, request, provenance) in zip(self.lanes, jobs, strict=True):
+                shown = replace(request, messages=messages_for(lane.text, "", images=lane.images))
+                self.feed.submit(lane_setup, shown, journal, provenance=provenance)
             self.progress.show_progress(Progress("Starting"))
 
     def _note_start(self, run: Run) -> None:
@@ -348,6 +373,11 @@ class ComparePage(Page):
             speculation=configuration.speculation, draft_tokens=configuration.draft_tokens
         )
         self.state.navigation.page_wanted.emit("Chat")
+
+
+def _images_of(run: Run) -> list[Image]:
+    """They go before the text, which may be changed."""
+    return [replace(image, at=0) for image in images_in(run.request.messages[-1:])]
 
 
 def _recording(name: str) -> Run:

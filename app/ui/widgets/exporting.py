@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QFileDialog, QWidget
 
 from ...system.writing import Inputs, write_output
 from ..state.task import Task
-from ..widgets.page import Exportable
+from .page import Exportable
 
 
 def ask_and_export(parent: QWidget, offer: Exportable, inputs: Inputs, task: Task) -> None:
