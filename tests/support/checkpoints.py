@@ -43,6 +43,15 @@ GRANITES = {  # held against granite_reference.py
         **GRANITE_SCALES,
     },
 }
+ENCODER = {
+    "hidden_size": 96,
+    "intermediate_size": 80,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 3,
+    "image_size": 32,
+    "patch_size": 4,
+    "layer_norm_eps": 1e-6,
+}
 
 
 def byte_characters():
@@ -76,6 +85,47 @@ def write_checkpoint(folder, family, shards=1):
         placed = {name: names[index % shards] for index, (name, _) in enumerate(tensors)}
         _write_json(folder / "model.safetensors.index.json", {"weight_map": placed})
     return folder
+
+
+def write_vision_checkpoint(folder):
+    """Laid out as SmolVLM. The encoder's 80 hidden units are no whole number of Q8_0's blocks."""
+    write_checkpoint(folder, "llama3")
+    text = json.loads((folder / "config.json").read_text())
+    config = {"model_type": "idefics3", "scale_factor": 2}
+    _write_json(folder / "config.json", config | {"text_config": text, "vision_config": ENCODER})
+    colours = {"image_mean": [0.4, 0.5, 0.6], "image_std": [0.3, 0.5, 0.4]}
+    _write_json(folder / "preprocessor_config.json", colours | {"size": {"longest_edge": 64}})
+    _write_tokenizer(folder, r"\p{N}{1,3}", ("<fake_token_around_image>", "<global-img>"))
+    tensors = {
+        name.replace("model.", "model.text_model."): values
+        for name, values in checkpoint_weights(text).items()
+    }
+    _write_safetensors(folder / "model.safetensors", tensors | _encoder_weights())
+    return folder
+
+
+def _encoder_weights():
+    width, hidden, patch = (
+        ENCODER[key] for key in ("hidden_size", "intermediate_size", "patch_size")
+    )
+    layer = {f"self_attn.{part}_proj": (width, width) for part in ("q", "k", "v", "out")}
+    layer |= {"mlp.fc1": (hidden, width), "mlp.fc2": (width, hidden)}
+    layer |= {"layer_norm1": (width,), "layer_norm2": (width,)}
+    parts = {"embeddings.patch_embedding": (width, 3, patch, patch), "post_layernorm": (width,)}
+    for index in range(ENCODER["num_hidden_layers"]):
+        parts |= {f"encoder.layers.{index}.{name}": shape for name, shape in layer.items()}
+    shapes = {
+        "embeddings.position_embedding.weight": ((ENCODER["image_size"] // patch) ** 2, width)
+    }
+    for name, shape in parts.items():
+        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
+    shapes = {f"model.vision_model.{name}": shape for name, shape in shapes.items()}
+    shapes["model.connector.modality_projection.proj.weight"] = (WIDTH, 4 * width)
+    random = np.random.RandomState(8)
+    return {
+        name: random.normal(1 if "norm" in name and "weight" in name else 0, 0.15, shape)
+        for name, shape in shapes.items()
+    }
 
 
 def checkpoint_weights(config):
@@ -120,13 +170,13 @@ def _write_safetensors(path, tensors):
     path.write_bytes(len(encoded).to_bytes(8, "little") + encoded + data)
 
 
-def _write_tokenizer(folder, digits):
+def _write_tokenizer(folder, digits, specials=()):
     merges = [merge.split(" ") for merge in MERGES.split(",")]
     pieces = [*byte_characters(), *("".join(merge) for merge in merges)]
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
     added = [
         {"id": len(pieces) + index, "content": text, "special": text != "<think>", **flags}
-        for index, text in enumerate(("<|im_start|>", "<|im_end|>", "<think>"))
+        for index, text in enumerate(("<|im_start|>", "<|im_end|>", "<think>", *specials))
     ]
     split = {"Regex": WORDS.replace("DIGITS", digits)}
     steps = [

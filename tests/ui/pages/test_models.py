@@ -6,9 +6,11 @@ from PySide6.QtWidgets import QMessageBox
 
 from app.gguf.memory import FreeMemory
 from app.models.catalogue import load_catalogue
+from app.system.units import format_bytes
 from tests.support import tiny
 from tests.support.drafts import heavy_model
 from tests.support.driving import drop, wait_until_idle
+from tests.support.vision import random_projector
 
 LEFT = Qt.MouseButton.LeftButton
 TIMEOUT_MS = 60_000
@@ -240,3 +242,65 @@ def test_a_download_does_not_change_the_model_of_a_chat_in_view(qtbot, open_wind
     assert Path(window.preferences.now.target).name == f"m.{listed.target.quantisation}.gguf"
     wait(qtbot, lambda: "Downloaded" in spoken(window.models.catalogue.table)[0])
     assert window.models.catalogue.summary.chat_button.text() == "Chat with this model"
+
+
+def publish_seeing_model(hub, tmp_path):
+    model = tiny.random_model(tmp_path / "published/Eye-Q8_0.gguf", architecture="qwen3vl")
+    projector = random_projector(model, path=model.with_name("mmproj-F16.gguf"))
+    hub.add("maker/eye", {file.name: file.read_bytes() for file in (model, projector)})
+    return model, projector
+
+
+def test_a_download_brings_the_projector(qtbot, open_window, hub, tmp_path):
+    model, projector = publish_seeing_model(hub, tmp_path)
+    window, page = open_models(qtbot, open_window)
+    page.tabs.setCurrentWidget(page.search)
+    qtbot.keyClicks(page.search.words, "maker/eye\r")
+    wait(qtbot, lambda: names(page.search.table) == ["maker/eye"])
+    page.search.table.choose(0)
+    wait(qtbot, lambda: "includes its projector" in page.advisor.projector.text.text())
+    both = format_bytes(model.stat().st_size + projector.stat().st_size)
+    assert both in page.advisor.summary.chat_button.text()
+    page.advisor.summary.chat_button.click()
+    wait(qtbot, lambda: window.preferences.now.target and page.library_tab.table.rows.objects)
+    [entry] = page.library_tab.table.rows.objects
+    assert Path(entry.projector).read_bytes() == projector.read_bytes()
+    assert "Vision" in spoken(page.library_tab.table)[0]
+
+
+def test_a_missing_projector_is_one_click_away(qtbot, open_window, hub, tmp_path):
+    publish_seeing_model(hub, tmp_path)
+    studio = Path.home() / ".lmstudio/models/maker/eye"
+    tiny.random_model(studio / "Eye-Q8_0.gguf", architecture="qwen3vl")
+    _, page = open_models(qtbot, open_window)
+    note = page.advisor.projector
+    wait(qtbot, note.get_button.isVisible)
+    assert ("No projector" in spoken(page.library_tab.table)[0], hub.requests) == (True, [])
+    qtbot.mouseClick(note.get_button, LEFT)
+    wait(qtbot, lambda: "sees through mmproj-F16.gguf" in note.text.text())
+    assert ("Vision" in spoken(page.library_tab.table)[0], note.get_button.isHidden()) == (
+        True,
+    ) * 2
+
+
+def test_a_shared_projector_counts_once_and_goes_with_its_last_model(qtbot, open_window, home):
+    models = [
+        tiny.random_model(home / f"models/Eye-{quant}.gguf", architecture="qwen3vl")
+        for quant in ("Q4_0", "Q8_0")
+    ]
+    projector = random_projector(models[0], path=home / "models/mmproj-Eye-F16.gguf")
+    tiny.random_model(home / "models/text.gguf")
+    _, page = open_models(qtbot, open_window)
+    library = page.library_tab
+    library.kinds.setCurrentText("Vision")
+    wait(qtbot, lambda: names(library.table) == ["Eye-Q4_0", "Eye-Q8_0"])
+    stored_bytes = sum(file.stat().st_size for file in (*models, projector))
+    assert library.total.text() == f"2 of 3 models · {format_bytes(stored_bytes)}"
+    for is_last in (False, True):
+        wait(qtbot, lambda left=2 - is_last: len(names(library.table)) == left)
+        library.table.choose(0)
+        menu_item(library, "Delete").trigger()
+        question = next(box for box in page.findChildren(QMessageBox) if box.isVisible())
+        assert ("and its projector" in question.text()) == is_last
+        qtbot.mouseClick(question.button(QMessageBox.StandardButton.Yes), LEFT)
+        assert projector.exists() != is_last
