@@ -100,4 +100,5 @@ class DownloadQueue(QObject):
 def _same(known: DownloadRequest, wanted: DownloadRequest) -> bool:
     by_file = wanted.file is not None and known.file == wanted.file
     by_quantisation = wanted.quantisation is not None and known.quantisation == wanted.quantisation
-    return known.repository == wanted.repository and (by_file or by_quantisation)
+    is_alike = (known.repository, known.projector_for) == (wanted.repository, wanted.projector_for)
+    return is_alike and (by_file or by_quantisation)

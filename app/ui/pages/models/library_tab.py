@@ -99,7 +99,7 @@ class LibraryTab(QWidget):
         count = counted(len(entries), "model")
         if len(shown) < len(entries):
             count = f"{len(shown):,} of {count}"
-        size = format_bytes(sum(map(_size_bytes, shown)))
+        size = format_bytes(_total_bytes(shown))
         self.total.setText(f"{count} · {size}" if entries else "")
 
     def _if_empty(self) -> tuple[str, str, list[NextStep]]:
@@ -191,3 +191,10 @@ class LibraryTab(QWidget):
 
 def _size_bytes(entry: LibraryEntry) -> int:
     return entry.profile.stored_bytes if entry.profile else 0
+
+
+def _total_bytes(entries: list[LibraryEntry]) -> int:
+    """The quantisations of a model share one projector."""
+    models = [(entry.projector, entry.profile) for entry in entries if entry.profile]
+    projectors = {path: model.projector_bytes for path, model in models}
+    return sum(model.size_bytes for _, model in models) + sum(projectors.values())
