@@ -13,6 +13,7 @@ constexpr uint16_t MASKED = 0xfc00;  // −∞ as a half
 // Softmax weights are whole numbers up to this. Their sum is then exact, in whichever lanes they
 // lie.
 constexpr float UNIT_WEIGHT = 1 << 22;
+constexpr float LOG2_E = 1.44269504f;
 constexpr int SEGMENT = 256;  // cells under one softmax
 constexpr int SCORE_STRIDE =
     SEGMENT + 16;  // so that the queries' scores fall in different cache sets
@@ -126,17 +127,20 @@ struct Softmax {  // of one query over some cells, with weights UNIT_WEIGHT × e
     float top, total;
 };
 
-// UNIT_WEIGHT × e^x for x ≤ 0, to 3e-6: 2^n × a minimax polynomial for 2^f, where |f| ≤ 1/2.
-// Anything below a quarter gives a quarter, which will round to zero.
-INLINE Float unrounded_weight(Float x) {
+// UNIT_WEIGHT × 2^x, to 3e-6: 2^n × a minimax polynomial for 2^f, where |f| ≤ 1/2.
+INLINE Float unit_times_power_of_two(Float x) {
     constexpr float ROUND = 0x1.8p23f;  // adding this leaves the nearest integer in the low bits
-    x *= 1.44269504f;
-    x = x < -24 ? splat(-24) : x;
     const Float shifted = x + ROUND, f = x - (shifted - ROUND);
     Float y = splat(0.00958285f * UNIT_WEIGHT);
     UNROLL_FOR(float c : {0.05590643f, 0.24024099f, 0.69312419f, 1.f})
         y = fma(y, f, splat(c * UNIT_WEIGHT));
     return y * (Float)(((Word)shifted + 127) << 23);
+}
+
+// UNIT_WEIGHT × e^x for x ≤ 0. Anything below a quarter gives a quarter, which will round to zero.
+INLINE Float unrounded_weight(Float x) {
+    x *= LOG2_E;
+    return unit_times_power_of_two(x < -24 ? splat(-24) : x);
 }
 
 // Adds the mask to `count` scores, a whole number of vectors.
@@ -152,7 +156,6 @@ inline void apply_mask(float *scores, const uint16_t *mask, int count, float slo
 
 // Turns `count` scores, a whole number of blocks, into their weights.
 inline Softmax weigh(float *scores, int count) {
-    const auto larger = [](Float a, Float b) { return a > b ? a : b; };
     Float tops = splat(-INFINITY);
     for (int c = 0; c < count; c += 2 * LANES)
         tops = larger(larger(load<Float>(scores + c), load<Float>(scores + c + LANES)), tops);

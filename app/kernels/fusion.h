@@ -3,10 +3,12 @@
 // - A feed-forward's gate, up and GLU become one gated product, for experts too.
 // - A delta net works on its state where it lies in the cache, with no copy out and back.
 // - A delta net and its convolution write to the pass's journal, if there is one.
+// - In an encoder, a product or a norm takes along its bias, its activation and a residual.
 #pragma once
 
 #include <unordered_map>
 
+#include "encoder.h"
 #include "journal.h"
 
 namespace draftscope {
@@ -49,7 +51,7 @@ class Fusions {
         hidden_in_.clear();
         delta_nets_.clear();
         gathers_.clear();
-        recent_products_[0] = recent_products_[1] = nullptr;
+        recent_products_[0] = recent_products_[1] = leader_ = nullptr;
     }
 
     Step *step_for(const Tensor &op) {
@@ -62,6 +64,7 @@ class Fusions {
     void note(const Tensor &op, const Kernel *kernel, const Kernels &kernels, Journal *journal) {
         for (const Tensor *source : op.src)
             if (source) reveal(source);
+        follow_or_lead(op, kernel, kernels);
         if (is_view(op)) return;
         if (op.op == Op::GLU) fuse_gated_product(op, kernels);
         if (op.op == Op::GET_ROWS && kv_buffers.holds(root(*op.src[0]))) gathers_.push_back(&op);
@@ -97,6 +100,28 @@ class Fusions {
                op.ne[2] == sequences;
     }
 
+    // A follower works in place, so it overwrites nothing that its leader has yet to read.
+    void follow_or_lead(const Tensor &op, const Kernel *kernel, const Kernels &kernels) {
+        const bool is_in_place =
+            leader_ && op.data == leader_->data && std::equal(op.ne, op.ne + 4, leader_->ne);
+        if (is_in_place && kernel == &kernels.rowwise && is_elementwise(op)) {
+            Step &step =
+                steps_.try_emplace(leader_, Step{leader_kernel_, *leader_, {}}).first->second;
+            Tensor **free =
+                std::find(step.op.src + FIRST_FOLLOWER_SOURCE, std::end(step.op.src), nullptr);
+            if (free != std::end(step.op.src)) {
+                *free = const_cast<Tensor *>(&op);
+                steps_[&op] = {};
+                return;
+            }
+        }
+        // ggml fuses a MUL with an RMS_NORM before it, and then never offers it to us.
+        const bool can_lead = (kernel == &kernels.rowwise && op.op != Op::MUL) ||
+                              kernel == &kernels.dense_matmul ||
+                              kernel == &kernels.dense_f32_matmul;
+        leader_ = can_lead ? &op : nullptr, leader_kernel_ = kernel;
+    }
+
     // The three must be neighbours, or ggml may have reused the input's memory by the GLU's turn.
     void fuse_gated_product(const Tensor &glu, const Kernels &kernels) {
         const Tensor *gate = glu.src[0], *up = glu.src[1];
@@ -117,6 +142,7 @@ class Fusions {
         steps_[&glu] = {&kernels.matmul, fused, {}};
         steps_[gate] = steps_[up] = {};
         hidden_in_[gate] = hidden_in_[up] = &glu;
+        leader_ = nullptr;  // a gated product takes no followers
     }
 
     // A later node wants a product that a fusion would never write, so that fusion is given up.
@@ -178,6 +204,8 @@ class Fusions {
     std::unordered_map<const Tensor *, const Tensor *> hidden_in_;  // a gate's or an up's GLU
     std::vector<const Tensor *> delta_nets_, gathers_;              // gathers read a cache's rows
     const Tensor *recent_products_[2] = {};  // the last two nodes; null for any but our products
+    const Tensor *leader_ = nullptr;         // the node that the next one may follow
+    const Kernel *leader_kernel_ = nullptr;
 } fusions;
 
 }  // namespace

@@ -43,8 +43,10 @@ enum class Type : int32_t {
 
 enum class Op : int32_t {
     NONE = 0,
+    ADD = 2,
     MUL = 6,
     CONCAT = 21,
+    NORM = 23,
     MUL_MAT = 28,
     MUL_MAT_ID = 29,
     CPY = 33,
@@ -54,15 +56,19 @@ enum class Op : int32_t {
     TRANSPOSE = 38,
     GET_ROWS = 39,
     SET_ROWS = 41,
+    CLAMP = 47,
     FLASH_ATTN_EXT = 71,
     SSM_CONV = 73,
     GATED_DELTA_NET = 83,
+    UNARY = 89,
     GLU = 98,
 };
 
+enum class UnaryOp : int32_t { GELU = 8 };
 enum class GluOp : int32_t { GEGLU = 1, SWIGLU = 2 };
 
 constexpr int32_t TENSOR_FLAG_OUTPUT = 2;
+constexpr int MOST_SOURCES = 10;
 
 struct Buffer;
 struct BufferType;
@@ -75,7 +81,7 @@ struct Tensor {  // ggml_tensor
     Op op;
     int32_t op_params[16];
     int32_t flags;
-    Tensor *src[10];
+    Tensor *src[MOST_SOURCES];
     Tensor *view_src;
     size_t view_offs;
     char *data;

@@ -2,6 +2,8 @@
 #include "attention.h"
 #include "convolution.h"
 #include "delta_net.h"
+#include "dense_attention.h"
+#include "dense_matmul.h"
 #include "matmul.h"
 
 #define QUOTED(name) #name
@@ -37,6 +39,10 @@ const Kernels ISA = {NAME_OF(ISA),
                      kernel_for<DeltaNet>(),
                      {no_work_buffer, convolve},
                      {no_work_buffer, scale_rows},
+                     kernel_for<DenseMatmul<HAS_PAIRS>>(),
+                     kernel_for<DenseMatmul<false>>(),
+                     kernel_for<DenseAttention<HAS_PAIRS>>(),
+                     {no_work_buffer, compute_rows},
                      replay_head};
 
 }  // namespace draftscope

@@ -31,6 +31,10 @@ struct Kernels {
     Kernel delta_net;    // GATED_DELTA_NET
     Kernel convolution;  // SSM_CONV
     Kernel scale_rows;   // MUL by one number for each row
+    // A vision encoder's (encoder.h).
+    Kernel dense_matmul, dense_f32_matmul;  // MUL_MAT by 16-bit floats, and by 32-bit ones
+    Kernel dense_attention;                 // FLASH_ATTN_EXT without a mask
+    Kernel rowwise;                         // NORM, ADD, MUL, CLAMP, GELU and GEGLU
     // Writes a delta net head's state as it was after the first `tokens` of its record.
     void (*replay_head)(const float *record, int size, int tokens, float *state);
 };
@@ -53,6 +57,12 @@ constexpr int FINAL_STATE_SOURCE = 6, JOURNAL_SOURCE = 7, JOURNAL_TOKENS_PARAM =
 constexpr int64_t record_floats(int64_t head_size, int64_t tokens) {
     return head_size * (head_size + 3 * tokens);
 }
+
+// An encoder's products and rowwise operations may have followers, as their last sources: nodes
+// that work in place on the result, and are applied to each piece of it while that is in the cache.
+constexpr int FIRST_FOLLOWER_SOURCE = 7;
+
+constexpr int DENSE_BLOCK = 256;  // columns that share a step (dense_tile.h), and the largest head
 
 constexpr int MOST_TAPS = 8;  // of a convolution
 

@@ -90,6 +90,10 @@ class Kernels:
         """For the loads and passes from now on. Weights are packed on `threads`."""
         self._library.draftscope_enable(on, threads)
 
+    def set_encoding(self, *, on: bool) -> None:
+        """The graphs are a vision encoder's, until this or `enable` ends that."""
+        self._library.draftscope_set_encoding(on)
+
     def stock_products(self) -> int:
         """How many matrix products and attentions have been left to the stock kernels so far."""
         return int(self._library.draftscope_stock_products())

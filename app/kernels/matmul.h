@@ -182,10 +182,9 @@ class Matmul {
         }
     }
 
-    // GELU's form with tanh is x × sigmoid(2 √(2/π) (x + 0.044715 x³)).
     INLINE Float activation(Float x) const {
         const bool is_gelu = GluOp(op_.op_params[GATE_ACTIVATION_PARAM]) == GluOp::GEGLU;
-        return x * sigmoid(is_gelu ? 1.59576912f * x * (1 + 0.044715f * x * x) : x);
+        return is_gelu ? gelu(x) : x * sigmoid(x);
     }
 
     void multiply_panel(const Tensor &weights, const char *panel, int rows, const char *next,

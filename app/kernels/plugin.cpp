@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "codebook.h"
+#include "encoder.h"
 #include "fusion.h"
 #include "packed.h"
 #include "sequence_attention.h"
@@ -39,6 +40,7 @@ BufferType panels_type;
 bool enabled;
 int own_threads = 1;   // for packing and replaying
 bool has_graph_ended;  // the next node to be planned begins another
+bool is_encoding;      // only while a vision encoder's graph runs
 Shortlist *shortlist;  // only during a drafter's pass
 Journal *journal;      // only during a pass that may be rolled back
 int64_t stock_products, expert_bytes;
@@ -56,10 +58,6 @@ bool is_readable_weight(const Tensor &tensor) {
            (type == &panels_type || (type->is_host && type->is_host(type)));
 }
 
-bool has_rows_of(Type type, const Tensor *tensor) {
-    return tensor && tensor->type == type && tensor->nb[0] == (type == Type::F16 ? 2 : 4);
-}
-
 bool covers_matmul(const Tensor &op) {
     const bool hadamard = op.op == Op::MUL_MAT && op.op_params[1] != 0;  // stock has a quicker way
     return !hadamard && is_readable_weight(*op.src[0]) && has_rows_of(Type::F32, op.src[1]) &&
@@ -74,14 +72,6 @@ bool covers_attention(const Tensor &op) {
            has_rows_of(Type::F16, op.src[3]) && k->ne[0] % 16 == 0 && v->ne[0] % 16 == 0 &&
            k->ne[2] == v->ne[2];
 }
-
-bool is_contiguous_floats(const Tensor &x) {
-    return has_rows_of(Type::F32, &x) && x.nb[1] == x.ne[0] * x.nb[0] &&
-           x.nb[2] == x.ne[1] * x.nb[1] && x.nb[3] == x.ne[2] * x.nb[2];
-}
-
-// Every instruction set's vectors fit into this many floats a whole number of times.
-constexpr int WIDEST_VECTOR = 16;
 
 bool covers_delta_net(const Tensor &op) { return op.src[2]->ne[0] % WIDEST_VECTOR == 0; }
 
@@ -134,6 +124,8 @@ const Kernel shortlisted_matmul = {
 
 const Kernel *kernel_for(const Tensor &op) {
     if (!enabled) return nullptr;
+    if (const Kernel *kernel = is_encoding ? encoder_kernel_for(op, *kernels) : nullptr)
+        return kernel;
     switch (op.op) {
     case Op::MUL_MAT:
     case Op::MUL_MAT_ID:
@@ -290,7 +282,11 @@ EXPORT void draftscope_enable(bool on, int threads) {
     own_threads = threads;
     has_graph_ended = true;  // also one that was aborted before its first node
     shortlist = nullptr;
+    is_encoding = false;
 }
+
+// The graphs from now on are a vision encoder's, or no longer. draftscope_enable ends that too.
+EXPORT void draftscope_set_encoding(bool on) { is_encoding = on; }
 
 // How many matrix products and attentions have been left to the stock kernels so far.
 EXPORT int64_t draftscope_stock_products() { return stock_products; }

@@ -9,6 +9,7 @@ namespace {
 // Of 32 registers, two vectors of rows take 16 for a part's weights.
 constexpr int VECTORS = 2;
 constexpr int QUERIES_AT_ONCE = 4;
+constexpr int DENSE_ROWS = 8, DENSE_VECTORS = 2;
 constexpr int SIGNED_ZERO_POINT = 0;
 constexpr int TOKENS_AT_ONCE = 2;
 constexpr uint32_t DOT_ORIGIN = 0;
@@ -16,6 +17,7 @@ constexpr bool TAKES_WHOLE_BYTES = false;
 
 INLINE Float load_halves(const void *from) { return vcvt_f32_f16(load<float16x4_t>(from)); }
 INLINE Float low_halves(Word x) { return vcvt_f32_f16((float16x4_t)vmovn_u32((uint32x4_t)x)); }
+INLINE Word load_shorts(const void *from) { return (Word)vmovl_u16(load<uint16x4_t>(from)); }
 INLINE Word load_bytes(const void *from) {
     return (Word)vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(load<uint32_t>(from)))));
 }
@@ -28,6 +30,13 @@ INLINE Float splat_half(const void *from) {
 template <class At> INLINE Word gather128(At at) { return load<Word>(at(0)); }
 INLINE Float sum_of_pieces(const Float (&x)[1]) { return x[0]; }
 INLINE Float fma(Float a, Float b, Float c) { return vfmaq_f32(c, a, b); }
+INLINE Float larger(Float a, Float b) { return vmaxq_f32(a, b); }
+INLINE Float square_root(Float x) { return vsqrtq_f32(x); }
+constexpr bool HAS_PAIRS = false;
+template <bool PAIRED> INLINE Word add_products(Word sums, Word a, Word b) {
+    static_assert(!PAIRED);
+    return (Word)fma((Float)a, (Float)b, (Float)sums);
+}
 INLINE Word shuffle_bytes(Word x, Word from) {
     return (Word)vqtbl1q_u8((uint8x16_t)x, (uint8x16_t)from);
 }

@@ -21,10 +21,14 @@ using Native = __m512i;
 constexpr int VECTORS = 2;
 // A token's products form a chain of 8 instructions. It takes 8 chains to keep both ports busy.
 constexpr int TOKENS_AT_ONCE = 4;
-constexpr int QUERIES_AT_ONCE = 4;  // attention keeps 4 × 4 sums in registers
+constexpr int QUERIES_AT_ONCE = 4;                // attention keeps 4 × 4 sums in registers
+constexpr int DENSE_ROWS = 8, DENSE_VECTORS = 3;  // an encoder's tile of sums
 
 INLINE Float load_halves(const void *from) { return _mm512_cvtph_ps(load<__m256i>(from)); }
 INLINE Float low_halves(Word x) { return _mm512_cvtph_ps(_mm512_cvtepi32_epi16((Native)x)); }
+INLINE Word load_shorts(const void *from) {
+    return (Word)_mm512_cvtepu16_epi32(load<__m256i>(from));
+}
 INLINE Word load_bytes(const void *from) { return (Word)_mm512_cvtepu8_epi32(load<__m128i>(from)); }
 INLINE Word load_signed_bytes(const void *from) {
     return (Word)_mm512_cvtepi8_epi32(load<__m128i>(from));
@@ -55,14 +59,18 @@ INLINE Float sum_of_pieces(const Float (&x)[4]) {
 using Native = __m256i;
 // Of 16 registers, one vector of rows takes 8 for a part's weights.
 constexpr int VECTORS = 1;
-constexpr int TOKENS_AT_ONCE = 1;   // more only spill registers
-constexpr int QUERIES_AT_ONCE = 3;  // attention keeps 3 × 4 sums in registers
+constexpr int TOKENS_AT_ONCE = 1;                 // more only spill registers
+constexpr int QUERIES_AT_ONCE = 3;                // attention keeps 3 × 4 sums in registers
+constexpr int DENSE_ROWS = 6, DENSE_VECTORS = 2;  // an encoder's tile of sums
 
 INLINE Float load_halves(const void *from) { return _mm256_cvtph_ps(load<__m128i>(from)); }
 INLINE Float low_halves(Word x) {
     Native low = (Native)(x & 0xffff);
     return _mm256_cvtph_ps(
         _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
+}
+INLINE Word load_shorts(const void *from) {
+    return (Word)_mm256_cvtepu16_epi32(load<__m128i>(from));
 }
 INLINE Word load_bytes(const void *from) {
     return (Word)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(from)));
@@ -89,6 +97,22 @@ INLINE Float sum_of_pieces(const Float (&x)[2]) {
 #endif
 
 INLINE Float fma(Float a, Float b, Float c) { return X86(fmadd_ps)(a, b, c); }
+INLINE Float larger(Float a, Float b) { return X86(max_ps)(a, b); }  // NaN if b is
+INLINE Float square_root(Float x) { return X86(sqrt_ps)(x); }
+
+constexpr bool HAS_PAIRS = true;  // whether pairs of 16-bit integers multiply faster than floats
+// Each lane holds a float, or else a pair, whose two products are added to a 32-bit integer.
+template <bool PAIRED> INLINE Word add_products(Word sums, Word a, Word b) {
+    if (!PAIRED) return (Word)fma((Float)a, (Float)b, (Float)sums);
+#if defined(KERNELS_avx2)
+    sums += (Word)_mm256_madd_epi16((Native)a, (Native)b);
+#else
+    sums = (Word)X86(dpwssd_epi32)((Native)sums, (Native)a, (Native)b);
+#endif
+    asm("" : IN_VECTOR_REGISTER(sums));  // or the compiler copies a tile's sums, and spills them
+    return sums;
+}
+
 // Byte i of the result is the byte of x's 128-bit piece that byte i of `from` names; zero for 0x80.
 INLINE Word shuffle_bytes(Word x, Word from) {
     return (Word)X86(shuffle_epi8)((Native)x, (Native)from);

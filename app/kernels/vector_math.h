@@ -50,5 +50,8 @@ INLINE Float sigmoid(Float x) {
     return (x < 0 ? e : splat(1)) / (1 + e);
 }
 
+// GELU's form with tanh is x × sigmoid(2 √(2/π) (x + 0.044715 x³)).
+INLINE Float gelu(Float x) { return x * sigmoid(1.59576912f * x * (1 + 0.044715f * x * x)); }
+
 }  // namespace
 }  // namespace draftscope

@@ -91,7 +91,9 @@ class Projector:
         with self._chunks(width, height, rgb) as chunks:
             for chunk in filter(_is_image, chunks):
                 self._after_layer, self._interruption = after_layer, None
+                self._set_encoding(on=True)
                 status = mtmd.mtmd_encode_chunk(self._handle, chunk)
+                self._set_encoding(on=False)
                 if self._interruption:
                     raise self._interruption
                 if status:
@@ -104,6 +106,11 @@ class Projector:
     def close(self) -> None:
         _bindings().mtmd_free(self._handle)
 
+    def _set_encoding(self, *, on: bool) -> None:
+        """An encoder has kernels of its own, which no language model's pass may get."""
+        if self._runtime.kernels:
+            self._runtime.kernels.set_encoding(on=on)
+
     def _see(self, tensor: int, is_asking: bool, _user_data: object) -> bool:
         """ggml asks where to pause, and in each pause whether to go on."""
         if is_asking:
@@ -111,7 +118,9 @@ class Projector:
             return name.startswith(LAYER_OUTPUT)
         try:
             if not self._interruption:
+                self._set_encoding(on=False)
                 self._after_layer()
+                self._set_encoding(on=True)
         except BaseException as interruption:  # ctypes would print it, and go on
             self._interruption = interruption
         return not self._interruption

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "codebook.h"
+#include "encoder.h"
 #include "packed.h"
 
 using namespace draftscope;
@@ -100,7 +101,7 @@ int main(int, char **arguments) {
     if (!kernels || strcmp(kernels->name, arguments[1]) != 0) return 77;
     read_codebooks();
     for (int64_t threads; (threads = number()) > 0; buffers.clear()) {
-        const bool packed = number();
+        const bool packed = number(), in_encoder = number();
         Tensor op{}, sources[8]{};
         op.op = Op(number());
         if (!fread(op.op_params, sizeof op.op_params, 1, stdin)) return 1;
@@ -114,7 +115,10 @@ int main(int, char **arguments) {
             weights->data = allocate(packed_size(*kernels, *weights));
             pack_tensor(*kernels, *weights, plain, threads);
         }
-        compute(kernel_for(*kernels, op.op), op, threads);
+        const Kernel *kernel =
+            in_encoder ? encoder_kernel_for(op, *kernels) : &kernel_for(*kernels, op.op);
+        if (!kernel) return fputs("the encoder's kernels declined an operation", stderr), 1;
+        compute(*kernel, op, threads);
         if (op.extra) return fputs("the chunk counter was left dirty", stderr), 1;
         if (op.src[JOURNAL_SOURCE]) replay_journal(*kernels, op);
         for (auto [weights, plain] : matrices) {

@@ -10,6 +10,7 @@ import pytest
 
 from app.kernels import build
 from tests.kernels.cases import all_cases
+from tests.kernels.encoder_cases import encoder_cases
 from tests.support.kernel_runner import run_operations
 
 CROSS_COMPILER, EMULATOR = "aarch64-linux-gnu-g++", "qemu-aarch64"
@@ -33,7 +34,7 @@ TARGETS = [
 
 @pytest.fixture(scope="module")
 def cases():
-    return all_cases()
+    return all_cases() | encoder_cases()
 
 
 @pytest.fixture(scope="module")

@@ -16,6 +16,7 @@ from app.llama.devices import libraries
 Type = IntEnum("Type", {**gguf.GGMLQuantizationType.__members__, "Q2_0": 42, "F8_E4M3": 43})
 BLOCK_SIZES = gguf.GGML_QUANT_SIZES | {Type.Q2_0: (64, 18), Type.F8_E4M3: (1, 1)}
 MUL, MUL_MAT, MUL_MAT_ID, FLASH_ATTN_EXT, SSM_CONV, GATED_DELTA_NET = 6, 28, 29, 71, 73, 83
+ADD, NORM, CLAMP, UNARY, GLU = 2, 23, 47, 89, 98
 SOURCES, PARAMS = 8, 16
 TYPES = {"float32": Type.F32, "float16": Type.F16, "int32": Type.I32}
 LACKS_THE_INSTRUCTIONS = 77
@@ -39,11 +40,13 @@ class Operation:
     params: dict = field(default_factory=dict)  # op_params by index: whole numbers or floats
     threads: int = 1
     packed: bool = False
+    in_encoder: bool = False
 
     def encode(self):
         params = [self.params.get(index, 0) for index in range(PARAMS)]
         layout = "".join("f" if isinstance(param, float) else "i" for param in params)
-        head = struct.pack(f"<3q{layout}", self.threads, self.packed, self.op, *params)
+        numbers = self.threads, self.packed, self.in_encoder, self.op
+        head = struct.pack(f"<4q{layout}", *numbers, *params)
         result = np.full(self.shape, np.nan, np.float32)
         sources = (*self.sources, *[None] * SOURCES)[:SOURCES]
         return head + b"".join(map(_encode, (result, *sources)))
