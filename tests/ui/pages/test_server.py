@@ -209,7 +209,8 @@ def test_the_served_model_changes_only_on_the_server_page(qtbot, open_window, pa
     table.choose(1)
     cells = dict(zip(COLUMNS, (table.rows.index(1, at).data() for at in count()), strict=False))
     assert [cells[name] for name in ("Draft", "Prompt", "Cached")] == ["draft", "200", "93%"]
-    page.requests.tabs.setCurrentWidget(prompt := page.requests.prompt)
+    page.requests.tabs.setCurrentIndex(1)
+    prompt = page.requests.prompt
     assert prompt.toPlainText() == page.requests.run.started.rendered_prompt
     first_read = prompt.textCursor()
     first_read.movePosition(first_read.MoveOperation.End, first_read.MoveMode.KeepAnchor)
@@ -286,7 +287,7 @@ def test_a_schema_stays_and_a_prediction_is_for_one_message(qtbot, open_window, 
     assert "not valid JSON" in dialog.notice.message.text()
     dialog.schema.edit.appendPlainText("}")
     dialog.done_button.click()
-    assert len(window.chat.card.attached.buttons) == 2
+    assert len(window.chat.card.attached.chips) == 2
     for prediction in ('"left"', None):
         run = send(qtbot, window, "Which?")
         assert json.loads(run.text) in ("left", "right")
@@ -294,6 +295,6 @@ def test_a_schema_stays_and_a_prediction_is_for_one_message(qtbot, open_window, 
     assert "With a JSON schema, a prediction" in window.chat.transcript.toPlainText()
     window.close()
     window = open_window(*pair)
-    [chip] = window.chat.card.attached.buttons
-    chip.click()
+    [chip] = window.chat.card.attached.chips
+    chip.remove_button.click()
     assert not window.chat.composer.writing.json_schema

@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtWidgets import QCheckBox, QSplitter, QStackedWidget, QWidget
 
+from ....protocol.requests import images_in
 from ....runs.run import Run
 from ....runs.wording import run_figures
 from ....server.traffic import Exchange
@@ -28,6 +29,7 @@ from ...widgets.basics import (
     tabbed,
 )
 from ...widgets.icons import with_icon
+from ...widgets.image_tiles import TileStrip
 from ...widgets.pickers import ViewBar
 from ...widgets.table import ObjectTable
 from .empty import NoRequests
@@ -68,7 +70,7 @@ def _make_cells(exchange: Exchange) -> list[str]:
     }
     if run:
         prompt_tokens = len(run.started.prompt_tokens)
-        cells["Request"] = run.request.prompt[-LONGEST_SUMMARY:].strip() or served.route
+        cells["Request"] = _summary(run) or served.route
         cells |= {"Model": exchange.model, "Draft": exchange.draft, "Prompt": f"{prompt_tokens:,}"}
         if run.prompt_read:
             cells["Cached"] = f"{100 * run.prompt_read.cached_tokens // prompt_tokens}%"
@@ -80,6 +82,12 @@ def _make_cells(exchange: Exchange) -> list[str]:
             cells["Tokens/s"] = f"{stats.tokens_per_second:.1f}"
             cells["Tokens a pass"] = f"{stats.tokens_per_pass:.2f}"
     return [*cells.values(), f"{served.route} from {served.client or 'an unnamed client'}"]
+
+
+def _summary(run: Run) -> str:
+    images = len(images_in(run.request.messages[-1:]))
+    text = run.request.prompt[-LONGEST_SUMMARY:].strip()
+    return f"[{counted(images, 'image')}] {text}".strip() if images else text
 
 
 class RequestsView(QWidget):
@@ -105,8 +113,12 @@ class RequestsView(QWidget):
         )
         tip = "Step through this reply on the chat page"
         self.inspect_button = with_icon(button("Inspect", self._inspect, "chip", tip), "search")
-        self.prompt = PromptView(state.theme)
-        self.tabs = tabbed("The request", {"Reply": self.transcript, "Whole prompt": self.prompt})
+        self.prompt, self.images = PromptView(state.theme), TileStrip()
+        images = row(self.images, margin=(8, 6, 8, 0))
+        self._prompt_tab = framed(column(images, (self.prompt, 1), spacing=0), "bare")
+        self.tabs = tabbed(
+            "The request", {"Reply": self.transcript, "Whole prompt": self._prompt_tab}
+        )
         self._tab_note = label(role="small", minimumWidth=1, margin=6)
         self.tabs.setCornerWidget(self._tab_note)
         self._views = QStackedWidget()
@@ -192,6 +204,7 @@ class RequestsView(QWidget):
         exchange, run = self.table.current, self.run
         if self.transcript.runs != (runs := [run] if run else []):
             self.transcript.show_runs(runs)
+            self.images.show_images(images_in(run.request.messages) if run else [])
             self.chosen.emit()
         self.transcript.refresh()
         self.prompt.show_run(run)
@@ -209,7 +222,7 @@ class RequestsView(QWidget):
     def _show_tab_note(self) -> None:
         exchange, run = self.table.current, self.run
         note = f"Draft: {exchange.draft or 'none'}" if run else ""
-        if self.tabs.currentWidget() is self.prompt:
+        if self.tabs.currentWidget() is self._prompt_tab:
             note = SHADED if run and run.prompt_read and run.prompt_read.cached_characters else ""
         show_text(self._tab_note, note)
 
