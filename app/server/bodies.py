@@ -17,6 +17,7 @@ from ..system.json_input import as_clean_json
 from ..system.units import format_bytes
 from .messages import Content, text_of
 from .models import Defaults
+from .turns import NO_READINGS, Readings, SentTurn, Uploads
 
 MAX_CHOICES = 16
 MAX_TOP_LOGPROBS = 20
@@ -49,6 +50,9 @@ class Prediction(Struct):
 
 class ModelBody(Struct, kw_only=True):
     model: Any = ""  # any value that is not a served model's name gets the target
+
+    def uploads(self) -> Uploads:
+        return Uploads()
 
 
 class Body(ModelBody, kw_only=True):
@@ -83,7 +87,7 @@ class Body(ModelBody, kw_only=True):
         given = (self.max_completion_tokens, self.max_tokens, self.n_predict)
         return next((limit for limit in given if limit is not None), None)
 
-    def requests(self, defaults: Defaults) -> list[Request]:
+    def requests(self, defaults: Defaults, readings: Readings = NO_READINGS) -> list[Request]:
         """A request for each choice. The n choices of a prompt get consecutive seeds."""
         options = self._options(defaults.options).seeded()
         options.check()
@@ -97,12 +101,13 @@ class Body(ModelBody, kw_only=True):
             prediction=prediction[:PREDICTION_CHARACTERS] or UNSET,
             biases=self._biases(),
         )
-        prompted = list(islice(self._with_prompts(common, defaults.system), MAX_CHOICES + 1))
+        prompts = self._with_prompts(common, defaults.system, readings)
+        prompted = list(islice(prompts, MAX_CHOICES + 1))
         if not 0 < len(prompted) * self.n <= MAX_CHOICES:
             raise InputError(f"Ask for 1 to {MAX_CHOICES} replies at a time.")
         return [_reseeded(request, step) for request in prompted for step in range(self.n)]
 
-    def _with_prompts(self, common: Request, system: str) -> Iterator[Request]:
+    def _with_prompts(self, common: Request, system: str, readings: Readings) -> Iterator[Request]:
         """`common`, completed for each of the body's prompts."""
         raise NotImplementedError
 
@@ -151,17 +156,17 @@ class Body(ModelBody, kw_only=True):
 class ChatInput(NamedTuple):
     """What every API for chat is translated to, so that all give the same prompt."""
 
-    messages: list[Message]
+    turns: list[SentTurn]
     tools: Tools | None = None
     reasoning: Reasoning = "auto"  # "auto" leaves it to the server's setting
     template_values: dict[str, Any] = {}
-    typed_text: str = ""  # as in `Request`
 
-    def request(self, common: Request, system: str) -> Request:
+    def request(self, common: Request, system: str, readings: Readings) -> Request:
         """`system` is the server's, for a conversation that has none."""
-        messages, tools, options = self.messages, self.tools, common.options
-        if not 0 < len(messages) <= MAX_MESSAGES:
-            raise InputError(f"There are {len(messages):,} messages. Send 1 to {MAX_MESSAGES:,}.")
+        turns, tools, options = self.turns, self.tools, common.options
+        if not 0 < len(turns) <= MAX_MESSAGES:
+            raise InputError(f"There are {len(turns):,} messages. Send 1 to {MAX_MESSAGES:,}.")
+        messages = [turn.message(readings) for turn in turns]
         if system and messages[0].role != "system":
             messages = [Message("system", system), *messages]
         if self.reasoning != "auto":
@@ -172,7 +177,7 @@ class ChatInput(NamedTuple):
             options=options,
             tools=tools or UNSET,
             template_values=self.template_values or UNSET,
-            typed_text=self.typed_text,
+            typed_text=turns[-1].typed_text,
         )
         is_constrained = request.json_schema or (tools and tools.choice == "required")
         if request.has_assistant_prefill and request.prompt and is_constrained:
@@ -186,16 +191,22 @@ class ChatInput(NamedTuple):
 class ConversationBody(Body, kw_only=True):
     chat_template_kwargs: dict[str, Any] = {}
 
+    def uploads(self) -> Uploads:
+        return Uploads.of(self._turns())
+
+    def _turns(self) -> list[SentTurn]:
+        raise NotImplementedError
+
     def _conversation(self) -> ChatInput:
         raise NotImplementedError
 
-    def _with_prompts(self, common: Request, system: str) -> Iterator[Request]:
+    def _with_prompts(self, common: Request, system: str, readings: Readings) -> Iterator[Request]:
         conversation, switch = self._conversation(), {"true": "on", "false": "off"}
         values = conversation.template_values | self.chat_template_kwargs
         thinking = str(values.pop("enable_thinking", "")).lower()
         reasoning: Any = switch.get(thinking, conversation.reasoning)
         conversation = conversation._replace(reasoning=reasoning, template_values=values)
-        yield conversation.request(common, system)
+        yield conversation.request(common, system, readings)
 
 
 def with_effort(conversation: ChatInput, effort: str | None) -> ChatInput:

@@ -16,6 +16,7 @@ class Endpoint(NamedTuple):
     model: str
     key: str
     context: int
+    can_see: bool = False
 
     @property
     def base(self) -> str:
@@ -46,7 +47,8 @@ def _fields(endpoint: Endpoint) -> str:
     return f"""Base URL: {endpoint.base}
 API key: {endpoint.key_or_placeholder}
 Model: {endpoint.model}
-Context: {endpoint.context}"""
+Context: {endpoint.context}
+Images: {"yes" if endpoint.can_see else "no"}"""
 
 
 def _python(endpoint: Endpoint) -> str:
@@ -118,11 +120,13 @@ experimental_bearer_token = {_quoted(endpoint.key_or_placeholder)}"""
 
 def _opencode(endpoint: Endpoint) -> str:
     limit = {"context": endpoint.context, "output": endpoint.longest_reply}
+    inputs = ["text", "image", "pdf"] if endpoint.can_see else ["text", "pdf"]
+    model = {"limit": limit, "modalities": {"input": inputs, "output": ["text"]}}
     provider = {
         "npm": "@ai-sdk/openai-compatible",
         "name": "Draftscope",
         "options": {"baseURL": endpoint.base, "apiKey": endpoint.key_or_placeholder},
-        "models": {endpoint.model: {"limit": limit}},
+        "models": {endpoint.model: model},
     }
     settings = {"model": f"draftscope/{endpoint.model}", "provider": {"draftscope": provider}}
     return json.dumps(settings, indent=2, ensure_ascii=False)
@@ -136,7 +140,7 @@ def _continue(endpoint: Endpoint) -> str:
     apiBase: {_quoted(endpoint.base)}
     apiKey: {_quoted(endpoint.key_or_placeholder)}
     roles: [chat, edit, apply]
-    capabilities: [tool_use]
+    capabilities: [{"tool_use, image_input" if endpoint.can_see else "tool_use"}]
     defaultCompletionOptions:
       contextLength: {endpoint.context}"""
 
@@ -144,7 +148,7 @@ def _continue(endpoint: Endpoint) -> str:
 def _zed(endpoint: Endpoint) -> str:
     capabilities = {
         "tools": True,
-        "images": False,
+        "images": endpoint.can_see,
         "parallel_tool_calls": True,
         "prompt_cache_key": False,
     }

@@ -2,11 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 from starlette.requests import Request as HttpRequest
@@ -30,11 +30,20 @@ from .json_responses import JsonResponse, RefusalResponse
 from .models import Defaults, ServedModels
 from .refusals import RefusalError
 from .streaming import respond
+from .uploads import ReadUploads, UploadReader
 
 MANY_MESSAGES = 200  # measured: Gemma 4's template is quadratic, and takes 4.5 s for 960
 MOST_TOKENISING = 4  # at once, each in a process that holds a vocabulary
+MOST_READING_UPLOADS = 4  # requests at once
 
 Result = TypeVar("Result")
+
+
+class Translated(NamedTuple):
+    defaults: Defaults
+    requests: list[Request]
+    is_large: bool
+    notices: Sequence[str]
 
 
 class Handlers:
@@ -52,10 +61,11 @@ class Handlers:
         # One thread parses all large bodies, since each step of that holds the GIL.
         self._parsing, self._reading_library = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
         self._tokenising = ThreadPoolExecutor(MOST_TOKENISING)
+        self._uploads, self._decoding = UploadReader(), ThreadPoolExecutor(MOST_READING_UPLOADS)
 
     def close(self) -> None:
         self._vocabulary.close()
-        for threads in (self._parsing, self._reading_library, self._tokenising):
+        for threads in (self._parsing, self._reading_library, self._tokenising, self._decoding):
             threads.shutdown(cancel_futures=True)
 
     def target_with_draft(self) -> Defaults:
@@ -71,19 +81,20 @@ class Handlers:
 
     async def models(self, http: HttpRequest) -> Response:
         """Any name that is not listed is the target's."""
-        describe = openai.model_entry
-        if anthropic.is_its_client(http.headers):
-            describe = anthropic.model_entry
         if name := http.path_params.get("name"):
             served = [await self._named(name)]
         else:
             served = await _on(self._reading_library, self._models.listed)
-        entries = [
-            describe(model.name, self._started_at, self._client.context_of(model.setup))
-            for model in served
-        ]
-        listing = {"object": "list", "data": entries, "has_more": False}
-        return JsonResponse(entries[0] if name else listing)
+        listing: Json = {"object": "list", "data": [], "has_more": False}
+        for model in served:
+            described = model.name, self._started_at, self._client.context_of(model.setup)
+            if anthropic.is_its_client(http.headers):
+                listing["data"].append(anthropic.model_entry(*described))
+            else:
+                can_see = await asyncio.to_thread(model.can_see)
+                listing["data"].append(openai.model_entry(*described, can_see))
+                listing.setdefault("models", []).append(llama_cpp.model_entry(model.name, can_see))
+        return JsonResponse(listing["data"][0] if name else listing)
 
     async def properties(self, http: HttpRequest) -> Response:
         defaults = await self._named(http.query_params.get("model", ""))
@@ -92,16 +103,22 @@ class Handlers:
         file = await asyncio.to_thread(open_model, Path(defaults.setup.target))
         context = context or context_for(file.profile.context, None)
         template = file.header.text("tokenizer.chat_template")
-        return JsonResponse(llama_cpp.properties(defaults, context, template, self._parallel))
+        can_see = await asyncio.to_thread(defaults.can_see)
+        return JsonResponse(
+            llama_cpp.properties(defaults, context, template, self._parallel, can_see=can_see)
+        )
 
     async def generate(self, kind: type[Answer], post: Post) -> Response:
-        body, is_large = await self._parsed(post, kind.BODY)
-        defaults, requests = await self._translated(body, is_large)
+        parsed = await self._parsed(post, kind.BODY)
+        body = parsed.body
+        defaults, requests, is_large, notices = await self._translated(parsed, post)
         if is_large or len(requests[0].messages) > MANY_MESSAGES:
             build = partial(self._with_built_prompts, defaults.setup, post)
             requests = await _on(self._tokenising, build, requests, body.n)
         answer = kind(body, defaults.name)
-        jobs = self._jobs.submit(defaults.setup, requests, post.served, is_stored=body.limit != 0)
+        jobs = self._jobs.submit(
+            defaults.setup, requests, post.served, notices, is_stored=body.limit != 0
+        )
         post.cancel_on_disconnect(jobs)
         return await respond(answer, jobs)
 
@@ -109,14 +126,14 @@ class Handlers:
         self, kind: type[Body], describe: Callable[[BuiltPrompt], Json], post: Post
     ) -> Response:
         """Outside the queue, without loading the model, and however long the prompt is."""
-        defaults, (request, *_) = await self._translated(*await self._parsed(post, kind))
-        job = BuildPrompt(defaults.setup.target, request, MAX_CONTEXT)
+        translated = await self._translated(await self._parsed(post, kind), post)
+        job = _build_job(translated.defaults.setup, translated.requests[0], MAX_CONTEXT)
         built = await _on(self._tokenising, self._vocabulary.ask, job, post.is_abandoned)
         assert isinstance(built, BuiltPrompt)
         return JsonResponse(describe(built))
 
     async def tokenize(self, kind: type[llama_cpp.TokenizeBody], post: Post) -> Response:
-        body, _ = await self._parsed(post, kind)
+        body = (await self._parsed(post, kind)).body
         job = body.job((await self._named(body.model)).setup.target)
 
         def answer() -> Response:
@@ -135,11 +152,20 @@ class Handlers:
             return await _on(self._parsing, parse_body, post.content, kind)
         return parse_body(post.content, kind)
 
-    async def _translated(self, body: Body, is_large: bool) -> tuple[Defaults, list[Request]]:
-        defaults = await self._named(body.model)
-        if is_large:
-            return defaults, await _on(self._parsing, body.requests, defaults)
-        return defaults, body.requests(defaults)
+    async def _translated(self, parsed: Parsed[Body], post: Post) -> Translated:
+        body, uploads, is_large = parsed
+        defaults, read = await self._named(body.model), ReadUploads()
+
+        def read_uploads() -> ReadUploads:
+            return self._uploads.read(uploads, post.is_abandoned, can_see=defaults.can_see())
+
+        if uploads.all:
+            read = await _on(self._decoding, read_uploads)
+        if is_large := is_large or read.characters > LARGE_BYTES:
+            requests = await _on(self._parsing, body.requests, defaults, read.readings)
+        else:
+            requests = body.requests(defaults, read.readings)
+        return Translated(defaults, requests, is_large, read.notices)
 
     async def _named(self, name: object) -> Defaults:
         known = self._models.at_once(name)
@@ -154,12 +180,23 @@ class Handlers:
             context = open_model(Path(setup.target)).profile.context or DEFAULT_CONTEXT
         completed = []
         for first in range(0, len(requests), per_prompt):
-            job = BuildPrompt(setup.target, requests[first], context)
+            job = _build_job(setup, requests[first], context)
             built = self._vocabulary.ask(job, post.is_abandoned)
             assert isinstance(built, BuiltPrompt)
             choices = requests[first : first + per_prompt]
             completed += [replace(request, built_prompt=built) for request in choices]
         return completed
+
+
+def _build_job(setup: Setup, request: Request, context: int) -> BuildPrompt:
+    """Without the images' data, since their tokens depend on their sizes alone."""
+    messages = tuple(
+        replace(message, images=tuple(replace(image, data=b"") for image in message.images))
+        if message.images
+        else message
+        for message in request.messages
+    )
+    return BuildPrompt(setup.target, replace(request, messages=messages), context, setup.projector)
 
 
 async def _on(threads: ThreadPoolExecutor, work: Callable[..., Result], *arguments: Any) -> Result:

@@ -18,12 +18,16 @@ from ..protocol.provenance import Served
 from ..protocol.requests import MAX_PROMPT_BYTES
 from ..system.json_input import as_clean_json, check_shape
 from ..system.units import format_bytes
+from .base64_runs import Base64Runs
 from .bodies import ModelBody
 from .jobs import ServedJob, cancel
 from .refusals import RefusalError, UnreadBodyError
+from .turns import Uploads
 
-MAX_BODY_BYTES = MAX_PROMPT_BYTES
-# A body beyond either is large: it could hold up other requests for longer than a pass does.
+MAX_BODY_BYTES = 64_000_000
+MAX_TEXT_BYTES = MAX_PROMPT_BYTES  # of a body, apart from the data of its images and files
+# A body beyond either, apart from that data, is large: it could hold up other requests for
+# longer than a pass does.
 LARGE_BYTES, LARGE_VALUES = 100_000, 2000
 MOST_HELD_BYTES = 128_000_000  # of all the large bodies that are arriving or being answered
 TOO_MANY_LARGE = (
@@ -52,6 +56,7 @@ SomeBody = TypeVar("SomeBody", bound=ModelBody)
 
 class Parsed(NamedTuple, Generic[SomeBody]):
     body: SomeBody
+    uploads: Uploads
     is_large: bool
 
 
@@ -159,7 +164,29 @@ def _refuse_size(size_bytes: int) -> None:
         raise UnreadBodyError(f"The body is over {format_bytes(MAX_BODY_BYTES)}. Send less.", 413)
 
 
+def _refuse_text(size_bytes: int) -> None:
+    if size_bytes > MAX_TEXT_BYTES:
+        most = format_bytes(MAX_TEXT_BYTES)
+        raise RefusalError(f"Apart from images and files, the body is over {most}. Send less.", 413)
+
+
 def parse_body(content: bytes, kind: type[SomeBody]) -> Parsed[SomeBody]:
+    runs = Base64Runs(content)
+    _refuse_text(len(runs.rest))
+    text, values = _cleaned(runs.rest)
+    try:
+        body = msgspec.json.decode(runs.put_back(text.encode()), type=kind)
+    except msgspec.DecodeError as error:
+        place = str(error).partition(" - at `$.")[2].rstrip("`")
+        message = f"The request is not valid: {str(error)[:300]}. Correct that field."
+        raise RefusalError(message, param=place) from error
+    uploads = body.uploads()
+    _refuse_text(text_bytes := len(content) - sum(len(upload.source) for upload in uploads.all))
+    return Parsed(body, uploads, text_bytes > LARGE_BYTES or values > LARGE_VALUES)
+
+
+def _cleaned(content: bytes) -> tuple[str, int]:
+    """As JSON that msgspec takes, with about how many values it has."""
     try:
         shape = check_shape(content)
         given = json.loads(content)
@@ -173,10 +200,4 @@ def parse_body(content: bytes, kind: type[SomeBody]) -> Parsed[SomeBody]:
         if given[name] not in UNSUPPORTED[name]:
             remedy = INSTEAD.get(name, "Leave it out.")
             raise RefusalError(f"{name} is not supported. {remedy}", param=name)
-    try:
-        body = msgspec.json.decode(text, type=kind)
-    except msgspec.DecodeError as error:
-        place = str(error).partition(" - at `$.")[2].rstrip("`")
-        message = f"The request is not valid: {str(error)[:300]}. Correct that field."
-        raise RefusalError(message, param=place) from error
-    return Parsed(body, len(content) > LARGE_BYTES or shape.values > LARGE_VALUES)
+    return text, shape.values

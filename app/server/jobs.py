@@ -2,14 +2,18 @@
 
 import asyncio
 import queue
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 
+from msgspec.structs import replace
+
 from ..client.handle import Ended, Event, Handle
 from ..client.service import EngineClient
 from ..protocol.errors import CancelledError, DraftscopeError, warn
+from ..protocol.events import RunStarted
 from ..protocol.provenance import Provenance, Served
 from ..protocol.requests import Request, Setup
 from ..runs.served import ServedStore
@@ -24,6 +28,7 @@ class ServedJob:
     number: int
     served: Served
     handle: Handle
+    notices: Sequence[str]  # the server's own, which join the engine's
     events: asyncio.Queue[Event] = field(default_factory=asyncio.Queue)
 
 
@@ -40,7 +45,13 @@ class ServedJobs:
         self._unsubscribe = client.subscribe(self._carry)
 
     def submit(
-        self, setup: Setup, requests: list[Request], served: Served, *, is_stored: bool
+        self,
+        setup: Setup,
+        requests: list[Request],
+        served: Served,
+        notices: Sequence[str] = (),
+        *,
+        is_stored: bool,
     ) -> list[ServedJob]:
         if len(self._jobs) + len(requests) > MOST_JOBS:
             message = f"The queue is full, at {MOST_JOBS} replies. Try again when some have ended."
@@ -51,7 +62,7 @@ class ServedJobs:
             handle = self._client.submit(
                 setup, request, journal, provenance=Provenance(served=served)
             )
-            self._jobs[handle.id] = job = ServedJob(next(self._numbers), served, handle)
+            self._jobs[handle.id] = job = ServedJob(next(self._numbers), served, handle, notices)
             jobs.append(job)
         return jobs
 
@@ -77,6 +88,8 @@ class ServedJobs:
 
     def _deliver(self, job_id: int, event: Event) -> None:
         if job := self._jobs.get(job_id):
+            if isinstance(event, RunStarted):
+                event = replace(event, notices=[*event.notices, *job.notices])
             job.events.put_nowait(event)
             self.notes.put(Note(job.number, job.served, event))
             if isinstance(event, Ended):

@@ -9,20 +9,56 @@ from msgspec import UNSET, Struct
 
 from ..protocol.errors import InputError
 from ..protocol.requests import Message, Role, ToolCall, Tools
+from .turns import NO_READINGS, Readings, SentPart, SentTurn, Upload
 
 FUNCTION_NAME = re.compile(r"[\w.:/-]{1,128}")  # wider than OpenAI's, for MCP's tools
 MAX_TOOLS = 1000
 
 
-class ContentPart(Struct):
+class ImageUrl(Struct):
+    url: str
+
+
+class WireFile(Struct, kw_only=True):
+    """A `file_id` leaves it without data."""
+
+    file_data: str | None = None
+    file_url: str | None = None
+    filename: str | None = None
+
+    def upload(self) -> Upload:
+        return Upload("file", self.file_data or self.file_url or "", self.filename or "")
+
+
+class ContentPart(WireFile, kw_only=True):
+    """The fields of all the types of part, in chat completions and in the Responses API."""
+
     type: str
     text: str | None = None
+    refusal: str | None = None
+    image_url: str | ImageUrl | None = None
+    file: WireFile | None = None
+
+    def part(self) -> SentPart:
+        if self.text is not None or self.refusal:
+            return self.text or self.refusal or ""
+        if self.type in ("image_url", "input_image"):
+            url = self.image_url
+            return Upload("image", url.url if isinstance(url, ImageUrl) else url or "")
+        if self.type in ("file", "input_file"):
+            return (self.file or self).upload()
+        return Upload(self.type, "")
 
 
 Content = str | list[ContentPart] | None
 
 
+def parts_of(content: Content) -> list[SentPart]:
+    return [part.part() for part in content] if isinstance(content, list) else [content or ""]
+
+
 def text_of(content: Content, separator: str = "\n") -> str:
+    """For a field that takes nothing but text."""
     if not isinstance(content, list):
         return content or ""
     if other := next((part.type for part in content if part.text is None), None):
@@ -57,24 +93,22 @@ class WireMessage(Struct):
     tool_calls: list[WireTool] | None = None
     tool_call_id: str | None = None
 
-    def message(self) -> Message:
-        return Message(
+    def turn(self) -> SentTurn:
+        return SentTurn(
             "system" if self.role == "developer" else self.role,
-            text_of(self.content),
+            parts_of(self.content),
             self.reasoning_content or self.reasoning or UNSET,
             tuple(tool.call() for tool in self.tool_calls or ()) or UNSET,
             self.tool_call_id or UNSET,
         )
 
-
-def last_text(content: Content) -> str:
-    """Of content that came in several parts."""
-    return (content[-1].text or "") if isinstance(content, list) and len(content) > 1 else ""
+    def message(self, readings: Readings = NO_READINGS) -> Message:
+        return self.turn().message(readings)
 
 
 def note_in_place_of(kind: str) -> str:
-    """For a picture or a file. An agent sends it at each turn, so a 400 would end its work."""
-    return f"[A part of type {kind[:40]} was left out here, since this model reads only text.]"
+    """For a type of part that no model here reads."""
+    return f"[A part of type {kind[:40]} was left out here, since this model cannot read it.]"
 
 
 def tools_of(

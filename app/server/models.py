@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from ..gguf.model_file import model_name
 from ..models.automatic import AUTO, choose_draft
 from ..models.library import OURS, list_models
+from ..models.sight import can_see
 from ..protocol.errors import InputError
 from ..protocol.requests import Setup, well_formed
 from ..protocol.settings import Options
@@ -30,6 +31,10 @@ class Defaults(NamedTuple):
     def name(self) -> str:
         return self.alias or well_formed(model_name(Path(self.setup.target)))
 
+    def can_see(self) -> bool:
+        """It reads headers, so it is not for the loop."""
+        return can_see(self.setup.target, self.setup.projector)
+
 
 class Offering(NamedTuple):
     """What the command or the window serves. Both are asked for each request, on any thread."""
@@ -44,6 +49,8 @@ def with_best_draft(target: str, like: Defaults) -> Defaults:
     if options.speculation in ("model", "head"):
         options = replace(options, speculation="auto")
     setup = Setup(target=target, draft=AUTO, placement=like.setup.placement)
+    if like.setup.projector is None:  # a projector's path is for the first model alone
+        setup = replace(setup, projector=None)
     return Defaults(setup.trimmed_for(options.speculation), options, like.system)
 
 

@@ -2,6 +2,8 @@
 
 from ..protocol.errors import CancelledError, DraftscopeError, PromptError, PromptTooLongError
 
+TOO_LONG = "context_length_exceeded"  # the code on which agents compact their history
+
 
 class RefusalError(DraftscopeError):
     def __init__(

@@ -53,7 +53,7 @@ def application(handlers: Handlers, jobs: ServedJobs, access: Access) -> ASGIApp
         **{path: partial(handlers.generate, kind) for path, kind in ANSWERS.items()},
         "/v1/messages/count_tokens": partial(on_prompt, anthropic.MessagesBody, anthropic.count),
         "/v1/responses/input_tokens": partial(on_prompt, ResponsesBody, openai.count),
-        "/apply-template": partial(on_prompt, openai.ChatBody, llama_cpp.rendered),
+        "/apply-template": partial(on_prompt, llama_cpp.TemplateBody, llama_cpp.rendered),
         "/tokenize": partial(handlers.tokenize, llama_cpp.TokenizeBody),
         "/detokenize": partial(handlers.tokenize, llama_cpp.DetokenizeBody),
     }

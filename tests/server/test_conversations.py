@@ -14,12 +14,12 @@ from app.server.intake import parse_body
 from app.server.models import Defaults
 from tests.support.serving import HI
 
-IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AA=="}}
+UNKNOWN = {"type": "video", "source": {"type": "base64", "data": "AA=="}}
 
 
 def translated(kind, options=None, **body):
     defaults = Defaults(Setup(target=""), options or Options())
-    [request] = parse_body(json.dumps(body).encode(), kind).body.requests(defaults)
+    [request] = parse_body(json.dumps(body).encode(), kind).body.requests(defaults, {})
     return request
 
 
@@ -27,10 +27,10 @@ def text(words, kind="text"):
     return {"type": kind, "text": words}
 
 
-def test_results_go_before_the_text_and_a_picture_becomes_a_note():
+def test_results_go_before_the_text_and_an_unknown_block_becomes_a_note():
     call = {"type": "tool_use", "id": "t1", "name": "read", "input": {"path": "a.png"}}
     hidden = {"type": "redacted_thinking", "data": "x"}
-    result = {"type": "tool_result", "tool_use_id": "t1", "content": [text("Read"), IMAGE]}
+    result = {"type": "tool_result", "tool_use_id": "t1", "content": [text("Read"), UNKNOWN]}
     document = {"type": "document", "source": {"type": "text", "data": "A note"}}
     turns = [
         *HI,
@@ -44,7 +44,7 @@ def test_results_go_before_the_text_and_a_picture_becomes_a_note():
     _, called, answered, asked = request.messages
     assert called == Message("assistant", "", UNSET, (ToolCall("t1", "read", '{"path": "a.png"}'),))
     assert (answered.role, answered.tool_call_id) == ("tool", "t1")
-    assert answered.content.startswith("Read\n[A part of type image was left out")
+    assert answered.content.startswith("Read\n[A part of type video was left out")
     assert (asked, request.typed_text) == (Message("user", "A note\nAnd?"), "And?")
     assert [function["name"] for function in request.tools.functions] == ["read"]
 
@@ -75,7 +75,7 @@ def test_reasoning_follows_the_request_and_then_the_server(kind, served, asked, 
 
 
 def test_a_reply_s_items_become_one_turn():
-    picture = {"type": "input_image", "image_url": "data:,"}
+    sound = {"type": "input_audio", "audio_url": "data:,"}
     items = [
         {"role": "developer", "content": [text("Rules", "input_text")]},
         *HI,
@@ -83,7 +83,7 @@ def test_a_reply_s_items_become_one_turn():
         {"type": "web_search_call", "status": "completed"},
         {"type": "message", "role": "assistant", "content": [text("On it.", "output_text")]},
         {"type": "function_call", "call_id": "c", "namespace": "mcp__a__", "name": "f"},
-        {"type": "function_call_output", "call_id": "c", "output": [picture]},
+        {"type": "function_call_output", "call_id": "c", "output": [sound]},
         {"type": "reasoning", "summary": [], "encrypted_content": "gAAAA"},
         {"role": "assistant", "content": "One"},
         {"role": "assistant", "content": "Two"},
@@ -91,7 +91,7 @@ def test_a_reply_s_items_become_one_turn():
     system, _, reply, result, *texts = translated(ResponsesBody, input=items).messages
     assert system == Message("system", "Rules")
     assert reply == Message("assistant", "On it.", "So.", (ToolCall("c", "mcp__a__f", "{}"),))
-    assert "input_image was left out" in result.content
+    assert "input_audio was left out" in result.content
     assert texts == [Message("assistant", "One"), Message("assistant", "Two")]
 
 

@@ -119,13 +119,13 @@ def test_what_is_refused_says_why(pair, home):
         assert server.http.get("/v1/models", headers=keyless).status_code == 401
         assert server.http.get("/health", headers=keyless).status_code == 200
 
-        image = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "x"}}]}]
+        sound = [{"role": "user", "content": [{"type": "input_audio", "input_audio": {}}]}]
         broken = {"type": "json_schema", "json_schema": {"schema": {"type": "pear"}}}
         for route, body, status, words in [
             (CHAT, b"{", 400, "JSON"),
             (CHAT, b"[" * 100_000, 400, "JSON"),
             (CHAT, {"messages": []}, 400, "messages"),
-            (CHAT, {"messages": image}, 400, "Only text"),
+            (CHAT, {"messages": sound}, 400, "Only text"),
             (CHAT, brief | {"temperature": -1}, 400, "Temperature"),
             (CHAT, brief | {"grammar": "root ::= 'a'"}, 400, "response_format"),
             (CHAT, brief | {"response_format": broken}, 400, "cannot be enforced"),

@@ -70,5 +70,5 @@ def test_a_model_s_name_stays_text_in_what_clients_are_given():
     token = codex["model_providers"][codex["model_provider"]]["experimental_bearer_token"]
     assert (codex["model"], codex["model_context_window"], token) == (to.model, 9, to.key)
     opencode = json.loads(CLIENTS["OpenCode"].text(to))["provider"]["draftscope"]
-    assert opencode["models"] == {to.model: {"limit": {"context": 9, "output": 2}}}
+    assert opencode["models"][to.model]["limit"] == {"context": 9, "output": 2}
     assert to.model in compile(CLIENTS["Python"].text(to), "", "exec").co_consts

@@ -9,13 +9,14 @@ from msgspec import UNSET, Meta, Raw, Struct
 from msgspec.structs import replace
 
 from ...protocol.errors import InputError
-from ...protocol.requests import BuiltPrompt, Message, Request, ToolCall, Tools
+from ...protocol.requests import BuiltPrompt, Request, ToolCall, Tools
 from ...protocol.settings import Reasoning
 from ..answers import Answer
 from ..bodies import Body, ChatInput, ConversationBody, ResponseFormat, StopStrings
 from ..choices import Block, ChoiceReader, Delta, Json
 from ..messages import WireFunction, note_in_place_of, tools_of
-from ..refusals import RefusalError
+from ..refusals import TOO_LONG, RefusalError
+from ..turns import Readings, SentPart, SentTurn, Upload
 
 # Claude Code's first system block. It differs in each conversation, and would spoil the cache.
 BILLING_HEADER = "x-anthropic-billing-header:"
@@ -38,6 +39,8 @@ def error_body(refusal: RefusalError) -> Json:
     if full := refusal.full_context:  # Claude Code compacts only on these very words
         most = min(full.context, full.tokens - 1)
         message = f"prompt is too long: {full.tokens} tokens > {most} maximum. {message}"
+    elif refusal.code == TOO_LONG:
+        message = f"prompt is too long. {message}"
     kind = ERROR_TYPES.get(refusal.status, "invalid_request_error")
     return {"type": "error", "error": {"type": kind, "message": message}}
 
@@ -53,7 +56,16 @@ def model_entry(name: str, created_at: int, context: int | None) -> Json:
 
 
 def count(prompt: BuiltPrompt) -> Json:
-    return {"input_tokens": len(prompt.tokens)}
+    return {"input_tokens": len(prompt.tokens) + prompt.image_tokens}
+
+
+class BlockSource(Struct):
+    """An image's or a document's. A `file_id` leaves it without data."""
+
+    type: str | None = None
+    data: str | None = None  # base64, or plain if the type is "text"
+    url: str | None = None
+    content: "str | list[ContentBlock] | None" = None
 
 
 class ContentBlock(Struct):
@@ -67,7 +79,8 @@ class ContentBlock(Struct):
     input: Any = None
     tool_use_id: str | None = None  # this and `content` are a tool_result's
     content: "str | list[ContentBlock] | Json | None" = None
-    source: Any = None  # a document's
+    source: BlockSource | str | None = None  # a search_result's is a string
+    title: str | None = None
 
 
 Blocks = str | list[ContentBlock]
@@ -77,22 +90,20 @@ class AnthropicMessage(Struct):
     role: Literal["user", "assistant", "system"]
     content: Blocks
 
-    def messages(self) -> Iterator[Message]:
-        """Each tool_result is a message of its own, and they come before the user's text."""
+    def turns(self) -> Iterator[SentTurn]:
+        """Each tool_result is a turn of its own, and they come before the user's text."""
         blocks = [] if isinstance(self.content, str) else self.content
-        texts = _texts(self.content)
+        parts = _parts(self.content)
         if self.role == "assistant":
             thoughts = [block.thinking for block in blocks if block.thinking]
             calls = tuple(_call(block) for block in blocks if block.type == "tool_use")
-            reasoning = "\n".join(thoughts) or UNSET
-            yield Message("assistant", "\n".join(texts), reasoning, calls or UNSET)
+            yield SentTurn("assistant", parts, "\n".join(thoughts) or UNSET, calls or UNSET)
             return
         results = [block for block in blocks if block.type == "tool_result"]
         for result in results:
-            text = "\n".join(_texts(result.content))
-            yield Message("tool", text, tool_call_id=result.tool_use_id or UNSET)
-        if texts or not results:
-            yield Message(self.role, "\n".join(texts))
+            yield SentTurn("tool", _parts(result.content), tool_call_id=result.tool_use_id or UNSET)
+        if parts or not results:
+            yield SentTurn(self.role, parts)
 
 
 class AnthropicTool(Struct):
@@ -134,26 +145,27 @@ class MessagesBody(ConversationBody, kw_only=True):
     def _response_format(self) -> ResponseFormat | None:
         return (self.output_config and self.output_config.format) or self.output_format
 
-    def _with_prompts(self, common: Request, system: str) -> Iterator[Request]:
+    def _with_prompts(self, common: Request, system: str, readings: Readings) -> Iterator[Request]:
         if common.options.reasoning == "auto":  # in this API it is off unless it is asked for
             common = replace(common, options=replace(common.options, reasoning="off"))
-        return super()._with_prompts(common, system)
+        return super()._with_prompts(common, system, readings)
+
+    def _turns(self) -> list[SentTurn]:
+        system = _parts(self.system)
+        if system and isinstance(first := system[0], str) and first.startswith(BILLING_HEADER):
+            # A proxy may have joined the blocks into one text, of which it is then the first line.
+            system[0] = first.partition("\n")[2] if len(system) == 1 else ""
+        system = [part for part in system if part]
+        turns = [SentTurn("system", system)] if system else []
+        return turns + [turn for message in self.messages for turn in message.turns()]
 
     def _conversation(self) -> ChatInput:
-        system = _texts(self.system)
-        if system and system[0].startswith(BILLING_HEADER):
-            # A proxy may have joined the blocks into one text, of which it is then the first line.
-            system[0] = system[0].partition("\n")[2] if len(system) == 1 else ""
-        system_text = "\n".join(filter(None, system))
-        messages = [Message("system", system_text)] if system_text else []
-        messages += [turn for message in self.messages for turn in message.messages()]
-        *notes, typed = _texts(self.messages[-1].content) or [""]
         reasoning: Reasoning = "auto"
         if self.thinking:
             reasoning = "off" if self.thinking.type == "disabled" else "on"
         effort = self.output_config and self.output_config.effort
         values = {"reasoning_effort": EFFORTS.get(effort, effort)} if effort else {}
-        return ChatInput(messages, self._tools(), reasoning, values, typed if notes else "")
+        return ChatInput(self._turns(), self._tools(), reasoning, values)
 
     def _tools(self) -> Tools | None:
         choice = self.tool_choice or AnthropicToolChoice()
@@ -168,20 +180,26 @@ class MessagesBody(ConversationBody, kw_only=True):
         return tools_of(functions, choice.type, only, parallel=not choice.disable_parallel_tool_use)
 
 
-def _texts(content: Blocks | Json | None) -> list[str]:
+def _parts(content: Blocks | Json | None) -> list[SentPart]:
     """Those of its blocks that are neither reasoning, calls nor results."""
     if not isinstance(content, list):
         return [content] if isinstance(content, str) else []
     others = ("thinking", "redacted_thinking", "tool_use", "tool_result")
-    return [_text(block) for block in content if block.type not in others]
+    return [part for block in content if block.type not in others for part in _parts_of(block)]
 
 
-def _text(block: ContentBlock) -> str:
+def _parts_of(block: ContentBlock) -> list[SentPart]:
     if block.text is not None:
-        return block.text
-    if isinstance(block.source, dict) and block.source.get("type") == "text":
-        return str(block.source.get("data", ""))
-    return "\n".join(_texts(block.content)) or note_in_place_of(block.type)
+        return [block.text]
+    if block.type not in ("image", "document"):
+        return _parts(block.content) or [note_in_place_of(block.type)]
+    source = block.source if isinstance(block.source, BlockSource) else BlockSource()
+    if source.type == "text":
+        return [source.data or ""]
+    if source.type == "content":
+        return _parts(source.content)
+    kind = "image" if block.type == "image" else "file"
+    return [Upload(kind, source.data or source.url or "", block.title or "")]
 
 
 def _call(block: ContentBlock) -> ToolCall:

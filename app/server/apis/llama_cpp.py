@@ -1,6 +1,7 @@
 """llama-server's own routes: /completion, /infill, /props, and those that tokenise."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -13,16 +14,19 @@ from ...protocol.events import Logprob, Token
 from ...protocol.pipe import Tokenize, Tokenized
 from ...protocol.requests import EXTRA_LEFT_OUT, FILE_TRIMMED, BuiltPrompt, Infill, Message, Request
 from ...protocol.settings import INT32, Options
+from ...system.units import counted
 from ..answers import Answer
 from ..bodies import MAX_CHOICES, Body, ModelBody, TokenId, TopLogprobs
 from ..choices import ChoiceReader, Delta, Json, joined_text
 from ..models import Defaults
 from ..refusals import RefusalError
+from ..turns import Readings, SentPart, SentTurn, Upload, Uploads
 from . import openai
 
 STOP_TYPES = {"end": "eos", "stop": "word"}  # any other is "limit"
 MOST_TOKENISED = 2_000_000  # characters; the answer, with pieces, is ten times their size
 RANDOM_SEED = 2**32 - 1  # LLAMA_DEFAULT_SEED
+MEDIA_MARKER = "<__media__>"  # mtmd's default. It counts only in a prompt with multimodal_data.
 MixedPrompt = list[str | TokenId]
 
 
@@ -37,7 +41,22 @@ def error_body(refusal: RefusalError) -> Json:
 
 class PromptObject(Struct):
     prompt_string: str
-    multimodal_data: Annotated[list[Any], Meta(max_length=0)] | None = None
+    multimodal_data: list[str] | None = None
+
+    def turn(self) -> SentTurn:
+        if not self.multimodal_data:
+            return SentTurn("user", [self.prompt_string])
+        markers = self.prompt_string.count(MEDIA_MARKER)
+        if markers != len(self.multimodal_data):
+            raise InputError(
+                f"prompt_string has {MEDIA_MARKER} {counted(markers, 'time')}, and multimodal_data "
+                f"has {counted(len(self.multimodal_data), 'image')}. Give each image one marker."
+            )
+        first, *texts = self.prompt_string.split(MEDIA_MARKER)
+        parts: list[SentPart] = [first]
+        for data, text in zip(self.multimodal_data, texts, strict=True):
+            parts += [Upload("image", data), text]
+        return SentTurn("user", parts)
 
 
 class NativeBody(Body, kw_only=True):
@@ -51,7 +70,13 @@ class NativeBody(Body, kw_only=True):
         self.n = self.n_cmpl or self.n
         self.seed = None if self.seed == RANDOM_SEED else self.seed
 
-    def _with_prompts(self, common: Request, system: str) -> Iterator[Request]:
+    def uploads(self) -> Uploads:
+        prompts = self.prompt if isinstance(self.prompt, list) else [self.prompt]
+        turns = [prompt.turn() for prompt in prompts if isinstance(prompt, PromptObject)]
+        images = Uploads.of(turns).all
+        return Uploads(images, newest=images, needs_sight=True)
+
+    def _with_prompts(self, common: Request, system: str, readings: Readings) -> Iterator[Request]:
         if self.n_probs and self.post_sampling_probs:
             raise InputError("Only the logprobs before sampling are recorded. Leave that flag out.")
         options = replace(common.options, raw=True)
@@ -62,11 +87,12 @@ class NativeBody(Body, kw_only=True):
         if any(isinstance(item, int) for item in prompts):  # a single prompt, with token ids
             prompts = [prompts]
         for prompt in prompts:
-            text = prompt.prompt_string if isinstance(prompt, PromptObject) else prompt
-            if isinstance(text, str):
-                yield replace(common, messages=(Message("user", text),))
-            elif text and all(isinstance(part, str | int) for part in text):
-                yield replace(common, prompt_tokens=tuple(text))
+            if isinstance(prompt, PromptObject):
+                yield replace(common, messages=(prompt.turn().message(readings),))
+            elif isinstance(prompt, str):
+                yield replace(common, messages=(Message("user", prompt),))
+            elif prompt and all(isinstance(part, str | int) for part in prompt):
+                yield replace(common, prompt_tokens=tuple(prompt))
             else:
                 raise InputError("Give each prompt as text, or as a list of token ids and texts.")
 
@@ -85,7 +111,7 @@ class InfillBody(Body, kw_only=True):
     n_indent: Annotated[int, Meta(le=INT32)] = 0
     t_max_predict_ms: float = 0.0
 
-    def _with_prompts(self, common: Request, system: str) -> Iterator[Request]:
+    def _with_prompts(self, common: Request, system: str, readings: Readings) -> Iterator[Request]:
         extra = tuple((file.filename or "tmp", file.text) for file in self.input_extra)
         patience_ms = self.t_max_predict_ms if 0 < self.t_max_predict_ms < INT32 else 0.0
         yield replace(
@@ -175,7 +201,9 @@ def _parameters(options: Options) -> Json:
     return asdict(sampling) | {"seed": seed} | limits
 
 
-def properties(defaults: Defaults, context: int, template: str, parallel: int) -> Json:
+def properties(
+    defaults: Defaults, context: int, template: str, parallel: int, *, can_see: bool
+) -> Json:
     """/props. Any model is offered tools and a system prompt, whatever its template has."""
     return {
         "default_generation_settings": {
@@ -190,10 +218,31 @@ def properties(defaults: Defaults, context: int, template: str, parallel: int) -
         "chat_template_caps": dict.fromkeys(
             ("supports_tools", "supports_tool_calls", "supports_system_role"), True
         ),
-        "modalities": {"vision": False, "audio": False},
+        "modalities": {"vision": can_see, "video": False, "audio": False},
+        "media_marker": MEDIA_MARKER,
         "build_info": f"draftscope-{__version__}",
         "is_sleeping": False,
     }
+
+
+def model_entry(name: str, can_see: bool) -> Json:
+    """For the list `models` in /v1/models, which is in Ollama's shape."""
+    capabilities = ["completion", "multimodal"] if can_see else ["completion"]
+    return {"name": name, "model": name, "type": "model", "capabilities": capabilities}
+
+
+class TemplateBody(openai.ChatBody, kw_only=True):
+    """/apply-template. Each image becomes the marker, so that /completion takes the prompt."""
+
+    def _with_prompts(self, common: Request, system: str, readings: Readings) -> Iterator[Request]:
+        for request in super()._with_prompts(common, system, readings):
+            yield replace(request, messages=tuple(map(_with_markers, request.messages)))
+
+
+def _with_markers(message: Message) -> Message:
+    cuts = [0, *(image.at for image in message.images or ()), len(message.content)]
+    texts = (message.content[start:end] for start, end in pairwise(cuts))
+    return replace(message, content=MEDIA_MARKER.join(texts), images=UNSET)
 
 
 def rendered(prompt: BuiltPrompt) -> Json:

@@ -15,8 +15,9 @@ from ...protocol.requests import BuiltPrompt, Infill, Message, Request
 from ..answers import Answer
 from ..bodies import Body, ChatInput, ConversationBody, TokenId, TopLogprobs, with_effort
 from ..choices import Block, BlockDelta, ChoiceReader, Delta, Json, joined_text
-from ..messages import WireMessage, WireTool, last_text, tools_of
-from ..refusals import RefusalError
+from ..messages import WireMessage, WireTool, tools_of
+from ..refusals import TOO_LONG, RefusalError
+from ..turns import Readings, SentTurn
 
 ERROR_TYPES = {
     401: "authentication_error",
@@ -32,20 +33,23 @@ def error_body(refusal: RefusalError) -> Json:
     message, code = str(refusal), refusal.code
     if full := refusal.full_context:  # LiteLLM knows it by these very words
         message = f"This model's maximum context length is {full.context} tokens. {message}"
-        code = "context_length_exceeded"
+        code = TOO_LONG
     kind = ERROR_TYPES.get(refusal.status, "invalid_request_error")
     codes = {"code": code or None, "param": refusal.param or None}
     return {"error": {"message": message, "type": kind, **codes}}
 
 
-def model_entry(name: str, created_at: int, context: int | None) -> Json:
-    """For /v1/models. The context is where llama-server gives it."""
+def model_entry(name: str, created_at: int, context: int | None, can_see: bool) -> Json:
+    """For /v1/models. The context and the modalities are where llama-server gives them."""
     entry: Json = {"id": name, "object": "model", "created": created_at, "owned_by": "draftscope"}
+    inputs = ["text", "image"] if can_see else ["text"]
+    entry["architecture"] = {"input_modalities": inputs, "output_modalities": ["text"]}
     return entry | {"meta": {"n_ctx": context}} if context else entry
 
 
 def count(prompt: BuiltPrompt) -> Json:
-    return {"object": "response.input_tokens", "input_tokens": len(prompt.tokens)}
+    tokens = len(prompt.tokens) + prompt.image_tokens
+    return {"object": "response.input_tokens", "input_tokens": tokens}
 
 
 class ChatBody(ConversationBody, kw_only=True):
@@ -57,21 +61,20 @@ class ChatBody(ConversationBody, kw_only=True):
     top_logprobs: TopLogprobs = 0
     reasoning_effort: str = ""
 
+    def _turns(self) -> list[SentTurn]:
+        return [message.turn() for message in self.messages]
+
     def _conversation(self) -> ChatInput:
         choice, only = self.tool_choice, ""
         if isinstance(choice, WireTool):
             only, choice = choice.function.name, "required"
         functions = (tool.function for tool in self.tools)
-        conversation = ChatInput(
-            [message.message() for message in self.messages],
-            tools_of(functions, choice, only, parallel=self.parallel_tool_calls),
-            typed_text=last_text(self.messages[-1].content),
-        )
-        return with_effort(conversation, self.reasoning_effort)
+        tools = tools_of(functions, choice, only, parallel=self.parallel_tool_calls)
+        return with_effort(ChatInput(self._turns(), tools), self.reasoning_effort)
 
-    def _with_prompts(self, common: Request, system: str) -> Iterator[Request]:
+    def _with_prompts(self, common: Request, system: str, readings: Readings) -> Iterator[Request]:
         logprobs = self.top_logprobs if self.logprobs or self.top_logprobs else UNSET
-        return super()._with_prompts(replace(common, logprobs=logprobs), system)
+        return super()._with_prompts(replace(common, logprobs=logprobs), system, readings)
 
 
 class CompletionBody(Body, kw_only=True):
@@ -80,7 +83,7 @@ class CompletionBody(Body, kw_only=True):
     echo: bool = False
     logprobs: bool | TopLogprobs = False
 
-    def _with_prompts(self, common: Request, system: str) -> Iterator[Request]:
+    def _with_prompts(self, common: Request, system: str, readings: Readings) -> Iterator[Request]:
         if self.echo and self.logprobs is not False:
             raise InputError("A prompt's own logprobs are not computed. Leave out echo.")
         common = replace(

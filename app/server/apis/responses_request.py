@@ -7,11 +7,12 @@ from typing import Any, Literal, NamedTuple
 from msgspec import UNSET, Struct
 
 from ...protocol.errors import InputError
-from ...protocol.requests import Message, ToolCall, Tools
+from ...protocol.requests import ToolCall, Tools
 from ..bodies import ChatInput, ConversationBody, ResponseFormat, with_effort
 from ..choices import Json
-from ..messages import WireFunction, note_in_place_of, tools_of
+from ..messages import Content, ContentPart, WireFunction, note_in_place_of, parts_of, tools_of
 from ..refusals import RefusalError
+from ..turns import SentPart, SentTurn, Upload
 
 # Some clients send back only a reasoning item's `encrypted_content`. Ours is this, then the text.
 REASONING_PREFIX = "draftscope:"
@@ -19,48 +20,35 @@ RAW_INPUT = "input"  # a custom tool is offered as a function with this one stri
 NOT_STORED = "The server keeps no responses. Send the whole conversation in input."
 
 
-class InputPart(Struct):
-    type: str
-    text: str | None = None
-    refusal: str | None = None
-
-    @property
-    def as_text(self) -> str:
-        return self.text if self.text is not None else self.refusal or note_in_place_of(self.type)
-
-
-Parts = str | list[InputPart] | None
-
-
 class InputItem(Struct):
     """The fields of all the types of item."""
 
     type: str | None = None
     role: Literal["user", "assistant", "system", "developer"] | None = None
-    content: Parts = None
-    summary: list[InputPart] | None = None  # this and `encrypted_content` are reasoning's
+    content: Content = None
+    summary: list[ContentPart] | None = None  # this and `encrypted_content` are reasoning's
     encrypted_content: str | None = None
     call_id: str | None = None
     name: str | None = None
     namespace: str | None = None
     arguments: Any = None  # a function_call's JSON
     input: Any = None  # a custom_tool_call's text
-    output: Parts | Json = None
+    output: Content | Json = None
 
-    def message(self) -> Message | None:
+    def turn(self) -> SentTurn | None:
         """None for the record of a tool that only OpenAI runs, such as a web search."""
         match self.type or "message":
             case "message" if self.role:
                 role = "system" if self.role == "developer" else self.role
-                return Message(role, _text(self.content))
+                return SentTurn(role, _parts(self.content))
             case "agent_message":  # Codex's, from one of its agents to another
-                return Message("user", _text(self.content))
+                return SentTurn("user", _parts(self.content))
             case "reasoning":
-                return Message("assistant", "", self._reasoning() or UNSET)
+                return SentTurn("assistant", reasoning=self._reasoning() or UNSET)
             case "function_call" | "custom_tool_call":
-                return Message("assistant", "", tool_calls=(self._call(),))
+                return SentTurn("assistant", tool_calls=(self._call(),))
             case "function_call_output" | "custom_tool_call_output":
-                return Message("tool", _text(self.output), tool_call_id=self.call_id or UNSET)
+                return SentTurn("tool", _parts(self.output), tool_call_id=self.call_id or UNSET)
             case "message":
                 raise InputError("A message in input has no role. Give it one.")
             case "item_reference":
@@ -168,18 +156,18 @@ class ResponsesBody(ConversationBody, kw_only=True):
     def _response_format(self) -> ResponseFormat | None:
         return (self.text and self.text.format) or self.response_format
 
+    def _turns(self) -> list[SentTurn]:
+        items = self.input
+        if isinstance(items, str):
+            items = [InputItem(role="user", content=items)]
+        system = [SentTurn("system", [self.instructions])] if self.instructions else []
+        return [*system, *_turns_of(items)]
+
     def _conversation(self) -> ChatInput:
         for field in ("previous_response_id", "conversation", "prompt", "background"):
             if getattr(self, field):
                 raise RefusalError(f"{field} is not supported. {NOT_STORED}", param=field)
-        items = self.input
-        if isinstance(items, str):
-            items = [InputItem(role="user", content=items)]
-        messages = [Message("system", self.instructions)] if self.instructions else []
-        messages += _turns(items)
-        parts = items[-1].content if items else None
-        typed = parts[-1].as_text if isinstance(parts, list) and len(parts) > 1 else ""
-        conversation = ChatInput(messages, self._tools(), typed_text=typed)
+        conversation = ChatInput(self._turns(), self._tools())
         return with_effort(conversation, self.reasoning.effort if self.reasoning else None)
 
     def _tools(self) -> Tools | None:
@@ -198,34 +186,42 @@ def flat_name(namespace: str | None, name: str) -> str:
     return f"{namespace.removesuffix('__')}__{name}" if namespace else name
 
 
-def _text(parts: Parts | Json) -> str:
-    if isinstance(parts, list):
-        return "\n".join(part.as_text for part in parts)
-    return json.dumps(parts, ensure_ascii=False) if isinstance(parts, dict) else parts or ""
+def _parts(content: Content | Json) -> list[SentPart]:
+    """Codex has types of part that are its own, so an unknown one gets a note in any turn."""
+    if isinstance(content, dict):
+        return [json.dumps(content, ensure_ascii=False)]
+    return [
+        note_in_place_of(part.kind) if isinstance(part, Upload) and part.is_unknown else part
+        for part in parts_of(content)
+    ]
 
 
-def _turns(items: list[InputItem]) -> Iterator[Message]:
-    """A reply's reasoning, text and calls are items of their own, and become one message."""
-    reply: list[Message] = []
-    for message in filter(None, (item.message() for item in items)):
-        if reply and not _continues(reply[-1], message):
+def _text(content: Content) -> str:
+    return "\n".join(part for part in _parts(content) if isinstance(part, str))
+
+
+def _turns_of(items: list[InputItem]) -> Iterator[SentTurn]:
+    """A reply's reasoning, text and calls are items of their own, and become one turn."""
+    reply: list[SentTurn] = []
+    for turn in filter(None, (item.turn() for item in items)):
+        if reply and not _continues(reply[-1], turn):
             yield _merged(reply)
             reply = []
-        if message.role == "assistant":
-            reply.append(message)
+        if turn.role == "assistant":
+            reply.append(turn)
         else:
-            yield message
+            yield turn
     if reply:
         yield _merged(reply)
 
 
-def _continues(last: Message, message: Message) -> bool:
+def _continues(last: SentTurn, turn: SentTurn) -> bool:
     """Two texts in a row are two replies."""
-    return message.role == "assistant" and not (last.content and message.content)
+    return turn.role == "assistant" and not (any(last.parts) and any(turn.parts))
 
 
-def _merged(reply: list[Message]) -> Message:
+def _merged(reply: list[SentTurn]) -> SentTurn:
     calls = tuple(call for piece in reply for call in piece.tool_calls or ())
-    reasoning = "".join(piece.reasoning_content or "" for piece in reply)
-    content = "".join(piece.content for piece in reply)
-    return Message("assistant", content, reasoning or UNSET, calls or UNSET)
+    reasoning = "".join(piece.reasoning or "" for piece in reply)
+    parts = [part for piece in reply if any(piece.parts) for part in piece.parts]
+    return SentTurn("assistant", parts, reasoning or UNSET, calls or UNSET)
