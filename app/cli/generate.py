@@ -13,33 +13,27 @@ from ..client.service import EngineClient
 from ..experiments.tune.applied import required_tuning
 from ..gguf.model_file import model_paths
 from ..gguf.pairing import check_setup
+from ..gguf.projectors import chosen_projector
 from ..models.measured import remember
 from ..protocol.errors import InputError
 from ..protocol.events import Origin, RoundFinished, RunFinished, RunStarted
 from ..protocol.pipe import Report
 from ..protocol.provenance import Provenance
-from ..protocol.requests import (
-    MAX_PROMPT_BYTES,
-    MAX_SCHEMA_BYTES,
-    Message,
-    Request,
-    messages_for,
-    well_formed,
-)
+from ..protocol.requests import MAX_PROMPT_BYTES, MAX_SCHEMA_BYTES, Request
 from ..runs.baseline import baseline_provenance, baseline_request, compare
 from ..runs.export.as_json import to_json
 from ..runs.journal import Journal
 from ..runs.run import Run
 from ..runs.schemas import checked_schema
 from ..runs.session import Session
-from ..runs.wording import part_lines
+from ..runs.wording import part_lines, prompt_time
 from ..system.reading import STDIN, named, read_text
 from ..system.units import counted
 from ..system.writing import check_output, write_output
 from .drafts import setup_from
 from .flags import CommonFlags, TunedFlag, with_common_flags
-from .messages import read_messages
 from .terminal import monitored, printable, say, write
+from .user_message import PromptFlags, prompt_for_target
 
 ANSI: dict[Origin, str] = {"accepted": "4;94", "corrected": "1;33", "bonus": "3;95", "plain": "0"}
 
@@ -49,10 +43,16 @@ def generate(
     flags: CommonFlags,
     prompt: Annotated[str | None, Option(help="What to answer.")] = None,
     prompt_file: Annotated[
-        Path | None, Option(help="A text file, or - for standard input.")
+        Path | None, Option(help="A text file or a PDF, or - for standard input.")
     ] = None,
     messages_file: Annotated[
         Path | None, Option("--messages", help="A JSON list of OpenAI-style messages, or -.")
+    ] = None,
+    image: Annotated[
+        list[Path] | None, Option(help="An image that goes before the prompt. Repeatable.")
+    ] = None,
+    attach: Annotated[
+        list[Path] | None, Option(help="A text file or a PDF that goes before it. Repeatable.")
     ] = None,
     log: Annotated[Path | None, Option(help="Also write the session's JSON export here.")] = None,
     compare: Annotated[
@@ -67,10 +67,11 @@ def generate(
     ] = None,
 ) -> None:
     """Generate one reply."""
-    inputs = [file for file in (prompt_file, messages_file, json_schema, prediction_file) if file]
+    given = PromptFlags(prompt, prompt_file, messages_file, attach or (), image or ())
+    inputs = [*given.paths, *filter(None, (json_schema, prediction_file))]
     if inputs.count(STDIN) > 1:
         raise InputError("Only one of the files can be standard input (-). Name the others.")
-    messages = _messages(prompt, prompt_file, messages_file, well_formed(flags.system or ""))
+    messages, provenance = prompt_for_target(given, flags)
     asked = _with_schema_and_prediction(Request(messages=messages), json_schema, prediction_file)
     options, placement = flags.settings()
     if log:
@@ -80,7 +81,8 @@ def generate(
 
     with monitored() as (monitor, line), closing(EngineClient()) as client:
         setup = setup_from(flags, options, placement, monitor, tuned=tuned)
-        inputs += model_paths(setup.target, setup.draft)
+        projector = chosen_projector(Path(setup.target), setup.projector)
+        inputs += model_paths(setup.target, setup.draft, projector)
         if tuned:
             setup, options = required_tuning(setup.target).applied_to(setup, options)
             inputs += model_paths(setup.draft)
@@ -103,7 +105,7 @@ def generate(
             return session.runs[-1]
 
         try:
-            run = complete(replace(asked, options=options), Provenance())
+            run = complete(replace(asked, options=options), provenance)
             say(_summary(run))
             if compare:
                 alone = complete(baseline_request(run), baseline_provenance(run, 0))
@@ -125,18 +127,6 @@ def _with_schema_and_prediction(
     if prediction:
         request = replace(request, prediction=read_text(prediction, MAX_PROMPT_BYTES) or UNSET)
     return request
-
-
-def _messages(
-    prompt: str | None, file: Path | None, messages: Path | None, system: str
-) -> tuple[Message, ...]:
-    if [prompt, file, messages].count(None) != 2:
-        raise InputError(
-            "Give the prompt in one way: --prompt TEXT, --prompt-file FILE or --messages FILE."
-        )
-    if messages:
-        return read_messages(messages, system)
-    return messages_for(read_text(file, MAX_PROMPT_BYTES) if file else prompt or "", system)
 
 
 def _show(event: Report) -> None:
@@ -162,7 +152,7 @@ def _summary(run: Run) -> str:
     if stats.drafted:
         parts.append(f"{stats.accepted} of {stats.drafted} guesses accepted")
         parts.append(f"{stats.tokens_per_pass:.2f} tokens a pass")
-    parts.append(f"prompt {stats.prompt_ms / 1000:.1f} s")
+    parts.append(f"prompt {prompt_time(run)}")
     full = "\nThe context is full, so the reply was cut short. Raise --context for more."
     summary = "\n".join([", ".join(parts) + ".", *part_lines(run)])
     if run.request.json_schema and run.finish_reason in ("length", "stop"):
