@@ -8,8 +8,6 @@ import re
 import threading
 from pathlib import Path, PurePath
 
-from msgspec.structs import replace
-
 from ..protocol.errors import InputError, PromptError
 from ..protocol.images import Image
 from ..protocol.requests import well_formed
@@ -18,7 +16,6 @@ from .units import format_bytes
 
 MAX_IMAGE_BYTES = 64_000_000
 MAX_IMAGES = 20  # that a user may attach to one message
-CACHED_BYTES, CACHED_IMAGES = 64_000_000, 256  # guessed: the screenshots of an agent's session
 SIGNATURE_BYTES = 1024
 
 # By Pillow's names for them. No other decoder runs.
@@ -45,31 +42,6 @@ RAW_SUFFIXES = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2")
 MEDIA_TYPES = {"PNG": "image/png", "JPEG": "image/jpeg"}  # what a cleaned image can be
 CONVERT = "Save it as a PNG or a JPEG, or take a screenshot of it."
 
-
-class CleanedImages:
-    """The latest, by a hash of what came in. Agents send every image again with each request."""
-
-    def __init__(self) -> None:
-        self._images: dict[bytes, Image] = {}  # the least recently used first
-        self._lock = threading.Lock()
-
-    def get(self, key: bytes) -> Image | None:
-        with self._lock:
-            if image := self._images.pop(key, None):
-                self._images[key] = image
-            return image
-
-    def put(self, key: bytes, image: Image) -> None:
-        with self._lock:
-            self._images[key] = image
-            while len(self._images) > CACHED_IMAGES or self._size() > CACHED_BYTES:
-                del self._images[next(iter(self._images))]
-
-    def _size(self) -> int:
-        return sum(len(image.data) for image in self._images.values())
-
-
-_cleaned = CleanedImages()
 _decoding = threading.Semaphore(2)  # the largest image takes about 1 GB meanwhile
 
 
@@ -87,16 +59,14 @@ def read_image(path: Path) -> Image:
 
 def clean_image(content: bytes, name: str = "") -> Image:
     """Raises InputError for one that is broken or over a limit. Any thread may call it."""
-    name = " ".join(well_formed(name).split())
-    kind, key = _checked_format(content, name), hashlib.sha256(content).digest()
-    if not (image := _cleaned.get(key)):
-        from .pixels import cleaned
+    from .pixels import cleaned
 
-        with _decoding:
-            data, (width, height) = cleaned(content, kind, name or "The image")
-        image_id = hashlib.sha256(data).hexdigest()[:32]
-        _cleaned.put(key, image := Image(id=image_id, width=width, height=height, data=data))
-    return replace(image, name=name)
+    name = " ".join(well_formed(name).split())
+    kind = _checked_format(content, name)
+    with _decoding:
+        data, (width, height) = cleaned(content, kind, name or "The image")
+    image_id = hashlib.sha256(data).hexdigest()[:32]
+    return Image(id=image_id, width=width, height=height, name=name, data=data)
 
 
 def rgb_of(image: Image) -> bytes:

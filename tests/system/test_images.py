@@ -14,18 +14,13 @@ from msgspec.structs import replace
 from PIL import ExifTags, ImageCms, ImageDraw, ImageOps, PngImagePlugin
 
 from app.protocol.errors import InputError, PromptError
-from app.system import images, pixels
+from app.system import images
 from app.system.images import clean_image, looks_like_image, media_type, read_image, rgb_of
 from tests.support.running import ROOT
 
 SECRET = "51.5007N"
 KINDS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF")
 pytestmark = pytest.mark.filterwarnings("ignore:::PIL.*")  # pytest undoes the product's own filter
-
-
-@pytest.fixture(autouse=True)
-def empty_cache(monkeypatch):
-    monkeypatch.setattr(images, "_cleaned", images.CleanedImages())
 
 
 def photo(width=96, height=64):
@@ -249,18 +244,11 @@ def test_data_from_an_edited_session_is_refused(changes):
         rgb_of(replace(clean_image(saved(photo()), "a.png"), **changes))
 
 
-def test_an_image_that_comes_again_is_not_decoded_again(monkeypatch):
-    files, decodings, clean = [saved(photo(20 + n)) for n in range(3)], [], pixels.cleaned
-    monkeypatch.setattr(pixels, "cleaned", lambda *given: decodings.append(1) or clean(*given))
-    monkeypatch.setattr(images, "CACHED_IMAGES", 2)
-    found = [clean_image(files[index], f"{index}") for index in (0, 1, 0, 2, 0, 1)]
-    assert len(decodings) == 4
-    assert found[0].data is found[4].data
-    assert clean_image(files[1], "other\nname").name == "other name"
+def test_a_name_is_one_line():
+    assert clean_image(saved(photo()), "other\nname").name == "other name"
 
 
-def test_several_threads_may_clean_at_once(monkeypatch):
-    monkeypatch.setattr(images, "CACHED_BYTES", 5000)
+def test_several_threads_may_clean_at_once():
     files = [saved(photo(20 + number % 9)) for number in range(90)]
     with ThreadPoolExecutor(6) as pool:
         assert list(pool.map(clean_image, files)) == list(map(clean_image, files))
