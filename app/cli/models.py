@@ -201,8 +201,10 @@ def download(
         wanted.file, wanted.quantisation = None, choice.upper()
     with monitored() as (monitor, _):
         path = download_model(wanted, monitor)
-    if wanted.projector:
-        say(f"Its projector, by which it sees images, is {wanted.folder / wanted.projector}.")
+    if beside := projector_beside(path):
+        say(f"Its projector, by which it sees images, is {beside}.")
+    elif wanted.projector:
+        say(f"{wanted.projector} came with it, but is not a projector by which it can see images.")
     show_path(path)
 
 

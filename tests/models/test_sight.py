@@ -19,6 +19,7 @@ from app.protocol.errors import CancelledError, DraftscopeError
 from app.system.progress import Monitor
 from tests.support import tiny
 from tests.support.checkpoints import write_vision_checkpoint
+from tests.support.projector_headers import projector_header
 from tests.support.running import draftscope, draftscope_json
 from tests.support.vision import random_projector
 
@@ -192,6 +193,14 @@ def test_a_download_that_stops_within_the_projector(hub, home, then):
         discard(wanted)
         assert [path.name for path in home.rglob("*.gguf")] == ["Eye-Q8_0.gguf"]
     assert not list(home.rglob("*.part"))
+
+
+def test_a_download_says_whether_its_projector_lets_it_see(hub, tmp_path):
+    model, _ = publish(hub, tmp_path)
+    for_sound = projector_header(tmp_path / "mmproj-F16.gguf", sees=False)
+    hub.add("maker/ear", {file.name: file.read_bytes() for file in (model, for_sound)})
+    assert "by which it sees" in draftscope("models", "download", "maker/eye", "Q8_0").stderr
+    assert "is not a projector" in draftscope("models", "download", "maker/ear", "Q8_0").stderr
 
 
 def test_a_projector_s_checksum_is_checked(hub, tmp_path, home):
