@@ -8,7 +8,7 @@ from typer.main import get_command
 
 from app.cli.root import root
 from app.models.starter import DRAFT, TARGET
-from tests.support.checkpoints import write_checkpoint
+from tests.support.checkpoints import write_checkpoint, write_vision_checkpoint
 from tests.support.running import ROOT, draftscope
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -29,6 +29,8 @@ def test_the_commands_run(page, hub, pair, tmp_path, monkeypatch):
         hub.add(f"unsloth/{model.name}-GGUF", {model.path.name: path.read_bytes()})
     files = write_checkpoint(tmp_path / "checkpoint", "llama3").iterdir()
     hub.add("HuggingFaceTB/SmolLM2-360M-Instruct", {path.name: path.read_bytes() for path in files})
+    files = write_vision_checkpoint(tmp_path / "seeing").iterdir()
+    hub.add("HuggingFaceTB/SmolVLM-256M-Instruct", {path.name: path.read_bytes() for path in files})
     monkeypatch.chdir(tmp_path)
     (tmp_path / "prompts.txt").write_text("One\nTwo\n")
     draftscope("models", "starter")
