@@ -21,13 +21,16 @@ from app.models.library import added_folders
 from app.models.measured import Measured
 from app.protocol.errors import DraftscopeError, InputError
 from app.protocol.events import ModelId
-from app.protocol.requests import Setup
+from app.protocol.images import IMAGE_CELL
+from app.protocol.requests import Setup, images_in
 from app.protocol.settings import Options, Placement
+from app.runs.attachments import ComposedMessage
 from app.runs.export.as_json import schema, to_json
 from app.runs.export.formats import FORMATS, export_session
 from app.runs.journal import Journal, journal_bytes
 from app.runs.opening import open_session
 from app.server.settings import ServerSettings
+from app.system.images import rgb_of
 from app.ui.state.chat_notes import ChatNotes
 from app.ui.state.desk import Desk
 from app.ui.state.preferences import Preferences
@@ -90,6 +93,20 @@ def test_a_chat_with_edited_replies_opens_whole(tmp_path):
             ("Green.", "Green."),
         ]
         assert (session.messages(shown)[-1].content, session.is_comparison) == ("Green.", False)
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "json"])
+def test_a_chat_with_an_image_and_a_pdf_opens_whole(tmp_path, suffix):
+    session = open_session(V1 / f"images.{suffix}")
+    assert json.loads(to_json(session)) == json.loads((V1 / "images.json").read_bytes())
+    first, second = session.runs
+    [image] = images_in(second.request.messages)  # its data is stored with the first turn
+    assert (image.name, len(rgb_of(image))) == ("sign.png", 400 * 80 * 3)
+    assert (first.text, first.started.prompt_tokens.count(IMAGE_CELL)) == (" HARBOUR", 5 * 64)
+    [file] = ComposedMessage.of(second.started.request).files
+    assert (file.is_pdf, file.text) == (True, "The total is 42 crowns.\n")
+    for name in FORMATS:
+        export_session(session, name, tmp_path / name)
 
 
 def test_pins_and_the_places_of_targets_open(home):
