@@ -148,6 +148,8 @@ def _pixels_in(upload: Upload) -> int:
 def _read(upload: Upload, can_see: bool) -> Outcome:
     if upload.is_unknown:
         problem = "Only text, images and files can be read. Leave it out."
+        if upload.kind == "text":
+            problem = 'It has no "text". Add that, or leave it out.'
         return Outcome([note_in_place_of(upload.kind)], problem=problem)
     # Agents give a file's whole path, and sessions get shared.
     name = "".join(filter(str.isprintable, PureWindowsPath(upload.name[-LONGEST_NAME:]).name))

@@ -155,10 +155,11 @@ def test_a_bad_part_is_refused_only_where_the_user_can_take_it_out(bad, cause):
         assert len(images_in(request.messages)) == 1
 
 
-def test_a_file_s_id_and_sound_get_a_clear_answer():
+def test_a_part_without_content_that_can_be_read_gets_a_clear_answer():
     for kind, part, words in [
         (ChatBody, {"type": "file", "file": {"file_id": "f"}}, "keeps no files"),
         (ChatBody, {"type": "input_audio", "input_audio": {}}, "type 'input_audio'"),
+        (ChatBody, {"type": "text", "text": None}, 'It has no "text"'),
         (ResponsesBody, {"type": "input_image", "file_id": "f"}, "keeps no files"),
         (MessagesBody, {"type": "image", "source": {"type": "file", "file_id": "f"}}, "no files"),
     ]:
