@@ -47,12 +47,19 @@ class Matmul {
         tiles_ =
             arena.take_own<Tile>(outputs / tile_tokens_ + std::min(outputs, matrices_), thread);
         ends_ = arena.take_own<int64_t>(matrices_, thread);
+        // Packed weights get this room too, since planning a later node may unpack them.
+        if (outputs > 2 * tile_tokens_ && matrices_ == 1 && !gate_ &&
+            panels_ * panel_bytes_ <= MOST_COPIED_BYTES) {
+            char *room = arena.take<char>(panels_ * panel_bytes_);
+            if (weights_.extra != PACKED) packed_copy_ = room;
+        }
     }
 
     void run(Tensor &) {
         sort_into_tiles();
         Runs runs(runs_, thread_, tile_count_ * panels_);
-        if (runs.item < runs.end) Prefetcher::start(rows_of(first_matrix(), runs.item));
+        if (packed_copy_) pack_share();
+        else if (runs.item < runs.end) Prefetcher::start(rows_of(first_matrix(), runs.item));
         quantise_share();
         thread_.barrier();  // nothing is written before: a gated result may lie on its own input
         if (leaves_experts_out_ && thread_.index == 0) zero_left_out_rows();
@@ -66,6 +73,7 @@ class Matmul {
   private:
     static constexpr int64_t TILE_BYTES = 1 << 20;  // of activations, which should stay in L2
     static constexpr int SLICE_BYTES = 8192;        // of a panel that is packed on the way, in L1
+    static constexpr int64_t MOST_COPIED_BYTES = 32 << 20;  // more than an encoder's matrices have
 
     struct Slot {  // one row of the result
         const Activation *a;
@@ -139,6 +147,18 @@ class Matmul {
         }
     }
 
+    // Weights that many tiles meet, as in an encoder, are packed once and not for each of them.
+    void pack_share() const {
+        const int64_t end = panels_ * (thread_.index + 1) / thread_.count;
+        for (int64_t panel = panels_ * thread_.index / thread_.count; panel < end; panel++) {
+            const char *rows = weights_.data + panel * panel_bytes_;
+            pack_panel(format_, rows,
+                       std::min<int64_t>(PANEL_ROWS, weights_.ne[1] - panel * PANEL_ROWS),
+                       weights_.nb[1], weights_.nb[1], packed_copy_ + panel * panel_bytes_,
+                       (uintptr_t)rows + panel_bytes_);
+        }
+    }
+
     // Puts a tile's activations in the order that the tile loop reads: by part, then by token.
     void gather(const Tile &tile) {
         tile_activations_ = tile.tokens == 1 ? slots_[tile.first_slot].a : gathered_;
@@ -157,6 +177,7 @@ class Matmul {
 
     // An item's panel, or its first row if the weights are not packed.
     const char *rows_of(const Tensor &weights, int64_t item) const {
+        if (packed_copy_) return packed_copy_ + item % panels_ * panel_bytes_;
         const int64_t matrix = tiles_[item / panels_].matrix;
         const size_t matrix_bytes =
             weights.extra == PACKED ? panels_ * panel_bytes_ : weights.nb[2];
@@ -191,7 +212,7 @@ class Matmul {
                         int tokens, Sums *sums) const {
         const int blocks = weights.ne[0] / format_.columns;
         memset(sums, 0, tokens * sizeof(Sums));
-        if (weights.extra == PACKED) {
+        if (weights.extra == PACKED || packed_copy_) {
             Prefetcher prefetcher(panel, panel_bytes_, next);
             return multiply_(panel, blocks, prefetcher, tile_activations_, tokens, sums);
         }
@@ -221,6 +242,7 @@ class Matmul {
     Runs::Run *runs_;
     Activation *activations_, *gathered_;
     const Activation *tile_activations_ = nullptr;
+    char *packed_copy_ = nullptr;
     Slot *slots_;
     Tile *tiles_;
     int64_t *ends_;

@@ -40,6 +40,7 @@ PRODUCTS = {
     "a ragged panel": {"rows": 33, "blocks": 3, "tokens": 7},
     "a draft": {"rows": 64, "blocks": 2, "tokens": 16},
     "a prompt": {"rows": 41, "blocks": 3, "tokens": 131},
+    "an image's patches": {"rows": 35, "blocks": 1, "tokens": 260},
     "extremes": {"rows": 35, "blocks": 2, "tokens": 6, "extreme": True},
     "broadcast": {"rows": 9, "blocks": 1, "tokens": 3, "matrices": (2, 3), "repeats": (1, 2)},
     "experts, one input": {"rows": 19, "blocks": 2, "tokens": 70, "experts": (3, 2, 1)},
