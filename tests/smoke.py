@@ -12,7 +12,7 @@ from pathlib import Path
 from subprocess import PIPE
 from urllib.request import ProxyHandler, build_opener
 
-from tests.support import tiny
+from tests.support import pdfs, tiny, vision
 from tests.support.running import wait_until
 
 
@@ -31,6 +31,7 @@ def smoke(command, folder, **environment):
     for name, sign in (("a.html", b"<svg"), ("a.png", b"PNG")):
         run("export", "log.json", "--output", name)
         assert sign in (folder / name).read_bytes()
+    check_attachments_and_maths(run, folder)
     diagnosis = json.loads(run("doctor", "--json"))
     assert diagnosis["devices"]
     assert diagnosis["kernels"] != "stock", diagnosis["kernels_problem"]
@@ -56,6 +57,26 @@ def smoke(command, folder, **environment):
             assert window.poll() is None
         finally:
             window.terminate()
+
+
+def check_attachments_and_maths(run, folder):
+    """These need libraries and data files that no import names: mtmd, PDFium, fonts and icons."""
+    (folder / "seeing").mkdir()
+    model = tiny.reciting_model(folder / "seeing/model.gguf", ["- [x] ", "$\\alpha^2$"])
+    vision.random_projector(model)
+    options = ["--target", model, "--prompt", "Go", "--temperature", 0, "--log", "seen.json"]
+    for kind in ("PNG", "JPEG", "WEBP"):
+        (folder / kind).write_bytes(vision.picture_bytes(kind=kind))
+        options += ["--image", kind]
+    (folder / "a.pdf").write_bytes(pdfs.pdf_bytes(pdfs.lines("Dear reader"), pdfs.BLANK_SCAN))
+    assert run("generate", *options, "--attach", "a.pdf") == b"- [x] $\\alpha^2$"
+    [seen] = json.loads((folder / "seen.json").read_bytes())["runs"]
+    assert "Dear reader" in json.dumps(seen)
+    assert seen["stats"]["encoder_ms"] > 0
+    run("export", "seen.json", "--output", "seen.html")
+    page = (folder / "seen.html").read_text("utf-8")
+    assert '<g id="formula-0">' in page
+    assert 'aria-label="done"><svg' in page
 
 
 if __name__ == "__main__":

@@ -73,12 +73,14 @@ def test_a_prebuilt_wheel_is_taken_only_where_it_costs_nothing_or_is_all_there_i
     is_taken, said = chosen(index(ours, release="0.3.1"))
     assert (is_taken, "No prebuilt" in said) == (False, True)
     assert chosen(index(ours))[0]
+    is_taken, said = chosen(index([path for path in ours if "mtmd" not in path.name]))
+    assert (is_taken, "lacks the library for images. Compiling." in said) == (False, True)
     is_taken, said = chosen(index([library(tmp_path / "libllama.so", FOR_ANOTHER_PROCESSOR)]))
     assert (is_taken, "No prebuilt" in said) == (False, True)
     page = index([library(tmp_path / "libllama.so", PLAIN_BUILD)])
     is_taken, said = chosen(page, "vulkan")
     assert not is_taken
-    assert all(thing in said for thing in ("RPC", "kernels", "vulkan"))
+    assert all(thing in said for thing in ("RPC", "kernels", "images", "vulkan"))
     monkeypatch.setenv("PATH", "")
     monkeypatch.delenv("CXX", raising=False)
     is_taken, said = chosen(page)
