@@ -52,7 +52,7 @@ class Machine:
         self.random, self.seen = Random(seed), Counter()
         self._start_engine, self._cold, self._exact = start_engine, cold_engine, exact
         self.engine, self.jobs, self.chats, self.texts = start_engine(), [], [], []
-        opening = self._text(330)
+        opening = self._text(30 if images else 330)  # images need the room
         self.systems = [opening + self._text(200), opening + self._text(20), self._text(70)]
 
     def act(self):
