@@ -1,4 +1,4 @@
-// An encoder's MUL_MAT of F16, BF16 or F32, with its followers (kernels.h).
+// An encoder's MUL_MAT of F16, BF16, F32 or Q8_0, with its followers (kernels.h).
 //
 // The threads round the tokens once. Each then rounds a band of the weights' rows, which stays in
 // its L2 while the tokens go by. So nothing is packed at load, and nothing outlasts the operation.
@@ -85,11 +85,12 @@ template <bool PAIRED> class DenseMatmul {
 
     void round_band(int64_t band) const {
         PanelBlock *to = band_;
+        const int block_bytes = bytes_of(weights_.type, DENSE_BLOCK);
         for (int64_t panel = first_panel(band); panel < first_panel(band + 1); panel++) {
             const int64_t row = panel * DENSE_LANES;
             const char *from = weights_.data + row * weights_.nb[1];
             for (int64_t block = 0; block < blocks_; block++, to++)
-                round_panel<PAIRED>(weights_.type, from + block * DENSE_BLOCK * weights_.nb[0],
+                round_panel<PAIRED>(weights_.type, from + block * block_bytes,
                                     weights_.nb[1],
                                     std::min<int64_t>(DENSE_LANES, weights_.ne[1] - row),
                                     columns_of(block), to->words, to->steps);

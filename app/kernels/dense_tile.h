@@ -42,12 +42,17 @@ template <bool PAIRED> struct Words {
     static INLINE Float value(Word sums) { return PAIRED ? to_float(sums) : (Float)sums; }
 };
 
-constexpr int bytes_of(Type type) { return type == Type::F32 ? 4 : 2; }
+// Of so many columns; for Q8_0, of their whole blocks.
+constexpr int bytes_of(Type type, int columns) {
+    return type == Type::Q8_0 ? columns / 32 * 34 : columns * (type == Type::F32 ? 4 : 2);
+}
 
-template <Type TYPE> INLINE Float load_floats(const char *from) {
+template <Type TYPE> INLINE Float load_floats(const char *row, int column) {
+    const char *from = row + bytes_of(TYPE, column);
     if constexpr (TYPE == Type::F32) return load<Float>(from);
     else if constexpr (TYPE == Type::F16) return load_halves(from);
-    else return (Float)(load_shorts(from) << 16);
+    else if constexpr (TYPE == Type::BF16) return (Float)(load_shorts(from) << 16);
+    else return splat_half(from) * to_float(load_signed_bytes(from + 2 + column % 32));
 }
 
 // Turns up to DENSE_BLOCK columns into words, and returns their step. A pair is a column of the
@@ -62,12 +67,11 @@ template <bool PAIRED, Type TYPE> float round_block(const char *from, int column
         largest = larger(largest, (Float)((Word)values & INT32_MAX));
     };
     int column = 0;
-    for (; column + LANES <= columns; column += LANES)
-        take(column, load_floats<TYPE>(from + column * bytes_of(TYPE)));
-    if (column < columns) {
+    for (; column + LANES <= columns; column += LANES) take(column, load_floats<TYPE>(from, column));
+    if (TYPE != Type::Q8_0 && column < columns) {
         char last[sizeof(Float)] = {};
-        memcpy(last, from + column * bytes_of(TYPE), (columns - column) * bytes_of(TYPE));
-        take(column, load_floats<TYPE>(last));
+        memcpy(last, from + bytes_of(TYPE, column), bytes_of(TYPE, columns - column));
+        take(column, load_floats<TYPE>(last, 0));
         column += LANES;
     }
     if (!PAIRED) return 1;
@@ -83,9 +87,10 @@ template <bool PAIRED, Type TYPE> float round_block(const char *from, int column
 }
 
 template <bool PAIRED> auto block_rounder(Type type) {
-    return type == Type::F32   ? round_block<PAIRED, Type::F32>
-           : type == Type::F16 ? round_block<PAIRED, Type::F16>
-                               : round_block<PAIRED, Type::BF16>;
+    return type == Type::F32    ? round_block<PAIRED, Type::F32>
+           : type == Type::F16  ? round_block<PAIRED, Type::F16>
+           : type == Type::BF16 ? round_block<PAIRED, Type::BF16>
+                                : round_block<PAIRED, Type::Q8_0>;
 }
 
 // to[word][row] = from[row][word], for LANES rows, and for `words` rounded up to four.
@@ -110,8 +115,8 @@ void round_panel(Type type, const char *rows, size_t stride, int count, int colu
     for (int first = 0; first < DENSE_LANES; first += LANES) {
         for (int lane = 0; lane < LANES; lane++) {
             const char *row = rows + std::min(first + lane, count - 1) * stride;
-            for (int at = 0; at < columns * bytes_of(type); at += 64)  // the row's next block
-                __builtin_prefetch((const void *)((uintptr_t)row + columns * bytes_of(type) + at),
+            for (int at = 0; at < bytes_of(type, columns); at += 64)  // the row's next block
+                __builtin_prefetch((const void *)((uintptr_t)row + bytes_of(type, columns) + at),
                                    0, INTO_L2);
             steps[first + lane] = round(row, columns, rounded[lane]);
         }

@@ -29,7 +29,8 @@ bool has_float_rows(const Tensor *x) {
 
 bool is_dense_matmul(const Tensor &op) {
     const Tensor &weights = *op.src[0];
-    return has_float_rows(&weights) && weights.extra != PACKED && weights.ne[0] > 0 &&
+    const bool is_readable = has_float_rows(&weights) || weights.type == Type::Q8_0;
+    return is_readable && weights.extra != PACKED && weights.ne[0] > 0 &&
            weights.ne[2] * weights.ne[3] == 1 && has_float_rows(op.src[1]) &&
            is_contiguous_floats(op);
 }

@@ -12,6 +12,12 @@
 namespace draftscope {
 namespace {
 
+#if defined(KERNELS_avx2)
+constexpr bool HAS_BYTE_DOT_PRODUCTS = false;
+#else
+constexpr bool HAS_BYTE_DOT_PRODUCTS = true;
+#endif
+
 size_t no_work_buffer(const Tensor &, int) { return 0; }
 
 // Weighs each expert's output. Stock does such a MUL one float at a time; the bits are the same.
@@ -33,6 +39,7 @@ extern const Kernels ISA;
 const Kernels ISA = {NAME_OF(ISA),
                      LANES,
                      PANEL_ROWS,
+                     HAS_BYTE_DOT_PRODUCTS,
                      pack_panel,
                      kernel_for<Matmul>(),
                      kernel_for<Attention>(),

@@ -23,6 +23,7 @@ struct Kernel {
 struct Kernels {
     const char *name;
     int lanes, panel_rows;
+    bool has_byte_dot_products;  // as one instruction; without, 16-bit pairs multiply faster
     // Packs up to `panel_rows` consecutive rows, and fills the panel by repeating the last.
     void (*pack)(const Format &format, const char *rows, int count, size_t stride, size_t bytes,
                  char *panel, uintptr_t ahead);
@@ -32,7 +33,7 @@ struct Kernels {
     Kernel convolution;  // SSM_CONV
     Kernel scale_rows;   // MUL by one number for each row
     // A vision encoder's (encoder.h).
-    Kernel dense_matmul, dense_f32_matmul;  // MUL_MAT by 16-bit floats, and by 32-bit ones
+    Kernel dense_matmul, dense_f32_matmul;  // MUL_MAT by 16-bit floats or Q8_0, and by F32
     Kernel dense_attention;                 // FLASH_ATTN_EXT without a mask
     Kernel rowwise;                         // NORM, ADD, MUL, CLAMP, GELU and GEGLU
     // Writes a delta net head's state as it was after the first `tokens` of its record.

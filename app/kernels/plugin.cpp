@@ -10,6 +10,7 @@
 
 #include "codebook.h"
 #include "encoder.h"
+#include "foreign_vector.h"
 #include "fusion.h"
 #include "packed.h"
 #include "sequence_attention.h"
@@ -124,8 +125,10 @@ const Kernel shortlisted_matmul = {
 
 const Kernel *kernel_for(const Tensor &op) {
     if (!enabled) return nullptr;
-    if (const Kernel *kernel = is_encoding ? encoder_kernel_for(op, *kernels) : nullptr)
-        return kernel;
+    const bool stays_in_bytes = op.op == Op::MUL_MAT && op.src[0]->type == Type::Q8_0 &&
+                                kernels->has_byte_dot_products;
+    if (is_encoding && !stays_in_bytes)
+        if (const Kernel *kernel = encoder_kernel_for(op, *kernels)) return kernel;
     switch (op.op) {
     case Op::MUL_MAT:
     case Op::MUL_MAT_ID:
@@ -269,8 +272,9 @@ EXPORT void draftscope_install(const Ggml *functions) {
         };
         panels_type.device = ggml.reg_dev_get(ggml.cpu_reg(), 0);
         panels_type.context = static_cast<ExtraBufferType *>(&plugin);
-        std::vector<BufferType *> &types = ggml.extra_buffer_types();
-        types.insert(types.begin(), &panels_type);
+        // An empty buffer is a block from ggml's own operator new, of room for 15 types or more.
+        prepend(ggml.extra_buffer_types(), &panels_type, ggml.cpu_buffer_from_ptr(nullptr, 0),
+                sizeof(Buffer));
     }
 }
 

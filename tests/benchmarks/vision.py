@@ -80,10 +80,12 @@ def start_peers(options: Namespace, running: ExitStack):
 def start_ours(options: Namespace, running: ExitStack):
     ours = {}
     common = ("--target", options.model, "--projector", options.projector, "--context", CONTEXT)
-    drafts = {"ours": "none"} | ({"ours with the draft": options.draft} if options.draft else {})
+    drafts = {"ours": ()}
+    if options.draft:
+        drafts["ours with the draft"] = ("--draft", options.draft)
     for name, draft in drafts.items():
         home = running.enter_context(tempfile.TemporaryDirectory())
-        server = running.enter_context(serving(*common, "--draft", draft, DRAFTSCOPE_HOME=home))
+        server = running.enter_context(serving(*common, *draft, DRAFTSCOPE_HOME=home))
         server.wait_until_idle()
         ours[name] = partial(chat, server.http, server.wait_until_idle)
     return ours

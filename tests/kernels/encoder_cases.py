@@ -47,6 +47,7 @@ def encoder_cases():
         for kind in (Type.F16, Type.BF16, Type.F32)
         for name, shape in PRODUCTS.items()
     }
+    cases["Q8_0"] = product(random, Type.Q8_0, rows=101, columns=544, tokens=19)
     cases |= {name: attention(random, **shape) for name, shape in ATTENTIONS.items()}
     return {f"an encoder: {name}": case for name, case in (cases | rowwise(random)).items()}
 
