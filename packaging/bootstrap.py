@@ -20,8 +20,8 @@ import sys
 if sys.version_info < (3, 11):  # noqa: UP036 (before the imports that need it)
     sys.exit("Draftscope needs Python 3.11 or later. Install it, and run this with it.")
 
-from engine import ROOT
 from installation import PYTHON, InstallOptions, install
+from project import ROOT
 from steps import StepError
 
 IN_PARALLEL = ["--numprocesses=2", "--dist=loadfile"]

@@ -12,8 +12,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from build_wheels import DIST, build
-from engine import ROOT, pip, requirements
+from build_wheels import DIST, RELEASE_BACKEND, build
+from project import ROOT, pip, requirements
 from steps import StepError
 from system_packages import ensure_system_packages
 
@@ -75,14 +75,14 @@ def archive(folder: Path) -> Path:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--backend", choices=("cpu", "cuda", "metal", "vulkan"), default="cpu")
+    parser.add_argument("--backend", choices=("cpu", "cuda", "metal", "vulkan"))
     parser.add_argument("--work", type=Path, default=ROOT / "build", help="For intermediate files.")
     parser.add_argument("wheels", nargs="*", type=Path, help="Both. By default they are built.")
     arguments = parser.parse_args()
     ensure_system_packages(compiler=not arguments.wheels, window=True)
-    work = arguments.work.resolve()
+    work, backend = arguments.work.resolve(), arguments.backend or RELEASE_BACKEND
     try:
-        wheels = [wheel.resolve() for wheel in arguments.wheels] or build(work, arguments.backend)
+        wheels = [wheel.resolve() for wheel in arguments.wheels] or build(work, backend)
         python = install(work, wheels)
         folder = freeze(python, work)
         programs = (path for path in folder.rglob("draftscope*") if path.suffix in ("", ".exe"))

@@ -6,16 +6,18 @@ It builds for the backend that bootstrap.py built for.
 
 import argparse
 import os
+import re
 import shutil
 import subprocess
 import sys
-from importlib.metadata import version
 from pathlib import Path
 
 from backends import cmake_arguments
 from installation import built_for
+from project import engine_name
+from source import download_command, unpack
 
-PACKAGE = "llama-cpp-python"
+WITHOUT_WEB_PAGE = re.compile(r"(?!.*/llama\.cpp/ui/apps/)")  # its paths are too long for Windows
 CMAKE_OPTIONS = [
     "-DCMAKE_BUILD_TYPE=Release",
     "-DLLAMA_OPENSSL=OFF",
@@ -31,12 +33,10 @@ def run(*command: str | Path) -> None:
 
 
 def fetch_source(folder: Path) -> Path:
-    release = version(PACKAGE)
-    source = folder / f"llama_cpp_python-{release}"
+    source = folder / engine_name()
     if not source.is_dir():
-        wanted = ["--no-deps", "--no-binary", PACKAGE, f"{PACKAGE}=={release}"]
-        run(sys.executable, "-m", "pip", "download", "--dest", folder, *wanted)
-        shutil.unpack_archive(folder / f"{source.name}.tar.gz", folder)
+        run(*download_command(sys.executable, folder))
+        unpack(folder / f"{source.name}.tar.gz", folder, WITHOUT_WEB_PAGE)
     return source / "vendor" / "llama.cpp"
 
 

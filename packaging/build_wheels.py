@@ -1,20 +1,25 @@
 """Builds a release's two wheels in dist/, which together install without a compiler.
 
 One is Draftscope with its kernels, and the other the pinned llama-cpp-python. On x86-64, both pick
-their instruction set at run time.
+their instruction set at run time. A GPU is used through Vulkan, or on a Mac through Metal.
 """
 
 import argparse
-import platform
 import shutil
 import sys
 from pathlib import Path
 
-from backends import cmake_arguments, require_toolkit
-from engine import ALL_X86, OWN_PLATFORM, ROOT, EngineBuilder, pip
+import vulkan
+from backends import ALL_X86, cmake_arguments, is_x86, require_toolkit
+from compilers import mingw, missing_compiler
+from engine import EngineBuilder
+from project import ROOT, pip
 from steps import StepError, StepRunner
-from system_packages import mingw, missing_compiler
+from wheel_tag import own_platform
 
+RELEASE_BACKEND = "metal" if sys.platform == "darwin" else "vulkan"
+# The driver's own. One that came with us might not find it, and NVIDIA's may not be shipped.
+DRIVER_LIBRARIES = ("libvulkan.so.*", "libcuda.so.*", "libcudart.so.*", "libcublas*.so.*")
 DIST = ROOT / "dist"
 CROSS_COMPILER = "x86_64-w64-mingw32-g++-posix"
 FOR_WINDOWS = ("-DCMAKE_SYSTEM_NAME=Windows", "-DCMAKE_SYSTEM_PROCESSOR=AMD64")
@@ -28,11 +33,13 @@ def build(work: Path, backend: str, *, for_windows: bool = False) -> list[Path]:
         sys.exit("Windows's wheels need MinGW-w64 (Debian: g++-mingw-w64-x86-64-posix).")
     if problem := missing_compiler():
         sys.exit(problem)
-    tag = "win_amd64" if cross_compiles else OWN_PLATFORM
-    is_x86 = cross_compiles or platform.machine().lower() in ("x86_64", "amd64")
-    options = list(ALL_X86) if is_x86 else ["-DGGML_NATIVE=OFF"]
+    tag = "win_amd64" if cross_compiles else own_platform()
+    options = list(ALL_X86) if cross_compiles or is_x86() else ["-DGGML_NATIVE=OFF"]
+    if backend in ("cuda", "vulkan"):
+        options.append("-DGGML_BACKEND_DL=ON")
     if cross_compiles:
         options += FOR_WINDOWS
+        options += vulkan.cross_options(work, compiler) if backend == "vulkan" else ()
     with StepRunner() as runner:
         builder = EngineBuilder(runner, sys.executable, work)
         engine = builder.wheel([*options, *cmake_arguments(backend)], tag, compiler)
@@ -58,18 +65,20 @@ def _for_any_linux(runner: StepRunner, work: Path, wheels: list[Path], folder: P
         wanted = "--upgrade", "--target", tools, "auditwheel", "patchelf"
         runner.run(step, *pip(sys.executable, "install", *wanted))
         environment = {"PYTHONPATH": str(tools), "PATH": f"{tools / 'bin'}:/usr/bin:/bin"}
-        repair = "-m", "auditwheel", "repair", "-w", folder
+        excluded = [f"--exclude={name}" for name in DRIVER_LIBRARIES]
+        repair = ["-m", "auditwheel", "repair", *excluded, "-w", str(folder)]
         runner.run(step, sys.executable, *repair, *wheels, **environment)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--backend", choices=("cpu", "cuda", "metal", "vulkan"), default="cpu")
+    parser.add_argument("--backend", choices=("cpu", "cuda", "metal", "vulkan"))
     parser.add_argument("--windows", action="store_true", help="Cross-compile for Windows.")
     parser.add_argument("--work", type=Path, default=ROOT / "build", help="For intermediate files.")
     arguments = parser.parse_args()
+    backend = arguments.backend or RELEASE_BACKEND
     try:
-        wheels = build(arguments.work.resolve(), arguments.backend, for_windows=arguments.windows)
+        wheels = build(arguments.work.resolve(), backend, for_windows=arguments.windows)
     except StepError as error:
         sys.exit(str(error))
     print(*wheels, sep="\n")

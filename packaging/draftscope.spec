@@ -24,6 +24,9 @@ found = Analysis(
     excludes=["tkinter", "readline", "hf_xet", "pyqtgraph.examples", "pyqtgraph.opengl"],
     hooksconfig={"matplotlib": {"backends": ["Agg", "SVG"]}},
 )
+# A GPU's driver is loaded into our process, and needs the system's own, newer copies of these.
+systems = ("libvulkan.", "vulkan-1.", "libstdc++.so", "libgcc_s.so", "libz.so", "libzstd.so")
+found.binaries = [entry for entry in found.binaries if not Path(entry[0]).name.startswith(systems)]
 archive = PYZ(found.pure)
 
 

@@ -9,6 +9,13 @@ function(draftscope_adjust)
             PROPERTIES COMPILE_OPTIONS "-fno-tree-dse;-fno-dse"
         )
     endif()
+    if(TARGET ggml-cuda AND UNIX)
+        # The toolkit may lie where the system's loader does not look. Its stubs stay out of this.
+        foreach(library cudart cublas)
+            get_filename_component(folder "${CUDA_${library}_LIBRARY}" DIRECTORY)
+            set_property(TARGET ggml-cuda APPEND PROPERTY INSTALL_RPATH "${folder}")
+        endforeach()
+    endif()
     if(MINGW)
         # The kernels plug into two functions that ggml does not mark for export.
         get_directory_property(targets DIRECTORY ggml/src BUILDSYSTEM_TARGETS)

@@ -5,27 +5,18 @@ progress, forces Metal on a Mac, and starts afresh after an interruption.
 """
 
 import os
-import re
 import shutil
-import subprocess
 import sys
-import sysconfig
-import tarfile
-import tomllib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from compilers import mingw_runtime
+from project import engine_name
+from source import fetch_source, fetch_tools
 from steps import Step, StepRunner
 
-ROOT = Path(__file__).resolve().parents[1]
-ENGINE = "llama-cpp-python"
-OWN_PLATFORM = re.sub("[-.]", "_", sysconfig.get_platform())  # as a wheel's tag
 LIBRARY_SUFFIXES = (".so", ".dylib", ".dll")
-NEEDED = re.compile(  # of the archive; the rest is models, tests and other tools
-    r"[^/]+/(llama_cpp/|PKG-INFO|LICENSE|\.git/modules/|vendor/llama\.cpp/"
-    r"(\.git|CMakeLists|LICENSE|(cmake|ggml|include|licenses|scripts|src|tools/mtmd|vendor)/))"
-)
 CMAKE = "cmake/data/bin/cmake"  # in the folder of tools
 RECIPE = Path(__file__).with_name("quick_build.cmake")
 OPTIONS = (
@@ -35,34 +26,22 @@ OPTIONS = (
     "-DLLAMA_BUILD_MTMD=ON",  # the library for images
     "-DMTMD_VIDEO=OFF",  # which would start ffmpeg
     "-DLLAMA_ALL_WARNINGS=OFF",  # nobody sees them, and they take time
+    # git would find the checkout around the source, and the kernels would refuse its commit.
+    *("-DGIT_EXE=OFF", "-DLLAMA_BUILD_COMMIT=unknown", "-DLLAMA_BUILD_NUMBER=0"),
     "-DCMAKE_PLATFORM_NO_VERSIONED_SONAME=ON",  # a wheel cannot hold links
     "-DCMAKE_BUILD_WITH_INSTALL_RPATH=ON",
     f"-DCMAKE_INSTALL_RPATH={'@loader_path' if sys.platform == 'darwin' else '$ORIGIN'}",
     f"-DCMAKE_PROJECT_llama.cpp_INCLUDE={RECIPE.as_posix()}",
 )
-# Six of ggml's fourteen CPU variants: plain x86-64, AVX2, AVX-VNNI, AVX-512, with VNNI, with BF16.
-X86_VARIANTS = ("x64", "haswell", "alderlake", "skylakex", "icelake", "zen4")
-ALL_X86 = ("-DGGML_NATIVE=OFF", "-DGGML_BACKEND_DL=ON", "-DGGML_CPU_ALL_VARIANTS=ON")
 LICENCES = {  # in llama.cpp's source. mtmd's stb_image and miniaudio are in the public domain.
     "llama.cpp": "LICENSE",
     "rotate-bits": "vendor/hash/rotate-bits/LICENSE.md",
     "sha256": "vendor/hash/sha256/LICENSE",
 }
-MINGW_RUNTIME = ("libstdc++-6.dll", "libgcc_s_seh-1.dll", "libwinpthread-1.dll")
-
-
-def requirements() -> dict[str, list[str]]:
-    """The requirements in pyproject.toml, by extra. The key "" has the base dependencies."""
-    table = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-    return {"": table["dependencies"], **table["optional-dependencies"]}
-
-
-def engine_requirement() -> str:
-    return next(wanted for wanted in requirements()[""] if wanted.startswith(ENGINE))
-
-
-def pip(python: Path | str, *arguments: str | Path) -> list[str | Path]:
-    return [python, "-m", "pip", "--disable-pip-version-check", "--no-input", *arguments]
+# Measured, in seconds of one core: llama.cpp, and what an option adds.
+COMPILE_SECONDS = 240
+ADDED_SECONDS = {"-DGGML_CPU_ALL_VARIANTS=ON": 150, "-DGGML_VULKAN=ON": 900, "-DGGML_CUDA=ON": 3000}
+BYTES_PER_JOB = 1_500_000_000  # guessed: more compilers than this allows would run out of memory
 
 
 def has_mtmd(libraries: Path) -> bool:
@@ -73,38 +52,28 @@ class EngineBuilder:
     def __init__(self, runner: StepRunner, python: Path | str, work: Path) -> None:
         """`python` must have pip. Steps whose results are already in `work` are skipped."""
         self._runner, self._python, self.work = runner, python, work
-        self._name = engine_requirement().replace("-", "_").replace("==", "-")
+        self._name = engine_name()
 
     def source(self) -> Path:
-        folder, partial = self.work / self._name, self.work / "unpacking"
-        if not (folder / "vendor/llama.cpp/tools/mtmd").is_dir():  # earlier releases left it out
-            shutil.rmtree(folder, ignore_errors=True)
-            with self._runner.step("Fetching llama.cpp's source", 15) as step:
-                wanted = "--no-deps", "--no-binary", ENGINE, engine_requirement()
-                self._runner.run(step, *pip(self._python, "download", "--dest", self.work, *wanted))
-                with tarfile.open(self.work / f"{self._name}.tar.gz") as archive:
-                    archive.extraction_filter = getattr(tarfile, "data_filter", None)
-                    needed = (member for member in archive if NEEDED.match(member.name))
-                    archive.extractall(partial, needed)
-                _keep_variants(partial / self._name / "vendor/llama.cpp/ggml/src/CMakeLists.txt")
-                (partial / self._name).rename(folder)
-        return folder
+        return fetch_source(self._runner, self._python, self.work)
 
     def tools(self) -> Path:
-        folder = self.work / "tools"
-        if not (stamp := folder / "whole.stamp").exists():
-            with self._runner.step("Fetching CMake and Ninja", 8) as step:
-                wanted = "--upgrade", "--no-compile", "--target", folder, "cmake", "ninja", "wheel"
-                self._runner.run(step, *pip(self._python, "install", *wanted))
-            stamp.touch()
-        return folder
+        return fetch_tools(self._runner, self._python, self.work)
+
+    def package(self, options: Sequence[str], platform: str, mingw: str = "") -> Path:
+        """Returns a folder with the wheel's files.
+
+        `platform` is the wheel's tag. `mingw` is MinGW-w64's g++, to build with that.
+        """
+        self._configure(build := self.work / platform, options, mingw)
+        seconds = COMPILE_SECONDS + sum(ADDED_SECONDS.get(option, 0) for option in set(options))
+        with self._runner.step("Compiling llama.cpp", seconds / _jobs()) as step:
+            self._compile(step, build)
+        return self._tree(self.source(), build, platform, mingw)
 
     def wheel(self, options: Sequence[str], platform: str, mingw: str = "") -> Path:
-        """`platform` is the wheel's tag. `mingw` is MinGW-w64's g++, to build with that."""
-        self._configure(build := self.work / platform, options, mingw)
-        with self._runner.step("Compiling llama.cpp", 240 / _cores()) as step:
-            self._compile(step, build)
-            tree = self._tree(self.source(), build, platform, mingw)
+        tree = self.package(options, platform, mingw)
+        with self._runner.step("Packing its wheel", 2) as step:
             packing = "-m", "wheel", "pack", "--dest-dir", self.work, tree
             self._runner.run(step, self._python, *packing, PYTHONPATH=str(self.tools()))
         return self.work / f"{self._name}-py3-none-{platform}.whl"
@@ -114,7 +83,7 @@ class EngineBuilder:
         # mtmd reaches every backend through ggml, so none needs its toolkit here.
         options = f"-DDRAFTSCOPE_INSTALLED={installed.as_posix()}", "-DGGML_METAL=OFF"
         self._configure(build := self.work / "mtmd", options, mingw)
-        with self._runner.step("Compiling llama.cpp's library for images", 30 / _cores()) as step:
+        with self._runner.step("Compiling llama.cpp's library for images", 30 / _jobs()) as step:
             self._compile(step, build)
         [library] = _libraries(build)
         record = installed.parents[1] / f"{self._name}.dist-info/RECORD"
@@ -142,7 +111,7 @@ class EngineBuilder:
 
     def _compile(self, step: Step, build: Path) -> None:
         """Builds mtmd, and with it all that it links to."""
-        jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or str(_cores())
+        jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or str(_jobs())
         arguments = "--build", build, "--config", "Release", "--target", "mtmd", "-j", jobs
         self._runner.run(step, self.tools() / CMAKE, *arguments, NINJA_STATUS="[%f/%t] ")
 
@@ -151,7 +120,7 @@ class EngineBuilder:
         shutil.rmtree(tree := build / "wheel", ignore_errors=True)
         shutil.copytree(source / "llama_cpp", tree / "llama_cpp")
         libraries = _libraries(build)
-        libraries += [_mingw_file(mingw, name) for name in MINGW_RUNTIME if mingw]
+        libraries += mingw_runtime(mingw) if mingw else []
         information = tree / f"{self._name}.dist-info"
         for folder in (information, tree / "llama_cpp/lib"):
             folder.mkdir(exist_ok=True)
@@ -166,22 +135,12 @@ class EngineBuilder:
         return tree
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+def _jobs() -> int:
+    if sys.platform != "linux":
+        return os.cpu_count() or 1
+    memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return max(1, min(len(os.sched_getaffinity(0)), memory_bytes // BYTES_PER_JOB))
 
 
 def _libraries(build: Path) -> list[Path]:
     return [path for path in build.glob("bin/**/*") if path.suffix in LIBRARY_SUFFIXES]
-
-
-def _keep_variants(recipe: Path) -> None:
-    """Cuts the other CPU variants from ggml's CMake file. Each takes half a minute to compile."""
-    unwanted = rf"ggml_add_cpu_backend_variant\((?!{'|'.join(X86_VARIANTS)})\w+ +SSE42.*"
-    recipe.write_text(re.sub(unwanted, "", recipe.read_text("utf-8")), "utf-8")
-
-
-def _mingw_file(compiler: str, name: str) -> Path:
-    """Finds a runtime DLL: beside the compiler on Windows, or by asking a cross-compiler."""
-    if (beside := Path(shutil.which(compiler) or compiler).with_name(name)).exists():
-        return beside
-    return Path(subprocess.check_output([compiler, f"-print-file-name={name}"], text=True).strip())

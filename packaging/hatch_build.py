@@ -2,13 +2,15 @@
 
 import os
 import sys
-import sysconfig
 from pathlib import Path
 from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
+sys.path.insert(0, str(Path(__file__).resolve().parent))
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from wheel_tag import own_platform
 
 from app.kernels import build
 
@@ -21,6 +23,5 @@ class KernelsHook(BuildHookInterface[Any]):
             return
         build_data["artifacts"].append(f"/app/kernels/{built.name}")
         if built != build.FAILURE:  # loaded by ctypes, so any Python will do
-            platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
-            platform = "win_amd64" if cross_compiles else platform
+            platform = "win_amd64" if cross_compiles else own_platform()
             build_data.update(pure_python=False, tag=f"py3-none-{platform}")

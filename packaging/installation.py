@@ -9,20 +9,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 import prebuilt
-from backends import cmake_arguments, default_backend, require_toolkit
-from engine import (
-    OWN_PLATFORM,
-    ROOT,
-    EngineBuilder,
-    engine_requirement,
-    has_mtmd,
-    pip,
-    requirements,
-)
+from backends import default_backend, mingw_for, own_build_arguments, require_toolkit
+from compilers import mingw, missing_compiler
+from engine import EngineBuilder, has_mtmd
+from preflight import setup_problem
+from project import ROOT, engine_requirement, pip, requirements
 from steps import StepError, StepRunner
-from system_packages import ensure_system_packages, install_arm_tools, mingw, missing_compiler
+from system_packages import ensure_system_packages, install_test_tools
+from wheel_tag import own_platform
 
-from app.kernels import build as kernels  # backends has put the checkout on the path
+from app.kernels import build as kernels  # project has put the checkout on the path
 
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
@@ -51,6 +47,8 @@ def install(options: InstallOptions) -> None:
     digest = hashlib.sha256((ROOT / "pyproject.toml").read_bytes()).hexdigest()
     stamp = VENV / ("test.stamp" if options.testing else "run.stamp")
     has_packages = stamp.exists() and stamp.read_text() == digest
+    if not has_packages and (problem := setup_problem(ROOT)):
+        sys.exit(problem)
     backend = options.backend or built_for()[0] or ("cpu" if options.testing else default_backend())
     reinstalls_engine = options.compile or options.wheels
     has_engine = built_for() == (backend, engine_requirement()) and not reinstalls_engine
@@ -59,7 +57,7 @@ def install(options: InstallOptions) -> None:
         has_engine, without_mtmd = False, None
     ensure_system_packages(compiler=not (has_engine and has_packages), window=options.window)
     if options.testing:
-        install_arm_tools()
+        install_test_tools()
     if has_engine and has_packages and not (without_mtmd or options.starter):
         kernels.build()
         return
@@ -70,7 +68,7 @@ def install(options: InstallOptions) -> None:
             with runner.step("Making .venv", 5) as step:
                 runner.run(step, sys.executable, "-m", "venv", VENV)
         packages = pool.submit(_install_packages, runner, testing=options.testing)
-        compiled = pool.submit(_compile_kernels, runner)
+        compiled = pool.submit(compile_kernels, runner)
         starter = pool.submit(_fetch_starter, runner, packages) if wants_starter else None
         wheel = None if has_engine else _engine_wheel(runner, backend, options)
         if without_mtmd:
@@ -86,8 +84,8 @@ def install(options: InstallOptions) -> None:
         stamp.write_text(digest)
         shutil.rmtree(WORK, ignore_errors=True)
         # Converting needs llama.cpp, which the first try may not have had yet, so try once more.
-        if starter and starter.result() and (problem := _fetch_starter(runner, packages)):
-            runner.say(f"{problem} The window offers the starter models again.")
+        if starter and starter.result() and (failure := _fetch_starter(runner, packages)):
+            runner.say(f"{failure} The window offers the starter models again.")
 
 
 def _libraries_without_mtmd() -> Path | None:
@@ -110,9 +108,7 @@ def _engine_wheel(runner: StepRunner, backend: str, options: InstallOptions) -> 
     if problem := missing_compiler():
         sys.exit(problem)
     require_toolkit(backend)
-    # CUDA on Windows takes only Visual Studio's compiler.
-    compiler = "" if backend == "cuda" else mingw()
-    return builder.wheel(cmake_arguments(backend), OWN_PLATFORM, compiler)
+    return builder.wheel(own_build_arguments(backend), own_platform(), mingw_for(backend))
 
 
 def _asked_for_starter(options: InstallOptions) -> bool:
@@ -133,7 +129,7 @@ def _install_packages(runner: StepRunner, *, testing: bool) -> None:
         runner.run(step, *pip(PYTHON, "install", "--no-compile", *sorted(wanted)))
 
 
-def _compile_kernels(runner: StepRunner) -> None:
+def compile_kernels(runner: StepRunner) -> None:
     """A failure is only reported, since the app can run on the stock kernels."""
     if not kernels.is_current():
         try:

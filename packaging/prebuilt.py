@@ -5,18 +5,18 @@ python prebuilt.py FOLDER BACKEND prints what the libraries in that folder lack.
 
 import ctypes
 import os
-import platform
 import re
 import shutil
 import sys
 from pathlib import Path
 
-from backends import TOOLKITS
-from engine import ENGINE, engine_requirement, has_mtmd, pip
+from backends import GPU_BACKENDS, is_x86
+from compilers import missing_compiler
+from engine import has_mtmd
+from project import ENGINE, engine_requirement, pip
 from steps import StepError, StepRunner
-from system_packages import missing_compiler
 
-from app.kernels.ggml import CPU_FUNCTIONS, Libraries  # backends has put the checkout on the path
+from app.kernels.ggml import CPU_FUNCTIONS, Libraries  # project has put the checkout on the path
 
 NO_RETRIES = ("--retries", "0", "--timeout", "5")
 
@@ -62,10 +62,10 @@ def lacking(folder: Path, backend: str) -> list[str]:
     features = libraries.call("llama_print_system_info", ctypes.c_char_p).decode()
     has = {
         "RPC": libraries.call("llama_supports_rpc", ctypes.c_bool),
-        "AVX2": "AVX2 = 1" in features or platform.machine().lower() not in ("x86_64", "amd64"),
+        "AVX2": "AVX2 = 1" in features or not is_x86(),
         "a place for Draftscope's kernels": all(hasattr(libraries, name) for name in CPU_FUNCTIONS),
         "the library for images": has_mtmd(folder),
-        backend: backend not in TOOLKITS or any(folder.glob(f"*ggml-{backend}.*")),
+        backend: backend not in GPU_BACKENDS or any(folder.glob(f"*ggml-{backend}.*")),
     }
     return [name for name, is_there in has.items() if not is_there]
 

@@ -11,6 +11,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from compilers import missing_compiler
+
 # What Qt's xcb and offscreen platforms load, and the Debian package of each.
 QT_LIBRARIES = {
     "libEGL.so.1": "libegl1",
@@ -30,7 +32,11 @@ QT_LIBRARIES = {
         )
     },
 }
-ARM_TOOLS = {"aarch64-linux-gnu-g++": "g++-aarch64-linux-gnu", "qemu-aarch64": "qemu-user"}
+TEST_TOOLS = {  # by a program of each package
+    "aarch64-linux-gnu-g++": "g++-aarch64-linux-gnu",
+    "qemu-aarch64": "qemu-user",
+    "clang++": "clang",
+}
 # For other package managers: the command that installs a compiler, and the one for Qt's libraries.
 OTHER_SYSTEMS = {
     "dnf": (
@@ -68,36 +74,15 @@ def ensure_system_packages(*, compiler: bool, window: bool) -> None:
         sys.exit(f"Some system packages are missing. Run this, then try again:\n  {needed}")
 
 
-def install_arm_tools() -> None:
-    """The Arm kernels' tests skip without them, so this never asks for a password."""
-    missing = [package for program, package in ARM_TOOLS.items() if not shutil.which(program)]
+def install_test_tools() -> None:
+    """The tests on Arm and with Clang skip without them, so this never asks for a password."""
+    missing = [package for program, package in TEST_TOOLS.items() if not shutil.which(program)]
     if missing and platform.machine() == "x86_64" and shutil.which("apt-get") and is_root():
         _apt_install(missing)
 
 
 def is_root() -> bool:
     return os.geteuid() == 0
-
-
-def mingw() -> str:
-    """MinGW-w64's compiler on Windows, or "". Visual Studio's cannot build the kernels."""
-    return "g++" if sys.platform == "win32" and shutil.which("g++") else ""
-
-
-def missing_compiler() -> str:
-    """A message that says how to install a compiler, or "" if there is one."""
-    if sys.platform == "darwin":  # its `c++` is a stub until the tools are installed
-        is_there = subprocess.run(["xcode-select", "-p"], capture_output=True).returncode == 0
-        remedy = "xcode-select --install"
-    elif sys.platform == "win32":
-        programs = Path(os.environ.get("PROGRAMFILES(X86)", ""))
-        studio = programs / "Microsoft Visual Studio/Installer/vswhere.exe"
-        is_there = bool(mingw()) or studio.exists()
-        remedy = "winget install BrechtSanders.WinLibs.POSIX.UCRT"
-    else:
-        is_there = any(map(shutil.which, (os.environ.get("CXX", "c++"), "g++", "clang++")))
-        remedy = "sudo apt-get install build-essential"
-    return "" if is_there else f"Compiling needs a compiler. Run this first:\n  {remedy}"
 
 
 def _missing_for_window() -> list[str]:

@@ -84,23 +84,24 @@ def test_the_archive_s_licences_and_mtmd_are_unpacked(script, llama_source):
     engine = script("engine")
     for name in ("tools/mtmd/mtmd.cpp", *engine.LICENCES.values()):
         assert (llama_source / name).is_file()
-        assert engine.NEEDED.match(f"release/vendor/llama.cpp/{name}")
+        assert script("source").NEEDED.match(f"release/vendor/llama.cpp/{name}")
 
 
 def test_an_earlier_set_up_builds_only_mtmd_and_only_once(script, tmp_path, monkeypatch):
-    installation, engine = script("installation"), script("engine")
+    installation, project = script("installation"), script("project")
     (libraries := tmp_path / "lib/python3.11/site-packages/llama_cpp/lib").mkdir(parents=True)
     (libraries / "libllama.so").touch()
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/pip").touch(0o755)
-    (tmp_path / "backend.stamp").write_text(f"cpu {engine.engine_requirement()}")
+    (tmp_path / "backend.stamp").write_text(f"cpu {project.engine_requirement()}")
     digest = hashlib.sha256((ROOT / "pyproject.toml").read_bytes()).hexdigest()
     (tmp_path / "run.stamp").write_text(digest)
     places = {"VENV": "", "PYTHON": "bin/python", "BACKEND_STAMP": "backend.stamp", "WORK": "work"}
     for name, place in places.items():
         monkeypatch.setattr(installation, name, tmp_path / place)
     work, release = tmp_path / "work", f"llama_cpp_python-{llama_cpp.__version__}"
-    (work / release / "vendor/llama.cpp/tools/mtmd").mkdir(parents=True)
+    (work / release).mkdir(parents=True)
+    (work / release / script("source").WHOLE).touch()
     record = libraries.parents[1] / f"{release}.dist-info/RECORD"
     record.parent.mkdir()
     commands = []

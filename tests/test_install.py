@@ -1,9 +1,6 @@
-import os
 import subprocess
 import sys
 import zipfile
-
-import pytest
 
 from app.system.gpus import gpu_makers
 from tests.smoke import smoke
@@ -20,25 +17,6 @@ def test_the_wheel_runs_the_main_job_outside_the_checkout(tmp_path):
     assert shipped == {path.relative_to(ROOT) for path in (ROOT / "resources").rglob("*")}
     start = f"import app.__main__ as app; assert {str(site)!r} in app.__file__; app.main()"
     smoke([sys.executable, "-c", start], tmp_path, PYTHONPATH=str(site))
-
-
-@pytest.mark.skipif(os.name == "nt", reason="the stand-in for glslc is a POSIX program")
-def test_old_vulkan_headers_are_refused_before_the_build(tmp_path, monkeypatch, capsys):
-    monkeypatch.syspath_prepend(ROOT / "packaging")
-    import backends
-
-    monkeypatch.setattr(backends, "gpu_makers", lambda: ["AMD"])
-    for name in ("PATH", "VULKAN_SDK"):
-        monkeypatch.setenv(name, str(tmp_path))
-    assert "needs glslc" in backends.toolkit_problem("vulkan")
-    (tmp_path / "glslc").touch(0o755)
-    header = tmp_path / "include/vulkan/vulkan_core.h"
-    header.parent.mkdir(parents=True)
-    header.write_text("#define VK_HEADER_VERSION 239")
-    assert backends.default_backend() == "cpu"
-    assert "1.3.272 or later" in capsys.readouterr().err
-    header.write_text("#define VK_EXT_layer_settings 1")
-    assert backends.default_backend() == "vulkan"
 
 
 def test_a_gpu_is_seen_whatever_the_build(tmp_path, monkeypatch):

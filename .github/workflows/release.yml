@@ -10,29 +10,42 @@ permissions:
 defaults:
   run:
     shell: bash
+env:
+  MACOSX_DEPLOYMENT_TARGET: "14.0"
 jobs:
   wheels:
     strategy:
       fail-fast: false
       matrix:
+        # Linux's builds need a glibc no older than the builder's, so that is Debian 12, whatever
+        # becomes of the runners. Windows's wheels are cross-compiled there too.
         include:
-          - {system: linux, os: ubuntu-22.04, flags: ""}
-          - {system: windows, os: ubuntu-24.04, flags: --windows}
-          - {system: macos, os: macos-14, flags: --backend metal}
+          - {system: linux, os: ubuntu-24.04, container: "python:3.12-bookworm", flags: ""}
+          - {system: windows, os: ubuntu-24.04, container: "python:3.12-bookworm", flags: --windows}
+          - {system: macos, os: macos-26, container: "", flags: ""}
     runs-on: ${{ matrix.os }}
-    timeout-minutes: 45
-    env:
-      MACOSX_DEPLOYMENT_TARGET: "14.0"
-      _PYTHON_HOST_PLATFORM: ${{ matrix.system == 'macos' && 'macosx-14.0-arm64' || 'linux-x86_64' }}
+    container: ${{ matrix.container }}
+    timeout-minutes: 60
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - if: matrix.container == ''
+        uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       - if: matrix.system == 'windows'
-        run: sudo apt-get update && sudo apt-get install -y g++-mingw-w64-x86-64-posix
+        run: apt-get update && apt-get install -y g++-mingw-w64-x86-64-posix
+      # Debian's headers are too old, and its glslc lacks the extensions for matrix cores.
+      - if: matrix.system != 'macos'
+        uses: mamba-org/setup-micromamba@v3
+        with:
+          micromamba-root-path: /opt/mamba
+          environment-name: vulkan
+          create-args: shaderc libvulkan-headers libvulkan-loader spirv-headers
+          init-shell: none
       - run: python packaging/build_wheels.py ${{ matrix.flags }}
-      - uses: actions/upload-artifact@v4
+        env:
+          VULKAN_SDK: /opt/mamba/envs/vulkan
+      - uses: actions/upload-artifact@v6
         with:
           name: wheels-${{ matrix.system }}
           path: dist/*.whl
@@ -42,25 +55,25 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - {system: linux, os: ubuntu-22.04}
-          - {system: windows, os: windows-2022}
-          - {system: macos, os: macos-14}
+          - {system: linux, os: ubuntu-24.04, container: "python:3.12-bookworm"}
+          - {system: windows, os: windows-2025, container: ""}
+          - {system: macos, os: macos-26, container: ""}
     runs-on: ${{ matrix.os }}
+    container: ${{ matrix.container }}
     timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - if: matrix.container == ''
+        uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with:
           name: wheels-${{ matrix.system }}
           path: wheels
-      - if: matrix.system == 'linux'
-        run: sudo "$(command -v python)" packaging/system_packages.py
       # It ends by running the main job with the frozen program, on our kernels.
       - run: python packaging/build_bundle.py wheels/*.whl
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: bundle-${{ matrix.system }}
           path: dist/*
@@ -71,7 +84,7 @@ jobs:
     permissions:
       contents: write
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with:
           path: dist
           merge-multiple: true

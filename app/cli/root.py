@@ -15,6 +15,7 @@ from .bench import bench
 from .devices import doctor, rpc_server
 from .generate import generate
 from .models import check, models
+from .selftest import selftest
 from .serve import serve
 from .sessions import export, window
 from .terminal import close_streams, open_streams, say, show
@@ -26,7 +27,7 @@ root = Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (window, generate, serve, check, export, bench, tune, doctor, rpc_server):
+for command in (window, generate, serve, check, export, bench, tune, doctor, selftest, rpc_server):
     root.command()(command)
 root.add_typer(models, name="models")
 

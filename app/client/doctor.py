@@ -31,6 +31,7 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
     hardware: Hardware
     devices: list[Device]
     unused_gpus: list[str]  # by maker
+    gpu_problem: str = ""  # why a build for GPUs has none to use
     folders: dict[str, str]
 
     def device_lines(self) -> list[str]:
@@ -43,18 +44,25 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
 
 def _findings(found: Surveyed, unused: list[str]) -> tuple[str, str]:
     name = " and ".join(found.gpu_backends) or "GPU"
+    if found.spare_gpus:
+        return (
+            f"{name} build, on the CPU",
+            "A small integrated GPU is seldom quicker than the CPU. To use it, set the target's "
+            "GPU layers to -1 (--gpu-layers). The self-test times both.",
+        )
     if found.build.gpu_offload:
         return f"{name} build", ""
     present = f", although an {unused[0]} GPU is present" if unused else ""
     if found.gpu_backends:
         return (
             f"{name} build with no GPU to use{present}",
-            f"The CPU does the work. Install or update the GPU's driver, with its {name} support.",
+            f"The CPU does the work. {found.gpu_problem}",
         )
     backend = BACKENDS[unused[0]] if unused else "cuda|metal|vulkan"
     return (
         f"CPU-only build{present}",
-        f"For a GPU build, run `python3 packaging/bootstrap.py --backend {backend}` in a checkout.",
+        "A release uses a GPU with no toolkit. In a checkout, run "
+        f"`python3 packaging/bootstrap.py --backend {backend}`.",
     )
 
 
@@ -72,6 +80,7 @@ def diagnose(monitor: Monitor, rpc: tuple[str, ...] = ()) -> Diagnosis:
         hardware=hardware(),
         devices=found.devices,
         unused_gpus=unused,
+        gpu_problem=found.gpu_problem,
         folders=dict(zip(("home", "models", "sessions"), map(well_formed, folders), strict=True)),
     )
 

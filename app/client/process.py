@@ -17,6 +17,7 @@ from typing import NamedTuple
 import msgspec
 
 from ..protocol.errors import CROSS_THE_PIPE, CancelledError, EngineDiedError
+from ..protocol.gpu_start import CRASHED, GPU_VARIABLE, STARTED, STARTING
 from ..protocol.pipe import ENGINE_FLAG, Answer, Command, Done, EngineJob, Report, Start, Stop
 from ..system.limits import memory_limit, process_limit
 from ..system.progress import POLL_SECONDS, Monitor
@@ -53,21 +54,29 @@ class _Job(NamedTuple):
 class EngineProcess:
     """Jobs may run on it from several threads at once."""
 
+    _has_driver_crashed = False  # in any of them, so that later ones start without the GPU
+
     def __init__(self, **environment: str) -> None:
+        self._environment = environment
+        self._lock, self._sending = threading.Lock(), threading.Lock()
+        self._ids = count(1)
+        self._jobs: dict[int, _Job] = {}
+        self._start()
+
+    def _start(self) -> None:
+        without_gpu = {GPU_VARIABLE: CRASHED} if EngineProcess._has_driver_crashed else {}
         self._process = subprocess.Popen(
             _command_line(),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env=TUNING | dict(os.environ) | environment,
+            env=TUNING | dict(os.environ) | self._environment | without_gpu,
             # Ctrl-C belongs to the parent, which stops the run in good order.
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
         )
-        self._lock, self._sending = threading.Lock(), threading.Lock()
-        self._ids = count(1)
-        self._jobs: dict[int, _Job] = {}
         self._has_ended = False  # its reports have
+        self._is_starting_driver = False
         self._log: deque[bytes] = deque(maxlen=LOG_TAIL_LINES)  # in memory: the disk may be full
         self._readers = [
             threading.Thread(target=read, name="engine reader", daemon=True)
@@ -91,7 +100,20 @@ class EngineProcess:
 
         A job that is left unread ends the process. So does one that ignores `cancel` for
         `patience_seconds`, unless another job is still wanted: a shared pass is not aborted.
+        If a GPU's driver kills the process as it starts, the job runs in another, on the CPU.
         """
+        try:
+            yield from self._run(job, cancel, patience_seconds)
+        except EngineDiedError:
+            if not self._is_starting_driver:
+                raise
+            EngineProcess._has_driver_crashed = True
+            self._start()
+            yield from self._run(job, cancel, patience_seconds)
+
+    def _run(
+        self, job: EngineJob, cancel: threading.Event, patience_seconds: float
+    ) -> Generator[Report | None, None, None]:
         job_id, own, deadline, finished = next(self._ids), _Job(cancel, queue.Queue()), None, False
         with self._lock:
             self._jobs[job_id] = own
@@ -179,7 +201,12 @@ class EngineProcess:
     def _read_log(self) -> None:
         assert self._process.stderr
         with self._process.stderr as lines:
-            self._log.extend(lines)
+            for line in lines:
+                sign = line.decode("utf-8", "replace").strip()
+                if sign in (STARTING, STARTED):
+                    self._is_starting_driver = sign == STARTING
+                else:
+                    self._log.append(line)
 
 
 def explain_exit(code: int) -> tuple[str, str]:

@@ -17,6 +17,7 @@ class Calibration(Stored, kw_only=True):
     IS_CACHE = True
     target_file: str
     pass_ms: dict[int, float]
+    settling_ms: list[Annotated[float, msgspec.Meta(ge=0)]] = []  # as Probe's; only on a device
     idle_rounds: dict[int, int] = {}
     identical: dict[int, bool]  # by size of pass: whether its logits equal single tokens'
     probed_deep: bool  # for older releases, which did not note the sizes

@@ -55,6 +55,7 @@ class Generation:
     def run(self, emit: Emit, *, time_baseline: bool = False) -> RunFinished:
         """Stop arrives as an error from any pass, of the target or of a drafter."""
         error, closing_ms = None, []
+        self.costs.steady.can_pad = self.rolls_back_freely
         try:
             self._read_prompt(emit, time_baseline)
             while not self.reply.finish_reason:
@@ -83,11 +84,13 @@ class Generation:
         own_draft_ms = self._own_ms() - own_began_ms
 
         bytes_before = self.expert_bytes()
-        rows = self.target.evaluate([history[-1], *guessed], len(guessed) + 1)
+        size = self.costs.pass_size(len(guessed) + 1, self.reply.remaining)
+        padding = [history[-1]] * (size - len(guessed) - 1)  # it is dropped like rejected guesses
+        rows = self.target.evaluate([history[-1], *guessed, *padding], size)
         verified_ms, expert_bytes = self._now_ms(), self.expert_bytes() - bytes_before
 
         picks: list[Pick] = []
-        for position, (row, guess) in enumerate(zip(rows, [*guessed, None], strict=True)):
+        for position, (row, guess) in enumerate(zip(rows, [*guessed, None], strict=False)):
             picks.append(self.sampler.pick(row, history, guessed[:position]))
             if self.logprobs is not None:
                 picks[-1].logprobs = log_probabilities(row, picks[-1].token, self.logprobs)

@@ -3,6 +3,8 @@
 import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +18,23 @@ SHALLOW = 4  # cached tokens
 DEEP = 520  # llama.cpp changes attention kernels at 256 and 512 cached tokens
 FIRST_ROWS = 8  # single passes that make the reference
 RETIMED_RATIO = 2.5  # guessed: sizes under this many plain passes get drafted, so are timed twice
+# After a change of size, CUDA launches a pass's kernels one by one, records them as a graph in the
+# next pass, and replays that from the third on (ggml-cuda.cu, ggml_backend_cuda_graph_compute).
+SETTLING_PASSES, STEADY_PASSES = 2, 3
+QUICK_PASS_MS = 60  # guessed: in a slower one the launches do not matter
 TIME_BUDGET_MS = 15_000  # guessed: as long as people will wait
+
+
+class SteadyTiming(NamedTuple):
+    ms: float
+    settling_ms: Sequence[float]  # what the passes before the steady state took beyond that
+
+
+def time_steadily(pass_ms: Callable[[], float]) -> SteadyTiming:
+    """`pass_ms` runs one pass, always of the same size, and gives its time."""
+    settling = [pass_ms() for _ in range(SETTLING_PASSES)]
+    steady_ms = statistics.median(pass_ms() for _ in range(STEADY_PASSES))
+    return SteadyTiming(steady_ms, [ms - steady_ms for ms in settling])
 
 
 class Probe:
@@ -39,7 +57,8 @@ class Probe:
         self._reference: list[Logits] = []
         self._single_ms: list[float] = []
         self._ratios: dict[int, list[float]] = {}
-        self._rollback_ms = 0.0
+        self._settling_ms: list[Sequence[float]] = []
+        self._last_ms = 0.0
         self.identical = {1}
         self.different: set[int] = set()
 
@@ -58,7 +77,8 @@ class Probe:
             if spent_ms > TIME_BUDGET_MS:
                 return
             yield size
-            rows, elapsed_ms = self._timed(size)
+            is_quick = self._offloaded and min(self._single_ms) < QUICK_PASS_MS
+            rows, elapsed_ms = self._timed_steadily(size) if is_quick else self._timed(size)
             spent_ms += elapsed_ms
             same = self._matches(rows, verified)
             (verified if same else self.different).add(size)
@@ -77,6 +97,24 @@ class Probe:
         single_ms = statistics.median(self._single_ms)
         return {1: single_ms} | {size: single_ms * min(r) for size, r in self._ratios.items()}
 
+    def settling_ms(self) -> list[float]:
+        """What each of the first passes after a change of size takes beyond its steady cost."""
+        return [max(0.0, statistics.median(ms)) for ms in zip(*self._settling_ms, strict=True)]
+
+    def _timed_steadily(self, size: int) -> tuple[list[Logits], float]:
+        rows: list[Logits] = []
+
+        def pass_ms(tokens: int) -> float:
+            rows[:] = self._evaluate([tokens], notes_singles=False)
+            self.timed_expert_bytes[tokens] = self._last_expert_bytes
+            return self._last_ms
+
+        single, timing = (time_steadily(partial(pass_ms, tokens)) for tokens in (1, size))
+        self._single_ms.append(single.ms)
+        self._settling_ms.append(timing.settling_ms)
+        self._ratios.setdefault(size, []).append(min(max(timing.ms / single.ms, 1.0), size))
+        return rows, timing.ms
+
     def _timed(self, size: int) -> tuple[list[Logits], float]:
         """Timed against single passes on either side, since a machine's speed drifts.
 
@@ -84,9 +122,7 @@ class Probe:
         """
         for _ in range(2):
             before_ms = self._single_ms[-1]
-            began = time.perf_counter()
-            rows = self._evaluate([size])
-            elapsed_ms = 1000 * (time.perf_counter() - began) - self._rollback_ms
+            rows, elapsed_ms = self._evaluate([size]), self._last_ms
             self.timed_expert_bytes[size] = self._last_expert_bytes
             self._evaluate([1])
             self.timed_expert_bytes[1] = self._last_expert_bytes
@@ -104,17 +140,16 @@ class Probe:
             self._reference = self._evaluate(list(pieces(len(rows), verified)))
         return all(map(np.array_equal, rows, self._reference))
 
-    def _evaluate(self, sizes: Sequence[int]) -> list[Logits]:
-        began = time.perf_counter()
+    def _evaluate(self, sizes: Sequence[int], *, notes_singles: bool = True) -> list[Logits]:
         self._target.roll_back(self._depth)
-        self._rollback_ms = 1000 * (time.perf_counter() - began)
         rows: list[Logits] = []
         for size in sizes:
             bytes_before = self._count_expert_bytes()
             start, began = self._depth + len(rows), time.perf_counter()
             logits = self._target.evaluate(self._text[start : start + size], size)
-            if size == 1:
-                self._single_ms.append(1000 * (time.perf_counter() - began))
+            self._last_ms = 1000 * (time.perf_counter() - began)
+            if size == 1 and notes_singles:
+                self._single_ms.append(self._last_ms)
             self._last_expert_bytes = self._count_expert_bytes() - bytes_before
             rows.extend(logits.copy())
         return rows

@@ -20,6 +20,7 @@ SCRATCH_BYTES_PER_WIDTH = 12_000
 CACHE_STEP = 256  # llama.cpp pads the KV cache to this
 SMALLEST_CACHE = 768  # the exactness probe needs this much, whatever context was asked for
 SNAPSHOTS = 4  # copies of a recurrent target's state; longer drafts fall back on checkpoints
+TARGET_STATES = SNAPSHOTS + 2  # with the state itself, and the checkpoint that a device keeps
 CHECKPOINTS = 6  # further copies, of a draft's too, and always in RAM
 WINDOW_CHECKPOINTS = 2  # copies of a window-sized cache's window
 CPU_CHUNK, GPU_CHUNK = 128, 512  # n_ubatch: guessed for a CPU, and llama.cpp's default
@@ -79,7 +80,9 @@ class FreeMemory(Struct, frozen=True):
             "tight": " That leaves little for other programs.",
             "split": split,
             "too large": " It does not fit: choose a smaller quantisation or context.",
-        }[self.fit(needed_bytes)]
+        }[fit := self.fit(needed_bytes)]
+        if model and model.window and fit in ("split", "too large"):
+            advice += " At a long context, the window-sized cache (--window-cache) saves much."
         return f"Needs about {format_bytes(needed_bytes)}, with {free} free.{advice}"
 
 
@@ -146,8 +149,17 @@ def cache_bytes(
     chunk = chunk_for(model, is_target=is_target)
     unused = max(0, cells - _cells(model.window + chunk, 0)) if cache.window else 0
     size = cells * model.cache_bytes_per_token - unused * model.window_bytes_per_token
-    states = 1 + SNAPSHOTS if is_target else 1
+    states = TARGET_STATES if is_target else 1
     return _at_precision(size, cache) + states * model.state_bytes
+
+
+def window_saving_bytes(model: Profile, context: int, cache: Cache) -> int:
+    """What a window-sized cache would save on a target's, which keeps every layer's every cell."""
+    whole, windowed = (
+        cache_bytes(model, context, Cache(cache.type, window), is_target=True)
+        for window in (cache.window, True)
+    )
+    return whole - windowed
 
 
 def device_bytes(

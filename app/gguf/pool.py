@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..protocol.settings import DEFAULT_CONTEXT, Cache
-from .memory import SMALLEST_CACHE, SNAPSHOTS
+from .memory import SMALLEST_CACHE, TARGET_STATES
 from .model_file import ModelFile
 
 CONTEXT_STEP = 1024  # a default context is a multiple of this, unless it is the training context
@@ -69,7 +69,7 @@ def further_sequences_bytes(file: ModelFile, parallel: int, cache: Cache) -> int
     """Each id beyond the first has a recurrent state or a window, and one id is spare."""
     profile = file.profile
     window_bytes = profile.window * profile.window_bytes_per_token if cache.window else 0
-    return parallel * ((1 + SNAPSHOTS) * profile.state_bytes + window_bytes)
+    return parallel * (TARGET_STATES * profile.state_bytes + window_bytes)
 
 
 def _short_rope_context(file: ModelFile) -> int:

@@ -8,6 +8,8 @@ class Checkpoints:
     def __init__(self, most: int = CHECKPOINTS) -> None:
         self._most = most
         self._states: dict[int, SavedState] = {}  # by the number of tokens, in rising order
+        # One more, whose tensors llama.cpp keeps beside their layers. It serves only this id.
+        self.on_device: tuple[int, SavedState] | None = None
 
     def __contains__(self, length: int) -> bool:
         return length in self._states
@@ -28,6 +30,8 @@ class Checkpoints:
 
     def forget_after(self, length: int) -> None:
         self._states = {saved: state for saved, state in self._states.items() if saved <= length}
+        if self.on_device and self.on_device[0] > length:
+            self.on_device = None
 
     @property
     def latest(self) -> int:

@@ -17,6 +17,7 @@ from .weights import Weights
 
 CACHE_TYPES = {"f16": llama_cpp.GGML_TYPE_F16, "q8_0": llama_cpp.GGML_TYPE_Q8_0}
 PARTIAL = llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
+ON_DEVICE = llama_cpp.LLAMA_STATE_SEQ_FLAGS_ON_DEVICE  # there, each sequence id can keep one state
 NO_FREE_CELLS, ABORTED = 1, 2  # llama_process's statuses
 SHARED_ROWS = 128  # of logits in a pass that replies share; each row takes memory on a GPU
 REMEDY = "Try a smaller context or fewer GPU layers."

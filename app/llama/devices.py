@@ -1,7 +1,9 @@
 """The devices that llama.cpp can compute on, here or over RPC. The bindings leave these out."""
 
 import ctypes
+import re
 import socket
+import sys
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +12,8 @@ from typing import Any
 
 import llama_cpp
 
-from ..kernels.ggml import Libraries
+from ..kernels.ggml import GPU_BACKENDS, Libraries
+from ..protocol import gpu_start
 from ..protocol.errors import DraftscopeError, InputError
 from ..protocol.events import Device, DeviceKind
 from ..protocol.settings import split_address
@@ -18,14 +21,25 @@ from ..system.machine import available_bytes
 
 KINDS: dict[int, DeviceKind] = {0: "cpu", 1: "gpu", 2: "integrated"}  # ggml_backend_dev_type
 ACCELERATOR = 3
-GPU_BACKENDS = ("CUDA", "HIP", "Metal", "SYCL", "Vulkan")
+# Guessed: the integrated GPUs that are quicker than their processor's cores on our kernels.
+LARGE_INTEGRATED = re.compile(r"\bArc\b|Radeon.*\b([6-9][6-9]0M|\d{4}S|GFX115\d)\b|NVIDIA|Apple")
 CONNECT_SECONDS = 5
 POINTER, SIZE, TEXT = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_char_p
 
 
 @cache
 def libraries() -> Libraries:
-    return Libraries(llama_cpp.llama_cpp._base_path)
+    folder = llama_cpp.llama_cpp._base_path
+    if not gpu_backends() or _is_gpu_off():
+        return Libraries(folder, with_gpu=False)
+    print(gpu_start.STARTING, file=sys.stderr, flush=True)
+    started = Libraries(folder)
+    print(gpu_start.STARTED, file=sys.stderr, flush=True)
+    return started
+
+
+def _is_gpu_off() -> bool:
+    return gpu_start.gpu_choice() in (gpu_start.OFF, gpu_start.CRASHED)
 
 
 def _call(name: str, result: Any, *arguments: Any) -> Any:
@@ -40,6 +54,16 @@ class DeviceHandle:
     @property
     def shares_ram(self) -> bool:
         return self.kind == "integrated" or (self.kind == "gpu" and "Metal" in gpu_backends())
+
+    @property
+    def is_used_unasked(self) -> bool:
+        """Every processor with graphics offers them through Vulkan, and most are slow."""
+        if self.kind != "integrated" or gpu_start.gpu_choice():
+            return True
+        device = self.describe()
+        return not device.name.startswith("Vulkan") or bool(
+            LARGE_INTEGRATED.search(device.description)
+        )
 
     def describe(self) -> Device:
         device, free, total = POINTER(self.address), SIZE(), SIZE()
@@ -86,9 +110,25 @@ def has_accelerator() -> bool:
 
 def local_gpus() -> list[DeviceHandle]:
     """As in llama.cpp, an integrated GPU is used only where there is no other."""
-    devices = local_devices()
-    dedicated = [device for device in devices if device.kind == "gpu"]
-    return dedicated or [device for device in devices if device.kind == "integrated"]
+    gpus = [device for device in local_devices() if device.kind != "cpu"]
+    if names := gpu_start.gpu_choice().replace(",", " ").split():
+        return [gpu for gpu in gpus if gpu.describe().name.lower() in names]
+    return [gpu for gpu in gpus if gpu.kind == "gpu"] or gpus
+
+
+def gpu_problem(logged_cause: str = "") -> str:
+    """Why a build for GPUs has none to use, and what to do. Empty if it has one, or is not such."""
+    backend, choice = " and ".join(gpu_backends()), gpu_start.gpu_choice()
+    if local_gpus() or not backend:
+        return ""
+    if choice == gpu_start.CRASHED:
+        return f"The GPU's {backend} driver crashed as it started. Update or reinstall it."
+    if choice == gpu_start.OFF or any(device.kind != "cpu" for device in local_devices()):
+        return f"{gpu_start.GPU_VARIABLE} is {choice!r}, which names no GPU. Unset it to use one."
+    remedy = f"Install or update the GPU's driver, with its {backend} support."
+    if unloaded := libraries().unloaded:
+        return f"{backend} could not be loaded ({'; '.join(unloaded.values())}). {remedy}"
+    return f"{backend} found no GPU{f' ({logged_cause})' if logged_cause else ''}. {remedy}"
 
 
 def remote_devices(addresses: Sequence[str]) -> list[DeviceHandle]:

@@ -63,6 +63,11 @@ class Model:
         kernels = weights.runtime.kernels_for(weights.kernels)
         rolls_back_state = is_target and self.is_recurrent
         has_journal = kernels and rolls_back_state and can_journal(weights)
+        # A long draft needs a checkpoint in every round, which would cross the bus or the network.
+        # A draft model rolls back over several passes, so the one on a device would not do for it.
+        self.checkpoints_on_device = rolls_back_state and bool(
+            self.info.gpu_layers and not trained_window
+        )
         defaults = {
             "n_seq_max": 1 if self.pool.holds_one_sequence else self.scratch_id + 1,
             "n_rs_seq": SNAPSHOTS if rolls_back_state and not has_journal else 0,

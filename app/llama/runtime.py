@@ -14,7 +14,7 @@ from ..protocol.pipe import Quantise
 from ..protocol.settings import STOCK, KernelChoice
 from ..system.limits import process_limit
 from ..system.machine import usable_cores
-from .devices import libraries, local_gpus
+from .devices import gpu_problem, libraries, local_gpus
 from .threads import ThreadPools
 
 WARNING, ERROR = 3, 4  # ggml.h's levels; the bindings' own table is stale
@@ -31,6 +31,8 @@ class Runtime:
         llama_cpp.llama_log_set(self.log_callback, ctypes.c_void_p(0))
         ggml = libraries()  # first, or llama.cpp would look for backends in the working folder
         llama_cpp.llama_backend_init()
+        self.gpu_problem = gpu_problem(self.cause if self._errors else "")
+        self.forget_errors()
         self.thread_pools = ThreadPools()
         self.kernels: Kernels | None = None
         self.kernels_problem = ""

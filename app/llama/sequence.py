@@ -11,7 +11,7 @@ from ..gguf.memory import CHECKPOINTS, WINDOW_CHECKPOINTS
 from ..protocol.errors import DraftscopeError
 from .cells import KvSequence
 from .checkpoints import Checkpoints
-from .context import PARTIAL, Bytes, ImageRows, SavedState, States
+from .context import ON_DEVICE, PARTIAL, Bytes, ImageRows, SavedState, States
 from .model import Model, Work
 
 SPOILT = "A pass for other replies failed, and spoilt this one's state. Try again."
@@ -65,7 +65,7 @@ class ModelSequence(KvSequence):
         last_pass = max(0, len(tokens) - self.model.chunk, *stops)
         self.read(tokens[:last_pass])
         if self.model.is_recurrent and self.tokens and self._may_outrun_snapshots(rows):
-            self.checkpoint()
+            self._checkpoint_before_pass()
         self._was_reading = False
         logits = self._run(tokens[last_pass:], rows).logits
         assert logits is not None
@@ -105,9 +105,7 @@ class ModelSequence(KvSequence):
 
     def restore_checkpoint(self, length: int, state: SavedState) -> bool:
         """Goes back to `length`, where `state` was saved. If that fails, it is left empty."""
-        is_restored = self.model.restore(self.id, state, PARTIAL) and self._remove_from(length)
-        self._cut(length if is_restored else 0)
-        if is_restored:
+        if is_restored := self._restore(length, state, PARTIAL):
             self._checkpoints.add(length, state)
         return is_restored
 
@@ -160,6 +158,14 @@ class ModelSequence(KvSequence):
         when plain passes are timed after the prompt.
         """
         return not self.model.is_target or self._was_reading or rows > self.model.snapshots + 1
+
+    def _checkpoint_before_pass(self) -> None:
+        """The one after a prompt stays in RAM, where later ones do not replace it."""
+        length, checkpoints = len(self.tokens), self._checkpoints
+        if self._was_reading or not self.model.checkpoints_on_device:
+            self.checkpoint()
+        elif not (checkpoints.on_device and checkpoints.on_device[0] == length):
+            checkpoints.on_device = length, self.model.ctx.save(self.id, PARTIAL | ON_DEVICE)
 
     def _read_image(self, span: ImageSpan, tokens: Sequence[int]) -> None:
         assert self.rows_of
@@ -226,10 +232,18 @@ class ModelSequence(KvSequence):
 
     def _return_to_checkpoint(self) -> None:
         """The latest one, or else an empty cache."""
-        if length := self._checkpoints.latest:
+        on_device = self._checkpoints.on_device
+        if on_device and on_device[0] >= self._checkpoints.latest:
+            self._restore(*on_device, PARTIAL | ON_DEVICE)
+        elif length := self._checkpoints.latest:
             self.restore_checkpoint(length, self._checkpoints[length])
         else:
             self._cut(0)
+
+    def _restore(self, length: int, state: SavedState, flags: int) -> bool:
+        is_restored = self.model.restore(self.id, state, flags) and self._remove_from(length)
+        self._cut(length if is_restored else 0)
+        return is_restored
 
     def _cut(self, length: int) -> None:
         if not length:

@@ -81,6 +81,8 @@ class Surveyed(Struct, frozen=True, tag=True):
     devices: list[Device]
     gpu_backends: tuple[str, ...]  # those that were compiled in, with or without a device
     kernels_problem: str = ""  # why the stock ones run
+    gpu_problem: str = ""  # why a build for GPUs has none to use
+    spare_gpus: tuple[str, ...] = ()  # small integrated ones, which run only layers that are asked
 
 
 class Serve(Struct, frozen=True, tag=True):
@@ -119,10 +121,45 @@ class ThreadTimings(Struct, frozen=True, tag=True):
     draft_ms: dict[int, float]
 
 
+class TraceLogits(Struct, frozen=True, tag=True):
+    """Runs a fixed text through passes of several sizes."""
+
+    with_rollback: bool
+
+
+class Traced(Struct, frozen=True, tag=True):
+    logits: bytes  # rows of float32
+
+
+class FindExactSizes(Struct, frozen=True, tag=True):
+    """Probes the target as an exact run would."""
+
+
+class ExactSizes(Struct, frozen=True, tag=True):
+    sizes: list[int]
+    batch_invariant: bool
+
+
+class TimePasses(Struct, frozen=True, tag=True):
+    sizes: tuple[int, ...]
+    budget_ms: float
+    prompt_tokens: int = 0
+    threads: int | None = None
+
+
+class PassTimes(Struct, frozen=True, tag=True):
+    pass_ms: dict[int, float]  # in the steady state
+    settling_ms: list[float]  # what the first passes after a change of size take beyond that
+    prompt_tokens: int
+    prompt_ms: float
+
+
+SelfTestJob = TraceLogits | FindExactSizes | TimePasses
+SelfTestResult = Traced | ExactSizes | PassTimes
 VocabularyJob = BuildPrompt | Tokenize
-LoadedJob = Load | Request | SaveCache | TeacherForce | TimeThreads
+LoadedJob = Load | Request | SaveCache | TeacherForce | TimeThreads | SelfTestJob
 EngineJob = LoadedJob | VocabularyJob | Quantise | DryRun | Survey | Serve
-Result = Surveyed | DrafterHits | ThreadTimings | BuiltPrompt | Tokenized
+Result = Surveyed | DrafterHits | ThreadTimings | BuiltPrompt | Tokenized | SelfTestResult
 Report = Progress | Loaded | RunEvent | Result | Done
 
 

@@ -157,11 +157,12 @@ def _replace(path: Path, content: bytes | Path) -> None:
             scratch.unlink()
 
 
-def require_free_space(folder: Path, needed_bytes: int) -> None:
+def require_free_space(folder: Path, needed_bytes: int, move: str = "write to") -> None:
+    """`move` says how the user chooses another folder, unless this one is Draftscope's own."""
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if (free_bytes := shutil.disk_usage(existing).free) < needed_bytes:
         is_ours = folder.resolve().is_relative_to(paths.home().resolve())
-        move = "set DRAFTSCOPE_HOME to" if is_ours else "write to"
+        move = "set DRAFTSCOPE_HOME to" if is_ours else move
         raise DraftscopeError(
             f"The disk is too full: this needs {format_bytes(needed_bytes)} in {folder}, and "
             f"{format_bytes(free_bytes)} is free. Free some space, or {move} a folder on another "

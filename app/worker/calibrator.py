@@ -101,6 +101,7 @@ class Calibrator:
         self._calibration = Calibration(
             target_file=self._target.info.file,
             pass_ms=self._as_for_text(costs_ms, probe.timed_expert_bytes),
+            settling_ms=probe.settling_ms(),
             expert_diversity=self.calibration.expert_diversity,
             identical={},
             probed_deep=False,
@@ -147,7 +148,9 @@ class Calibrator:
         calibration = self.calibration
         stored = map(calibration.acceptance_weights.get, _keys_of(draft))
         weights = next(filter(None, stored), None)
-        costs = PassCosts(calibration.pass_ms, calibration.idle_rounds, self._experts())
+        costs = PassCosts(
+            calibration.pass_ms, calibration.idle_rounds, self._experts(), calibration.settling_ms
+        )
         return costs, AcceptanceModel(weights)
 
     def remember(

@@ -55,7 +55,9 @@ class Loader:
         report: Callable[[Progress], None],
     ) -> None:
         self._runtime, self._stop, self.report = runtime, stop, report
-        self.remote, self._gpus = remote_devices(placement.rpc), local_gpus()
+        self.remote = remote_devices(placement.rpc)
+        is_asked = (placement.gpu_layers and not self.remote) or placement.draft_gpu_layers
+        self._gpus = [gpu for gpu in local_gpus() if is_asked or gpu.is_used_unasked]
         self._kernels, self._cache = placement.kernels, placement.cache
 
     def target(

@@ -18,7 +18,7 @@ from typing import BinaryIO
 import msgspec
 
 from ..gguf.model_file import open_model
-from ..llama.devices import gpu_backends, local_devices, remote_devices, serve
+from ..llama.devices import gpu_backends, local_devices, local_gpus, remote_devices, serve
 from ..llama.runtime import Runtime, StopFlag, quantise
 from ..llama.weights import dry_run
 from ..protocol import pipe
@@ -27,6 +27,7 @@ from ..protocol.events import Progress
 from ..protocol.requests import Request
 from ..system import cache_folder
 from ..system.failures import explained
+from .examining import time_passes, trace_logits
 from .measuring import drafter_hits, thread_timings
 from .runner import Runner
 from .scheduler import EngineTask, Scheduler
@@ -153,6 +154,13 @@ class Worker:
                 send(drafter_hits(self._runner.pair, job))
             case pipe.TimeThreads() if self._runner:
                 send(thread_timings(self._runner.pair, job))
+            case pipe.TraceLogits() if self._runner:
+                send(trace_logits(self._runner.pair.target, job))
+            case pipe.TimePasses() if self._runner:
+                send(time_passes(self._runner.pair.target, job))
+            case pipe.FindExactSizes() if self._runner:
+                found = self._runner.exact_calibration(send)
+                send(pipe.ExactSizes(sorted(found.exact_sizes), found.batch_invariant))
             case pipe.SaveCache():
                 while self._runner and self._has_unsaved:
                     self._runner.pair.save_next()
@@ -163,15 +171,22 @@ class Worker:
             case pipe.BuildPrompt() | pipe.Tokenize():
                 send(self._vocabulary.answer(job))
             case pipe.Survey():
-                devices = [*local_devices(), *remote_devices(job.rpc)]
-                described = [device.describe() for device in devices]
-                build, problem = self._runtime.build(), self._runtime.kernels_problem
-                send(pipe.Surveyed(build, described, gpu_backends(), problem))
+                send(self._survey(job))
             case pipe.Serve():
                 self._runtime.use_kernels(job.kernels, job.threads)
                 serve(job.address, job.threads)
             case _:
                 raise AssertionError("the client loads before it asks")
+
+    def _survey(self, job: pipe.Survey) -> pipe.Surveyed:
+        return pipe.Surveyed(
+            self._runtime.build(),
+            [device.describe() for device in (*local_devices(), *remote_devices(job.rpc))],
+            gpu_backends(),
+            self._runtime.kernels_problem,
+            self._runtime.gpu_problem,
+            tuple(gpu.describe().name for gpu in local_gpus() if not gpu.is_used_unasked),
+        )
 
     def _load(self, job: pipe.Load, send: Send) -> None:
         if not self._runner:

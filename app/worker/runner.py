@@ -1,7 +1,6 @@
 """Turns a request into a run: its prompt, drafters and controller, its turn and its sequences."""
 
 import math
-from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
@@ -14,7 +13,7 @@ from ..cache.stops import foreseen_stops, text_starts
 from ..chat.images import IMAGE_LABEL
 from ..chat.parts import ReplyParser
 from ..chat.prompt import PromptBuilder, RenderedPrompt
-from ..decoding.calibration import calibration_path
+from ..decoding.calibration import Calibration, calibration_path
 from ..decoding.constraint import Constraint
 from ..decoding.control.costs import PassCosts
 from ..decoding.control.policy import Policy, choose_policy
@@ -32,22 +31,17 @@ from ..protocol.images import IMAGE_CELL
 from ..protocol.requests import Request, Setup, images_in
 from ..protocol.settings import Options
 from ..protocol.stored_request import StoredRequest
-from ..system.limits import memory_limit
 from .calibrator import Calibrator
 from .idle_work import IdleWork
 from .logits_processors import LogitsProcessors
 from .measuring import guess_ms
+from .notices import TAKES_TURNS, setup_notices
 from .pair import LoadedPair
 from .scheduler import Scheduler
 from .sequences import RunSequences
 from .vision import PromptImages
 
-STAYS_MAPPED = (
-    "The target does not fit in the free memory, so it is read from its file as it runs, which is "
-    "slower. {}"
-)
 CHARACTERS_PER_TOKEN = 4  # about, in English
-TAKES_TURNS = "This architecture's cache holds one sequence, so replies take turns."
 
 
 class Runner:
@@ -62,8 +56,6 @@ class Runner:
         )
         self._target = self.pair.target
         self._kernels = runtime.kernels_for(self._target.weights.kernels)
-        wants_ours = setup.placement.kernels == "auto" and self._target.info.uses_cpu
-        self._kernels_problem = runtime.kernels_problem if wants_ours else ""
         template = self.pair.file.header.text("tokenizer.chat_template")
         count_image = self.pair.vision.token_count if self.pair.vision else None
         self._prompts = PromptBuilder(
@@ -77,7 +69,7 @@ class Runner:
         """Must succeed before any job, and again after it has failed."""
         self.idle_work = IdleWork(self.pair)  # the earlier work was for another set-up
         self.pair.adapt(setup, emit)
-        self._placement = setup.placement
+        self._notices = list(setup_notices(self._target, setup.placement))
         self._loaded = loaded = self.pair.loaded
         path = calibration_path(
             replace(loaded.target, context=0, fingerprint=UNSET),
@@ -113,7 +105,9 @@ class Runner:
             earlier_tokens=_earlier_tokens(request),
         )
         run.terms = self._terms(request, prompt, run.target.images, exact=policy.exact)
-        notices = [*self._notices(request), *prompt.notices, *sampling.notices]
+        takes_turns = request.may_share and self._target.pool.holds_one_sequence
+        notices = [*self._notices, *([TAKES_TURNS] if takes_turns else ())]
+        notices += [*prompt.notices, *sampling.notices]
         with self._scheduler.admitted(alone=run.terms.recipe.is_fixed):
             emit(started := self._started(asked, prompt, run.target.images, policy, costs, notices))
             reply = self._reply(request, prompt, tokens, started)
@@ -128,6 +122,10 @@ class Runner:
         if self._calibrator.is_provisional:
             self.idle_work.measure(self._probe)
         self._calibrator.remember(self._loaded.draft, costs, acceptance)
+
+    def exact_calibration(self, emit: Emit) -> Calibration:
+        self._calibrate(Options(exact=True), emit, in_full=True)
+        return self._calibrator.calibration
 
     def forget(self, owner: str | None) -> None:
         """An owner's prompts and replies, or with None everyone's."""
@@ -288,25 +286,6 @@ class Runner:
             find_prefix=run.acquire_target,
             expert_bytes=target.model.expert_bytes,
         )
-
-    def _notices(self, request: Request) -> Iterator[str]:
-        if 0 < (trained := self.pair.file.profile.context) < self._target.context:
-            yield f"The target was trained on {trained:,} tokens of context, and degrades beyond."
-        if self._placement.gpu_layers and not self._target.info.gpu_layers:
-            yield "No GPU can be used, so the CPU runs the target. See `draftscope doctor`."
-        if self._placement.cpu_experts and not self._target.info.cpu_experts:
-            has_experts = bool(self.pair.file.expert_bytes)
-            cause = "No GPU is in use" if has_experts else "The target has no experts"
-            yield f"{cause}, so the number of CPU expert layers (--cpu-experts) changes nothing."
-        if self._target.info.mapped:
-            remedy = "Close other programs, or use a smaller quantisation or context."
-            yield STAYS_MAPPED.format(memory_limit() or remedy)
-        if self._placement.cache_type != self._target.info.cache.type:
-            yield "The target's heads do not divide into Q8_0's blocks, so its cache stays 16-bit."
-        if self._kernels_problem:
-            yield self._kernels_problem
-        if request.may_share and self._target.pool.holds_one_sequence:
-            yield TAKES_TURNS
 
 
 def _earlier_tokens(request: Request) -> float:

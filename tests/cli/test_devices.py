@@ -1,5 +1,6 @@
 import json
 import subprocess
+import sys
 
 import llama_cpp
 import pytest
@@ -13,7 +14,7 @@ from app.system.progress import Monitor
 from tests.support import tiny
 from tests.support.counting import SCRIPT, counting_model_with_head
 from tests.support.rpc import free_address, rpc_server
-from tests.support.running import COMMAND, draftscope, draftscope_json
+from tests.support.running import COMMAND, ROOT, draftscope, draftscope_json
 
 needs_rpc = pytest.mark.skipif(not llama_cpp.llama_supports_rpc(), reason="built without RPC")
 
@@ -112,8 +113,25 @@ def test_doctor_says_when_a_gpu_goes_unused(monkeypatch, home):
 def test_doctor_blames_the_driver_when_a_gpu_build_finds_no_device(monkeypatch):
     found = doctor.survey((), Monitor())
     found = replace(found, build=replace(found.build, gpu_offload=False), gpu_backends=("Vulkan",))
+    found = replace(found, gpu_problem="Install the driver.")
     monkeypatch.setattr(doctor, "survey", lambda *_: found)
     monkeypatch.setattr(doctor, "gpu_makers", lambda: ["AMD"])
     diagnosis = doctor.diagnose(Monitor())
     assert diagnosis.summary == "Vulkan build with no GPU to use, although an AMD GPU is present"
     assert "driver" in diagnosis.advice
+
+
+@needs_rpc
+@pytest.mark.parametrize("layers", [-1, 2])
+@pytest.mark.parametrize("architecture", ["qwen35", "lfm2", "mamba"])
+def test_a_long_draft_s_checkpoints_stay_on_the_device(tmp_path, architecture, layers):
+    """In a process of its own, since llama.cpp aborts once a server that it knew is gone."""
+    target, draft = (
+        tiny.random_model(tmp_path / f"{n}.gguf", architecture=architecture, noise=n)
+        for n in (0, 0.1)
+    )
+    with rpc_server() as (server, _):
+        command = [sys.executable, "-m", "tests.support.long_drafts", target, draft, server, layers]
+        plain, drafted, saved = json.loads(subprocess.check_output(map(str, command), cwd=ROOT))
+    assert drafted == plain
+    assert saved["on the device"] > 10 > saved["in RAM"]

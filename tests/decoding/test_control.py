@@ -3,15 +3,17 @@
 import numpy as np
 import pytest
 
+from app.decoding import probe
 from app.decoding.control.acceptance import AcceptanceModel
 from app.decoding.control.adaptive import CostAwareController
 from app.decoding.control.costs import PassCosts
 from app.decoding.control.draft import Draft
+from app.decoding.control.steady_size import SteadySize
 from app.decoding.drafters.base import Proposal
 from app.decoding.drafters.lookup import LookupDrafter
 from app.decoding.sampling import Sampler
 from app.protocol.settings import Sampling
-from tests.support.simulation import WRONG, Machine, hindsight_speed_up, simulate
+from tests.support.simulation import WRONG, Machine, RecordedTarget, hindsight_speed_up, simulate
 
 SAW_TOOTH = Machine(
     {1: 100, 2: 140, 3: 230, 4: 190, 5: 290, 6: 260, 7: 390, 8: 350, 16: 620}, 10, 4
@@ -168,3 +170,33 @@ def test_a_drafter_that_is_too_sure_of_itself_is_rated_lower_for_that_reply():
     in_that_reply = model.rate([proposal])[0].acceptance
     model.start()
     assert in_that_reply < 0.39 < 0.43 < model.rate([proposal])[0].acceptance
+
+
+WITH_CUDA_GRAPHS = Machine({1: 5, 32: 6.5}, 0.4, 0.01, settling_ms=(3, 5))
+
+
+@pytest.mark.parametrize("text", [mixed(1500), trace([0.7] * 1500)], ids=["mixed", "even"])
+def test_where_a_change_of_size_costs_time_it_keeps_up_with_the_best_fixed_length(text):
+    knowing, naive = (simulate(text, WITH_CUDA_GRAPHS, knows_settling=it) for it in (True, False))
+    best_fixed = max(simulate(text, WITH_CUDA_GRAPHS, length=k).speed_up for k in range(9))
+    assert 1.2 * naive.speed_up < 0.95 * best_fixed < knowing.speed_up
+
+
+def test_padding_ends_once_it_has_cost_as_much_as_a_change():
+    steady, costs = SteadySize((3, 5)), PassCosts(WITH_CUDA_GRAPHS.pass_ms)
+    steady.can_pad, sizes = True, []
+    for needed, most in [(12, 99), (3, 99), *[(1, 99)] * 40, (4, 99), (1, 2)]:
+        sizes.append(steady.padded(needed, most, costs.ms))
+        steady.steady_ms(sizes[-1], 5)
+    assert (sizes[:17], sizes[-4:]) == ([12] * 17, [1, 1, 4, 1])
+
+
+def test_the_probe_times_a_device_in_its_steady_state(monkeypatch):
+    target = RecordedTarget(WITH_CUDA_GRAPHS, lambda _: 1)
+    monkeypatch.setattr(probe.time, "perf_counter", lambda: target.now_ms / 1000)
+    evaluate = target.evaluate
+    target.evaluate = lambda tokens, rows: np.zeros((len(evaluate(tokens, rows)), 1))
+    probing = probe.Probe(target, range(100), offloaded=True)
+    list(probing.try_sizes([4, 32]))
+    assert probing.costs_ms() == pytest.approx({1: 5, 4: 5.145, 32: 6.5}, rel=0.01)
+    assert probing.settling_ms() == pytest.approx([3, 5])

@@ -2,6 +2,7 @@
 
 import hashlib
 import shutil
+import subprocess
 from functools import cache
 from pathlib import Path
 
@@ -18,6 +19,7 @@ SANITISERS = ("-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"
 NATIVE, ARM = build.instruction_sets(), build.INSTRUCTION_SETS["aarch64"]
 BUILDS = {
     "native": (build.default_compiler(), NATIVE),
+    "clang": (["clang++"], NATIVE),
     "sanitised": (build.default_compiler(), NATIVE, *SANITISERS),
 }
 if "avx2" in NATIVE:
@@ -43,6 +45,8 @@ def runner(tmp_path_factory):
     def compiled(kind):
         if kind == "emulated" and not (shutil.which(CROSS_COMPILER) and shutil.which(EMULATOR)):
             pytest.skip("Arm needs Debian's g++-aarch64-linux-gnu and qemu-user")
+        if kind == "clang" and not shutil.which("clang++"):
+            pytest.skip("Clang is not installed")
         program = tmp_path_factory.mktemp("runner") / kind
         build.compile_kernels(Path(__file__).with_name("runner.cpp"), program, *BUILDS[kind])
         return [EMULATOR, "-cpu", "max", program] if kind == "emulated" else [program]
@@ -78,3 +82,27 @@ def test_the_table(cases, runner, digests, kind, isa):
         if case.operation.packed and digests.setdefault(name, digest) != digest:
             faults.append(f"{name}: other bits than on another instruction set")
     assert faults == []
+
+
+@pytest.mark.skipif(not shutil.which("clang++"), reason="Clang is not installed")
+def test_clang_finds_no_warning_in_the_plugin_or_in_the_arm_kernels():
+    """A Mac has both Clang and Arm, and a warning would leave it on stock."""
+    units = [(build.FOLDER / "plugin.cpp", '-DSOURCE_DIGEST=""')]
+    if shutil.which(CROSS_COMPILER):  # whose headers Clang finds
+        arm = "--target=aarch64-linux-gnu"
+        units.append((build.FOLDER / "dispatch.cpp", arm))
+        for name, flags in ARM.items():
+            units.append(
+                (build.FOLDER / "isa.cpp", arm, f"-DISA={name}", f"-DKERNELS_{name}", *flags)
+            )
+    for unit in units:
+        subprocess.run(
+            ["clang++", *build.FLAGS, *build.WARNINGS, "-fsyntax-only", *unit], check=True
+        )
+
+
+def test_plugging_in_never_mixes_two_heaps(tmp_path):
+    source, program = Path(__file__).with_name("foreign_vector.cpp"), tmp_path / "program"
+    command = [*build.default_compiler(), "-std=c++17", f"-I{build.FOLDER}", source, "-o", program]
+    subprocess.run(command, check=True)
+    assert subprocess.run([program]).returncode == 0

@@ -32,6 +32,7 @@ class Machine:
     # experts, and how many tokens' worth a pass touches, by its position and size.
     expert_ms: float = 0.0
     touched: Callable[[int, int], float] = lambda _position, _size: 0.0
+    settling_ms: tuple = ()  # what a GPU adds to the first passes after a change of size
 
 
 @dataclass
@@ -72,12 +73,15 @@ class RecordedTarget:
     def __init__(self, machine, slowdown):
         self.tokens, self.now_ms, self.expert_bytes, self._machine = [], 0.0, 0, machine
         self._costs, self._slowdown, self._passes = PassCosts(machine.pass_ms), slowdown, 0
+        self._size, self._repeats = 1, 0
 
     def evaluate(self, tokens, rows):
         self.tokens += tokens
         if rows:
             touched = self._machine.touched(len(self.tokens), rows)
             pass_ms = self._costs.ms(rows) + touched * self._machine.expert_ms
+            self._size, self._repeats = rows, self._repeats + 1 if rows == self._size else 0
+            pass_ms += sum(self._machine.settling_ms[self._repeats :][:1])
             self.now_ms += pass_ms * self._slowdown(self._passes)
             self.expert_bytes += round(touched * TOKEN_EXPERT_BYTES)
             self._passes += 1
@@ -150,10 +154,12 @@ def simulate(
     slowdown=lambda _: 1,
     earlier=None,
     experts=None,
+    knows_settling=True,
 ):
     """`believed` is a wrong calibration to start from; `slowdown` scales the nth pass's time."""
     target = RecordedTarget(machine, slowdown)
-    costs = PassCosts(believed or machine.pass_ms, experts=experts)
+    settling_ms = machine.settling_ms if knows_settling else ()
+    costs = PassCosts(believed or machine.pass_ms, experts=experts, settling_ms=settling_ms)
     every = LookupDrafter(earlier), RecordedDrafter(trace, machine, target)
     drafters, sizes = (
         [drafter for drafter in every if drafter.name in names],

@@ -1,12 +1,14 @@
 """What a pass of the target costs, by the number of tokens in it and the experts they touch."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ..interfaces import LARGEST_PASS
 from .experts import ExpertUse
+from .steady_size import SteadySize
 
 # All of these are guessed.
 LEVEL_RATE, SHAPE_RATE = 0.25, 0.06  # the weights of the latest pass
@@ -33,6 +35,9 @@ class PassCosts:
 
     For a mixture of experts, the table holds for the experts that were expected when it was made.
     A pass that touches more or fewer is priced by the difference, and teaches the table without it.
+
+    On a GPU the table holds for the steady state. The first passes after a change of size take
+    `settling_ms` more, so a change is charged for, and those passes teach the table without it.
     """
 
     def __init__(
@@ -40,7 +45,9 @@ class PassCosts:
         measured_ms: dict[int, float],
         idle: dict[int, int] | None = None,
         experts: ExpertUse | None = None,
+        settling_ms: Sequence[float] = (),
     ) -> None:
+        self.steady = SteadySize(settling_ms)
         self._level_ms, self.experts = measured_ms[1], experts
         known = {size: ms / self._level_ms for size, ms in measured_ms.items()}
         self._shape = _filled_with_experts(known, experts) if experts else _filled(known)
@@ -81,13 +88,18 @@ class PassCosts:
         """A size that went unused looks ever cheaper, so that one bad timing cannot ban it."""
         if self.load.sequences:  # a shared pass does not time the size
             return self.ms(size)
-        return self.ms(size) * (1 - STALE_DISCOUNT * self._staleness(size))
+        change_ms = self.steady.change_price_ms(size)
+        return self.ms(size) * (1 - STALE_DISCOUNT * self._staleness(size)) + change_ms
+
+    def pass_size(self, size: int, most: int) -> int:
+        """For verifying `size` tokens, perhaps with padding. A shared pass's size varies anyway."""
+        return size if self.load.sequences else self.steady.padded(size, most, self.alone_ms)
 
     def observe(self, size: int, elapsed_ms: float, expert_bytes: int = 0) -> None:
         """Updates the level. The shape learns from the ratio of two consecutive passes that
         differ in size, and the more slowly the more such ratios jitter.
         """
-        elapsed_ms = max(elapsed_ms, 1e-6)
+        elapsed_ms = max(self.steady.steady_ms(size, elapsed_ms), 1e-6)
         if self.experts:
             elapsed_ms /= self._expert_factor(size, self.experts.observe(size, expert_bytes))
         if self._previous:

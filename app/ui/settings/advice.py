@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ...gguf.memory import estimate_bytes
+from ...gguf.memory import estimate_bytes, window_saving_bytes
 from ...gguf.profile import Profile
 from ...protocol.drafters import DRAFTERS, uses_draft_file
 from ...protocol.events import Build
@@ -235,7 +235,12 @@ def _cache_type(situation: Situation) -> SettingAdvice:
 def _window_cache(situation: Situation) -> SettingAdvice:
     if situation.target and not situation.target.window:
         return _needless("This model has no sliding-window layers, so this does nothing.")
-    return SettingAdvice()
+    if not situation.target:
+        return SettingAdvice()
+    context = situation.values["context"] or situation.loaded_context or situation.target.context
+    saving = window_saving_bytes(situation.target, context, Cache(situation.values["cache_type"]))
+    note = f"With {context:,} tokens in use, it saves {format_bytes(saving)}."
+    return SettingAdvice(note if saving else "")
 
 
 ADVISERS: dict[str, Callable[[Situation], SettingAdvice]] = {

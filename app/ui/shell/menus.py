@@ -1,4 +1,4 @@
-"""The menu bar, and the two dialogs under Help."""
+"""The menu bar, and the two small dialogs under Help."""
 
 from collections.abc import Mapping
 
@@ -36,7 +36,7 @@ MENUS = {
         *("zoom in", "zoom out", "full screen"),
     ),
     "&Go": (*PAGES, SEPARATOR, "replay", "stop"),
-    "&Help": ("tour", "shortcuts", "about"),
+    "&Help": ("tour", "shortcuts", SEPARATOR, "self-test", "about"),
 }
 TYPING = (("Send", "Enter", "Message"), ("New line", "Shift+Enter", "Message"))
 

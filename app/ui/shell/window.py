@@ -33,6 +33,7 @@ from ..widgets.pasting import attachables_in, can_attach, local_paths
 from .body import WindowBody
 from .menus import ShortcutList, add_menus, show_about
 from .rail import PageRail
+from .self_test import SelfTestDialog
 from .status import Status
 
 if TYPE_CHECKING:
@@ -163,6 +164,7 @@ class Window(QMainWindow):
             "eject": self.state.engine.eject,
             "tour": self.show_tour,
             "shortcuts": lambda: ShortcutList(self).open(),
+            "self-test": self._show_self_test,
             "about": lambda: show_about(self, self.status.diagnosis),
             "stop": self.stop,
             "zoom in": partial(self._zoom, 1),
@@ -411,6 +413,10 @@ class Window(QMainWindow):
         for menu in ("Chat", "Reply"):
             self._menus[menu].menuAction().setEnabled(page is self.chat)  # and so its shortcuts
         self.status.show_run(turns[-1] if turns else None)
+
+    def _show_self_test(self) -> None:
+        """The dialog is kept, so that closing it loses no report."""
+        (self.findChild(SelfTestDialog) or SelfTestDialog(self)).open()
 
     def _show_diagnosis(self, diagnosis: Diagnosis) -> None:
         self.status.show_diagnosis(diagnosis)

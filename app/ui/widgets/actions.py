@@ -31,6 +31,7 @@ ACTIONS = {
     "eject": DeclaredAction(
         "Eject the models", "Ctrl+Shift+U", "Frees their memory. The next reply loads them again"
     ),
+    "self-test": DeclaredAction("Self-test…", "", "Checks and times the CPU and each GPU"),
     "about": DeclaredAction("About Draftscope", ""),
     "new": DeclaredAction("New chat", "Ctrl+N"),
     "open": DeclaredAction("Open…", "Ctrl+O"),

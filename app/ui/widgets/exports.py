@@ -14,7 +14,7 @@ def exportable_session(session: Session, name: str) -> Exportable:
 
 
 def _snapshot(session: Session) -> Session:
-    """A copy for the export's thread, since a reply may snapshot be growing."""
+    """A copy for the export's thread, since a reply may still be growing."""
     if all(run.finished for run in session.runs):
         snapshot = copy.copy(session)
         snapshot.runs = list(session.runs)

@@ -9,11 +9,11 @@ from ....runs.session import Session
 from ...state.shared import WindowState
 from ...transcript.picture import picture_of
 from ...widgets.basics import button, column, fixed_family, framed, label, row, set_tone, tabbed
+from ...widgets.copying import CopyButton
 from ...widgets.exports import exportable_session
 from ...widgets.guidance import page_heading
 from ...widgets.icons import with_icon
 from ...widgets.page import NO_TARGET, PAGE_MARGIN, Exportable, Page
-from .copying import CopyButton
 from .models import ServedModelsForm
 from .requests import RequestsView
 from .setup import ClientSettings, ServerForm, StorageForm

@@ -26,11 +26,11 @@ from ...widgets.basics import (
     set_tone,
     show_text,
 )
+from ...widgets.copying import CopyButton
 from ...widgets.fields import NumberField
 from ...widgets.guidance import NextStep, link
 from ...widgets.icons import icon_button
 from ...widgets.prompt_cache import CAP_WIDTH, PromptCacheForm
-from .copying import CopyButton
 
 PORT = Setting("Port", "0 takes any free port.", least=0, most=65535)
 PARALLEL = Setting(

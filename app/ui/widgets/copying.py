@@ -5,7 +5,7 @@ from collections.abc import Callable
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QApplication, QPushButton
 
-from ...widgets.icons import with_icon
+from .icons import with_icon
 
 TICK_MS = 1500
 

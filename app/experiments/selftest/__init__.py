@@ -1,0 +1,1 @@
+"""Checks and times this machine's devices, on models that it generates."""
