@@ -13,14 +13,12 @@ from pathlib import Path
 
 from compilers import output_of, visual_studio
 
-# It needs every header and library of the toolkit that ggml-cuda does.
-TRIAL = """#include <cuda.h>
-#include <cublasLt.h>
-#include <cublas_v2.h>
-#include <cub/version.cuh>
-__global__ void kernel() {}
-int main() { return cuInit(0) + cublasCreate(nullptr) + cublasLtGetVersion(); }
-"""
+# One from each of the toolkit's packages that ggml-cuda needs. They can be installed apart.
+HEADERS = ("cuda.h", "cuda_runtime.h", "cublas_v2.h", "cublasLt.h", "nvml.h", "cub/version.cuh")
+TRIAL = (
+    "".join(f"#include <{header}>\n" for header in HEADERS)
+    + "int main() { return cuInit(0) + cublasCreate(nullptr) + cublasLtGetVersion(); }\n"
+)
 INSTALL = "Install NVIDIA's whole CUDA Toolkit"
 REMEDIES = {  # by what nvcc says
     "unsupported gpu architecture": "This toolkit does not know the GPU. The newest cards need a "
@@ -28,6 +26,7 @@ REMEDIES = {  # by what nvcc says
     "unsupported": "This toolkit does not know the C++ compiler. Install a newer toolkit, or name "
     "an older compiler in CUDAHOSTCXX.",
     "cublas": f"The toolkit lacks cuBLAS. {INSTALL}.",
+    "nvml": f"The toolkit lacks NVML's header, which cuda-nvml-dev has. {INSTALL}.",
     "-lcuda": f"The toolkit lacks the driver's stub, libcuda. {INSTALL}.",
 }
 

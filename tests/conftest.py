@@ -1,3 +1,4 @@
+import importlib
 import os
 from pathlib import Path
 
@@ -111,6 +112,13 @@ def real_mixture():
         if not path.exists():
             conversion.convert(f"ibm-granite/{GRANITE}", "Q4_K_M", path, Monitor())
     return path
+
+
+@pytest.fixture
+def script(monkeypatch):
+    """Imports a module of the set-up by its name."""
+    monkeypatch.syspath_prepend(ROOT / "packaging")
+    return importlib.import_module
 
 
 @pytest.fixture(scope="session")

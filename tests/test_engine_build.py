@@ -1,7 +1,6 @@
 """How llama.cpp is built: CMake's plan for the pinned source, and what an earlier set-up gains."""
 
 import hashlib
-import importlib
 import shlex
 import shutil
 import subprocess
@@ -15,12 +14,6 @@ from tests.support.running import ROOT
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the plans are Linux's")
 INSTALLED = Path(llama_cpp.__file__).with_name("lib")
-
-
-@pytest.fixture
-def script(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "packaging")
-    return importlib.import_module
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """The set-up on systems that are not to be had here: their mechanisms, with stand-in programs."""
 
-import importlib
 import io
 import os
 import platform
@@ -18,12 +17,6 @@ from app.system.gpus import makers_in
 from tests.support.running import ROOT
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the stand-ins are shell scripts")
-
-
-@pytest.fixture
-def script(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "packaging")
-    return importlib.import_module
 
 
 @pytest.fixture
@@ -158,6 +151,7 @@ def test_a_cuda_build_is_checked_for_all_that_it_needs(script, program, monkeypa
     assert "the driver runs only CUDA 12" in cuda.problem()
     for said, remedy in {
         "trial.cu:2: fatal error: cublasLt.h: No such file": "lacks cuBLAS",
+        "trial.cu:5: fatal error: nvml.h: No such file": "cuda-nvml-dev",
         "ld: cannot find -lcuda: No such file": "driver's stub",
         "nvcc fatal : Unsupported gpu architecture": "does not know the GPU",
         "error: unsupported GNU version!": "CUDAHOSTCXX",
@@ -169,6 +163,17 @@ def test_a_cuda_build_is_checked_for_all_that_it_needs(script, program, monkeypa
     assert "lists no GPU" in cuda.problem()
     monkeypatch.setenv("CUDAARCHS", "90")
     assert (cuda.problem(), cuda.architectures()) == (None, ["90"])
+
+
+def test_the_cuda_trial_includes_a_header_of_each_package_that_ggml_does(script, llama_source):
+    folder = llama_source / "ggml/src/ggml-cuda"
+    text = "".join(
+        path.read_text("utf-8") for path in (*folder.glob("*.cu*"), folder / "vendors/cuda.h")
+    )
+    included = set(re.findall(r"include <((?:cu|nv)[^>]*)>", text))
+    # These come with cuda_runtime.h, and CCCL's with cub/version.cuh.
+    others = {name for name in included if not re.match("cuda_|cuda/|cub/", name)}
+    assert {"nvml.h"} <= others <= set(script("cuda").HEADERS)
 
 
 def vulkan_sdk(program, folder, header="#define VK_EXT_layer_settings 1"):

@@ -1,6 +1,5 @@
 """The set-up's steps, and its choice of a prebuilt llama.cpp, against an index on loopback."""
 
-import importlib
 import subprocess
 import sys
 import threading
@@ -15,7 +14,7 @@ import pytest
 from app.kernels.build import default_compiler
 from app.kernels.ggml import Libraries
 from app.kernels.library import PINNED_RELEASE
-from tests.support.running import ROOT, has_ended, wait_until
+from tests.support.running import has_ended, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the stand-ins are ELF libraries")
 PLAIN_BUILD = """
@@ -24,12 +23,6 @@ bool llama_supports_rpc() { return false; }
 const char *llama_print_system_info() { return "CPU : SSE3 = 1"; }
 """
 FOR_ANOTHER_PROCESSOR = "void llama_backend_init() { __builtin_trap(); }"
-
-
-@pytest.fixture
-def script(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "packaging")
-    return importlib.import_module
 
 
 @pytest.fixture

@@ -172,10 +172,7 @@ def test_the_command_prints_one_json_value_and_exits_by_its_verdict():
     assert b"- Draftscope's faster CPU kernels are not in use." in failed.stdout
 
 
-def test_the_offline_kit_has_every_package_that_the_self_test_imports(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "packaging")
-    from offline import PACKAGES
-
+def test_the_offline_kit_has_every_package_that_the_self_test_imports(script):
     listing = (
         "import sys; before = set(sys.modules); import app.cli.selftest, app.worker.main, "
         "rich.progress, typer.rich_utils; print(*set(sys.modules) - before)"
@@ -185,5 +182,7 @@ def test_the_offline_kit_has_every_package_that_the_self_test_imports(monkeypatc
     used = {owner for module in modules for owner in owners.get(module.partition(".")[0], ())}
     used = {name.lower().replace("_", "-") for name in used}
     assert "numpy" in used
-    optional = {"attrs"}  # Rich uses it if it is there
-    assert used - {*PACKAGES, *optional, "draftscope", "llama-cpp-python"} == set()
+    used -= {"draftscope", "llama-cpp-python", "attrs"}  # Rich uses the last if it is there
+    assert (
+        used - {*script("offline").PACKAGES, *optional, "draftscope", "llama-cpp-python"} == set()
+    )
