@@ -150,6 +150,19 @@ def test_paths_in_a_failure_lose_their_folders(monkeypatch):
     assert runner.impersonal(said) == "ggml.c:12: assert; t.gguf, 3/4 done"
 
 
+@pytest.mark.parametrize(
+    ("rounds", "speed"),
+    [
+        ([(1, 0), (1, 900), (2, 1800), (3, 1900), (2, 2000)], 25),
+        ([(1, 0), (11, 500)], 22),
+        ([(1, 0)], 0),
+        ([], 0),
+    ],
+)
+def test_a_replys_speed_leaves_out_its_first_half(rounds, speed):
+    assert measurements.later_speed(rounds) == speed
+
+
 def test_thread_counts_begin_with_the_default_and_thin_out():
     assert runner.thread_counts(4, 3) == [3, 4, 2, 1]
     assert runner.thread_counts(26, 8)[:6] == [8, 26, 24, 20, 16, 15]

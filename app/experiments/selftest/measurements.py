@@ -1,5 +1,7 @@
 """The self-test's checks and timings, each on an engine that has its model loaded."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
@@ -90,7 +92,7 @@ def time_loop(engine: TimedEngine, shape: Shape, single_ms: float) -> LoopTiming
 
 
 def _reply(engine: TimedEngine, options: Options) -> tuple[list[Token], float]:
-    """Its tokens, and how many came in a second after the first."""
+    """Its tokens, and the speed of its later half: in the first, the controller meets the draft."""
     request = Request(
         messages=(Message("user", ""),),
         prompt_tokens=PROMPT,
@@ -100,5 +102,12 @@ def _reply(engine: TimedEngine, options: Options) -> tuple[list[Token], float]:
     )
     rounds = [event for event in engine.run(request) if isinstance(event, RoundFinished)]
     tokens = [token for event in rounds for token in event.tokens]
-    elapsed_ms = rounds[-1].round.end_ms if rounds else 0
-    return tokens, round(1000 * (len(tokens) - 1) / elapsed_ms, 1) if elapsed_ms else 0.0
+    return tokens, later_speed([(len(event.tokens), event.round.end_ms) for event in rounds])
+
+
+def later_speed(rounds: Sequence[tuple[int, float]]) -> float:
+    """Tokens a second in the later half of the rounds, each of which is its tokens and its end."""
+    if len(rounds) < 2:
+        return 0.0
+    (_, start_ms), *later = rounds[(len(rounds) - 1) // 2 :]
+    return round(1000 * sum(tokens for tokens, _ in later) / (later[-1][1] - start_ms), 1)

@@ -28,7 +28,7 @@ from ..widgets.page import Exportable
 HEADING = "Does Draftscope work on this machine, and how fast?"
 EXPLANATION = (
     "The self-test generates models of real shapes, checks the CPU and each GPU on them, and times "
-    "them. It takes up to five minutes and 1.5 GB of temporary files, or 5 GB with a fast GPU. "
+    "them. It takes up to five minutes and 1.3 GB of temporary files, or 4.7 GB with a fast GPU. "
     "Other work, such as a reply, slows it and spoils its timings."
 )
 PRIVACY = "It uses no network. The report names your hardware, and holds nothing personal."
