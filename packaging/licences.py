@@ -18,6 +18,8 @@ replace them. Their source is at https://code.qt.io.
 llama.cpp, ggml and mtmd are under the MIT licence, copyright the ggml authors; its text is in the
 llama_cpp_python folder. mtmd holds parts of stb_image, by Sean Barrett, and of miniaudio, by David
 Reid, whose authors put them in the public domain.
+llama.cpp's Vulkan backend, where it is present, was compiled with the Khronos Group's headers for
+Vulkan (Apache 2.0 or MIT) and SPIR-V (MIT).
 The licences of PDFium and of the libraries in it are in the pypdfium2 folder.
 """
 

@@ -72,7 +72,7 @@ def check_attachments_and_maths(run, folder):
     assert run("generate", *options, "--attach", "a.pdf") == b"- [x] $\\alpha^2$"
     [seen] = json.loads((folder / "seen.json").read_bytes())["runs"]
     assert "Dear reader" in json.dumps(seen)
-    assert seen["stats"]["encoder_ms"] > 0
+    assert seen["prompt_read"]["encoder_ms"] > 0
     run("export", "seen.json", "--output", "seen.html")
     page = (folder / "seen.html").read_text("utf-8")
     assert '<g id="formula-0">' in page

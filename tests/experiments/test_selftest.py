@@ -196,6 +196,4 @@ def test_the_offline_kit_has_every_package_that_the_self_test_imports(script):
     used = {name.lower().replace("_", "-") for name in used}
     assert "numpy" in used
     used -= {"draftscope", "llama-cpp-python", "attrs"}  # Rich uses the last if it is there
-    assert (
-        used - {*script("offline").PACKAGES, *optional, "draftscope", "llama-cpp-python"} == set()
-    )
+    assert used - set(script("offline").PACKAGES) == set()

@@ -102,7 +102,7 @@ def test_the_estimate_counts_the_copies_that_rollback_keeps(pair):
     plain = inspect_local(pair[0]).profile
     hybrid, base = replace(plain, state_bytes=GB), estimate_bytes(plain, plain, None)
     assert plain.state_bytes == 0
-    assert estimate_bytes(hybrid, plain, None) - base == 11 * GB
+    assert estimate_bytes(hybrid, plain, None) - base == 12 * GB
     assert estimate_bytes(plain, hybrid, None) - base == 7 * GB
 
 

@@ -279,7 +279,7 @@ def test_a_raw_prompt_takes_images_before_its_end(load, tmp_path):
 
 def test_a_wrong_projector_or_image_costs_only_that_request(load, tmp_path):
     target, _ = seeing_pair(tmp_path)
-    with pytest.raises(InputError, match="image"):
+    with pytest.raises(InputError, match=r"0\.png is damaged"):
         generate(load(target), messages=[showing("Hi", replace(picture(), width=64))])
     wider = tiny.random_model(tmp_path / "wide/model.gguf", width=96)
     projector = random_projector(wider, path=tmp_path / "wide/mmproj.gguf")

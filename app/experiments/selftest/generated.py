@@ -103,7 +103,8 @@ def _random_data(weight: Weight, random: np.random.Generator) -> Bytes:
         values = random.normal(weight.mean, weight.spread, weight.sides)
         return np.frombuffer(values.astype(np.float32).tobytes(), np.uint8)
     pool = _block_pool(weight.quantisation, weight.spread)
-    return pool.take(random.integers(len(pool), size=_stored_bytes(weight) // pool.shape[1]), 0)
+    chosen = random.integers(len(pool), size=_stored_bytes(weight) // pool.shape[1])
+    return np.asarray(pool.take(chosen, 0))
 
 
 @cache

@@ -13,7 +13,7 @@ from ..session import Session
 from ..verdict import explain
 from ..wording import part_lines, run_figures, setup_facts
 from .as_json import to_json
-from .images import ImageSheet, ShownImage
+from .images import ExportedImage, ImageSheet
 
 Format = Literal["json", "csv", "html", "md", "png", "svg"]
 FORMATS: dict[Format, str] = {
@@ -106,7 +106,7 @@ def to_markdown(session: Session) -> bytes:
     return ("\n\n".join(parts) + "\n").encode()
 
 
-def _image(image: ShownImage) -> str:
+def _image(image: ExportedImage) -> str:
     """A reference: the data stands once, at the end, where it keeps out of the text's way."""
     name = re.sub(r"[^\w .,-]|_", _as_entity, image.name)
     return f"![{name}][image-{image.number}]" if image.number else f"The session has lost {name}."

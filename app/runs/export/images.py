@@ -9,7 +9,7 @@ from ...system.images import media_type
 from ..run import Run
 
 
-class ShownImage(NamedTuple):
+class ExportedImage(NamedTuple):
     name: str
     width: int
     height: int
@@ -22,16 +22,16 @@ class ImageSheet:
         self._numbers: dict[bytes, int] = {}
         self.urls: list[str] = []  # by number, from 1
 
-    def shown_with(self, run: Run) -> list[ShownImage]:
+    def shown_with(self, run: Run) -> list[ExportedImage]:
         """Its prompt's; and those of earlier messages, if the export has no turns for them."""
         messages = run.request.messages
         own = messages if run.provenance.follows is None else messages[-1:]
         return [self._shown(image) for image in images_in(own)]
 
-    def _shown(self, image: Image) -> ShownImage:
+    def _shown(self, image: Image) -> ExportedImage:
         url = ""
         if (kind := media_type(image)) and image.data not in self._numbers:
             self.urls.append(url := f"data:{kind};base64,{base64.b64encode(image.data).decode()}")
             self._numbers[image.data] = len(self.urls)
         number = self._numbers.get(image.data)
-        return ShownImage(image.name or "Image", image.width, image.height, number, url)
+        return ExportedImage(image.name or "Image", image.width, image.height, number, url)

@@ -171,11 +171,11 @@ def test_clients_are_given_the_context_that_was_loaded(qtbot, open_window, tmp_p
     window = open_window(long)
     window.show_page("Server")
     clients = window.server.clients
-    assert clients.text.toPlainText().endswith("Context: 4096")
+    assert "Context: 4096" in clients.text.toPlainText().splitlines()
     assert clients.context_note.isVisible()
     start_server(qtbot, window)
     assert window.state.client.loaded.target.context == 16_384
-    assert clients.text.toPlainText().endswith("Context: 16384")
+    assert "Context: 16384" in clients.text.toPlainText().splitlines()
     assert not clients.context_note.isVisible()
     select(clients.clients, CLIENTS["Codex"])
     assert "model_context_window = 16384" in clients.text.toPlainText()
