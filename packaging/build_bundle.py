@@ -91,6 +91,8 @@ def main() -> None:
         print(archive(folder))
     except StepError as error:
         sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit("Stopped. Run this again to go on.")
     except subprocess.CalledProcessError as error:
         sys.exit(f"The build stopped at `{' '.join(map(str, error.cmd[:3]))}`; the cause is above.")
 

@@ -81,6 +81,8 @@ def main() -> None:
         wheels = build(arguments.work.resolve(), backend, for_windows=arguments.windows)
     except StepError as error:
         sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit("Stopped. Run this again to go on.")
     print(*wheels, sep="\n")
 
 
