@@ -33,13 +33,14 @@ from wheel_tag import own_platform
 
 KIT, WORK = ROOT / "offline-kit", ROOT / "build/offline"
 ARCHIVE, MADE_FOR = f"{engine_name()}.tar.xz", "made-for.txt"
-# All that the self-test and its engine import, directly or not. A test holds this list.
+# What the self-test and its engine import, directly or not. A test holds this list. These come
+# without their requirements, of which gguf's are large and unused.
 PACKAGES = (
-    "annotated-doc", "colorama", "diskcache", "filelock", "gguf", "greenlet", "jinja2",
-    "llguidance", "markdown-it-py", "markupsafe", "mdurl", "msgspec", "numpy", "pillow",
-    "platformdirs", "psutil", "pygments", "pyyaml", "rich", "shellingham", "tqdm", "typer",
-    "typing-extensions", "xxhash",
+    "colorama", "diskcache", "filelock", "gguf", "greenlet", "jinja2", "llguidance", "markupsafe",
+    "msgspec", "numpy", "pillow", "platformdirs", "psutil", "pyyaml", "tqdm", "typing-extensions",
+    "xxhash",
 )  # fmt: skip
+WITH_REQUIREMENTS = ("rich", "typer")  # whose own requirements change, and pin one another
 LEFT_OUT = re.compile(  # ggml's other backends, and CMake's other programs and its manual
     r"/ggml/src/ggml-(?!(blas|cpu|cuda|metal|rpc|vulkan)/)[a-z]+/"
     r"|/data/(bin/(ccmake|cmake-gui|cpack|ctest)|doc/|man/|share/[^/]+/Help/)"
@@ -57,8 +58,9 @@ def pack(kit: Path, python_version: str, platforms: list[str]) -> None:
             fetch_tools(runner, sys.executable, work, *for_system),
         ]
         with runner.step("Fetching Python packages", 10) as step:
-            wanted = "--no-deps", *(pinned.get(name, name) for name in PACKAGES)
-            runner.run(step, *pip(sys.executable, "download", *for_system, "-d", packed, *wanted))
+            download = pip(sys.executable, "download", *for_system, "-d", packed)
+            runner.run(step, *download, "--no-deps", *(pinned.get(name, name) for name in PACKAGES))
+            runner.run(step, *download, *(pinned.get(name, name) for name in WITH_REQUIREMENTS))
         with runner.step("Compressing", 40), tarfile.open(packed / ARCHIVE, "w:xz") as archive:
             for folder in folders:
                 archive.add(folder, folder.name, filter=_packed_member)

@@ -10,10 +10,18 @@ from pathlib import Path
 CORE_HEADER = "include/vulkan/vulkan_core.h"
 NEWEST_EXTENSION = b"VK_EXT_layer_settings"  # ggml-vulkan.cpp uses it unconditionally
 INSTALL = (
-    "Install LunarG's Vulkan SDK, or conda-forge's shaderc, libvulkan-headers, libvulkan-loader "
-    "and spirv-headers, and set VULKAN_SDK to its folder. From Debian 13 and Ubuntu 24.04 on, "
-    "`sudo apt-get install libvulkan-dev glslc spirv-headers` does too."
+    "Install LunarG's Vulkan SDK, or conda-forge's shaderc, glslang=16.2, libvulkan-headers, "
+    "libvulkan-loader and spirv-headers, and set VULKAN_SDK to its folder. From Debian 13 and "
+    "Ubuntu 24.04 on, `sudo apt-get install libvulkan-dev glslc spirv-headers` does too."
 )
+# ggml uses this extension if glslc knows its name, without asking whether glslc's optimiser knows
+# its capability. The two are separate packages, and conda-forge's newest do not agree.
+TRIAL_SHADER = """#version 460
+#extension GL_NV_cooperative_matrix_decode_vector : require
+#extension GL_EXT_spirv_intrinsics : require
+spirv_instruction(capabilities = [5447], id = 0) void nothing();
+void main() { nothing(); }
+"""
 
 
 def sdk() -> Path:
@@ -40,6 +48,16 @@ def problem() -> str | None:
         return (
             f"A vulkan build needs headers of 1.3.272 or later, and {folder} has older. {INSTALL}"
         )
+    return _trial_problem()
+
+
+def _trial_problem() -> str | None:
+    flags = "-O", "-fshader-stage=compute", "--target-env=vulkan1.3", "-o", "-", "-"
+    done = subprocess.run(
+        [glslc() or "glslc", *flags], input=TRIAL_SHADER.encode(), capture_output=True
+    )
+    if b"Invalid capability" in done.stderr:
+        return f"A vulkan build would fail: glslc's glslang is newer than its optimiser. {INSTALL}"
     return None
 
 

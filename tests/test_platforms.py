@@ -193,6 +193,10 @@ def test_a_vulkan_build_is_checked_for_all_that_it_needs(script, program, tmp_pa
     assert "1.3.272 or later" in problem()
     vulkan_sdk(program, tmp_path)
     assert problem() is None
+    program("glslc", "echo \"'#extension' : extension not supported\" >&2; exit 1")
+    assert problem() is None
+    program("glslc", "echo 'failed to optimize: Invalid capability operand: 5447' >&2; exit 1")
+    assert "newer than its optimiser" in problem()
     shutil.rmtree(tmp_path / "include/spirv")
     assert "needs SPIR-V's headers, which" in problem()
 

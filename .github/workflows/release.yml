@@ -40,7 +40,8 @@ jobs:
         with:
           micromamba-root-path: /opt/mamba
           environment-name: vulkan
-          create-args: shaderc libvulkan-headers libvulkan-loader spirv-headers
+          # A later glslang writes shaders that SPIRV-Tools 2026.2 cannot optimise.
+          create-args: shaderc glslang=16.2 libvulkan-headers libvulkan-loader spirv-headers
           init-shell: none
       - run: python packaging/build_wheels.py ${{ matrix.flags }}
         env:

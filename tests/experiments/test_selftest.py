@@ -6,13 +6,15 @@ import socket
 import subprocess
 import sys
 import tempfile
-from importlib.metadata import packages_distributions
+from importlib.metadata import packages_distributions, requires
 from pathlib import Path
 
 import msgspec
 import numpy as np
 import psutil
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from app.experiments.selftest import generated, measurements, runner
 from app.experiments.selftest.report import report_text
@@ -185,15 +187,30 @@ def test_the_command_prints_one_json_value_and_exits_by_its_verdict():
     assert b"- Draftscope's faster CPU kernels are not in use." in failed.stdout
 
 
+# It starts the command, since Typer imports some packages only then.
+LIST_IMPORTS = """
+import atexit, runpy, sys
+before = set(sys.modules)
+atexit.register(lambda: print(*set(sys.modules) - before))
+import app.worker.main, rich.progress
+runpy.run_module("app.cli.selftest", run_name="__main__")
+"""
+
+
+def with_requirements(names):
+    found = set(names)
+    for wanted in (Requirement(line) for name in names for line in requires(name) or ()):
+        if not wanted.marker or wanted.marker.evaluate({"extra": ""}):
+            found |= with_requirements([canonicalize_name(wanted.name)])
+    return found
+
+
 def test_the_offline_kit_has_every_package_that_the_self_test_imports(script):
-    listing = (
-        "import sys; before = set(sys.modules); import app.cli.selftest, app.worker.main, "
-        "rich.progress, typer.rich_utils; print(*set(sys.modules) - before)"
-    )
-    modules = subprocess.check_output([sys.executable, "-c", listing], cwd=ROOT, text=True).split()
-    owners = packages_distributions()
+    said = subprocess.check_output([sys.executable, "-c", LIST_IMPORTS, "--help"], cwd=ROOT)
+    modules, owners = said.splitlines()[-1].decode().split(), packages_distributions()
     used = {owner for module in modules for owner in owners.get(module.partition(".")[0], ())}
-    used = {name.lower().replace("_", "-") for name in used}
-    assert "numpy" in used
+    used = set(map(canonicalize_name, used))
+    assert {"numpy", "typer"} <= used
     used -= {"draftscope", "llama-cpp-python", "attrs"}  # Rich uses the last if it is there
-    assert used - set(script("offline").PACKAGES) == set()
+    offline = script("offline")
+    assert used - set(offline.PACKAGES) - with_requirements(offline.WITH_REQUIREMENTS) == set()

@@ -18,7 +18,7 @@ from tests.support.running import ROOT
 sys.path.insert(0, str(ROOT / "packaging"))
 
 from engine import EngineBuilder
-from offline import PACKAGES
+from offline import PACKAGES, WITH_REQUIREMENTS
 from steps import StepRunner
 
 PYTHON, PREFIX = "3.11", "aarch64-linux-gnu"
@@ -46,7 +46,8 @@ def install(folder):
         run("micromamba", "create", "-qy", *place, f"python={PYTHON}", "libstdcxx")
         platforms = (f"--platform=manylinux_2_{minor}_aarch64" for minor in (17, 27, 28, 31, 34))
         target = "--target", site, "--python-version", PYTHON, "--only-binary=:all:", *platforms
-        run(sys.executable, "-m", "pip", "install", "-q", *target, *PACKAGES, *FOR_TESTS)
+        packages = *PACKAGES, *WITH_REQUIREMENTS, *FOR_TESTS
+        run(sys.executable, "-m", "pip", "install", "-q", *target, *packages)
     with StepRunner() as runner:
         builder = EngineBuilder(runner, sys.executable, folder / "work")
         shutil.copytree(builder.package(CROSS_OPTIONS, "linux_aarch64"), site, dirs_exist_ok=True)
@@ -72,7 +73,9 @@ def main(folder, *tests):
     copy_checkout(folder / "checkout")
     python = folder / f"python/bin/python{PYTHON}"
     command = ["qemu-aarch64", "-cpu", "max", "-L", f"/usr/{PREFIX}", python, "-E", "-m", "pytest"]
-    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    # Python's own modules need a later C++ library than the cross-compiler's.
+    libraries = f"LD_LIBRARY_PATH={folder / 'python/lib'}"
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "QEMU_SET_ENV": libraries}
     done = subprocess.run(
         [*command, *(tests or USUAL_TESTS)], cwd=folder / "checkout", env=environment
     )
