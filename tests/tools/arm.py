@@ -18,7 +18,7 @@ from tests.support.running import ROOT
 sys.path.insert(0, str(ROOT / "packaging"))
 
 from engine import EngineBuilder
-from offline import PACKAGES, WITH_REQUIREMENTS
+from project import requirements
 from steps import StepRunner
 
 PYTHON, PREFIX = "3.11", "aarch64-linux-gnu"
@@ -28,7 +28,8 @@ CROSS_OPTIONS = (
     "-DGGML_CPU_ARM_ARCH=armv8.2-a+dotprod+fp16",  # as Apple's M1 has
     "-DGGML_OPENMP=OFF",  # which macOS lacks too
 )
-FOR_TESTS = ("pytest", "pytest-timeout", "hypothesis", "huggingface-hub", "httpx2", "requests")
+FOR_TESTS = ("pytest", "pytest-timeout", "hypothesis", "diskcache")  # the last for llama_cpp
+LEFT_OUT = ("llama", "pyside")  # one is compiled here, and the window is not tested
 USUAL_TESTS = (
     *("tests/kernels/test_models.py", "tests/kernels/test_journal.py"),
     *("-k", "not real"),
@@ -46,8 +47,8 @@ def install(folder):
         run("micromamba", "create", "-qy", *place, f"python={PYTHON}", "libstdcxx")
         platforms = (f"--platform=manylinux_2_{minor}_aarch64" for minor in (17, 27, 28, 31, 34))
         target = "--target", site, "--python-version", PYTHON, "--only-binary=:all:", *platforms
-        packages = *PACKAGES, *WITH_REQUIREMENTS, *FOR_TESTS
-        run(sys.executable, "-m", "pip", "install", "-q", *target, *packages)
+        packages = [name for name in requirements()[""] if not name.lower().startswith(LEFT_OUT)]
+        run(sys.executable, "-m", "pip", "install", "-q", *target, *packages, *FOR_TESTS)
     with StepRunner() as runner:
         builder = EngineBuilder(runner, sys.executable, folder / "work")
         shutil.copytree(builder.package(CROSS_OPTIONS, "linux_aarch64"), site, dirs_exist_ok=True)
