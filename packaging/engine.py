@@ -38,9 +38,9 @@ LICENCES = {  # in llama.cpp's source. mtmd's stb_image and miniaudio are in the
     "rotate-bits": "vendor/hash/rotate-bits/LICENSE.md",
     "sha256": "vendor/hash/sha256/LICENSE",
 }
-# Measured, in seconds of one core: llama.cpp, and what an option adds.
-COMPILE_SECONDS = 240
-ADDED_SECONDS = {"-DGGML_CPU_ALL_VARIANTS=ON": 150, "-DGGML_VULKAN=ON": 900, "-DGGML_CUDA=ON": 3000}
+# Roughly, in seconds of one Zen 3 core: llama.cpp, and what an option adds.
+COMPILE_SECONDS = 320
+ADDED_SECONDS = {"-DGGML_CPU_ALL_VARIANTS=ON": 250, "-DGGML_VULKAN=ON": 350, "-DGGML_CUDA=ON": 2800}
 BYTES_PER_JOB = 1_500_000_000  # guessed: more compilers than this allows would run out of memory
 
 
