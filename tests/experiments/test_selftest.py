@@ -117,6 +117,7 @@ def test_what_runs_out_of_time_is_not_called_right():
     assert not found.ok
     assert all(problem.endswith("its share of the time.") for problem in found.problems)
     assert any(note.startswith("Timing each number of threads") for note in found.notes)
+    assert found.notes.count(runner.BUSY_ADVICE) == 1
 
 
 def test_a_cancel_leaves_no_files(scratch):

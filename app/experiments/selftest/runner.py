@@ -33,6 +33,7 @@ LEAST_SHARE = 0.3  # of that time, for a check, since a GPU may first compile it
 QUICK_PASS_MS = 15  # a GPU that runs the target so quickly gets the large one too
 LARGE_TARGET_SECONDS = 90  # guessed: to write it to a slow disk, load it and time it
 EVERY_COUNT = 16  # of threads; above it, every fourth is timed
+BUSY_ADVICE = "If other programs were busy, close them and run the self-test again."
 PATH = re.compile(r"(?:[A-Za-z]:\\|(?<![\w.])/)[^\s:'\"]*[\\/]")
 
 
@@ -174,6 +175,8 @@ class SelfTestRun:
         except OutOfTimeError:
             findings = self._result.problems if must_end else self._result.notes
             findings.append(f"{stage} did not end in its share of the time.")
+            if BUSY_ADVICE not in self._result.notes:
+                self._result.notes.append(BUSY_ADVICE)
         except DraftscopeError as error:
             log = error.log_tail.splitlines()[-1:] if isinstance(error, EngineDiedError) else []
             said = " Its last words: ".join([str(error), *log]).replace(str(self._folder), "")
