@@ -89,6 +89,15 @@ def test_a_rollback_that_leaves_guesses_behind_is_over_the_limit(
     assert measurements.logits_error(traced(True)[-1:], reference[-1:]) > LARGEST_ERROR
 
 
+def test_a_few_wrong_logits_are_over_the_limit_and_rounding_is_not():
+    random = np.random.default_rng(0)
+    reference = random.normal(size=(6, 49_159))
+    rows = reference + random.normal(0, 0.03, reference.shape)
+    assert measurements.logits_error(rows, reference) == pytest.approx(0.03, rel=0.05)
+    rows[3, -7:] = random.normal(size=7)
+    assert measurements.logits_error(rows, reference) > LARGEST_ERROR
+
+
 def test_a_draft_that_is_not_as_known_fails_the_loop(monkeypatch):
     monkeypatch.setattr(measurements, "miscounts", lambda size: np.zeros(size, bool))
     found = runner.run_self_test(Monitor(), ONE_SLICE._replace(slices=()))

@@ -8,6 +8,7 @@ from app.experiments.selftest.shapes import REAL_SHAPES, Shapes
 
 def _small(shape, **changes):
     sizes = {"width": 512, "feed_forward": 256, "heads": 4, "kv_heads": 2, "vocabulary": 1024}
+    sizes["vocabulary"] += shape.vocabulary % 8
     return shape._replace(layers=2, **sizes | changes)
 
 

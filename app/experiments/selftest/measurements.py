@@ -20,6 +20,7 @@ THREAD_PASS_SIZES = (1, 8)  # one waits for memory, and the other for arithmetic
 PROMPT_TOKENS = 512
 PASSES_SHARE, REPLY_SHARE = 0.2, 0.05  # of an engine's time
 FEWEST_TOKENS, MOST_TOKENS = 12, 256  # of a reply
+WORST_LOGIT_SHARE = 0.1  # rounding puts the worst of a vocabulary at about five times the RMS
 PROMPT = tuple(range(FIRST_WORD, FIRST_WORD + 16))
 
 Rows = NDArray[np.float32]
@@ -31,10 +32,14 @@ def traced_logits(engine: TimedEngine, shape: Shape, *, with_rollback: bool) -> 
 
 
 def logits_error(rows: Rows, reference: Rows) -> float:
-    """The largest RMS difference of a row, as a share of that row's standard deviation."""
+    """The largest RMS difference of a row, as a share of that row's standard deviation.
+
+    A few wrong logits would vanish in an RMS, so the worst one counts too, at a share.
+    """
     with np.errstate(all="ignore"):
-        errors = np.sqrt(np.mean((rows - reference) ** 2, axis=1)) / reference.std(axis=1)
-    return float(errors.max())
+        differences = np.abs(rows - reference) / reference.std(axis=1, keepdims=True)
+        rms = np.sqrt(np.mean(differences**2, axis=1))
+    return float(np.maximum(rms.max(), WORST_LOGIT_SHARE * differences.max()))
 
 
 def check_logits(engine: TimedEngine, shape: Shape, reference: Rows) -> LogitsCheck:

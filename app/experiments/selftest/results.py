@@ -15,7 +15,7 @@ class LogitsCheck(Struct, kw_only=True):
     """Two layers of a model's shape, after a prompt, batches of several sizes and a rollback."""
 
     shape: str
-    error: float | None  # the largest RMS difference of a row from stock's on the CPU; None for NaN
+    error: float | None  # from stock's on the CPU, by `logits_error`; None for NaN
     exact_sizes: list[int]  # the sizes of pass that give the logits of single tokens
     batch_invariant: bool  # every size does, and a prompt's too
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import gguf
 
 Quantisation = Literal["Q4_K", "Q6_K", "Q8_0"]
-VOCABULARY = 49_152  # SmolLM2's, for all, so that one draft fits every target
+VOCABULARY = 49_152  # SmolLM2's, so that one draft fits every target
 STATE_SIZE, KEY_HEADS, VALUE_HEADS, CONVOLUTION = 128, 16, 32, 4  # of Qwen3.5's delta net
 USED_EXPERTS = 8
 WINDOW = 32  # far under Gemma's 1,024, so that a short prompt slides it
@@ -42,7 +42,8 @@ class Shapes(NamedTuple):
 
 REAL_SHAPES = Shapes(
     slices=(
-        Shape("Llama 3.1 8B", "llama", 2, 4096, 14336, 32, 8, 128),
+        # A vocabulary that ends within a tile, as GPT-2's does. A driver can get just that wrong.
+        Shape("Llama 3.1 8B", "llama", 2, 4096, 14336, 32, 8, 128, vocabulary=VOCABULARY + 7),
         Shape("Gemma 3 4B", "gemma3", 2, 2560, 10240, 8, 4, 256),
         Shape("Qwen3.5 35B-A3B", "qwen35moe", 2, 2048, 512, 16, 2, 256, experts=64),  # of 256
     ),
